@@ -1,0 +1,118 @@
+//! What the trials say around a cause: the factors that do not matter, and the ways out.
+
+use super::{Cause, Config, Isolate};
+use crate::outcome::{Outcome, Tally};
+
+/// A workaround that takes this many times as long may only have shifted the timing.
+const MARKEDLY_SLOWER: f64 = 1.5;
+/// Less than this is the noise of starting a process.
+const NOTICEABLE_SECONDS: f64 = 0.025;
+/// A level is offered as a way out only after enough trials that the cause would have failed this often.
+const FEWEST_FAILURES_AVOIDED: f64 = 1.5;
+const FEWEST_TIMINGS: usize = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    /// A configuration in which the cause holds, and that has failed if any has.
+    pub failing: Config,
+    /// Factors seen to fail at more than one level.
+    pub irrelevant: Vec<usize>,
+    /// Factors outside the cause that were not seen to fail at a second level.
+    pub undetermined: Vec<usize>,
+    /// Safest first.
+    pub workarounds: Vec<Workaround>,
+}
+
+/// The failing configuration with one factor changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workaround {
+    pub factor: usize,
+    pub level: usize,
+    pub tally: Tally,
+    /// How many times as long a passing trial takes, where that is markedly more.
+    pub slowdown: Option<f64>,
+}
+
+impl Isolate {
+    pub fn explain(&self, cause: &Cause) -> Explanation {
+        let hits =
+            || self.observations.iter().filter(|seen| seen.outcome == Outcome::Hit && cause.holds_in(&seen.config));
+        let failing = self.failing.clone().or_else(|| {
+            let hits_at = |config: &Config| {
+                hits().filter(|seen| cause.0.iter().all(|on| seen.config[on.factor] == config[on.factor])).count()
+            };
+            crate::best_by(hits().map(|seen| seen.config.clone()), |config| hits_at(config) as f64)
+        });
+        let failing = failing.unwrap_or_else(|| self.random_within(cause, &mut fastrand::Rng::with_seed(0)));
+        let outside: Vec<usize> = (0..self.level_counts.len()).filter(|&factor| cause.on(factor).is_none()).collect();
+        let (irrelevant, undetermined) =
+            outside.iter().partition(|&&factor| hits().any(|seen| seen.config[factor] != failing[factor]));
+        Explanation { irrelevant, undetermined, workarounds: self.workarounds(cause, &outside), failing }
+    }
+
+    fn workarounds(&self, cause: &Cause, outside: &[usize]) -> Vec<Workaround> {
+        let timings = self.timings_without_effect_of(outside);
+        let typical_seconds = |applies: &dyn Fn(&Config) -> bool| {
+            median(timings.iter().filter(|(config, _)| applies(config)).map(|&(_, ln_seconds)| ln_seconds))
+                .map(f64::exp)
+        };
+        let failing_rate = self.tally_where(|config| cause.holds_in(config)).rate().estimate();
+        let mut found = Vec::new();
+        for &condition in &cause.0 {
+            let (factor, rest) = (condition.factor, cause.without(condition.factor));
+            for level in self.escapes(cause, condition) {
+                let applies = |config: &Config| config[factor] == level && rest.holds_in(config);
+                let tally = self.tally_where(applies);
+                let well_tried = f64::from(tally.decided()) * failing_rate >= FEWEST_FAILURES_AVOIDED;
+                if well_tried && tally.misses > tally.undecided() && tally.rate().estimate() <= failing_rate / 2.0 {
+                    found.push((Workaround { factor, level, tally, slowdown: None }, typical_seconds(&applies)));
+                }
+            }
+        }
+        // Where the cause always fails, nothing says how long it should take but the quickest way out.
+        let quickest = || found.iter().filter_map(|&(_, seconds)| seconds).min_by(f64::total_cmp);
+        let usual = typical_seconds(&|config| cause.holds_in(config)).or_else(quickest);
+        let mut workarounds: Vec<_> = (found.into_iter())
+            .map(|(workaround, seconds)| {
+                let marked = |&(seconds, usual): &(f64, f64)| {
+                    seconds >= (usual * MARKEDLY_SLOWER).max(usual + NOTICEABLE_SECONDS)
+                };
+                Workaround {
+                    slowdown: seconds.zip(usual).filter(marked).map(|(seconds, usual)| seconds / usual),
+                    ..workaround
+                }
+            })
+            .collect();
+        let risk =
+            |workaround: &Workaround| f64::from(workaround.slowdown.is_some()) + workaround.tally.rate().upper_bound();
+        workarounds.sort_by(|a, b| risk(a).total_cmp(&risk(b)));
+        workarounds
+    }
+
+    /// The log durations of passing trials, less what `factors` account for: a size that has nothing to do
+    /// with the failure may still decide how long a trial takes.
+    fn timings_without_effect_of(&self, factors: &[usize]) -> Vec<(&Config, f64)> {
+        let passes = self.observations.iter().filter(|seen| seen.outcome == Outcome::Miss);
+        let (configs, mut residuals): (Vec<_>, Vec<_>) =
+            passes.map(|seen| (&seen.config, seen.seconds.max(1e-6).ln())).unzip();
+        let mut timings = residuals.clone();
+        for factor in (0..self.level_counts.len()).cycle().take(10 * self.level_counts.len()) {
+            let mean = residuals.iter().sum::<f64>() / residuals.len() as f64;
+            for level in 0..self.level_counts[factor] {
+                let members: Vec<usize> = (0..configs.len()).filter(|&at| configs[at][factor] == level).collect();
+                let effect = members.iter().map(|&at| residuals[at] - mean).sum::<f64>() / members.len() as f64;
+                for at in members {
+                    residuals[at] -= effect;
+                    timings[at] -= if factors.contains(&factor) { effect } else { 0.0 };
+                }
+            }
+        }
+        configs.into_iter().zip(timings).collect()
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    (values.len() >= FEWEST_TIMINGS).then(|| values[values.len() / 2])
+}

@@ -1,0 +1,157 @@
+//! Is it really fixed? Each claim is a bet that holds whenever the trials stop.
+
+use crate::cost::{Stage, TrialCost};
+use crate::engine::{Search, Settings, Trial};
+use crate::gate::{Expected, Gate, Sameness};
+use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, Tally};
+pub use hangdog_model::search::Side;
+
+/// A wrong "the rate fell" lets a bug through, so it is held to half the error of the other claims.
+const FELL_GOAL: f64 = 40.0;
+const GOAL: f64 = 20.0;
+/// "Not fixed" means that the rate was not cut by this factor.
+pub const SMALLEST_FIX: f64 = 3.0;
+/// Once the rate is known to have fallen, the old side is run only to keep an eye on it.
+const AFTER_ODDS_ONCE_FALLEN: f64 = 3.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Fixed,
+    Improved,
+    NotFixed,
+    NotReproduced,
+    /// The new side fails in other ways, or runs out of time, more than the old one, which could hide the failure.
+    Replaced,
+    Blocked(Side, Obstacle),
+}
+
+pub struct Verify {
+    settings: Settings,
+    below: f64,
+    cost: TrialCost,
+    tallies: [Tally; 2],
+    fell: Gate<Side>,
+    sameness: Sameness,
+    /// The log stake against "other trouble is no more common after than before".
+    ln_replaced: f64,
+    ruling: Option<Ruling>,
+}
+
+impl Verify {
+    pub fn new(below: f64, settings: Settings) -> Self {
+        Self {
+            settings,
+            below,
+            cost: TrialCost::default(),
+            tallies: Default::default(),
+            fell: Gate::new(0, 1, FELL_GOAL),
+            sameness: Sameness::within(SMALLEST_FIX),
+            ln_replaced: 0.0,
+            ruling: None,
+        }
+    }
+
+    pub fn tally(&self, side: Side) -> Tally {
+        self.tallies[side as usize]
+    }
+
+    pub fn rate_fell(&self) -> bool {
+        self.fell.passed()
+    }
+
+    /// What the trials so far support, whether or not more would sharpen it.
+    pub fn ruling(&self) -> Option<Ruling> {
+        self.ruling.or(match self.rate_fell() {
+            true if self.tally(Side::After).hits > 0 && self.ln_replaced <= 0.0 => Some(Ruling::Improved),
+            false if self.is_above_bound() => Some(Ruling::NotFixed),
+            _ => None,
+        })
+    }
+
+    /// The stake won against "the new side fails at the bound" by betting on other rates, each (rate, weight).
+    fn stake_against_bound(&self, bets: &[(f64, f64)]) -> f64 {
+        let Tally { hits, misses, .. } = self.tally(Side::After);
+        let ln_likelihood = |rate: f64| f64::from(hits) * rate.max(1e-300).ln() + f64::from(misses) * (-rate).ln_1p();
+        bets.iter().map(|&(rate, weight)| weight * (ln_likelihood(rate) - ln_likelihood(self.below)).exp()).sum()
+    }
+
+    fn is_below_bound(&self) -> bool {
+        let bets = [(0.0, 0.7), (0.25, 0.2), (0.6, 0.1)];
+        self.stake_against_bound(&bets.map(|(share, weight)| (share * self.below, weight))) >= GOAL
+    }
+
+    fn is_above_bound(&self) -> bool {
+        let at_odds = |times: f64| times * self.below / (1.0 + (times - 1.0) * self.below);
+        self.stake_against_bound(&[1.6, 3.0, 8.0, 30.0].map(|times| (at_odds(times), 0.25))) >= GOAL
+    }
+
+    fn expected(&self) -> Expected {
+        let (before, after) = (self.tally(Side::Before).smoothed_rate(), self.tally(Side::After));
+        // Starts from a tenth of the old rate, with the weight of one and a half failures on the old side.
+        let control = (f64::from(after.hits) + 0.15) / (f64::from(after.decided()) + 1.5 / before);
+        Expected { subject: before, control: control.min(0.7 * before) }
+    }
+
+    fn decide(&self) -> Option<Ruling> {
+        let blocked =
+            |side| self.tally(side).obstacle(PATIENCE_AT_AN_END).map(|obstacle| Ruling::Blocked(side, obstacle));
+        if let Some(ruling) = blocked(Side::Before).or_else(|| blocked(Side::After)) {
+            Some(ruling)
+        } else if self.settings.rules_out(self.tally(Side::Before)) {
+            Some(Ruling::NotReproduced)
+        } else if !self.rate_fell() {
+            (self.sameness.shown() && self.fell.lowest_stake() < 1.0).then_some(Ruling::NotFixed)
+        } else if self.ln_replaced >= (5.0 * GOAL).ln() {
+            Some(Ruling::Replaced)
+        } else if self.ln_replaced > 2f64.ln() {
+            None
+        } else if self.is_below_bound() {
+            Some(Ruling::Fixed)
+        } else {
+            // A rate that sits at the bound would never be shown to be on either side of it.
+            (self.is_above_bound() || self.tally(Side::After).hits >= 100).then_some(Ruling::Improved)
+        }
+    }
+}
+
+impl Search for Verify {
+    type Probe = Side;
+
+    fn ask(&mut self, number: u64, stage: &Stage<Side>) -> Trial<Side> {
+        if self.tally(Side::Before).hits == 0 {
+            return Trial { probe: Side::Before, block: None };
+        }
+        let block = self.fell.take_unfinished().map(|(_, block)| block).unwrap_or_else(|| {
+            let expected = self.expected();
+            let length = expected.best_length(self.cost.seconds(expected.subject / 2.0), stage.seconds_per_draw(2));
+            let odds = if self.rate_fell() && self.ln_replaced <= 0.0 { AFTER_ODDS_ONCE_FALLEN } else { 1.0 };
+            self.fell.draw(&mut self.settings.rng_for(number), number, length, odds)
+        });
+        Trial { probe: if block.arm == 0 { Side::Before } else { Side::After }, block: Some(block) }
+    }
+
+    fn tell(&mut self, trial: &Trial<Side>, outcome: Outcome, seconds: f64) {
+        if self.is_over() {
+            return;
+        }
+        if let Some(block) = trial.block {
+            let rate = (self.tally(Side::Before).smoothed_rate() + self.tally(Side::After).smoothed_rate()) / 2.0;
+            if let Some(settled) = self.fell.tell(&trial.probe, block, outcome, self.expected()) {
+                self.sameness.tell(settled, rate);
+            }
+            // Only the trial that the coin chose is a fair sample: those after it depend on how it ended.
+            if outcome.as_hit().is_none() && block.trials_run == 0 {
+                let shares = [0.2, 1.0];
+                let mean = (shares[0] + block.control_odds * shares[1]) / (1.0 + block.control_odds);
+                self.ln_replaced += (shares[trial.probe as usize] / mean).ln();
+            }
+        }
+        self.cost.add(outcome, seconds);
+        self.tallies[trial.probe as usize].add(outcome);
+        self.ruling = self.decide();
+    }
+
+    fn is_over(&self) -> bool {
+        self.ruling.is_some()
+    }
+}

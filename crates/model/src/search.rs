@@ -1,5 +1,6 @@
-//! What a search stores about each of its trials, and the answer it publishes.
+//! What a search keeps in the record.
 
+use crate::answer::Answer;
 use serde::{Deserialize, Serialize};
 
 /// What a trial says about the failure that a search hunts.
@@ -86,4 +87,91 @@ pub enum Side {
 pub enum Direction {
     Broke,
     Fixed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Factor {
+    pub name: String,
+    pub levels: Vec<String>,
+}
+
+/// A search's lines in the record. One record may hold several searches, told apart by `search`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum SearchEvent {
+    Plan(Plan),
+    /// The first failure seen, where none was asked for.
+    Hunting {
+        signature: String,
+    },
+    Build(Build),
+    Step(Step),
+    Warning {
+        text: String,
+    },
+    Answer(Answer),
+    /// Written by a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+/// What the arguments meant when a search began. Branches move and files change before it is resumed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    pub search: String,
+    /// Good and bad, or before and after.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub factors: Vec<Factor>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<String>,
+    /// The test that follows the items.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub victim: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Build {
+    pub commit: String,
+    pub seconds: f64,
+    /// For each `--patch`, whether it changed this commit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub patched: Vec<bool>,
+    /// Why the commit cannot be tested.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+/// One thing that a search asked for, and what it was told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub search: String,
+    /// Counted from 1.
+    pub number: u64,
+    /// The number of the trial, unless it could not start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<u64>,
+    pub probe: Probe,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub block: Option<Block>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Probe {
+    Commit(String),
+    /// The position of each factor's level in the plan.
+    Levels(Vec<usize>),
+    Items(Sublist),
+    Side(Side),
+}
+
+/// Enough of a commit's name to give to git.
+pub fn short(commit: &str) -> &str {
+    commit.get(..10).unwrap_or(commit)
 }

@@ -15,7 +15,7 @@ const NO_LONGER_WORTH_CONFIRMING: f64 = 0.2;
 /// Until the leader is sure, a confirming trial must teach this share of what the best trial would.
 const LEAST_SHARE_OF_BEST: f64 = 0.4;
 /// "No change" means that the bad end does not fail this many times as often as the good one.
-pub const SMALLEST_CHANGE: f64 = 2.0;
+pub const SMALLEST_CHANGE: f64 = 2.5;
 const ENDS_GATE: u32 = 0;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -109,7 +109,7 @@ pub enum SearchEvent {
     Warning {
         text: String,
     },
-    Answer(Answer),
+    Answer(Box<Answer>),
     /// Written by a later version.
     #[serde(other)]
     Unknown,

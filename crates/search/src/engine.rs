@@ -55,6 +55,11 @@ impl Settings {
     pub(crate) fn rules_out(self, tally: Tally) -> bool {
         tally.hits == 0 && (1.0 - self.min_rate).powf(tally.misses.into()) <= 0.05
     }
+
+    /// Whether a failure that was seen has stayed away for far longer than the least rate of interest allows.
+    pub(crate) fn has_vanished(self, misses_in_a_row: u32) -> bool {
+        f64::from(misses_in_a_row) * self.min_rate >= 30.0
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +120,8 @@ pub enum Conclusion<C> {
         ends: [Tally; 2],
     },
     NotReproduced,
+    /// The failure was seen, and then stopped.
+    Vanished,
     Blocked(Obstacle),
     /// No single cause explains the trials, or there have been far more failures than finding one should take.
     NoFit,
@@ -135,6 +142,7 @@ pub struct Engine<P: Problem> {
     settings: Settings,
     cost: TrialCost,
     all: Tally,
+    since_last_hit: Tally,
     phase: Phase,
     ends: Gate<P::Probe>,
     sameness: Sameness,
@@ -153,6 +161,7 @@ impl<P: Problem> Engine<P> {
             settings,
             cost: TrialCost::default(),
             all: Tally::default(),
+            since_last_hit: Tally::default(),
             phase: Phase::Reproducing,
             ends: Gate::new(ENDS_GATE, 1, f64::INFINITY),
             sameness: Sameness::within(SMALLEST_CHANGE),
@@ -239,6 +248,9 @@ impl<P: Problem> Engine<P> {
         }
         if self.all.hits == 0 {
             return self.opening(&mut Rng::with_seed(0)).map(|_| Phase::Reproducing).ok_or(Conclusion::NotReproduced);
+        }
+        if self.settings.has_vanished(self.since_last_hit.misses) {
+            return Err(Conclusion::Vanished);
         }
         let suspects = self.problem.suspects(4);
         let size = suspects.first().map_or(0, |leader| self.problem.controls(&leader.claim));
@@ -332,6 +344,10 @@ impl<P: Problem> Search for Engine<P> {
             self.tell_gate(&trial.probe, block, outcome);
         }
         self.all.add(outcome);
+        self.since_last_hit.add(outcome);
+        if outcome == Outcome::Hit {
+            self.since_last_hit = Tally::default();
+        }
         self.cost.add(outcome, seconds);
         self.problem.observe(&trial.probe, outcome, seconds);
         match self.decide() {

@@ -20,6 +20,8 @@ pub enum Ruling {
     Improved,
     NotFixed,
     NotReproduced,
+    /// The old side failed, and then stopped failing.
+    Vanished,
     /// The new side fails in other ways, or runs out of time, more than the old one, which could hide the failure.
     Replaced,
     Blocked(Side, Obstacle),
@@ -30,6 +32,7 @@ pub struct Verify {
     below: f64,
     cost: TrialCost,
     tallies: [Tally; 2],
+    old_misses_in_a_row: u32,
     fell: Gate<Side>,
     sameness: Sameness,
     /// The log stake against "other trouble is no more common after than before".
@@ -44,6 +47,7 @@ impl Verify {
             below,
             cost: TrialCost::default(),
             tallies: Default::default(),
+            old_misses_in_a_row: 0,
             fell: Gate::new(0, 1, FELL_GOAL),
             sameness: Sameness::within(SMALLEST_FIX),
             ln_replaced: 0.0,
@@ -99,6 +103,8 @@ impl Verify {
             Some(ruling)
         } else if self.settings.rules_out(self.tally(Side::Before)) {
             Some(Ruling::NotReproduced)
+        } else if self.settings.has_vanished(self.old_misses_in_a_row) {
+            Some(Ruling::Vanished)
         } else if !self.rate_fell() {
             (self.sameness.shown() && self.fell.lowest_stake() < 1.0).then_some(Ruling::NotFixed)
         } else if self.ln_replaced >= (5.0 * GOAL).ln() {
@@ -148,6 +154,9 @@ impl Search for Verify {
         }
         self.cost.add(outcome, seconds);
         self.tallies[trial.probe as usize].add(outcome);
+        if let (Side::Before, Some(hit)) = (trial.probe, outcome.as_hit()) {
+            self.old_misses_in_a_row = if hit { 0 } else { self.old_misses_in_a_row + 1 };
+        }
         self.ruling = self.decide();
     }
 

@@ -138,6 +138,16 @@ fn a_failure_that_never_shows_is_not_reproduced_once_the_bound_is_proven() {
 }
 
 #[test]
+fn a_failure_seen_only_once_does_not_keep_a_search_going_for_ever() {
+    let (lab, fresh) = (Lab { max_trials: 10_000, ..CERTAIN }, std::cell::Cell::new(true));
+    assert_eq!(solve(lab, line(10), |_| Ok(fresh.replace(false))).conclusion(), Some(&Conclusion::Vanished));
+    let mut verify = Verify::new(0.05, settings(3));
+    fresh.set(true);
+    lab.run(&mut verify, 3, |_| Ok(fresh.replace(false)));
+    assert_eq!(verify.ruling(), Some(Ruling::Vanished));
+}
+
+#[test]
 fn a_timeout_shorter_than_a_healthy_run_at_either_end_stops_the_search() {
     let blocked = Some(Conclusion::Blocked(Obstacle::TooSlow));
     assert_eq!(solve(LAB, line(10), |_| Err(Outcome::Slow)).conclusion().cloned(), blocked);

@@ -209,15 +209,11 @@ impl Problem for Isolate {
     }
 
     fn obstacle(&self) -> Option<Obstacle> {
-        match &self.failing {
-            Some(failing) => self.usable.tally(failing).obstacle(PATIENCE_AT_AN_END),
-            // Some configurations may be slow or refused without all being so.
-            None => {
-                let all = self.tally_where(|_| true);
-                let enough = all.undecided() >= if all.slow == all.undecided() { 12 } else { PATIENCE_AT_AN_END };
-                all.obstacle(PATIENCE_AT_AN_END).filter(|_| enough && all.undecided() > 10 * all.misses)
-            }
-        }
+        // Some configurations may be slow or refused without all being so.
+        let all = self.tally_where(|_| true);
+        let enough = if all.slow == all.undecided() { 12 } else { PATIENCE_AT_AN_END };
+        let overall = all.obstacle(PATIENCE_AT_AN_END).filter(|_| all.undecided() >= enough + 10 * all.misses);
+        overall.or_else(|| self.usable.tally(self.failing.as_ref()?).obstacle(PATIENCE_AT_AN_END))
     }
 
     fn is_usable(&self, config: &Config) -> bool {

@@ -4,7 +4,24 @@
 //! fields and variants may be added, never renamed or removed.
 
 pub mod answer;
+mod event;
+mod finding;
+mod scene;
 pub mod search;
+mod stack;
+mod summary;
+mod trial;
 mod verdict;
+pub mod words;
 
+pub use event::*;
+pub use finding::*;
+pub use scene::*;
+pub use stack::*;
+pub use summary::*;
+pub use trial::*;
 pub use verdict::*;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,86 @@
+//! The lines of a record's log.
+
+use crate::{Trial, is_default};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+/// The version of the record and of `--json`. Additions do not raise it.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event {
+    /// The first line, and one more for each `--resume`.
+    Start(Box<Start>),
+    Trial(Box<Trial>),
+    /// The time spent so far, resumed parts included, which `--for` is counted against.
+    Clock {
+        elapsed_seconds: f64,
+    },
+    End(End),
+    /// Written by a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    pub format: u32,
+    pub version: String,
+    /// `run`, `inspect`, ...
+    pub command: String,
+    /// hangdog's own arguments, the job's command line among them.
+    pub arguments: Vec<OsText>,
+    pub folder: OsText,
+    pub started: String,
+    pub host: String,
+    pub kernel: String,
+    /// A decimal number, quoted because JSON readers round large ones.
+    pub seed: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// Tracked files differed from the commit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dirty: bool,
+    /// Allow-listed variables, as the job gets them.
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct End {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupted_by: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// An argument or a path: a string where it is UTF-8, else its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum OsText {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Default for OsText {
+    fn default() -> OsText {
+        OsText::Text(String::new())
+    }
+}
+
+impl OsText {
+    pub fn new(text: impl Into<OsString>) -> OsText {
+        text.into().into_string().map_or_else(|raw| OsText::Bytes(raw.into_vec()), OsText::Text)
+    }
+
+    pub fn to_os_string(&self) -> OsString {
+        match self {
+            OsText::Text(text) => text.into(),
+            OsText::Bytes(bytes) => OsString::from_vec(bytes.clone()),
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! What one examination saw of a job. The judge works from this alone.
+
+use crate::{Ending, Frame, Position, is_default};
+use serde::{Deserialize, Serialize};
+
+pub type Pid = i32;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scene {
+    pub host: String,
+    /// The time over which each thread's `usage` was measured.
+    pub window_seconds: f64,
+    /// Parents come before their children.
+    pub processes: Vec<Process>,
+    /// Ranks that have ended, and other processes that ended badly, in order.
+    pub ended: Vec<Ending>,
+    /// What could not be read, each with its remedy.
+    pub blind_spots: Vec<String>,
+}
+
+impl Scene {
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.iter().find(|process| process.pid == pid)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = (&Process, &Thread)> {
+        self.processes.iter().flat_map(|process| process.threads.iter().map(move |thread| (process, thread)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Pid,
+    pub name: String,
+    /// The path of its executable.
+    pub program: String,
+    /// A rank's own children carry its number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub world_size: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub position: Position,
+    /// The last collective of each process group, from the flight recorder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub collectives: Vec<Collective>,
+    /// It has an accelerator or an RDMA adapter open.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uses_device: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub catches_alarm: bool,
+    /// A shell whose script sleeps only in loops that cannot end by themselves.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shell_polls: bool,
+    /// TCP payload moved since the examination before, or during this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tcp_bytes: u64,
+    /// Pages of shared memory that changed over the same time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_pages_changed: u32,
+    /// The main thread comes first.
+    pub threads: Vec<Thread>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub tid: Pid,
+    pub name: String,
+    pub state: ThreadState,
+    pub usage: Usage,
+    /// Times that it went to sleep in the window.
+    pub sleeps: u64,
+    /// How long ago it last ran.
+    pub idle_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Wait>,
+    pub stack: Vec<Frame>,
+    /// The walk ended before the outermost frame.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stack_is_cut: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<PythonFacts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ThreadState {
+    Running,
+    #[default]
+    Sleeping,
+    Uninterruptible,
+    Stopped,
+    /// Held by a debugger.
+    Traced,
+    Dead,
+}
+
+/// Resources spent, as totals or as the difference between two readings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    /// Time spent ready to run, without a core.
+    pub queued_seconds: f64,
+    pub major_faults: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Usage {
+    pub fn since(self, earlier: Usage) -> Usage {
+        Usage {
+            cpu_seconds: (self.cpu_seconds - earlier.cpu_seconds).max(0.0),
+            queued_seconds: (self.queued_seconds - earlier.queued_seconds).max(0.0),
+            major_faults: self.major_faults.saturating_sub(earlier.major_faults),
+            read_bytes: self.read_bytes.saturating_sub(earlier.read_bytes),
+            written_bytes: self.written_bytes.saturating_sub(earlier.written_bytes),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Usage) {
+        self.cpu_seconds += more.cpu_seconds;
+        self.queued_seconds += more.queued_seconds;
+        self.major_faults += more.major_faults;
+        self.read_bytes += more.read_bytes;
+        self.written_bytes += more.written_bytes;
+    }
+}
+
+/// The system call that a thread is blocked in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wait {
+    pub on: WaitKind,
+    /// The length of the timeout where it is relative, else what was left of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
+    /// Threads that hold the lock or are being joined, or processes at the other end.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<Pid>,
+    /// Something outside the job could end this wait.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outside: bool,
+    /// A peer's address, the state of a queue, or the kernel function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WaitKind {
+    Sleep,
+    /// A mutex or a read-write lock.
+    Lock,
+    /// Python's global interpreter lock.
+    Gil,
+    Join,
+    /// A condition, semaphore, queue or barrier private to the process.
+    Condition,
+    /// The same, in memory shared between processes.
+    SharedCondition,
+    Child,
+    /// For data on a pipe, socket or terminal.
+    Read,
+    /// For room in a pipe or socket.
+    Write,
+    /// For any of several descriptors.
+    Select,
+    FileLock,
+    Signal,
+    Disk,
+    PageFault,
+    Device,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// What Python's frames and source say about a thread.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PythonFacts {
+    /// Its stack differed between samples.
+    pub moves: bool,
+    /// It left the loop, or the variables around the loop changed.
+    pub advanced: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_loop: Option<LoopShape>,
+    /// The expression of the lock that it is taking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wants_lock: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds_locks: Vec<String>,
+}
+
+/// How the loop that a thread is in can end, read from its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LoopShape {
+    /// Does nothing but look, sleep and log, until someone else acts.
+    Poll,
+    /// Does nothing but sleep and log, until told to stop.
+    Idle,
+    /// The same, with no way out.
+    Endless,
+    /// Asks for something again each time that the asking times out.
+    Retry,
+    /// Does a chore at intervals until told to stop, and hands nothing to other threads.
+    Chore,
+    /// Counts, watches the clock, or does work that may end it.
+    #[serde(other)]
+    Advancing,
+}
+
+/// What following a native thread for a while showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trace {
+    /// It never returned from a library call that waits for a peer or a device.
+    StaysInCall,
+    /// It repeats the same decisions on the same values of its own memory.
+    Repeats,
+    /// The same, on memory shared with other processes.
+    RepeatsOnShared,
+    Advances,
+    #[serde(other)]
+    Unreadable,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Collective {
+    pub group: String,
+    /// Global ranks in the group.
+    pub members: Vec<u32>,
+    pub sequence: u64,
+    pub op: String,
+    /// The shapes and types of its inputs.
+    pub inputs: String,
+    pub finished: bool,
+}

@@ -1,0 +1,118 @@
+//! One run of the job, as the record keeps it.
+
+use crate::{Finding, Pid, SlowCause, Usage, Verdict, is_default};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trial {
+    /// Counted from 1, in the order of starting.
+    pub number: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub slot: u32,
+    pub verdict: Verdict,
+    pub seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit: Option<crate::Exit>,
+    /// The longest time between two marks of progress, the start and the end included.
+    pub longest_gap_seconds: f64,
+    /// The longest time for which everything was seen waiting, before it went on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub longest_stall_seconds: f64,
+    /// How often threads were stopped to be looked at.
+    #[serde(skip_serializing_if = "is_default")]
+    pub traces: u32,
+    /// It was suspended for a while, during which its own timeouts kept running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub disturbed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finding: Option<Finding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Note>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<TestRun>,
+    /// The folder of its log and stacks, relative to the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TestRun {
+    pub id: String,
+    /// The id without a repeat counter, where it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat_of: Option<String>,
+    pub pid: Pid,
+    pub verdict: Verdict,
+    pub seconds: f64,
+    /// The process's anonymous memory, resident or swapped, when the test ended.
+    pub memory_bytes: u64,
+    pub growth_bytes: i64,
+}
+
+impl TestRun {
+    /// What rates and patience are kept under.
+    pub fn key(&self) -> &str {
+        self.repeat_of.as_deref().unwrap_or(&self.id)
+    }
+}
+
+/// Something worth knowing that changes no verdict.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    pub kind: NoteKind,
+    pub summary: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub test: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<SlowCause>,
+}
+
+impl Note {
+    pub fn new(kind: NoteKind, summary: String) -> Note {
+        Note { kind, summary, ..Note::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NoteKind {
+    Stall,
+    MemoryGrowth,
+    Leftovers,
+    Suspended,
+    Evidence,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// What one process spent over a stretch of a trial.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spending {
+    pub pid: Pid,
+    pub usage: Usage,
+    pub seconds: f64,
+    /// Time in which a thread was found in uninterruptible sleep.
+    pub disk_wait_seconds: f64,
+    /// The part of that spent on memory.
+    pub memory_wait_seconds: f64,
+    /// Time in which its control group had used up its CPU quota.
+    pub throttled_seconds: f64,
+    pub memory_bytes: u64,
+    pub swapped_bytes: u64,
+}
+
+impl std::ops::AddAssign<&Spending> for Spending {
+    fn add_assign(&mut self, later: &Spending) {
+        self.usage += later.usage;
+        self.seconds += later.seconds;
+        self.disk_wait_seconds += later.disk_wait_seconds;
+        self.memory_wait_seconds += later.memory_wait_seconds;
+        self.throttled_seconds += later.throttled_seconds;
+        (self.pid, self.memory_bytes, self.swapped_bytes) = (later.pid, later.memory_bytes, later.swapped_bytes);
+    }
+}

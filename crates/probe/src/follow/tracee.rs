@@ -1,0 +1,241 @@
+//! One thread under ptrace. Nothing here blocks: callers poll, and so keep their deadlines.
+#![allow(unsafe_code)]
+
+use crate::proc;
+use hangdog_model::Pid;
+use std::io;
+use std::mem::{size_of, zeroed};
+
+pub type Registers = libc::user_regs_struct;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// At our request.
+    Interrupted,
+    /// By our single step or breakpoint.
+    Trap,
+    Syscall,
+    /// The job's own signal, which it must still get.
+    Signal(i32),
+    /// By SIGSTOP or its kin.
+    Group,
+    Gone,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub enum Resume {
+    Run,
+    Step,
+    ToSyscall,
+}
+
+pub struct Tracee {
+    pub pid: Pid,
+    pub tid: Pid,
+    stop: Option<Stop>,
+    interrupting: bool,
+    may_trap: bool,
+}
+
+impl Tracee {
+    /// Attaches and asks the thread to stop.
+    pub fn seize(pid: Pid, tid: Pid) -> io::Result<Tracee> {
+        let mut tracee = Tracee { pid, tid, stop: None, interrupting: false, may_trap: false };
+        tracee.request(libc::PTRACE_SEIZE as _, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
+        tracee.interrupt();
+        Ok(tracee)
+    }
+
+    fn request(&self, request: libc::c_long, address: usize, data: usize) -> io::Result<()> {
+        // SAFETY: where `data` is a pointer, each caller passes a live value of the type that the request writes.
+        match unsafe { libc::syscall(libc::SYS_ptrace, request, self.tid as libc::c_long, address, data) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn interrupt(&mut self) {
+        if self.stop.is_none() && !self.interrupting {
+            self.interrupting = true;
+            let _ = self.request(libc::PTRACE_INTERRUPT as _, 0, 0);
+        }
+    }
+
+    fn wait(&self, flags: i32) -> io::Result<libc::siginfo_t> {
+        // SAFETY: all zeroes is a valid `siginfo_t`, and `waitid` only writes to it.
+        unsafe {
+            let mut info = zeroed();
+            match libc::waitid(libc::P_PID, self.tid as _, &mut info, flags | libc::WNOHANG | libc::__WALL) {
+                -1 => Err(io::Error::last_os_error()),
+                _ => Ok(info),
+            }
+        }
+    }
+
+    /// Why the thread is stopped, or nothing while it runs.
+    pub fn poll(&mut self) -> Option<Stop> {
+        if self.stop.is_some() {
+            return self.stop;
+        }
+        let stop = match self.wait(libc::WEXITED | libc::WNOWAIT) {
+            Ok(info) if info.si_code == 0 => return None,
+            Ok(info) if info.si_code == libc::CLD_TRAPPED => {
+                let _ = self.wait(libc::WSTOPPED);
+                // SAFETY: `waitid` filled in a child's status.
+                self.classify(unsafe { info.si_status() })
+            }
+            Ok(_) => {
+                // Its parent hears of the exit only after we have. Where that is this process, leave it to be reaped.
+                let is_our_child = proc::stat(self.pid).is_some_and(|stat| stat.ppid as u32 == std::process::id());
+                if self.tid != self.pid || !is_our_child {
+                    let _ = self.wait(libc::WEXITED);
+                }
+                Stop::Gone
+            }
+            Err(_) => Stop::Gone,
+        };
+        self.stop = Some(stop);
+        if std::mem::take(&mut self.interrupting) && matches!(stop, Stop::Interrupted | Stop::Syscall) {
+            self.hide_interruption();
+        }
+        self.stop
+    }
+
+    fn classify(&self, status: i32) -> Stop {
+        let (signal, event) = (status & 0xff, status >> 8);
+        match signal {
+            libc::SIGTRAP if event == libc::PTRACE_EVENT_STOP => Stop::Interrupted,
+            _ if event == libc::PTRACE_EVENT_STOP => Stop::Group,
+            _ if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
+            libc::SIGTRAP if self.may_trap && (libc::TRAP_BRKPT..=libc::TRAP_HWBKPT).contains(&self.signal_code()) => {
+                Stop::Trap
+            }
+            _ => Stop::Signal(signal),
+        }
+    }
+
+    fn signal_code(&self) -> i32 {
+        // SAFETY: all zeroes is a valid `siginfo_t`.
+        let mut info: libc::siginfo_t = unsafe { zeroed() };
+        let _ = self.request(libc::PTRACE_GETSIGINFO as _, 0, &raw mut info as usize);
+        info.si_code
+    }
+
+    fn register_set<T: Copy>(&self, set: i32) -> Option<T> {
+        // SAFETY: `T` is one of the kernel's register structures, which hold only integers.
+        let mut registers: T = unsafe { zeroed() };
+        let mut span = libc::iovec { iov_base: (&raw mut registers).cast(), iov_len: size_of::<T>() };
+        self.request(libc::PTRACE_GETREGSET as _, set as usize, &raw mut span as usize).ok()?;
+        // A 32-bit program has a shorter set, laid out differently.
+        (span.iov_len == size_of::<T>()).then_some(registers)
+    }
+
+    pub fn registers(&self) -> Option<Registers> {
+        self.register_set(libc::NT_PRSTATUS)
+    }
+
+    pub fn resume(&mut self, how: Resume) {
+        let request = match how {
+            Resume::Run => libc::PTRACE_CONT,
+            Resume::Step => libc::PTRACE_SINGLESTEP,
+            Resume::ToSyscall => libc::PTRACE_SYSCALL,
+        };
+        self.may_trap |= how == Resume::Step;
+        let _ = self.request(request as _, 0, self.owed_signal());
+        self.stop = None;
+    }
+
+    fn owed_signal(&self) -> usize {
+        if let Some(Stop::Signal(signal)) = self.stop { signal as usize } else { 0 }
+    }
+
+    /// Takes one step towards letting go, and says whether that is done.
+    pub fn try_release(&mut self) -> bool {
+        self.interrupt();
+        match self.poll() {
+            None => return false,
+            Some(Stop::Gone) => return true,
+            Some(_) => {}
+        }
+        if self.may_trap {
+            self.set_breakpoint(None);
+            // A trap of ours that fired just as we interrupted would kill the job once we have left.
+            let status = proc::task_text(self.pid, self.tid, "status").unwrap_or_default();
+            if proc::mask_has(&status, "SigPnd", libc::SIGTRAP) && !proc::mask_has(&status, "SigBlk", libc::SIGTRAP) {
+                self.resume(Resume::Run);
+                self.interrupting = true;
+                return false;
+            }
+        }
+        if self.request(libc::PTRACE_DETACH as _, 0, self.owed_signal()).is_err() {
+            // It was killed while stopped, and its exit is still ours to collect.
+            self.stop = None;
+            return false;
+        }
+        true
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Tracee {
+    /// The program counter, stack pointer, frame pointer and link register.
+    pub fn place(registers: &Registers) -> [u64; 4] {
+        [registers.rip, registers.rsp, registers.rbp, 0]
+    }
+
+    pub fn float_registers(&self) -> Option<libc::user_fpregs_struct> {
+        self.register_set(libc::NT_PRFPREG)
+    }
+
+    fn poke(&self, offset: usize, value: u64) -> bool {
+        self.request(libc::PTRACE_POKEUSER as _, offset, value as usize).is_ok()
+    }
+
+    /// Uses a debug register, so the program's code is not touched.
+    pub fn set_breakpoint(&mut self, address: Option<u64>) -> bool {
+        let debug_register = |index: usize| std::mem::offset_of!(libc::user, u_debugreg) + 8 * index;
+        self.may_trap = true;
+        address.is_none_or(|address| self.poke(debug_register(0), address))
+            && self.poke(debug_register(7), address.is_some().into())
+    }
+
+    /// A few calls fail with EINTR after a stop, although no signal came. Have the kernel restart them like the rest.
+    fn hide_interruption(&self) {
+        use libc::*;
+        const RESTART_UNLESS_HANDLED: i64 = -514;
+        let failing = [
+            SYS_epoll_wait,
+            SYS_epoll_pwait,
+            SYS_epoll_pwait2,
+            SYS_rt_sigtimedwait,
+            SYS_semop,
+            SYS_semtimedop,
+            SYS_read,
+            SYS_recvfrom,
+            SYS_recvmsg,
+            SYS_accept,
+            SYS_accept4,
+            SYS_io_getevents,
+        ];
+        if self
+            .registers()
+            .is_some_and(|at| failing.contains(&(at.orig_rax as i64)) && at.rax as i64 == -i64::from(EINTR))
+        {
+            self.poke(std::mem::offset_of!(Registers, rax), RESTART_UNLESS_HANDLED as u64);
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Tracee {
+    pub fn place(registers: &Registers) -> [u64; 4] {
+        [registers.pc, registers.sp, registers.regs[29], registers.regs[30]]
+    }
+
+    pub fn set_breakpoint(&mut self, _: Option<u64>) -> bool {
+        false
+    }
+
+    fn hide_interruption(&self) {}
+}

@@ -1,0 +1,133 @@
+//! What one x86-64 instruction is about to read, write and decide.
+
+use super::laps::{Flow, Step};
+use super::tracee::{Registers, Tracee};
+use crate::memory::Memory;
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
+};
+
+/// Indices in `general` of the registers that a call leaves alone: rbx, rbp and r12 to r15.
+pub const CALLEE_SAVED: u16 = 0b1111_0000_0010_1000;
+
+/// All but rax, rcx and r11.
+pub const KEPT_BY_SYSCALLS: u16 = !0b1000_0000_0011;
+
+pub fn general(at: &Registers) -> [u64; 16] {
+    [
+        at.rax, at.rcx, at.rdx, at.rbx, at.rsp, at.rbp, at.rsi, at.rdi, at.r8, at.r9, at.r10, at.r11, at.r12, at.r13,
+        at.r14, at.r15,
+    ]
+}
+
+pub fn decode(memory: &Memory, pc: u64) -> Instruction {
+    Decoder::with_ip(64, &memory.read(pc, 15), pc, DecoderOptions::NONE).decode()
+}
+
+/// Whether the kernel is about to run the interrupted system call again.
+pub fn will_restart(at: &Registers) -> bool {
+    at.orig_rax as i64 >= 0 && (-516..=-512).contains(&(at.rax as i64))
+}
+
+/// Stepping would show our trap flag to the program, or leave the thread's instruction stream.
+pub fn is_unsafe_to_step(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popfq | Mnemonic::Sysenter)
+        || !matches!(instruction.mnemonic(), Mnemonic::Syscall)
+            && matches!(
+                instruction.flow_control(),
+                FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
+            )
+}
+
+/// Whether a stopped thread was copying or combining data, as a large transfer does and polling does not.
+pub fn moves_data(tracee: &Tracee, memory: &Memory) -> bool {
+    let Some(at) = tracee.registers() else { return false };
+    let mut ahead =
+        std::iter::successors(Some(decode(memory, at.rip)), |last| Some(decode(memory, last.next_ip()))).take(4);
+    let is_bulk = |instruction: Instruction| {
+        let uses_vectors =
+            (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_vector_register());
+        uses_vectors || instruction.has_rep_prefix() && instruction.is_string_instruction()
+    };
+    [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev].contains(&(at.orig_rax as i64)) || ahead.any(is_bulk)
+}
+
+fn value(register: Register, at: &Registers) -> u64 {
+    match register {
+        Register::FS => at.fs_base,
+        Register::GS => at.gs_base,
+        Register::AH | Register::CH | Register::DH | Register::BH => {
+            general(at)[register.full_register().number()] >> 8 & 0xff
+        }
+        _ if register.is_gpr() => {
+            general(at)[register.full_register().number()] & (u64::MAX >> (64 - 8 * register.size()))
+        }
+        _ => 0,
+    }
+}
+
+fn reads(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+fn writes(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+pub fn describe(instruction: &Instruction, at: &Registers, tracee: &Tracee, memory: &Memory) -> Step {
+    let mut factory = InstructionInfoFactory::new();
+    let info = factory.info(instruction);
+    let flow = match instruction.flow_control() {
+        FlowControl::ConditionalBranch => Flow::Branch,
+        FlowControl::Next if instruction.rflags_read() != 0 => Flow::Select,
+        FlowControl::Next | FlowControl::Return => Flow::Straight,
+        _ => Flow::Jump,
+    };
+    let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
+    let is_float = ["sd", "ss", "pd", "ps"].iter().any(|end| name.ends_with(end)) && name.contains("add");
+    let mut step = Step {
+        pc: at.rip,
+        sp: at.rsp,
+        flow,
+        registers: general(at),
+        computes: is_float
+            || ["mul", "div", "madd", "sqrt", "rol", "ror", "crc", "aes"].iter().any(|part| name.contains(part)),
+        pauses: instruction.mnemonic() == Mnemonic::Pause,
+        ..Step::default()
+    };
+    let sets_flags = instruction.rflags_modified() != 0 || instruction.is_string_instruction();
+    let mut inputs = Vec::new();
+    for used in info.used_memory() {
+        let Some(address) = used.virtual_address(0, |register, _, _| Some(value(register, at))) else { continue };
+        let size = used.memory_size().size().clamp(1, 64) as u64;
+        step.addresses.push(address);
+        if writes(used.access()) {
+            step.stores.push(address..address.saturating_add(size));
+        }
+        if reads(used.access()) && flow != Flow::Jump {
+            let mapping = memory.mapping(address);
+            step.loads_shared |= mapping.is_some_and(|mapping| mapping.shared);
+            step.loads_beyond_stack |= mapping.is_some_and(|mapping| !mapping.range.contains(&at.rsp));
+            if sets_flags {
+                inputs.push(crate::digest(memory.read(address, size as usize)));
+            }
+        }
+    }
+    for used in info.used_registers() {
+        let register = used.register();
+        if register.is_gpr() && writes(used.access()) {
+            step.written_registers |= 1 << register.full_register().number();
+        }
+        if sets_flags && reads(used.access()) {
+            let floats =
+                (register.is_vector_register() || register.is_st()).then(|| tracee.float_registers()).flatten();
+            inputs.push(match floats {
+                Some(floats) if register.is_st() => crate::digest(floats.st_space),
+                Some(floats) => crate::digest(floats.xmm_space.chunks(4).nth(register.number())),
+                None => value(register, at),
+            });
+        }
+    }
+    step.flag_inputs = sets_flags.then(|| crate::digest(inputs));
+    step
+}

@@ -1,0 +1,28 @@
+//! Reads processes from outside: counters, waits, stacks, and what a loop is doing.
+//!
+//! This crate is internal to hangdog and has no stable interface. Every wait in it has a deadline, and it leaves
+//! its target as it found it.
+
+mod flight;
+mod follow;
+mod memory;
+mod native;
+mod observer;
+pub mod proc;
+mod python;
+pub mod ranks;
+mod sampler;
+mod shell;
+mod sources;
+mod traffic;
+mod waits;
+mod window;
+
+pub use follow::Effort;
+pub use observer::Observer;
+pub use python::is_users_file;
+
+fn digest(value: impl std::hash::Hash) -> u64 {
+    use std::hash::BuildHasher;
+    std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(value)
+}

@@ -1,0 +1,104 @@
+//! Another process's memory and mappings, read without stopping it.
+
+use crate::proc;
+use hangdog_model::Pid;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub inode: u64,
+    pub path: String,
+}
+
+impl Mapping {
+    fn parse(line: &str) -> Option<Mapping> {
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let mut fields = line.splitn(6, ' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let flags = fields.next()?;
+        Some(Mapping {
+            range: hex(start)?..hex(end)?,
+            writable: flags.contains('w'),
+            executable: flags.contains('x'),
+            shared: flags.contains('s'),
+            offset: hex(fields.next()?)?,
+            inode: fields.nth(1)?.parse().ok()?,
+            path: fields.next().unwrap_or_default().trim_start().to_owned(),
+        })
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// Where access is denied there are no mappings, and every read fails.
+pub struct Memory {
+    pub pid: Pid,
+    /// A thread that is alive, since `/proc/PID` shows no memory once the main thread has exited.
+    pub live_tid: Pid,
+    pub mappings: Vec<Mapping>,
+    file: Option<File>,
+}
+
+impl Memory {
+    pub fn open(pid: Pid) -> Memory {
+        let maps_of = |tid| Some((tid, proc::task_text(pid, tid, "maps").filter(|maps| !maps.is_empty())?));
+        let found = maps_of(pid).or_else(|| proc::threads(pid).into_iter().take(3).find_map(maps_of));
+        let (live_tid, maps) = found.unwrap_or((pid, String::new()));
+        let file = File::open(format!("/proc/{pid}/task/{live_tid}/mem")).ok();
+        Memory { pid, live_tid, mappings: maps.lines().filter_map(Mapping::parse).collect(), file }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub fn mapping(&self, address: u64) -> Option<&Mapping> {
+        let index = self.mappings.partition_point(|mapping| mapping.range.end <= address);
+        self.mappings.get(index).filter(|mapping| mapping.range.contains(&address))
+    }
+
+    /// As many of the bytes as can be read.
+    pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        let count = self.file.as_ref().and_then(|file| file.read_at(&mut bytes, address).ok());
+        bytes.truncate(count.unwrap_or(0));
+        bytes
+    }
+
+    pub fn read_u64(&self, address: u64) -> Option<u64> {
+        self.read(address, 8).try_into().ok().map(u64::from_ne_bytes)
+    }
+
+    pub fn read_i32(&self, address: u64) -> Option<i32> {
+        self.read(address, 4).try_into().ok().map(i32::from_ne_bytes)
+    }
+
+    /// A path under which we can open what the process knows as `path`.
+    pub fn reach(&self, path: &str) -> String {
+        let base = if path.starts_with('/') { "root" } else { "cwd/" };
+        format!("/proc/{}/task/{}/{base}{path}", self.pid, self.live_tid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces() {
+        let mapping = Mapping::parse("7f00-8f00 r-xs 00001000 fe:00 42      /my dir/a b.so (deleted)").unwrap();
+        assert_eq!((mapping.range, mapping.offset, mapping.inode), (0x7f00..0x8f00, 0x1000, 42));
+        assert_eq!(mapping.path, "/my dir/a b.so (deleted)");
+        assert!(mapping.shared && mapping.executable && !mapping.writable);
+        assert_eq!(Mapping::parse("7f00-8f00 r-xp"), None);
+    }
+}

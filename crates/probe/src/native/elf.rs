@@ -1,0 +1,310 @@
+//! Executables and libraries, loaded when a stack first leads into them and shared by all processes.
+
+use crate::memory::{Mapping, Memory};
+use hangdog_model::Frame;
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::{Deref, Range};
+use std::path::Path;
+use std::rc::Rc;
+
+/// Part of a loaded file.
+#[derive(Clone)]
+pub struct Bytes(Rc<dyn Deref<Target = [u8]>>, Range<usize>);
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.0.get(self.1.clone()).unwrap_or_default()
+    }
+}
+
+struct Symbol {
+    addresses: Range<u64>,
+    index: object::SymbolIndex,
+    is_dynamic: bool,
+}
+
+pub struct Binary {
+    bytes: Bytes,
+    /// As the job knows it.
+    path: String,
+    reachable_path: String,
+    pub is_users: bool,
+    /// File offsets, and the address at which each range is linked.
+    segments: Vec<(Range<u64>, u64)>,
+    functions: OnceCell<Vec<Symbol>>,
+    lines: OnceCell<Option<addr2line::Loader>>,
+    environ: OnceCell<Option<u64>>,
+    described: RefCell<HashMap<u64, Vec<Frame>>>,
+}
+
+/// An inode and a path.
+type FileKey = (u64, String);
+
+#[derive(Default)]
+pub struct Binaries(RefCell<HashMap<FileKey, Option<Rc<Binary>>>>);
+
+impl Binaries {
+    /// The binary in `mapping`, and what to subtract from an address there to get its address in the binary.
+    pub fn at(&self, memory: &Memory, mapping: &Mapping) -> Option<(Rc<Binary>, u64)> {
+        let mut loaded = self.0.borrow_mut();
+        let entry = loaded.entry((mapping.inode, mapping.path.clone()));
+        let binary = entry.or_insert_with(|| Binary::load(memory, mapping).map(Rc::new)).clone()?;
+        // Neighbouring segments may share a page of the file, so take the one that the mapping holds most of.
+        let mapped = mapping.offset..mapping.offset + (mapping.range.end - mapping.range.start);
+        let overlap =
+            |offsets: &Range<u64>| offsets.end.min(mapped.end).saturating_sub(offsets.start.max(mapped.start));
+        let (offsets, linked) = binary.segments.iter().max_by_key(|(offsets, _)| overlap(offsets))?;
+        let bias = mapping.range.start.wrapping_sub(mapping.offset).wrapping_add(offsets.start).wrapping_sub(*linked);
+        Some((binary, bias))
+    }
+
+    /// The address of the C library's `environ`. An executable that uses it has its own copy, which then is the one.
+    pub fn environ_address(&self, memory: &Memory) -> Option<u64> {
+        let code = || memory.mappings.iter().filter(|mapping| mapping.executable);
+        let is_libc = |name: &str| ["libc.so", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start));
+        code().take(1).chain(code().filter(|mapping| is_libc(mapping.file_name()))).find_map(|mapping| {
+            let (binary, bias) = self.at(memory, mapping)?;
+            Some(binary.environ()?.wrapping_add(bias))
+        })
+    }
+}
+
+#[allow(unsafe_code)]
+fn map(path: &str) -> Option<memmap2::Mmap> {
+    // SAFETY: the mapping is only read. A library truncated in place would fault the job before it faults us.
+    unsafe { memmap2::Mmap::map(&File::open(path).ok()?).ok() }
+}
+
+impl Binary {
+    fn load(memory: &Memory, mapping: &Mapping) -> Option<Binary> {
+        let (pid, Range { start, end }) = (memory.pid, mapping.range.clone());
+        let (data, reachable_path): (Rc<dyn Deref<Target = [u8]>>, _) = if mapping.path == "[vdso]" {
+            (Rc::new(memory.read(start, (end - start) as usize)), String::new())
+        } else {
+            let is_program = memory.mappings.first().is_some_and(|first| first.inode == mapping.inode);
+            let mut ways = vec![memory.reach(&mapping.path), format!("/proc/{pid}/map_files/{start:x}-{end:x}")];
+            ways.extend(is_program.then(|| format!("/proc/{pid}/exe")));
+            let mut ways = ways.into_iter().filter(|_| mapping.inode != 0 && !mapping.path.starts_with("/dev/zero"));
+            ways.find_map(|way| Some((Rc::new(map(&way)?) as _, way)))?
+        };
+        let bytes = Bytes(data.clone(), 0..data.len());
+        let file = object::File::parse(&*bytes).ok()?;
+        let segments = file.segments().map(|segment| {
+            let (offset, size) = segment.file_range();
+            (offset..offset.saturating_add(size), segment.address())
+        });
+        let segments = segments.collect();
+        let path = mapping.path.trim_end_matches(" (deleted)").to_owned();
+        Some(Binary {
+            is_users: is_users_binary(memory, &path),
+            bytes,
+            path,
+            reachable_path,
+            segments,
+            functions: OnceCell::new(),
+            lines: OnceCell::new(),
+            environ: OnceCell::new(),
+            described: RefCell::default(),
+        })
+    }
+
+    fn file(&self) -> Option<object::File<'_>> {
+        object::File::parse(&*self.bytes).ok()
+    }
+
+    pub fn first_address(&self) -> u64 {
+        self.segments.first().map_or(0, |(offsets, linked)| linked.wrapping_sub(offsets.start))
+    }
+
+    /// A section's addresses and contents.
+    pub fn section(&self, name: &str) -> Option<(Range<u64>, Bytes)> {
+        let file = self.file()?;
+        let section = file.section_by_name(name)?;
+        let (offset, size) = section.file_range()?;
+        let bytes = Bytes(self.bytes.0.clone(), offset as usize..offset.checked_add(size)? as usize);
+        Some((section.address()..section.address().checked_add(size)?, bytes))
+    }
+
+    fn environ(&self) -> Option<u64> {
+        *self.environ.get_or_init(|| {
+            let file = self.file()?;
+            let mut symbols = file.dynamic_symbols().chain(file.symbols());
+            let is_environ = |name| matches!(name, Ok("environ" | "__environ"));
+            symbols.find(|symbol| symbol.is_definition() && is_environ(symbol.name())).map(|symbol| symbol.address())
+        })
+    }
+
+    fn functions(&self) -> &[Symbol] {
+        self.functions.get_or_init(|| {
+            let Some(file) = self.file() else { return Vec::new() };
+            let all = file.dynamic_symbols().map(|symbol| (symbol, true)).chain(file.symbols().map(|s| (s, false)));
+            let code = all.filter(|(symbol, _)| symbol.kind() == object::SymbolKind::Text && symbol.size() > 0);
+            let mut functions: Vec<Symbol> = code
+                .map(|(symbol, is_dynamic)| Symbol {
+                    addresses: symbol.address()..symbol.address().saturating_add(symbol.size()),
+                    index: symbol.index(),
+                    is_dynamic,
+                })
+                .collect();
+            functions.sort_unstable_by_key(|symbol| symbol.addresses.start);
+            functions
+        })
+    }
+
+    /// The function that holds `address`. In a stripped library most addresses lie in none that is named.
+    pub fn function(&self, address: u64) -> Option<String> {
+        let (file, functions) = (self.file()?, self.functions());
+        let before = &functions[..functions.partition_point(|symbol| symbol.addresses.start <= address)];
+        let aliases = before.iter().rev().take_while(|symbol| symbol.addresses.contains(&address));
+        let names = aliases.filter_map(|symbol| {
+            use object::ObjectSymbolTable;
+            let table = if symbol.is_dynamic { file.dynamic_symbol_table() } else { file.symbol_table() }?;
+            table.symbol_by_index(symbol.index).ok()?.name().ok()
+        });
+        let name = names.min_by_key(|name| (name.starts_with('_'), name.len()))?;
+        Some(plain_name(&addr2line::demangle_auto(name.split('@').next()?.into(), None)))
+    }
+
+    /// The frames at `address`, innermost first: more than one where calls were inlined.
+    pub fn describe(&self, address: u64) -> Vec<Frame> {
+        let describe = || {
+            let mut places = self.inlined(address).unwrap_or_default();
+            if places.is_empty() {
+                places.push(Frame::default());
+            }
+            if let Some(outermost) = places.last_mut().filter(|frame| frame.function.is_empty()) {
+                outermost.function = self.function(address).unwrap_or_else(|| format!("{address:#x}"));
+            }
+            let in_binary = |place: Frame| Frame {
+                module: Some(self.path.clone()),
+                user: self.is_users && !is_runtime_code(&place),
+                ..place
+            };
+            places.into_iter().map(in_binary).collect()
+        };
+        self.described.borrow_mut().entry(address).or_insert_with(describe).clone()
+    }
+
+    /// Lines are read for the user's own binaries only: a library's debug information can run to gigabytes.
+    fn inlined(&self, address: u64) -> Option<Vec<Frame>> {
+        let load = || addr2line::Loader::new(self.debug_file().filter(|_| self.is_users)?).ok();
+        let mut found = self.lines.get_or_init(load).as_ref()?.find_frames(address).ok()?;
+        let mut frames = Vec::new();
+        while let Some(frame) = found.next().ok()? {
+            let function = frame.function.and_then(|name| Some(plain_name(&name.demangle().ok()?))).unwrap_or_default();
+            let (file, line) = frame.location.map_or((None, None), |at| (at.file.map(str::to_owned), at.line));
+            frames.push(Frame { function, file, line, ..Frame::default() });
+        }
+        Some(frames)
+    }
+
+    fn debug_file(&self) -> Option<std::path::PathBuf> {
+        let (file, path) = (self.file()?, Path::new(&self.reachable_path));
+        if file.has_debug_symbols() {
+            return Some(path.to_owned());
+        }
+        let name = str::from_utf8(file.gnu_debuglink().ok()??.0).ok()?;
+        [path.with_file_name(name), path.with_file_name(".debug").join(name)].into_iter().find(|file| file.is_file())
+    }
+}
+
+/// Without parameters, template arguments or the suffixes of a compiler's clones.
+fn plain_name(name: &str) -> String {
+    let mut plain = String::new();
+    let mut depth = 0;
+    let name = name.replace("(anonymous namespace)::", "");
+    for (index, character) in name.char_indices() {
+        match character {
+            '<' | '(' if depth > 0 || index > 0 && !plain.ends_with("operator") => depth += 1,
+            '>' | ')' if depth > 0 => depth -= 1,
+            '.' if depth == 0 && is_clone_suffix(&name[index..]) => break,
+            _ if depth == 0 => plain.push(character),
+            _ => {}
+        }
+    }
+    let plain = plain.split(" [clone").next().unwrap_or_default().trim().trim_end_matches(" const");
+    // A template's name is preceded by its return type.
+    let unreturned = plain.rsplit_once(' ').filter(|_| !plain.starts_with('<') && !plain.contains("operator"));
+    unreturned.map_or(plain, |(_, name)| name).to_owned()
+}
+
+fn is_clone_suffix(rest: &str) -> bool {
+    [".constprop", ".isra", ".part", ".cold", ".lto_priv", ".llvm"].iter().any(|suffix| rest.starts_with(suffix))
+}
+
+fn is_runtime_code(frame: &Frame) -> bool {
+    const FUNCTIONS: [&str; 9] =
+        ["_start", "__", "std::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "runtime."];
+    const FILES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/.cargo/registry/"];
+    FUNCTIONS.iter().any(|start| frame.function.starts_with(start))
+        || frame.file.as_ref().is_some_and(|file| FILES.iter().any(|part| file.contains(part)))
+}
+
+fn is_users_binary(memory: &Memory, path: &str) -> bool {
+    const SYSTEM: [&str; 9] =
+        ["[", "/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/", "/nix/", "/snap/"];
+    const INSTALLED: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib-dynload/", "/lib/openmpi/"];
+    const RUNTIMES: [&str; 31] = [
+        "python",
+        "libpython",
+        "libc.",
+        "libc-",
+        "libm.",
+        "ld-",
+        "libpthread",
+        "libstdc++",
+        "libc++",
+        "libgcc",
+        "libgomp",
+        "libomp",
+        "libiomp",
+        "libmpi",
+        "libopen-",
+        "libpmi",
+        "libevent",
+        "libuc",
+        "libfabric",
+        "mca_",
+        "libcuda",
+        "libnccl",
+        "librccl",
+        "libamdhip",
+        "libhsa",
+        "libtorch",
+        "libffi",
+        "mpirun",
+        "mpiexec",
+        "orte",
+        "prte",
+    ];
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let in_conda = || {
+        let prefix = Path::new(path).parent().and_then(Path::parent).and_then(Path::to_str);
+        prefix.is_some_and(|prefix| Path::new(&memory.reach(prefix)).join("conda-meta").is_dir())
+    };
+    !(SYSTEM.iter().any(|start| path.starts_with(start))
+        || INSTALLED.iter().any(|part| path.contains(part))
+        || RUNTIMES.iter().any(|start| name.starts_with(start))
+        || in_conda())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::plain_name;
+
+    #[test]
+    fn names_lose_their_decoration() {
+        assert_eq!(
+            plain_name("c10d::Work::wait(std::chrono::duration<long, std::ratio<1l, 1000l> >)"),
+            "c10d::Work::wait"
+        );
+        assert_eq!(plain_name("void ns::(anonymous namespace)::run<int>(int) const"), "ns::run");
+        assert_eq!(plain_name("await_round.constprop.0"), "await_round");
+        assert_eq!(plain_name("main.worker"), "main.worker");
+    }
+}

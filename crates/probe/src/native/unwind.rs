@@ -1,0 +1,128 @@
+//! Walks a copy of a thread's stack, so that the thread need not be stopped meanwhile.
+
+use super::elf::{Binaries, Bytes};
+use crate::memory::Memory;
+use framehop::{CacheNative, ExplicitModuleSectionInfo, FrameAddress, MayAllocateDuringUnwind, Module};
+use framehop::{UnwindRegsNative, Unwinder, UnwinderNative};
+use hangdog_model::Frame;
+use std::collections::HashSet;
+
+const COPIED_BYTES: u64 = 512 << 10;
+const DEEPEST: usize = 512;
+/// Stands in for a frame pointer that `/proc` does not give, so that a walk which needs it can be recognised.
+const UNKNOWN_POINTER: u64 = 0x7ead_0000_0000_0000;
+
+pub struct Snapshot {
+    pc: u64,
+    sp: u64,
+    frame_pointer: u64,
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+    link: u64,
+    stack: Vec<u8>,
+}
+
+impl Snapshot {
+    pub fn take(memory: &Memory, pc: u64, sp: u64, frame_and_link: Option<(u64, u64)>) -> Snapshot {
+        let length = memory.mapping(sp).map_or(0, |mapping| (mapping.range.end - sp).min(COPIED_BYTES));
+        let (frame_pointer, link) = frame_and_link.unwrap_or((UNKNOWN_POINTER, 0));
+        Snapshot { pc, sp, frame_pointer, link, stack: memory.read(sp, length as usize) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn registers(&self) -> UnwindRegsNative {
+        UnwindRegsNative::new(self.pc, self.sp, self.frame_pointer)
+    }
+
+    #[cfg(target_arch = "aarch64")]
+    fn registers(&self) -> UnwindRegsNative {
+        let mask = framehop::aarch64::PtrAuthMask::from_max_known_address((1 << 48) - 1);
+        UnwindRegsNative::new_with_ptr_auth_mask(mask, self.link, self.sp, self.frame_pointer)
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        let rest = self.stack.get(usize::try_from(address.checked_sub(self.sp)?).ok()?..)?;
+        rest.first_chunk().copied().map(u64::from_ne_bytes)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Walk {
+    pub frames: Vec<Frame>,
+    /// For each frame, the address at which it resumes and its stack pointer.
+    pub places: Vec<(u64, u64)>,
+    pub is_cut: bool,
+}
+
+/// One process's memory, with the unwinding tables of the binaries that its stacks have led into.
+pub struct Space {
+    pub memory: Memory,
+    unwinder: UnwinderNative<Bytes, MayAllocateDuringUnwind>,
+    cache: CacheNative<MayAllocateDuringUnwind>,
+    added: HashSet<u64>,
+}
+
+impl Space {
+    pub fn new(memory: Memory) -> Space {
+        Space { memory, unwinder: Default::default(), cache: Default::default(), added: HashSet::new() }
+    }
+
+    pub fn walk(&mut self, binaries: &Binaries, snapshot: &Snapshot) -> Walk {
+        let mut walk = Walk { is_cut: true, ..Walk::default() };
+        let (mut address, mut registers) = (FrameAddress::InstructionPointer(snapshot.pc), snapshot.registers());
+        while walk.frames.len() < DEEPEST {
+            let Some(frames) = self.enter(binaries, address.address_for_lookup()) else { break };
+            walk.places.extend(frames.iter().map(|_| (address.address(), registers.sp())));
+            walk.frames.extend(frames);
+            let mut read = |at| snapshot.word(at).ok_or(());
+            match self.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read) {
+                Ok(Some(next)) => match FrameAddress::from_return_address(next) {
+                    Some(next) => address = next,
+                    None => break,
+                },
+                Ok(None) => {
+                    walk.is_cut = walk.frames.len() < 2;
+                    break;
+                }
+                Err(_) => break,
+            }
+        }
+        walk
+    }
+
+    /// The frames at `address`, with its binary made ready for unwinding. Nothing where no code is mapped.
+    fn enter(&mut self, binaries: &Binaries, address: u64) -> Option<Vec<Frame>> {
+        let mapping = self.memory.mapping(address).filter(|mapping| mapping.executable)?;
+        let Some((binary, bias)) = binaries.at(&self.memory, mapping) else {
+            return Some(vec![Frame { function: format!("{address:#x}"), ..Frame::default() }]);
+        };
+        if self.added.insert(mapping.range.start) {
+            let (eh_frame_svma, eh_frame) = binary.section(".eh_frame").unzip();
+            let (eh_frame_hdr_svma, eh_frame_hdr) = binary.section(".eh_frame_hdr").unzip();
+            let sections = ExplicitModuleSectionInfo {
+                base_svma: binary.first_address(),
+                text_svma: binary.section(".text").map(|(addresses, _)| addresses),
+                got_svma: binary.section(".got").map(|(addresses, _)| addresses),
+                eh_frame_svma,
+                eh_frame,
+                eh_frame_hdr_svma,
+                eh_frame_hdr,
+                stubs_svma: None,
+                stub_helper_svma: None,
+                text: None,
+                unwind_info: None,
+                debug_frame: None,
+                text_segment_svma: None,
+                text_segment: None,
+            };
+            let base = bias.wrapping_add(binary.first_address());
+            self.unwinder.add_module(Module::new(String::new(), mapping.range.clone(), base, sections));
+        }
+        Some(binary.describe(address.wrapping_sub(bias)))
+    }
+
+    /// The name of the function at `address`.
+    pub fn function(&self, binaries: &Binaries, address: u64) -> Option<String> {
+        let (binary, bias) = binaries.at(&self.memory, self.memory.mapping(address)?)?;
+        binary.function(address.wrapping_sub(bias))
+    }
+}

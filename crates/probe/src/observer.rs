@@ -1,0 +1,342 @@
+//! Builds a scene of a process tree: first without disturbing it, then, on request, with ptrace.
+
+use crate::follow::{Effort, Target, Tracer};
+use crate::memory::Memory;
+use crate::native::{Binaries, Snapshot, Space, Walk};
+use crate::python::{self, Interpreter, Readings};
+use crate::ranks::Environment;
+use crate::sampler::Sampler;
+use crate::sources::Sources;
+use crate::traffic::Traffic;
+use crate::waits::{Descriptors, Syscall, Waiter};
+use crate::window::{self, Seen};
+use crate::{flight, proc, shell};
+use hangdog_model::{Pid, Process, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+/// What the examination before this one saw, kept while a suspicion lasts.
+#[derive(Default)]
+struct Earlier {
+    traffic: HashMap<Pid, Traffic>,
+    surroundings: HashMap<Pid, u64>,
+}
+
+#[derive(Default)]
+pub struct Observer {
+    sampler: Sampler,
+    tracer: Tracer,
+    binaries: Binaries,
+    sources: Sources,
+    interpreters: HashMap<Pid, Interpreter>,
+    earlier: Earlier,
+    spaces: HashMap<Pid, Space>,
+    python: HashMap<Pid, Readings>,
+    walks: HashMap<Pid, Walk>,
+}
+
+impl Observer {
+    /// The cheap look: what each process has spent since the last one.
+    pub fn tick(&mut self, now: f64, pids: &[Pid]) -> Vec<Spending> {
+        self.tracer.release_stragglers();
+        self.sampler.tick(now, pids)
+    }
+
+    /// The job has made progress, so what was seen before is no longer to be compared with.
+    pub fn forget(&mut self) {
+        self.earlier = Earlier::default();
+        self.tracer.forget();
+    }
+
+    /// Whether any thread has been stopped since this was last asked.
+    pub fn has_traced(&mut self) -> bool {
+        std::mem::take(&mut self.tracer.used)
+    }
+
+    /// Reads `/proc` and memory, and stops nothing. `tree` holds (pid, parent), parents first. `outer` is the
+    /// environment that the job was started in, and `clock` the one that ticks are timed by.
+    pub fn examine(
+        &mut self,
+        tree: &[(Pid, Pid)],
+        outer: &Environment,
+        clock: &dyn Fn() -> f64,
+    ) -> (Scene, Vec<Spending>) {
+        let pids: Vec<Pid> = tree.iter().map(|&(pid, _)| pid).collect();
+        let mut scene = Scene { host: proc::hostname(), ..Scene::default() };
+        self.spaces = pids.iter().map(|&pid| (pid, Space::new(Memory::open(pid)))).collect();
+        self.walks.clear();
+        self.attach_interpreters(&mut scene.blind_spots);
+        if self.earlier.traffic.is_empty() {
+            self.earlier.traffic = self.read_traffic(&Descriptors::read(&pids));
+        }
+
+        let mut samples: HashMap<Pid, Vec<_>> = HashMap::new();
+        let (seen, window_seconds) = window::watch(&pids, |is_last| {
+            for (pid, interpreter) in &mut self.interpreters {
+                samples.entry(*pid).or_default().extend(interpreter.sample(&self.spaces[pid].memory, is_last));
+            }
+        });
+        scene.window_seconds = window_seconds;
+        let spent = self.sampler.tick(clock(), &pids);
+        let read = |(pid, samples): (Pid, Vec<_>)| {
+            (pid, python::read_threads(&samples, &self.spaces[&pid].memory, &mut self.sources))
+        };
+        self.python = samples.into_iter().map(read).collect();
+
+        let descriptors = Descriptors::read(&pids);
+        let process_of =
+            seen.iter().flat_map(|(&pid, threads)| threads.iter().map(move |seen| (seen.thread.tid, pid))).collect();
+        let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+        tree.iter().for_each(|&(pid, parent)| children.entry(parent).or_default().push(pid));
+        let mut inherited: HashMap<Pid, (Environment, Option<u32>, Option<u32>)> = HashMap::new();
+        for &(pid, parent) in tree {
+            let Some(threads) = seen.get(&pid).filter(|threads| !threads.is_empty()) else { continue };
+            let from_parent = inherited.get(&parent).cloned().unwrap_or((outer.clone(), None, None));
+            let (mut process, environment) = self.describe_process(pid, &descriptors, from_parent);
+            process.parent = parent;
+            process.name.clone_from(&threads[0].thread.name);
+            let family = (&process_of, children.get(&pid).map_or(&[][..], Vec::as_slice));
+            process.threads =
+                threads.iter().map(|seen| self.describe_thread(pid, seen, &descriptors, family)).collect();
+            inherited.insert(pid, (environment, process.rank, process.world_size));
+            scene.processes.push(process);
+        }
+        self.compare_traffic(&mut scene, &descriptors);
+        self.note_denials(&mut scene);
+        (scene, spent)
+    }
+
+    fn attach_interpreters(&mut self, blind_spots: &mut Vec<String>) {
+        self.interpreters.retain(|pid, _| self.spaces.get(pid).is_some_and(|space| Interpreter::is_in(&space.memory)));
+        for (&pid, Space { memory, .. }) in &self.spaces {
+            if !self.interpreters.contains_key(&pid) && memory.is_readable() && Interpreter::is_in(memory) {
+                match Interpreter::attach(memory) {
+                    Ok(interpreter) => drop(self.interpreters.insert(pid, interpreter)),
+                    Err(error) => {
+                        blind_spots.push(format!("the Python stacks of pid {pid} could not be read: {error}"))
+                    }
+                }
+            }
+        }
+    }
+
+    fn read_traffic(&self, descriptors: &Descriptors) -> HashMap<Pid, Traffic> {
+        self.spaces
+            .iter()
+            .map(|(&pid, space)| (pid, Traffic::read(&space.memory, descriptors.tcp_bytes(pid))))
+            .collect()
+    }
+
+    fn compare_traffic(&mut self, scene: &mut Scene, descriptors: &Descriptors) {
+        let traffic = self.read_traffic(descriptors);
+        for process in &mut scene.processes {
+            if let Some((now, before)) = traffic.get(&process.pid).zip(self.earlier.traffic.get(&process.pid)) {
+                process.tcp_bytes += now.tcp_bytes.saturating_sub(before.tcp_bytes);
+                process.shared_pages_changed += now.pages_changed_since(before);
+            }
+        }
+        self.earlier.traffic = traffic;
+    }
+
+    fn describe_process(
+        &mut self,
+        pid: Pid,
+        descriptors: &Descriptors,
+        (inherited, rank, world_size): (Environment, Option<u32>, Option<u32>),
+    ) -> (Process, Environment) {
+        let memory = &self.spaces[&pid].memory;
+        let live = self.binaries.environ_address(memory).and_then(|address| Environment::live(memory, address));
+        let at_exec = Environment::at_exec(pid).unwrap_or_else(|| inherited.clone());
+        let environment = live.unwrap_or_else(|| at_exec.clone());
+        let given = environment.rank_given_by(&inherited);
+        let spawn_index = self.python.get(&pid).and_then(|python| python.spawn_index);
+        let status = proc::read_text(format!("/proc/{pid}/status")).unwrap_or_default();
+        let process = Process {
+            pid,
+            program: memory.mappings.first().map(|mapping| mapping.path.clone()).unwrap_or_default(),
+            rank: given.map(|given| given.number).or(rank).or(spawn_index),
+            world_size: given.map_or(world_size, |given| given.world_size),
+            position: environment.position(&at_exec),
+            uses_device: descriptors.uses_device(pid),
+            catches_alarm: proc::mask_has(&status, "SigCgt", libc::SIGALRM),
+            shell_polls: shell::only_polls(memory, &mut self.sources),
+            ..Process::default()
+        };
+        (process, environment)
+    }
+
+    fn describe_thread(
+        &mut self,
+        pid: Pid,
+        seen: &Seen,
+        descriptors: &Descriptors,
+        family: (&HashMap<Pid, Pid>, &[Pid]),
+    ) -> Thread {
+        let tid = seen.thread.tid;
+        let mut thread = Thread { idle_seconds: self.sampler.idle_seconds(pid, tid), ..seen.thread.clone() };
+        let snapshot = seen.call.map(|call| Snapshot::take(&self.spaces[&pid].memory, call.pc, call.sp, None));
+        self.set_stack(pid, &mut thread, snapshot.as_ref());
+        let is_blocked = matches!(thread.state, ThreadState::Sleeping | ThreadState::Uninterruptible);
+        if is_blocked && (seen.call.is_some() || !self.spaces[&pid].memory.is_readable()) {
+            let waiter = Waiter {
+                memory: &self.spaces[&pid].memory,
+                tid,
+                state: thread.state,
+                idle_seconds: thread.idle_seconds,
+                stack: self.walks.get(&tid).map_or(&[], |walk| &walk.frames),
+                descriptors,
+                process_of: family.0,
+                children: family.1,
+            };
+            thread.wait = Some(waiter.decode(seen.call));
+        }
+        self.add_python_facts(pid, &mut thread);
+        thread
+    }
+
+    fn add_python_facts(&mut self, pid: Pid, thread: &mut Thread) {
+        const GIL_RETRY_SECONDS: f64 = 0.01;
+        let Some(readings) = self.python.get(&pid) else { return };
+        let Some(reading) = readings.threads.get(&thread.tid) else { return };
+        let mut facts = reading.facts.clone();
+        if let Some(now) = reading.surroundings {
+            facts.advanced |= self.earlier.surroundings.insert(thread.tid, now).is_some_and(|before| before != now);
+        }
+        if let Some(wait) = thread.wait.as_mut().filter(|wait| matches!(wait.on, WaitKind::Condition | WaitKind::Lock))
+        {
+            let gil_holder = readings.threads.iter().find(|(tid, other)| other.owns_gil && **tid != thread.tid);
+            let retries = wait.timeout_seconds.is_some_and(|seconds| seconds < GIL_RETRY_SECONDS);
+            if let Some((&holder, _)) = gil_holder.filter(|_| retries) {
+                *wait = Wait { on: WaitKind::Gil, peers: vec![holder], ..Wait::default() };
+            } else if let Some(joined) = reading.joins {
+                (wait.on, wait.peers) = (WaitKind::Join, vec![joined]);
+            } else if facts.wants_lock.is_some() && wait.peers.is_empty() {
+                wait.on = WaitKind::Lock;
+            }
+        }
+        thread.name = reading.name.clone().unwrap_or(std::mem::take(&mut thread.name));
+        thread.python = Some(facts);
+    }
+
+    fn set_stack(&mut self, pid: Pid, thread: &mut Thread, snapshot: Option<&Snapshot>) {
+        let Some(space) = self.spaces.get_mut(&pid) else { return };
+        let unwalked = Walk { is_cut: true, ..Walk::default() };
+        let walk = snapshot.map_or(unwalked, |snapshot| space.walk(&self.binaries, snapshot));
+        thread.stack = match self.python.get(&pid).and_then(|python| python.threads.get(&thread.tid)) {
+            Some(reading) => python::interleave(&walk.frames, &reading.frames),
+            None => walk.frames.clone(),
+        };
+        thread.stack_is_cut = walk.is_cut;
+        self.sources.quote_lines(&space.memory, &mut thread.stack);
+        self.walks.insert(thread.tid, walk);
+    }
+
+    fn note_denials(&self, scene: &mut Scene) {
+        let is_alive = |process: &&Process| process.threads.iter().any(|thread| thread.state != ThreadState::Dead);
+        let is_closed =
+            |process: &&Process| !self.spaces[&process.pid].memory.is_readable() && proc::stat(process.pid).is_some();
+        let closed = scene.processes.iter().filter(is_alive).filter(is_closed).count() as u64;
+        let what = match closed {
+            0 if self.tracer.denied => "ptrace was denied, so running threads could not be followed".to_owned(),
+            0 => return,
+            _ => format!("{} could not be read, so only what /proc shows is given", words::counted(closed, "process")),
+        };
+        let remedy = match proc::read_text("/proc/sys/kernel/yama/ptrace_scope").as_deref().map(str::trim) {
+            Some("1") => "start the job under `hangdog run`, use sudo, or set kernel.yama.ptrace_scope=0",
+            Some("2") => "run hangdog with CAP_SYS_PTRACE (sudo), or set kernel.yama.ptrace_scope=1",
+            Some("3") => "kernel.yama.ptrace_scope=3 forbids ptrace until the next boot",
+            _ => "run hangdog as root or with CAP_SYS_PTRACE (docker: --cap-add SYS_PTRACE), and detach any debugger",
+        };
+        let line = format!("{what}; {remedy}");
+        if !scene.blind_spots.contains(&line) {
+            scene.blind_spots.push(line);
+        }
+    }
+
+    /// Stops briefly those `wanted` threads whose stacks need registers, where the job cannot notice.
+    pub fn complete_stacks(&mut self, scene: &mut Scene, wanted: impl Fn(&Thread) -> bool) {
+        let is_safe = |pid, thread: &Thread| match thread.state {
+            ThreadState::Stopped => true,
+            ThreadState::Running | ThreadState::Sleeping => {
+                Syscall::read(pid, thread.tid).is_none_or(|call| call.survives_a_stop())
+            }
+            _ => false,
+        };
+        let incomplete = scene
+            .threads()
+            .filter(|(process, thread)| thread.stack_is_cut && wanted(thread) && is_safe(process.pid, thread));
+        let threads: Vec<(Pid, Pid)> = incomplete.map(|(process, thread)| (process.pid, thread.tid)).collect();
+        let snapshots = self.tracer.snapshots(&threads, &self.spaces);
+        for process in &mut scene.processes {
+            for thread in &mut process.threads {
+                if let Some(snapshot) = snapshots.get(&thread.tid) {
+                    self.set_stack(process.pid, thread, Some(snapshot));
+                }
+            }
+        }
+        if !threads.is_empty() {
+            self.settle(&threads);
+        }
+        self.note_denials(scene);
+    }
+
+    /// Waits for threads that we woke to block again, so that their running is not taken for the job's own.
+    fn settle(&mut self, threads: &[(Pid, Pid)]) {
+        let deadline = std::time::Instant::now() + std::time::Duration::from_millis(200);
+        for &(pid, tid) in threads {
+            if self.sampler.idle_seconds(pid, tid) == 0.0 {
+                continue;
+            }
+            while Syscall::read(pid, tid).is_none() && std::time::Instant::now() < deadline {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+            self.sampler.discount(pid, tid);
+        }
+    }
+
+    /// Follows the threads in `tids` and fills in their traces.
+    pub fn follow(
+        &mut self,
+        scene: &mut Scene,
+        tids: &HashSet<Pid>,
+        effort: Effort,
+        keep_going: &mut dyn FnMut() -> bool,
+    ) {
+        let target = |(process, thread): (&Process, &Thread)| Target {
+            pid: process.pid,
+            tid: thread.tid,
+            walk: self.walks.get(&thread.tid).cloned().unwrap_or_default(),
+            period_seconds: thread.wait.as_ref().and_then(|wait| wait.timeout_seconds),
+            uses_device: process.uses_device,
+        };
+        let targets: Vec<Target> =
+            scene.threads().filter(|(_, thread)| tids.contains(&thread.tid)).map(target).collect();
+        let traces = self.tracer.follow(&targets, (&mut self.spaces, &self.binaries), effort, keep_going);
+        for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {
+            thread.trace = traces.get(&thread.tid).copied();
+        }
+        let pids: Vec<Pid> = scene.processes.iter().map(|process| process.pid).collect();
+        self.compare_traffic(scene, &Descriptors::read(&pids));
+        self.note_denials(scene);
+    }
+
+    /// Brings each thread's idle time up to the last tick.
+    pub fn refresh_idleness(&self, scene: &mut Scene) {
+        for process in &mut scene.processes {
+            process
+                .threads
+                .iter_mut()
+                .for_each(|thread| thread.idle_seconds = self.sampler.idle_seconds(process.pid, thread.tid));
+        }
+    }
+
+    /// Adds what the flight recorders of the job's torch processes hold.
+    pub fn read_collectives(scene: &mut Scene, channel: &Path) {
+        let can_answer = |process: &&Process| process.threads[0].state != ThreadState::Stopped;
+        let mut answers =
+            flight::collectives(channel, scene.processes.iter().filter(can_answer).map(|process| process.pid));
+        for process in &mut scene.processes {
+            process.collectives = answers.remove(&process.pid).unwrap_or_default();
+        }
+    }
+}

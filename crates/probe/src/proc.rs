@@ -1,0 +1,132 @@
+//! The small files of `/proc`. A process may vanish at any moment, so every reader returns an option.
+
+use hangdog_model::{Pid, ThreadState};
+use procfs_core::FromRead;
+pub use procfs_core::process::Stat;
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+use std::sync::LazyLock;
+
+/// Turns off every kernel interface newer than Linux 4.18 or optional in it, so that the fallbacks can be tested.
+pub static OLD_KERNEL: LazyLock<bool> = LazyLock::new(|| std::env::var_os("HANGDOG_OLD_KERNEL").is_some());
+
+/// Unlike `fs::read`, this asks for no size: `/proc` has none to give.
+pub fn read_bytes(path: impl AsRef<Path>) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(2048);
+    File::open(path).ok()?.take(64 << 20).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+pub fn read_text(path: impl AsRef<Path>) -> Option<String> {
+    read_bytes(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub(crate) fn task_text(pid: Pid, tid: Pid, file: &str) -> Option<String> {
+    read_text(format!("/proc/{pid}/task/{tid}/{file}"))
+}
+
+fn parse_stat(text: String) -> Option<Stat> {
+    Stat::from_read(text.as_bytes()).ok()
+}
+
+pub fn stat(pid: Pid) -> Option<Stat> {
+    read_text(format!("/proc/{pid}/stat")).and_then(parse_stat)
+}
+
+pub(crate) fn thread_stat(pid: Pid, tid: Pid) -> Option<Stat> {
+    task_text(pid, tid, "stat").and_then(parse_stat)
+}
+
+pub(crate) fn thread_state(stat: &Stat) -> ThreadState {
+    match stat.state {
+        'R' => ThreadState::Running,
+        'D' => ThreadState::Uninterruptible,
+        'T' => ThreadState::Stopped,
+        't' => ThreadState::Traced,
+        'Z' | 'X' => ThreadState::Dead,
+        _ => ThreadState::Sleeping,
+    }
+}
+
+/// A process whose main thread has exited looks like a zombie while its other threads live.
+pub fn is_zombie(stat: &Stat) -> bool {
+    thread_state(stat) == ThreadState::Dead && stat.num_threads <= 1
+}
+
+/// The first word after `key` on the line that starts with it.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([':', ' '])?.split_whitespace().next())
+}
+
+pub fn number(text: &str, key: &str) -> Option<u64> {
+    field(text, key)?.parse().ok()
+}
+
+pub(crate) fn mask_has(status: &str, key: &str, signal: i32) -> bool {
+    let mask = field(status, key).and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+pub(crate) fn numbered_entries(folder: &str) -> Vec<i32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// The main thread comes first.
+pub fn threads(pid: Pid) -> Vec<Pid> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub(crate) fn arguments(pid: Pid) -> Vec<String> {
+    let line = read_text(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    line.split_terminator('\0').map(str::to_owned).collect()
+}
+
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+/// Every descendant of `root` as (pid, parent), parents first.
+pub fn descendants(root: Pid) -> Vec<(Pid, Pid)> {
+    static HAS_CHILDREN_FILE: LazyLock<bool> =
+        LazyLock::new(|| !*OLD_KERNEL && Path::new("/proc/thread-self/children").exists());
+    let mut by_parent: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    if !*HAS_CHILDREN_FILE {
+        for stat in numbered_entries("/proc").into_iter().filter_map(stat) {
+            by_parent.entry(stat.ppid).or_default().push(stat.pid);
+        }
+    }
+    let mut children = |pid: Pid| -> Vec<Pid> {
+        if !*HAS_CHILDREN_FILE {
+            return by_parent.remove(&pid).unwrap_or_default();
+        }
+        let lists: String = threads(pid).into_iter().filter_map(|tid| task_text(pid, tid, "children")).collect();
+        lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
+    };
+    let (mut found, mut seen, mut next) = (vec![(root, 0)], HashSet::from([root]), 0);
+    while let Some(&(parent, _)) = found.get(next) {
+        found.extend(children(parent).into_iter().filter(|&child| seen.insert(child)).map(|child| (child, parent)));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_is_matched_by_its_whole_name() {
+        let status = "nonvoluntary_ctxt_switches:\t7\nVmSwapX: 1\nVmSwap:\t  12 kB\nSigCgt:\t0000000000002000\n";
+        assert_eq!(number(status, "VmSwap"), Some(12));
+        assert_eq!(number(status, "voluntary_ctxt_switches"), None);
+        assert!(mask_has(status, "SigCgt", libc::SIGALRM));
+        assert!(!mask_has(status, "SigCgt", libc::SIGTERM));
+    }
+}

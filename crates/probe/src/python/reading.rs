@@ -1,0 +1,148 @@
+//! Turns several samples of an interpreter into facts about each thread.
+
+use super::loops::{self, Loop};
+use super::{is_standard_library, is_users_file, locks};
+use crate::memory::Memory;
+use crate::sources::Sources;
+use hangdog_model::{LoopShape, Pid, PythonFacts};
+use py_spy::{Frame, StackTrace};
+use std::collections::HashMap;
+
+/// A timeout that is waited out, as the judge waits out a short one that it can see.
+const SHORT_TIMEOUT_SECONDS: f64 = 60.0;
+
+pub struct Reading {
+    pub frames: Vec<Frame>,
+    pub name: Option<String>,
+    pub facts: PythonFacts,
+    pub owns_gil: bool,
+    /// The thread that it is joining.
+    pub joins: Option<Pid>,
+    /// A digest of everything outside its loop, which stays the same as long as it stays inside.
+    pub surroundings: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Readings {
+    pub threads: HashMap<Pid, Reading>,
+    /// The index that `torch.multiprocessing.spawn` gave this process.
+    pub spawn_index: Option<u32>,
+}
+
+fn variable<'a>(frame: &'a Frame, name: &str) -> Option<&'a py_spy::stack_trace::LocalVariable> {
+    frame.locals.iter().flatten().find(|variable| variable.name == name)
+}
+
+fn find_frame<'a>(frames: &'a [Frame], file: &str, function: &str) -> Option<&'a Frame> {
+    frames.iter().find(|frame| frame.filename.ends_with(file) && frame.name.rsplit('.').next() == Some(function))
+}
+
+/// The last sample must hold the variables.
+pub fn read_threads(samples: &[HashMap<Pid, StackTrace>], memory: &Memory, sources: &mut Sources) -> Readings {
+    let Some(last) = samples.last() else { return Readings::default() };
+    let thread_object = |frames, function| Some(variable(find_frame(frames, "/threading.py", function)?, "self")?.addr);
+    let by_object: HashMap<usize, Pid> = last
+        .iter()
+        .filter_map(|(&tid, trace)| Some((thread_object(&trace.frames, "_bootstrap_inner")?, tid)))
+        .collect();
+    let mut readings = Readings::default();
+    for (&tid, trace) in last {
+        let stacks: Vec<&[Frame]> = samples.iter().filter_map(|sample| Some(&sample.get(&tid)?.frames[..])).collect();
+        let (mut facts, surroundings) = read_loop(&stacks, memory, sources).unwrap_or_default();
+        facts.moves = stacks.iter().any(|stack| !places(stack).eq(places(&trace.frames)));
+        (facts.wants_lock, facts.holds_locks) = read_locks(&trace.frames, memory, sources);
+        let reading = Reading {
+            frames: trace.frames.clone(),
+            name: trace.thread_name.clone(),
+            facts,
+            owns_gil: samples.iter().all(|sample| sample.get(&tid).is_some_and(|trace| trace.owns_gil)),
+            joins: thread_object(&trace.frames, "join").and_then(|object| by_object.get(&object).copied()),
+            surroundings,
+        };
+        readings.threads.insert(tid, reading);
+        let spawned = find_frame(&trace.frames, "torch/multiprocessing/spawn.py", "_wrap");
+        let index = spawned.and_then(|frame| variable(frame, "i")?.repr.as_ref()?.parse().ok());
+        readings.spawn_index = readings.spawn_index.or(index);
+    }
+    readings
+}
+
+fn places(frames: &[Frame]) -> impl Iterator<Item = (&str, i32)> {
+    frames.iter().map(|frame| (frame.name.as_str(), frame.line))
+}
+
+fn read_locks(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> (Option<String>, Vec<String>) {
+    // Entering a condition takes its lock one frame further in.
+    let frames = &frames[usize::from(frames.len() > 1 && frames[0].name.ends_with("__enter__"))..];
+    let (mut wanted, mut held) = (None, Vec::new());
+    for (depth, frame) in frames.iter().enumerate().filter(|(_, frame)| !is_standard_library(&frame.filename)) {
+        let Some(source) = sources.get(memory, &frame.filename) else { continue };
+        let mut here = locks::held(source.outline(), frame.line as u32);
+        if depth == 0 {
+            wanted = locks::wanted(source.outline(), frame.line as u32);
+            if let Some(position) = here.iter().rposition(|lock| Some(lock) == wanted.as_ref()) {
+                here.remove(position);
+            }
+        }
+        if depth == 0 || is_users_file(&frame.filename) {
+            held.extend(here);
+        }
+    }
+    (wanted, held)
+}
+
+/// The shape of the standard library's loops that matter. Its others end when the call that made them does.
+fn standard_loop(frame: &Frame) -> Option<LoopShape> {
+    let is = |file, function| find_frame(std::slice::from_ref(frame), file, function).is_some();
+    let timeout = || variable(frame, "timeout")?.repr.as_ref()?.parse::<f64>().ok();
+    if is("/base_events.py", "_run_once") || is("/sched.py", "run") {
+        Some(LoopShape::Advancing)
+    } else if is("/socketserver.py", "serve_forever") {
+        Some(LoopShape::Retry)
+    } else {
+        (is("/subprocess.py", "_wait") && timeout()? > SHORT_TIMEOUT_SECONDS).then_some(LoopShape::Poll)
+    }
+}
+
+fn read_loop(stacks: &[&[Frame]], memory: &Memory, sources: &mut Sources) -> Option<(PythonFacts, Option<u64>)> {
+    let frames = *stacks.last()?;
+    let facts = |shape, advanced| PythonFacts { in_loop: Some(shape), advanced, ..PythonFacts::default() };
+    let (mut is_receiving, mut is_direct) = (None, true);
+    for (depth, frame) in frames.iter().enumerate() {
+        if is_standard_library(&frame.filename) {
+            match standard_loop(frame) {
+                Some(shape) => return Some((facts(shape, false), None)),
+                None => continue,
+            }
+        }
+        let source = sources.get(memory, &frame.filename)?;
+        let outline = source.outline();
+        let index = outline.at(frame.line as u32)?;
+        let is_receiving = *is_receiving.get_or_insert(loops::receives(&outline.statements[index]));
+        let Some(header) = loops::around(outline, index) else {
+            is_direct &= outline.function_of(index).is_some_and(|def| loops::only_look(outline, outline.body(def), 1));
+            continue;
+        };
+        let found = Loop::new(outline, header);
+        let outer = &frames[depth + 1..];
+        let stays = |stack: &&[Frame]| {
+            let own = stack.len().checked_sub(outer.len() + 1).map(|at| (&stack[at], &stack[at + 1..]));
+            own.is_some_and(|(own, above)| {
+                own.name == frame.name
+                    && (own.line == 0 || found.holds_line(own.line as u32))
+                    && places(above).eq(places(outer))
+            })
+        };
+        let kept = frame.locals.iter().flatten().filter(|variable| !found.assigns(&variable.name));
+        let callers = outer.iter().filter(|frame| is_users_file(&frame.filename));
+        let variables = kept.chain(callers.flat_map(|frame| frame.locals.iter().flatten()));
+        // What a container holds is left out: other threads may change it while this one waits.
+        let is_scalar = |repr: &&String| !repr.starts_with(['[', '{', '(']);
+        let values: Vec<_> =
+            variables.map(|variable| (variable.addr, variable.repr.as_ref().filter(is_scalar))).collect();
+        let surroundings = crate::digest((header, values, places(outer).collect::<Vec<_>>()));
+        let facts = facts(found.shape(is_receiving, is_direct), !stacks.iter().all(stays));
+        return Some((facts, frame.locals.is_some().then_some(surroundings)));
+    }
+    None
+}

@@ -1,0 +1,91 @@
+//! Samples an interpreter's threads with py-spy, and sets their frames among the native ones.
+
+use crate::memory::Memory;
+use hangdog_model::{Frame, Pid};
+use py_spy::config::{Config, LockingStrategy};
+use py_spy::{PythonSpy, StackTrace};
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Where glibc's `struct pthread` keeps the thread id. Before 3.11, Python knows only that structure's address.
+const PTHREAD_TID_OFFSET: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
+
+pub struct Interpreter(PythonSpy);
+
+fn is_interpreter_file(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.starts_with("python") || name.starts_with("libpython")
+}
+
+impl Interpreter {
+    pub fn is_in(memory: &Memory) -> bool {
+        memory.mappings.iter().any(|mapping| mapping.executable && is_interpreter_file(&mapping.path))
+    }
+
+    pub fn attach(memory: &Memory) -> Result<Interpreter, String> {
+        let config = Config { blocking: LockingStrategy::NonBlocking, ..Config::default() };
+        match catch_unwind(AssertUnwindSafe(|| PythonSpy::new(memory.pid, &config))) {
+            Ok(spy) => spy.map(Interpreter).map_err(|error| error.to_string()),
+            Err(_) => Err("the reader failed".to_owned()),
+        }
+    }
+
+    /// By thread id. A running interpreter can change under the reader, which then tries again.
+    pub fn sample(&mut self, memory: &Memory, with_variables: bool) -> Option<HashMap<Pid, StackTrace>> {
+        let traces = [with_variables, with_variables, false].into_iter().find_map(|variables| {
+            self.0.config.dump_locals = variables.into();
+            catch_unwind(AssertUnwindSafe(|| self.0.get_stack_traces().ok())).ok()?
+        })?;
+        let tid = |trace: &StackTrace| match trace.os_thread_id {
+            Some(tid) => Some(tid as Pid),
+            None => memory.read_i32(trace.thread_id + PTHREAD_TID_OFFSET),
+        };
+        let mut by_tid: HashMap<Pid, StackTrace> = HashMap::new();
+        for trace in traces.into_iter().filter(|trace| !trace.frames.is_empty()) {
+            // After a fork, the surviving thread may still carry its id from the parent.
+            let is_live = |tid: &Pid| std::fs::exists(format!("/proc/{}/task/{tid}", memory.pid)).unwrap_or(false);
+            by_tid.entry(tid(&trace).filter(is_live).unwrap_or(memory.pid)).or_insert(trace);
+        }
+        Some(by_tid)
+    }
+}
+
+/// One stack from both, with each run of Python frames in the place of the native call that evaluates it.
+pub fn interleave(native: &[Frame], python: &[py_spy::Frame]) -> Vec<Frame> {
+    let convert = |frame: &py_spy::Frame| Frame {
+        function: frame.name.clone(),
+        file: Some(frame.filename.clone()),
+        line: u32::try_from(frame.line).ok().filter(|&line| line > 0),
+        python: true,
+        user: super::is_users_file(&frame.filename),
+        ..Frame::default()
+    };
+    let evaluates =
+        |frame: &Frame| frame.function.starts_with("_PyEval_EvalFrame") && frame.function.ends_with("Default");
+    let is_plumbing = |frame: &Frame| {
+        let is_telling = frame.function.contains("gil") || frame.function.contains("_lock");
+        frame.module.as_deref().is_some_and(is_interpreter_file) && !is_telling
+    };
+    let mut runs: Vec<&[py_spy::Frame]> =
+        python.split_inclusive(|frame| frame.is_entry || frame.is_shim_entry).collect();
+    let evaluations = native.iter().filter(|frame| evaluates(frame)).count();
+    if evaluations == python.len() {
+        runs = python.chunks(1).collect();
+    }
+    if runs.len() != evaluations {
+        // They cannot be aligned, so keep only the native frames that are surely the innermost.
+        let inner = native.iter().take_while(|frame| !evaluates(frame)).filter(|frame| !is_plumbing(frame));
+        let inner = inner.take_while(|frame| !frame.function.starts_with("__libc_start"));
+        return inner.cloned().chain(python.iter().map(convert)).collect();
+    }
+    let mut stack = Vec::new();
+    let mut runs = runs.into_iter();
+    for frame in native {
+        if evaluates(frame) {
+            stack.extend(runs.next().unwrap_or_default().iter().map(convert));
+        } else if !is_plumbing(frame) {
+            stack.push(frame.clone());
+        }
+    }
+    stack
+}

@@ -1,0 +1,50 @@
+//! Recognises a shell script that sleeps only while polling, whose endless `sleep` children are then no progress.
+
+use crate::memory::Memory;
+use crate::proc;
+use crate::sources::Sources;
+use regex::Regex;
+use std::sync::LazyLock;
+
+pub fn only_polls(memory: &Memory, sources: &mut Sources) -> bool {
+    let program = memory.mappings.first().map_or("", |mapping| mapping.file_name());
+    if !["sh", "bash", "dash", "zsh", "ksh"].contains(&program) {
+        return false;
+    }
+    let arguments = proc::arguments(memory.pid);
+    let is_inline = arguments.iter().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('c'));
+    let Some(operand) = arguments.iter().skip(1).find(|word| !word.starts_with('-')) else { return false };
+    if is_inline {
+        return sleeps_only_in_polls(operand);
+    }
+    sources.get(memory, operand).is_some_and(|script| sleeps_only_in_polls(&script.text))
+}
+
+fn sleeps_only_in_polls(script: &str) -> bool {
+    static COMMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^\s*#.*$").expect("a valid pattern"));
+    static POLL: LazyLock<Regex> = LazyLock::new(|| {
+        let condition = r"(?:true|false|:|(?:! +)?(?:\[\[?|test) +(?:! +)?-[efdsSp] +[^\s;&|(`]+(?: +\]\]?)?)";
+        let statement = r"(?:sleep|echo|printf|date)\b[^;\n&|>]*(?:>&2)?[;\s]+";
+        Regex::new(&format!(r"\b(?:while|until) +{condition}[;\s]+do\s+(?:{statement})+done\b"))
+            .expect("a valid pattern")
+    });
+    static OTHER_PACE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b(sleep|for|while|until|source)\b|(?m:^\s*\. )").expect("a valid pattern"));
+    let script = COMMENT.replace_all(script, "");
+    POLL.is_match(&script) && !OTHER_PACE.is_match(&POLL.replace_all(&script, ""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::sleeps_only_in_polls;
+
+    #[test]
+    fn polls_are_told_from_paced_work() {
+        assert!(sleeps_only_in_polls("while [ ! -f \"$1/ready\" ]; do echo waiting for it; sleep 0.5; done; run"));
+        assert!(sleeps_only_in_polls("# sleep\nwhile true\ndo\n  sleep 1\ndone\n"));
+        assert!(!sleeps_only_in_polls("i=0; while [ $i -lt 9 ]; do sleep 1; i=$((i+1)); done"));
+        assert!(!sleeps_only_in_polls("while true; do sleep 1; step || break; done"));
+        assert!(!sleeps_only_in_polls("(sleep 9; touch x) & until test -e x; do sleep 1; done"));
+        assert!(!sleeps_only_in_polls("sleep 5"));
+    }
+}

@@ -1,0 +1,134 @@
+//! The job's open descriptors, and who is at the other end of each.
+
+use super::sockets::{self, Socket};
+use super::wait;
+use crate::proc;
+use hangdog_model::{Pid, Wait, WaitKind, words};
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+const DEVICES: [&str; 8] = [
+    "/dev/nvidia",
+    "/dev/kfd",
+    "/dev/dri/",
+    "/dev/accel",
+    "/dev/tenstorrent",
+    "/dev/infiniband/",
+    "/dev/neuron",
+    "/dev/vfio/",
+];
+
+#[derive(Default)]
+pub struct Descriptors {
+    targets: HashMap<Pid, HashMap<i32, String>>,
+    holders: HashMap<String, Vec<(Pid, i32)>>,
+    sockets: HashMap<u64, Socket>,
+}
+
+fn socket_inode(target: &str) -> Option<u64> {
+    target.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
+
+fn about(pid: Pid, fd: i32) -> String {
+    proc::read_text(format!("/proc/{pid}/fdinfo/{fd}")).unwrap_or_default()
+}
+
+impl Descriptors {
+    pub fn read(pids: &[Pid]) -> Descriptors {
+        let mut all = Descriptors::default();
+        for &pid in pids {
+            for fd in proc::numbered_entries(&format!("/proc/{pid}/fd")) {
+                let Ok(target) = fs::read_link(format!("/proc/{pid}/fd/{fd}")) else { continue };
+                let target = target.to_string_lossy().into_owned();
+                all.holders.entry(target.clone()).or_default().push((pid, fd));
+                all.targets.entry(pid).or_default().insert(fd, target);
+            }
+        }
+        if all.holders.keys().any(|target| socket_inode(target).is_some()) {
+            all.sockets = sockets::all();
+        }
+        all
+    }
+
+    fn targets_of(&self, pid: Pid) -> impl Iterator<Item = &String> {
+        self.targets.get(&pid).into_iter().flat_map(HashMap::values)
+    }
+
+    pub fn uses_device(&self, pid: Pid) -> bool {
+        self.targets_of(pid).any(|target| DEVICES.iter().any(|device| target.starts_with(device)))
+    }
+
+    pub fn tcp_bytes(&self, pid: Pid) -> u64 {
+        let sockets = self.targets_of(pid).filter_map(|target| self.sockets.get(&socket_inode(target)?));
+        sockets.map(|socket| socket.payload_bytes).sum()
+    }
+
+    fn holders_of(&self, target: &str) -> impl Iterator<Item = (Pid, i32)> {
+        self.holders.get(target).into_iter().flatten().copied()
+    }
+
+    pub fn wait_on(&self, pid: Pid, fd: i32, writing: bool) -> Wait {
+        let bare = wait(if writing { WaitKind::Write } else { WaitKind::Read }, None);
+        let Some(target) = self.targets.get(&pid).and_then(|targets| targets.get(&fd)) else {
+            return Wait { outside: true, ..bare };
+        };
+        let is_fifo = || fs::metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|file| file.file_type().is_fifo());
+        if let Some(inode) = socket_inode(target) {
+            self.on_socket(pid, inode, bare)
+        } else if target.contains("[timerfd]") {
+            Wait { timeout_seconds: timer_seconds(&about(pid, fd)), ..bare }
+        } else if target.contains("[pidfd]") {
+            let peers = proc::number(&about(pid, fd), "Pid").map(|child| child as Pid).into_iter().collect();
+            Wait { peers, ..wait(WaitKind::Child, None) }
+        } else if target.starts_with("anon_inode:") {
+            Wait { outside: !target.contains("[event") && !target.contains("[signalfd]"), ..bare }
+        } else if target.starts_with("pipe:") || is_fifo() {
+            // The link's own permissions say how the descriptor was opened.
+            let other_end = if writing { 0o400 } else { 0o200 };
+            let is_other_end = |&(pid, fd): &(Pid, i32)| {
+                fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|link| link.mode() & other_end != 0)
+            };
+            let detail = Some(if writing { "a full pipe" } else { "an empty pipe" }.to_owned());
+            with_peers(pid, self.holders_of(target).filter(is_other_end), Wait { detail, ..bare })
+        } else {
+            Wait { outside: true, detail: Some(target.clone()), ..bare }
+        }
+    }
+
+    fn on_socket(&self, pid: Pid, inode: u64, bare: Wait) -> Wait {
+        let Some(socket) = self.sockets.get(&inode) else { return Wait { outside: true, ..bare } };
+        if socket.listens {
+            return Wait { detail: Some("a listening socket".to_owned()), outside: true, ..bare };
+        }
+        let mut detail = socket.remote.map_or("a unix socket".to_owned(), |remote| format!("a socket to {remote}"));
+        let unread = self.sockets.get(&socket.peer_inode).map_or(0, |peer| peer.unread_bytes);
+        if unread > 0 {
+            detail += &format!(", whose peer has left {} unread", words::bytes(unread));
+        }
+        let peer = format!("socket:[{}]", socket.peer_inode);
+        with_peers(pid, self.holders_of(&peer), Wait { detail: Some(detail), ..bare })
+    }
+
+    /// The kernel lists a lock under each descriptor that holds it, which stays true when the taker has forked.
+    pub fn file_lock(&self, pid: Pid, fd: i32) -> Wait {
+        let target = self.targets.get(&pid).and_then(|targets| targets.get(&fd)).cloned().unwrap_or_default();
+        let holds = |&holder: &(Pid, i32)| holder != (pid, fd) && about(holder.0, holder.1).contains("\nlock:");
+        let detail = Some(target.clone());
+        with_peers(pid, self.holders_of(&target).filter(holds), Wait { detail, ..wait(WaitKind::FileLock, None) })
+    }
+}
+
+/// A process counts as its own peer only where nobody else is.
+fn with_peers(pid: Pid, holders: impl Iterator<Item = (Pid, i32)>, bare: Wait) -> Wait {
+    let mut peers: BTreeSet<Pid> = holders.map(|(pid, _)| pid).collect();
+    if peers.len() > 1 {
+        peers.remove(&pid);
+    }
+    Wait { outside: peers.is_empty(), peers: peers.into_iter().collect(), ..bare }
+}
+
+fn timer_seconds(about: &str) -> Option<f64> {
+    let (seconds, nanoseconds) = about.split_once("it_value: (")?.1.split_once(')')?.0.split_once(", ")?;
+    Some(seconds.parse::<f64>().ok()? + nanoseconds.parse::<f64>().ok()? / 1e9).filter(|&left| left > 0.0)
+}

@@ -1,0 +1,217 @@
+//! What each thread is doing, as far as a hang is concerned.
+
+use hangdog_model::{LoopShape, Pid, Process, Scene, Thread, ThreadState, Trace, Wait, WaitKind, library_call};
+use regex::Regex;
+use std::collections::{HashMap, HashSet};
+
+/// A timeout up to this long is part of the job's plan, and is waited out. A longer one is its way of giving up.
+pub const SHORT_TIMEOUT_SECONDS: f64 = 60.0;
+const BUSY_SHARE: f64 = 0.2;
+/// Programs that pass on what they read and decide nothing.
+const FILTERS: [&str; 9] = ["tee", "cat", "ts", "sed", "awk", "mawk", "gawk", "grep", "logger"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Dead,
+    Stopped,
+    /// Waits in the kernel. Each waking is progress.
+    Blocked,
+    /// The same, but woken by chatter or housekeeping, so that its wakings show nothing.
+    Listening,
+    Polling,
+    Spinning,
+    Housekeeping,
+    /// In a timed sleep that leads somewhere.
+    Sleeping,
+    Working,
+    /// Only following it can tell.
+    Undecided,
+}
+
+impl Activity {
+    pub fn acquits(self) -> bool {
+        matches!(self, Activity::Sleeping | Activity::Working)
+    }
+
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Activity::Blocked | Activity::Listening | Activity::Polling | Activity::Spinning)
+    }
+}
+
+pub fn is_in_blocking_call(thread: &Thread) -> bool {
+    library_call(&thread.stack).iter().any(|frame| frame.is_blocking_call())
+}
+
+pub fn loop_shape(thread: &Thread) -> Option<LoopShape> {
+    thread.python.as_ref().filter(|python| !python.advanced)?.in_loop
+}
+
+pub fn timeout(thread: &Thread) -> Option<f64> {
+    thread.wait.as_ref()?.timeout_seconds
+}
+
+pub fn wait_kind(thread: &Thread) -> Option<WaitKind> {
+    thread.wait.as_ref().map(|wait| wait.on)
+}
+
+/// The parts that processes and threads play in the job.
+pub struct Roles<'a> {
+    scene: &'a Scene,
+    ignore: &'a [Regex],
+    pub by_pid: HashMap<Pid, &'a Process>,
+    /// Processes that are no rank and have ranks below them.
+    launchers: HashSet<Pid>,
+    /// Threads being joined and processes being waited for.
+    pub awaited: HashSet<Pid>,
+    polling_shells: HashSet<Pid>,
+}
+
+impl<'a> Roles<'a> {
+    pub fn new(scene: &'a Scene, ignore: &'a [Regex]) -> Roles<'a> {
+        let by_pid = scene.processes.iter().map(|process| (process.pid, process)).collect();
+        let waits = scene.threads().filter_map(|(_, thread)| thread.wait.as_ref());
+        let awaited = waits.filter(|wait| matches!(wait.on, WaitKind::Join | WaitKind::Child | WaitKind::Lock));
+        let awaited = awaited.flat_map(|wait| wait.peers.iter().copied()).collect();
+        let mut roles =
+            Roles { scene, ignore, by_pid, launchers: HashSet::new(), awaited, polling_shells: HashSet::new() };
+        for rank in scene.processes.iter().filter(|process| process.rank.is_some()) {
+            let above: Vec<Pid> =
+                roles.ancestry(rank).filter(|above| above.rank.is_none()).map(|above| above.pid).collect();
+            roles.launchers.extend(above);
+        }
+        roles.polling_shells =
+            scene.processes.iter().filter(|process| process.shell_polls).map(|shell| shell.pid).collect();
+        roles
+    }
+
+    /// A process, and then each above it.
+    pub fn ancestry(&self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
+        std::iter::successors(Some(process), |below| self.by_pid.get(&below.parent).copied()).take(self.by_pid.len())
+    }
+
+    pub fn is_launcher(&self, process: &Process) -> bool {
+        self.launchers.contains(&process.pid)
+    }
+
+    pub fn leads_rank(&self, process: &Process) -> bool {
+        process.rank.is_some() && self.by_pid.get(&process.parent).is_none_or(|parent| parent.rank != process.rank)
+    }
+
+    fn is_ignored(&self, process: &Process, thread: &Thread) -> bool {
+        let functions = thread.stack.iter().map(|frame| &frame.function);
+        let mut names = [&process.name, &thread.name].into_iter().chain(functions);
+        let is_our_shim =
+            thread.stack.iter().any(|frame| frame.is_in("/hangdog/_flight.py") && frame.function == "_serve");
+        is_our_shim || names.any(|name| self.ignore.iter().any(|pattern| pattern.is_match(name)))
+    }
+
+    /// Whether the job cannot end without this thread.
+    pub fn is_on_main_path(&self, process: &Process, thread: &Thread) -> bool {
+        let is_top = !self.by_pid.contains_key(&process.parent);
+        self.awaited.contains(&thread.tid) || thread.tid == process.pid && (is_top || self.leads_rank(process))
+    }
+
+    /// A thread that a native library started for its own ends.
+    fn is_library_helper(&self, process: &Process, thread: &Thread) -> bool {
+        let is_library = |frame: &hangdog_model::Frame| {
+            let in_program = |module: &String| *module == process.program && !module.contains("python");
+            !frame.user && !frame.python && frame.module.as_ref().is_some_and(|module| !in_program(module))
+        };
+        let is_side = thread.tid != process.pid && !self.awaited.contains(&thread.tid);
+        is_side && !thread.stack.is_empty() && thread.stack.iter().all(is_library)
+    }
+
+    /// Whether all that a thread does on waking is to pass on what ticking threads print.
+    fn only_listens(&self, process: &Process, thread: &Thread, wait: &Wait) -> bool {
+        let polls = |pid: &Pid| {
+            let threads = self.by_pid.get(pid).into_iter().flat_map(|peer| &peer.threads);
+            threads.into_iter().any(|thread| loop_shape(thread) == Some(LoopShape::Poll))
+        };
+        let reads_chatter = |thread: &Thread| {
+            thread.wait.as_ref().is_some_and(|wait| wait.on != WaitKind::Child && wait.peers.iter().any(polls))
+        };
+        self.is_launcher(process)
+            || self.is_library_helper(process, thread)
+            || !wait.outside
+                && (FILTERS.contains(&process.name.as_str()) && wait.on == WaitKind::Read || reads_chatter(thread))
+    }
+
+    pub fn classify(&self, process: &Process, thread: &Thread) -> Activity {
+        match thread.state {
+            ThreadState::Dead => return Activity::Dead,
+            _ if self.is_ignored(process, thread) => return Activity::Housekeeping,
+            ThreadState::Stopped => return Activity::Stopped,
+            ThreadState::Traced => return Activity::Working,
+            _ => {}
+        }
+        if let Some(activity) = self.in_polling_shell(process) {
+            return activity;
+        }
+        let share = thread.usage.cpu_seconds / self.scene.window_seconds.max(1e-3);
+        let is_busy = share >= BUSY_SHARE || thread.state == ThreadState::Running;
+        let (waiting, advancing) =
+            if is_busy { (Activity::Spinning, Activity::Working) } else { (Activity::Polling, Activity::Sleeping) };
+        match thread.trace {
+            Some(Trace::StaysInCall) if process.shared_pages_changed > 1 => return Activity::Working,
+            Some(Trace::StaysInCall | Trace::Repeats | Trace::RepeatsOnShared) => return waiting,
+            Some(Trace::Advances | Trace::Unreadable) => return advancing,
+            None => {}
+        }
+        let moves = thread.python.as_ref().is_some_and(|python| python.moves);
+        if let Some(wait) = &thread.wait {
+            let is_open_ended = wait
+                .timeout_seconds
+                .is_none_or(|seconds| wait.on != WaitKind::Sleep && seconds > SHORT_TIMEOUT_SECONDS);
+            match wait.on {
+                WaitKind::Disk | WaitKind::PageFault => return Activity::Working,
+                WaitKind::Gil if !is_busy && !moves => return Activity::Listening,
+                WaitKind::Gil => {}
+                WaitKind::Device if thread.sleeps > 0 && is_in_blocking_call(thread) => return Activity::Undecided,
+                _ if is_open_ended && is_busy => return Activity::Working,
+                _ if is_open_ended && self.only_listens(process, thread, wait) => return Activity::Listening,
+                _ if is_open_ended => return Activity::Blocked,
+                _ => {}
+            }
+        }
+
+        let matters = self.is_on_main_path(process, thread);
+        match loop_shape(thread) {
+            Some(LoopShape::Poll) if process.shared_pages_changed > 0 && !self.is_launcher(process) => {
+                return advancing;
+            }
+            Some(LoopShape::Poll) => return waiting,
+            Some(LoopShape::Idle | LoopShape::Endless) => {
+                return if matters { waiting } else { Activity::Housekeeping };
+            }
+            Some(LoopShape::Chore) if !matters && !is_busy => return Activity::Housekeeping,
+            Some(LoopShape::Retry) if !is_busy && self.only_times_out(process, thread) => return Activity::Polling,
+            _ => {}
+        }
+        let runs_users_code = thread.stack.iter().any(|frame| frame.user);
+        let supervises = self.is_launcher(process) && !runs_users_code && !thread.stack.is_empty();
+        if share < BUSY_SHARE && thread.wait.is_some() && (supervises || self.is_library_helper(process, thread)) {
+            return Activity::Housekeeping;
+        }
+        let has_short_period = timeout(thread).is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
+        let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && runs_users_code);
+        if !moves && (is_busy || may_poll) { Activity::Undecided } else { advancing }
+    }
+
+    fn in_polling_shell(&self, process: &Process) -> Option<Activity> {
+        let is_pause = |process: &Process| ["sleep", "date"].contains(&process.name.as_str()) || process.shell_polls;
+        if self.polling_shells.contains(&process.pid) {
+            let mut children = self.scene.processes.iter().filter(|child| child.parent == process.pid).peekable();
+            return (children.peek().is_some() && children.all(is_pause)).then_some(Activity::Polling);
+        }
+        (self.polling_shells.contains(&process.parent) && is_pause(process)).then_some(Activity::Housekeeping)
+    }
+
+    /// Whether a thread that retries a timed wait wakes no more often than its timeout explains, and gets nothing.
+    fn only_times_out(&self, process: &Process, thread: &Thread) -> bool {
+        let Some(wait) = &thread.wait else { return false };
+        let timeouts = self.scene.window_seconds / wait.timeout_seconds.unwrap_or(f64::INFINITY).max(1e-4);
+        let gets_data =
+            wait.on != WaitKind::Condition && (thread.usage.read_bytes > 0 || wait.outside && process.tcp_bytes > 0);
+        self.is_launcher(process) || thread.sleeps as f64 <= 3.0 * timeouts + 3.0 && !gets_data
+    }
+}

@@ -1,0 +1,264 @@
+//! Names the culprit of a stall. The rules run from the surest to the least sure, and the first that applies wins.
+
+pub mod collectives;
+mod graph;
+mod parties;
+mod vote;
+
+use crate::activity::{self, Activity};
+use crate::assess::Case;
+use crate::describe::{listed, process_name};
+use crate::failure;
+use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Verdict, WaitKind, words};
+use std::collections::HashSet;
+use vote::{Choice, Party};
+
+pub struct Blame {
+    kind: &'static str,
+    certainty: Certainty,
+    summary: String,
+    threads: Vec<Pid>,
+    dead: Vec<Ending>,
+}
+
+fn leads(parties: &[Party]) -> Vec<Pid> {
+    parties.iter().map(Party::lead).collect()
+}
+
+impl Blame {
+    fn on_threads(threads: Vec<Pid>, summary: String) -> Blame {
+        Blame { kind: "stall", certainty: Certainty::Suspected, summary, threads, dead: Vec::new() }
+    }
+
+    fn stall(case: &Case, parties: &[Party], summary: String) -> Blame {
+        Blame::on_threads(parties.iter().flat_map(|party| parties::with_helpers(case, party)).collect(), summary)
+    }
+
+    fn proven(self, kind: &'static str) -> Blame {
+        Blame { kind, certainty: Certainty::Proven, ..self }
+    }
+
+    fn from_choice(case: &Case, choice: Choice, suspects: &[Party], everyone: &[Party]) -> Blame {
+        let (Choice::Stuck(chosen) | Choice::Odd(chosen)) = &choice else {
+            let all = case.clauses(&leads(suspects));
+            return Blame::stall(case, suspects, format!("{all}; the evidence singles nobody out"));
+        };
+        let blamed = leads(chosen);
+        let rest: Vec<Pid> = leads(everyone).into_iter().filter(|lead| !blamed.contains(lead)).collect();
+        let own: Vec<Pid> = chosen.iter().flat_map(|party| party.leads.clone()).collect();
+        let summary = match choice {
+            _ if rest.is_empty() => case.clauses(&own),
+            Choice::Odd(_) => {
+                format!("going by their stacks alone: {}, whereas {}", case.clauses(&own), case.clauses(&rest))
+            }
+            _ => format!("{}, while {}", case.clauses(&own), case.clauses(&rest)),
+        };
+        Blame::stall(case, chosen, summary)
+    }
+}
+
+pub fn diagnose(case: &Case) -> Finding {
+    let blame = find(case);
+    let mut finding = Finding::new(Verdict::Hang, blame.kind, blame.summary);
+    finding.certainty = Some(blame.certainty);
+    let dead = blame.dead.iter().map(|ending| failure::culprit(&case.scene.host, ending));
+    let live = blame.threads.iter().map(|&tid| case.culprit(tid, case.doing_where(tid)));
+    finding.culprits = dead.chain(live).collect::<Vec<Culprit>>();
+    finding.groups = case.groups(&blame.threads);
+    let of_blamed = blame.threads.iter().flat_map(|tid| case.roles.ancestry(case.threads[tid].0));
+    let in_tests = case.scene.processes.iter().filter(|process| process.position.is_in_test());
+    let positions = blame
+        .dead
+        .iter()
+        .map(|ending| &ending.position)
+        .chain(of_blamed.chain(in_tests).map(|process| &process.position));
+    finding.position = positions.fold(Position::default(), Position::or);
+    finding.blind_spots.clone_from(&case.scene.blind_spots);
+    if let unseen @ 1.. = case.unseen_ranks() {
+        finding
+            .blind_spots
+            .push(format!("{} could not be seen, and may be the cause", words::counted(unseen.into(), "rank")));
+    }
+    finding
+}
+
+fn find(case: &Case) -> Blame {
+    let ranks = parties::ranks(case);
+    dead_ranks(case, &ranks, Ending::is_bad)
+        .or_else(|| stopped(case))
+        .or_else(|| lock_cycle(case))
+        .or_else(|| departed_ranks(case, &ranks))
+        .or_else(|| collectives::blame(case, &ranks))
+        .unwrap_or_else(|| if ranks.is_empty() { among_processes(case) } else { among_ranks(case, &ranks) })
+}
+
+/// Whether a thread that the job cannot end without waits, with no timeout, on a cycle of locks with known owners.
+pub fn has_fatal_lock_cycle(case: &Case) -> bool {
+    let mains = case
+        .scene
+        .processes
+        .iter()
+        .filter(|process| case.roles.leads_rank(process))
+        .chain(case.scene.processes.first());
+    let sure_edges = |tid: Pid| {
+        let thread = case.threads[&tid].1;
+        let has_owner = matches!(activity::wait_kind(thread), Some(WaitKind::Lock | WaitKind::Join | WaitKind::Child));
+        let awaited = graph::awaited(case, tid);
+        if has_owner && awaited.len() == 1 && activity::timeout(thread).is_none() { awaited } else { Vec::new() }
+    };
+    let starts = mains.map(|process| process.pid).filter(|pid| case.threads.contains_key(pid));
+    graph::terminals(starts, sure_edges).iter().any(|end| end.is_cycle)
+}
+
+/// Whether the stall is of a kind that no side thread's work could end.
+pub fn is_beyond_help(case: &Case) -> bool {
+    let ranks = parties::ranks(case);
+    let all_wait_for_peers = ranks.iter().all(|party| parties::waits_for_peers(case, party));
+    let blame = find(case);
+    let main_is_caught = || {
+        let mains = case
+            .with(Activity::is_waiting)
+            .filter(|(process, thread)| thread.tid == process.pid)
+            .map(|(_, thread)| thread.tid);
+        let edges = |tid| if graph::is_lock_wait(case, tid) { graph::awaited_or_named(case, tid) } else { Vec::new() };
+        graph::terminals(mains, edges).iter().any(|end| end.is_cycle && end.members.len() > 1)
+    };
+    match blame.kind {
+        "collective-mismatch" => true,
+        "dead-peer" => !ranks.is_empty() && all_wait_for_peers && blame.dead.iter().any(Ending::is_bad),
+        "lock-cycle" => main_is_caught(),
+        _ => false,
+    }
+}
+
+/// Ranks of the same launch as the living ones that have ended as `counts` says, and were not started again.
+fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool) -> Vec<&'a Ending> {
+    let leaders = case.scene.processes.iter().filter(|process| case.roles.leads_rank(process));
+    let launchers: HashSet<Pid> = leaders.map(|leader| leader.parent).collect();
+    let is_gone = |ending: &&Ending| ending.leads_rank && ranks.iter().all(|party| party.rank != ending.rank);
+    let is_kin = |ending: &&Ending| {
+        launchers.contains(&ending.parent) || ranks.is_empty() && case.scene.process(ending.parent).is_some()
+    };
+    case.scene.ended.iter().filter(is_gone).filter(is_kin).filter(|ending| counts(ending)).collect()
+}
+
+fn dead_ranks(case: &Case, ranks: &[Party], counts: fn(&Ending) -> bool) -> Option<Blame> {
+    let dead = failure::without_fallout(ended_ranks(case, ranks, counts));
+    // With no rank left, a stall long after they ended is the launcher's own.
+    let is_unreaped = |ending: &&Ending| case.scene.process(ending.pid).is_some();
+    (!dead.is_empty() && (!ranks.is_empty() || dead.iter().any(is_unreaped)))
+        .then(|| on_the_dead(case, &dead, &leads(ranks)))
+}
+
+/// Ranks that left without an error while the rest still wait for a peer.
+fn departed_ranks(case: &Case, ranks: &[Party]) -> Option<Blame> {
+    let all_wait_for_peers = !ranks.is_empty() && ranks.iter().all(|party| parties::waits_for_peers(case, party));
+    dead_ranks(case, ranks, |_| true).filter(|blame| all_wait_for_peers && blame.dead.len() <= ranks.len())
+}
+
+fn on_the_dead(case: &Case, dead: &[&Ending], waiting: &[Pid]) -> Blame {
+    let fate =
+        |ending: &&Ending| format!("{} {}", process_name(ending.rank, &ending.name, ending.pid), failure::fate(ending));
+    let fates = listed(&dead.iter().map(fate).collect::<Vec<_>>());
+    let summary =
+        if waiting.is_empty() { fates } else { format!("{fates}, and {}", case.clause(waiting, "still waiting")) };
+    Blame { dead: dead.iter().copied().cloned().collect(), ..Blame::on_threads(Vec::new(), summary) }
+        .proven("dead-peer")
+}
+
+fn stopped(case: &Case) -> Option<Blame> {
+    let mains =
+        case.with(|activity| activity == Activity::Stopped).filter(|(process, thread)| thread.tid == process.pid);
+    let stopped: Vec<Pid> = mains.map(|(_, thread)| thread.tid).collect();
+    (!stopped.is_empty()).then(|| Blame::on_threads(stopped.clone(), case.clauses(&stopped)).proven("stopped"))
+}
+
+fn lock_cycle(case: &Case) -> Option<Blame> {
+    let waiters =
+        case.with(Activity::is_waiting).map(|(_, thread)| thread.tid).filter(|&tid| graph::is_lock_wait(case, tid));
+    let edges = |tid| if graph::is_lock_wait(case, tid) { graph::awaited_or_named(case, tid) } else { Vec::new() };
+    let cycles = graph::terminals(waiters, edges).into_iter().filter(|end| end.is_cycle);
+    let members: Vec<Pid> = cycles.flat_map(|cycle| cycle.members).collect();
+    let summary = match members.len() {
+        0 => return None,
+        1 => format!("{}, and holds that lock itself", case.clauses(&members)),
+        _ => format!("each holds what another needs: {}", case.clauses(&members)),
+    };
+    Some(Blame::on_threads(members, summary).proven("lock-cycle"))
+}
+
+/// Whether each of these threads waits for a known peer and nothing else.
+fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
+    let is_closed = |&tid: &Pid| {
+        let is_blocked = matches!(case.activity(tid), Activity::Blocked | Activity::Listening);
+        is_blocked
+            && !graph::awaited(case, tid).is_empty()
+            && case.threads[&tid].1.wait.as_ref().is_some_and(|wait| !wait.outside)
+    };
+    tids.iter().all(is_closed)
+}
+
+fn wait_cycle(case: &Case, members: Vec<Pid>) -> Blame {
+    let summary = match members.len() {
+        1 => format!("{}, and only it holds the other end", case.clauses(&members)),
+        _ => format!("they wait for each other: {}", case.clauses(&members)),
+    };
+    Blame::on_threads(members, summary).proven("wait-cycle")
+}
+
+fn among_ranks(case: &Case, ranks: &[Party]) -> Blame {
+    // Ranks may all be waiting for a process that is none of them, such as a launcher that does not read their output.
+    let ends = graph::terminals(leads(ranks), |tid| graph::awaited(case, tid));
+    let members: Vec<Pid> = ends.iter().flat_map(|end| end.members.clone()).collect();
+    let is_unranked = |tid: &Pid| case.threads[tid].0.rank.is_none();
+    let writes = |tid: &Pid| activity::wait_kind(case.threads[tid].1) == Some(WaitKind::Write);
+    let writes_to_unranked = |tid: &Pid| writes(tid) && graph::awaited(case, *tid).iter().all(is_unranked);
+    let is_cycle = ends.iter().all(|end| end.is_cycle) && is_closed_cycle(case, &members);
+    if is_cycle && members.iter().any(writes_to_unranked) {
+        return wait_cycle(case, members.into_iter().filter(|tid| is_unranked(tid) || writes(tid)).collect());
+    } else if members.iter().all(is_unranked) {
+        return Blame::on_threads(
+            members.clone(),
+            format!("{}, while {}", case.clauses(&members), case.clauses(&leads(ranks))),
+        );
+    }
+    let (suspects, wait_for_each_other) = vote::without_victims(case, ranks);
+    let blame = Blame::from_choice(case, vote::choose(case, &suspects, ranks), &suspects, ranks);
+    let has_own_cycle = suspects.iter().all(|party| party.leads.len() > 1);
+    if is_cycle && (wait_for_each_other || has_own_cycle) { blame.proven("wait-cycle") } else { blame }
+}
+
+fn among_processes(case: &Case) -> Blame {
+    let ends = parties::process_terminals(case);
+    if let Some(cycle) = ends.iter().find(|end| end.is_cycle && is_closed_cycle(case, &end.members)) {
+        return dead_child(case, &cycle.members).unwrap_or_else(|| wait_cycle(case, cycle.members.clone()));
+    }
+    let suspects: Vec<Party> = ends.iter().map(|end| Party { rank: None, leads: end.members.clone() }).collect();
+    if suspects.is_empty() {
+        return Blame::on_threads(Vec::new(), "everything waits, and the evidence singles nobody out".to_owned());
+    }
+    let waiting: Vec<Pid> = suspects.iter().flat_map(|party| party.leads.clone()).collect();
+    dead_child(case, &waiting)
+        .unwrap_or_else(|| Blame::from_choice(case, vote::choose(case, &suspects, &suspects), &suspects, &suspects))
+}
+
+/// A worker that died violently, where its parent or its siblings are the ones left waiting.
+fn dead_child(case: &Case, waiting: &[Pid]) -> Option<Blame> {
+    let is_kin = |ending: &&Ending| {
+        waiting
+            .iter()
+            .map(|tid| case.threads[tid].0)
+            .any(|process| ending.parent == process.pid || ending.parent == process.parent)
+    };
+    let is_unreaped = |ending: &Ending| case.scene.process(ending.pid).is_some();
+    let in_pool = waiting.iter().any(|tid| {
+        case.threads[tid]
+            .1
+            .stack
+            .iter()
+            .any(|frame| frame.file.as_ref().is_some_and(|file| file.contains("/multiprocessing/")))
+    });
+    let matters = |ending: &&Ending| ending.is_bad() && (is_unreaped(ending) || in_pool && failure::is_violent(ending));
+    let dead: Vec<&Ending> = case.scene.ended.iter().filter(is_kin).filter(matters).collect();
+    (!dead.is_empty()).then(|| on_the_dead(case, &dead, waiting))
+}

@@ -1,0 +1,142 @@
+//! Follows each rank, or a job without ranks, to the threads at which its waiting ends.
+
+use super::graph::{self, Terminal};
+use super::vote::Party;
+use crate::activity::{self, Activity};
+use crate::assess::Case;
+use hangdog_model::{LoopShape, Pid, Process, Thread, Trace, WaitKind};
+
+fn first_live_thread(case: &Case, process: &Process) -> Option<Pid> {
+    process.threads.iter().map(|thread| thread.tid).find(|&tid| case.activity(tid) != Activity::Dead)
+}
+
+/// A pool's worker carries its parent's frames from the fork, and those are not its own.
+fn runs_own_code(thread: &Thread) -> bool {
+    let mut own = thread
+        .stack
+        .iter()
+        .take_while(|frame| !frame.is_in("multiprocessing/process.py") || frame.bare_name() != "_bootstrap");
+    own.any(|frame| frame.user)
+}
+
+pub fn ranks(case: &Case) -> Vec<Party> {
+    let leaders = case.scene.processes.iter().filter(|process| case.roles.leads_rank(process));
+    let party = |leader: &Process| {
+        let within = |tid| {
+            let awaited = graph::awaited_or_named(case, tid);
+            let is_own = |other: &Pid| case.threads[other].0.rank == leader.rank;
+            let is_idle_helper = |other: &Pid| {
+                activity::wait_kind(case.threads[&tid].1) == Some(WaitKind::Select)
+                    && !runs_own_code(case.threads[other].1)
+            };
+            // A pipe that its own children also hold may still be a peer's to write to.
+            if awaited.iter().all(is_own) {
+                awaited.into_iter().filter(|other| !is_idle_helper(other)).collect()
+            } else {
+                Vec::new()
+            }
+        };
+        let ends = graph::terminals([first_live_thread(case, leader)?], within);
+        Some(Party { rank: leader.rank, leads: ends.into_iter().flat_map(|end| end.members).collect() })
+    };
+    let mut ranks: Vec<Party> = leaders.filter_map(party).collect();
+    ranks.sort_by_key(|party| party.rank);
+    ranks
+}
+
+pub fn waits_for_peers(case: &Case, party: &Party) -> bool {
+    let (process, thread) = case.threads[&party.lead()];
+    let is_elsewhere = |peer: &Pid| case.threads.get(peer).is_some_and(|(other, _)| other.rank != process.rank);
+    let on_channel = thread.wait.as_ref().is_some_and(|wait| match wait.on {
+        WaitKind::SharedCondition => true,
+        WaitKind::Read | WaitKind::Write | WaitKind::Select | WaitKind::Lock => wait.peers.iter().any(is_elsewhere),
+        _ => false,
+    });
+    on_channel || thread.trace == Some(Trace::RepeatsOnShared) || super::collectives::is_communicating(case, party)
+}
+
+/// Whether a thread waits for something in its own process that names no owner.
+fn waits_for_anyone(case: &Case, tid: Pid) -> bool {
+    let kind = activity::wait_kind(case.threads[&tid].1);
+    let polls = case.activity(tid) == Activity::Polling;
+    graph::awaited_or_named(case, tid).is_empty()
+        && (polls || matches!(kind, Some(WaitKind::Condition | WaitKind::SharedCondition | WaitKind::Signal)))
+}
+
+/// Unlike an idle worker, a thread in one of these waits was in the middle of something.
+fn is_caught(thread: &Thread) -> bool {
+    matches!(activity::wait_kind(thread), Some(WaitKind::Lock | WaitKind::Write | WaitKind::FileLock))
+}
+
+/// A party's leads and, for a rank, the threads and children that it is likely waiting for.
+pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
+    let mut threads = party.leads.clone();
+    let Some(rank) = party.rank else { return threads };
+    let lead = case.threads[&party.lead()].1;
+    let is_starved = activity::wait_kind(lead) != Some(WaitKind::SharedCondition)
+        && lead.trace.is_none()
+        && waits_for_anyone(case, lead.tid);
+    let is_stuck = |thread: &Thread| {
+        let is_idle = thread
+            .stack
+            .iter()
+            .take_while(|frame| !frame.user)
+            .any(|frame| frame.is_in("/queue.py") || frame.is_in("/queues.py"));
+        let reads = activity::wait_kind(thread) == Some(WaitKind::Read) && !is_idle;
+        runs_own_code(thread) && (is_caught(thread) || reads || activity::loop_shape(thread) == Some(LoopShape::Poll))
+    };
+    let others = case
+        .with(Activity::is_waiting)
+        .filter(|(process, thread)| process.rank == Some(rank) && !party.leads.contains(&thread.tid));
+    for (process, thread) in others {
+        let waits_for_its_child =
+            case.roles.leads_rank(process) && thread.tid == process.pid && thread.python.is_some();
+        if is_starved && is_stuck(thread) || waits_for_its_child && case.threads[&lead.tid].0.pid != process.pid {
+            threads.push(thread.tid);
+        }
+    }
+    threads
+}
+
+/// Where the job's first process leads, guessing where a wait names no owner.
+pub fn process_terminals(case: &Case) -> Vec<Terminal> {
+    let edges = |tid: Pid| -> Vec<Pid> {
+        let (process, thread) = case.threads[&tid];
+        if !waits_for_anyone(case, tid) {
+            let awaited = graph::awaited_or_named(case, tid);
+            // Of many children or peers, those that only wait for work are not the ones holding things up.
+            let at_work: Vec<Pid> =
+                awaited.iter().copied().filter(|other| runs_own_code(case.threads[other].1)).collect();
+            return if at_work.is_empty() { awaited } else { at_work };
+        }
+        let is_worker = |(child, main): &(&Process, &Thread)| {
+            let is_below = child.pid != process.pid && case.roles.ancestry(child).any(|above| above.pid == process.pid);
+            is_below
+                && main.tid == child.pid
+                && (runs_own_code(main) || child.position.is_in_test())
+                && !waits_for_work(case, main, process)
+        };
+        let is_caught_sibling = |(owner, other): &(&Process, &Thread)| {
+            owner.pid == process.pid
+                && other.tid != tid
+                && runs_own_code(other)
+                && is_caught(other)
+                && !graph::awaited_or_named(case, other.tid).contains(&tid)
+        };
+        let may_wait_for_threads = activity::wait_kind(thread) == Some(WaitKind::Condition);
+        let likely = case
+            .with(Activity::is_waiting)
+            .filter(|pair| is_worker(pair) || may_wait_for_threads && is_caught_sibling(pair));
+        likely.map(|(_, other)| other.tid).collect()
+    };
+    let waiting = |process: &Process| first_live_thread(case, process).filter(|&tid| case.activity(tid).is_waiting());
+    graph::terminals(case.scene.processes.iter().find_map(waiting), edges)
+}
+
+fn waits_for_work(case: &Case, main: &Thread, parent: &Process) -> bool {
+    let on_queue = hangdog_model::library_call(&main.stack)
+        .iter()
+        .any(|frame| frame.is_in("/queues.py") && frame.bare_name() == "get");
+    on_queue
+        || activity::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid)
+}

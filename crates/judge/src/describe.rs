@@ -1,0 +1,189 @@
+//! Threads in words: who they are, what they do, and which of them are at the same place.
+
+use crate::activity::{self, Activity};
+use crate::assess::Case;
+use crate::blame::collectives;
+use hangdog_model::{Culprit, Frame, Pid, Process, StackGroup, Trace, WaitKind, telling_frame, words};
+use std::collections::{HashMap, HashSet};
+
+const MOST_GROUPS: usize = 32;
+const FRAMES_PER_GROUP: usize = 6;
+
+pub fn process_name(rank: Option<u32>, name: &str, pid: Pid) -> String {
+    rank.map_or_else(|| format!("{name} (pid {pid})"), |rank| format!("rank {rank}"))
+}
+
+/// `a`, `a and b`, `a, b and c`, or the first three and a count.
+pub fn listed(items: &[String]) -> String {
+    match items {
+        [] => String::new(),
+        [only] => only.clone(),
+        [rest @ .., last] if items.len() <= 4 => format!("{} and {last}", rest.join(", ")),
+        _ => format!("{} and {} more", items[..3].join(", "), items.len() - 3),
+    }
+}
+
+impl Case<'_> {
+    fn owner(&self, process: &Process) -> String {
+        match process.rank {
+            Some(rank) if !self.roles.leads_rank(process) => format!("rank {rank}'s child {}", process.pid),
+            rank => process_name(rank, &process.name, process.pid),
+        }
+    }
+
+    /// `rank 5`, `ranks 0-4`, `threads 12 and 13 of ledger (pid 11)`
+    pub(crate) fn who(&self, tids: &[Pid]) -> String {
+        let members: Vec<_> = tids.iter().map(|tid| self.threads[tid]).collect();
+        let ranks: Option<HashSet<u32>> = members.iter().map(|(process, _)| process.rank).collect();
+        let are_ranks =
+            members.iter().all(|(process, thread)| self.roles.leads_rank(process) && thread.tid == process.pid);
+        if let Some(ranks) = ranks.filter(|ranks| are_ranks || ranks.len() > 1) {
+            return words::ranks(ranks);
+        }
+        let per_process = members.chunk_by(|a, b| a.0.pid == b.0.pid).map(|threads| {
+            let process = threads[0].0;
+            let label = |&(_, thread): &(&Process, &hangdog_model::Thread)| match &thread.name {
+                _ if thread.tid == process.pid => "main".to_owned(),
+                name if *name == process.name => thread.tid.to_string(),
+                name => format!("\"{name}\""),
+            };
+            match threads {
+                [(_, only)] if only.tid == process.pid => self.owner(process),
+                [only] => format!("thread {} of {}", label(only), self.owner(process)),
+                _ => format!(
+                    "threads {} of {}",
+                    listed(&threads.iter().map(label).collect::<Vec<_>>()),
+                    self.owner(process)
+                ),
+            }
+        });
+        listed(&per_process.collect::<Vec<_>>())
+    }
+
+    /// Completes "it is ...".
+    pub(crate) fn doing(&self, tid: Pid) -> String {
+        let (process, thread) = self.threads[&tid];
+        let activity = self.activity(tid);
+        let call = collectives::call_of(process, thread).filter(|_| activity.is_waiting());
+        let word = match activity {
+            _ if let Some(call) = call => return format!("in {call}"),
+            Activity::Dead => "dead",
+            Activity::Stopped => "stopped",
+            Activity::Working if activity::wait_kind(thread) == Some(WaitKind::Disk) => "waiting for the disk",
+            Activity::Working if activity::wait_kind(thread) == Some(WaitKind::PageFault) => "waiting for memory",
+            Activity::Working | Activity::Undecided => "running",
+            Activity::Sleeping | Activity::Housekeeping => "sleeping",
+            _ if thread.stack.iter().any(Frame::is_device_wait) => "waiting for a device",
+            Activity::Spinning if thread.trace == Some(Trace::RepeatsOnShared) => "spinning on shared memory",
+            Activity::Spinning => "spinning",
+            Activity::Polling if thread.trace == Some(Trace::RepeatsOnShared) => "polling shared memory",
+            Activity::Polling if activity::loop_shape(thread) != Some(hangdog_model::LoopShape::Retry) => "polling",
+            _ => return self.waiting_for(tid),
+        };
+        word.to_owned()
+    }
+
+    fn waiting_for(&self, tid: Pid) -> String {
+        let thread = self.threads[&tid].1;
+        let Some(wait) = &thread.wait else { return "waiting".to_owned() };
+        let detail = |fallback: &str| wait.detail.clone().unwrap_or_else(|| fallback.to_owned());
+        let is_in = |file| hangdog_model::library_call(&thread.stack).iter().any(|frame| frame.is_in(file));
+        match wait.on {
+            WaitKind::Lock => {
+                let lock = thread.python.as_ref().and_then(|python| python.wants_lock.as_deref()).unwrap_or("a lock");
+                format!("waiting for {lock}{}", wait.detail.as_ref().map(|why| format!(" ({why})")).unwrap_or_default())
+            }
+            _ if is_in("/queue.py") || is_in("/queues.py") => "waiting on a queue".to_owned(),
+            WaitKind::Gil => "waiting for the GIL".to_owned(),
+            WaitKind::Join => "waiting for a thread to end".to_owned(),
+            WaitKind::Condition => "waiting on a condition".to_owned(),
+            WaitKind::SharedCondition => "waiting on shared memory".to_owned(),
+            WaitKind::Child => "waiting for a child to exit".to_owned(),
+            WaitKind::Read => format!("reading {}", detail("a descriptor")),
+            WaitKind::Write => format!("writing to {}", detail("a descriptor")),
+            WaitKind::Select => format!("waiting on {}", detail("several descriptors")),
+            WaitKind::FileLock => format!("waiting for the lock on {}", detail("a file")),
+            WaitKind::Signal => "waiting for a signal".to_owned(),
+            WaitKind::Sleep => "sleeping for ever".to_owned(),
+            WaitKind::Device => format!("waiting in a driver ({})", detail("ioctl")),
+            WaitKind::Disk | WaitKind::PageFault | WaitKind::Other => format!("waiting in {}", detail("the kernel")),
+        }
+    }
+
+    /// `waiting on a queue in next_batch (loader.py:20)`
+    pub(crate) fn doing_where(&self, tid: Pid) -> String {
+        let (doing, frame) = (self.doing(tid), telling_frame(&self.threads[&tid].1.stack));
+        let link = if doing.starts_with("in ") { "from" } else { "in" };
+        frame.map_or(doing.clone(), |frame| format!("{doing} {link} {}", frame.site()))
+    }
+
+    /// `ranks 0-1 are in barrier #3`
+    pub(crate) fn clause(&self, tids: &[Pid], predicate: &str) -> String {
+        let who = self.who(tids);
+        let is_plural = who.starts_with("ranks") || who.starts_with("threads") || who.contains(" and ");
+        format!("{who} {} {predicate}", if is_plural { "are" } else { "is" })
+    }
+
+    /// One clause for each place that the threads are at.
+    pub(crate) fn clauses(&self, tids: &[Pid]) -> String {
+        let places = grouped(tids.iter().copied(), |&tid| self.doing_where(tid));
+        listed(&places.iter().map(|(place, tids)| self.clause(tids, place)).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn culprit(&self, tid: Pid, reason: String) -> Culprit {
+        let (process, thread) = self.threads[&tid];
+        let (host, stack) = (self.scene.host.clone(), thread.stack.clone());
+        Culprit { host, rank: process.rank, pid: process.pid, tid: Some(tid), reason, stack }
+    }
+
+    /// The blamed threads, then every other that runs the user's code or leads a rank, folded by place.
+    pub(crate) fn groups(&self, blamed: &[Pid]) -> Vec<StackGroup> {
+        let blamed_set: HashSet<&Pid> = blamed.iter().collect();
+        let others = self.with(|activity| !matches!(activity, Activity::Dead | Activity::Housekeeping)).filter(
+            |(process, thread)| {
+                let is_main = thread.tid == process.pid && !self.roles.is_launcher(process);
+                !blamed_set.contains(&thread.tid) && (is_main || hangdog_model::user_frame(&thread.stack).is_some())
+            },
+        );
+        let mut others: Vec<_> = others.collect();
+        others.sort_by_key(|(process, thread)| (process.rank.is_none(), thread.tid != process.pid));
+        let shown = |tid: &Pid| {
+            let stack = &self.threads[tid].1.stack;
+            let depth = stack.iter().position(|frame| Some(frame) == telling_frame(stack)).unwrap_or(0);
+            let has_own = stack.iter().any(|frame| frame.user);
+            stack[depth..].iter().filter(move |frame| frame.user || !has_own).take(FRAMES_PER_GROUP)
+        };
+        let key = |tid: &Pid| {
+            // A loop is sampled on any of its lines.
+            let loops = matches!(self.activity(*tid), Activity::Spinning | Activity::Polling | Activity::Working);
+            let sites = shown(tid)
+                .enumerate()
+                .map(|(depth, frame)| if loops && depth == 0 { frame.function.clone() } else { frame.site() });
+            (blamed_set.contains(tid), self.doing(*tid), sites.collect::<Vec<_>>())
+        };
+        let all = blamed.iter().copied().chain(others.iter().map(|(_, thread)| thread.tid));
+        let group = |((blamed, doing, _), tids): ((bool, String, _), Vec<Pid>)| StackGroup {
+            who: self.who(&tids),
+            doing,
+            blamed,
+            frames: shown(&tids[0]).cloned().collect(),
+        };
+        grouped(all, key).into_iter().take(MOST_GROUPS).map(group).collect()
+    }
+}
+
+/// In the order in which each key first comes.
+pub fn grouped<T, K: Clone + Eq + std::hash::Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<(K, Vec<T>)> {
+    let (mut groups, mut positions) = (Vec::<(K, Vec<T>)>::new(), HashMap::new());
+    for item in items {
+        let position = *positions.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[position].1.push(item);
+    }
+    groups
+}

@@ -1,0 +1,242 @@
+//! Finds the first process to go, behind a launcher that reaps its ranks and reports only that something failed.
+
+use crate::describe::process_name;
+use hangdog_model::{Culprit, Ending, Exception, Exit, Finding, Position, Verdict, signal_name, user_frame, words};
+use regex::Regex;
+use std::sync::LazyLock;
+
+/// How soon a parent must follow its child for the child's death to be taken as the reason.
+const SOON_SECONDS: f64 = 2.0;
+const SHOWN_LINES: usize = 12;
+
+pub struct FailedTest {
+    pub position: Position,
+    pub exception: Option<Exception>,
+    pub pid: hangdog_model::Pid,
+    pub started_seconds: f64,
+    pub ended_seconds: f64,
+}
+
+/// What is known of a job that did not exit 0.
+pub struct Aftermath<'a> {
+    pub host: &'a str,
+    /// The process whose end was the job's.
+    pub root: &'a Ending,
+    /// In the order of ending.
+    pub ended: &'a [Ending],
+    pub failed_test: Option<&'a FailedTest>,
+    pub last_output: &'a str,
+    pub position: &'a Position,
+    /// The kernel has just killed for lack of memory, and no process was seen to die of it.
+    pub unclaimed_oom_kill: bool,
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
+}
+
+/// Whether a process died of something that a launcher's clean-up does not do.
+pub fn is_violent(ending: &Ending) -> bool {
+    ending.signal().is_some_and(|signal| ![libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE].contains(&signal))
+}
+
+fn has_fault(ending: &Ending) -> bool {
+    ending.out_of_memory || is_violent(ending) && ending.signal() != Some(libc::SIGKILL)
+}
+
+fn lost_a_peer(exception: &Exception) -> bool {
+    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?i)(closed|reset) by (remote )?peer|broken ?pipe|remote process exited|failed to recv|^EOFError|^BrokenBarrier",
+        )
+    });
+    WORDS.is_match(&format!("{} {}", exception.kind, exception.message))
+}
+
+/// Those of `ended` that did not merely follow another, the first first.
+pub fn without_fallout(mut ended: Vec<&Ending>) -> Vec<&Ending> {
+    let is_fallout = |ending: &Ending| {
+        let was_dismissed = ending.signal().is_some() && !is_violent(ending);
+        ending.exception.as_ref().map_or(was_dismissed, lost_a_peer)
+    };
+    if !ended.iter().all(|ending| is_fallout(ending)) {
+        ended.retain(|ending| !is_fallout(ending));
+    }
+    // An interpreter can take longer to shut down than its peers take to notice and die.
+    let moment =
+        |ending: &Ending| ending.exception.as_ref().map_or(ending.ended_seconds, |exception| exception.at_seconds);
+    ended.sort_by(|a, b| moment(a).total_cmp(&moment(b)));
+    ended
+}
+
+/// Completes "rank 2 ...".
+pub fn fate(ending: &Ending) -> String {
+    match (&ending.exception, ending.exit) {
+        _ if ending.out_of_memory => "was killed by the kernel for lack of memory".to_owned(),
+        (Some(exception), _) => raised(exception),
+        (None, Some(exit)) => exit.to_string(),
+        (None, None) => "ended".to_owned(),
+    }
+}
+
+fn raised(exception: &Exception) -> String {
+    let site = user_frame(&exception.stack).map(|frame| format!(" in {}", frame.site())).unwrap_or_default();
+    let message = exception.message.lines().map(str::trim).find(|line| !line.is_empty());
+    let message = message.map(|line| format!(": {}", words::clipped(line, 160))).unwrap_or_default();
+    format!("raised {}{site}{message}", exception.kind)
+}
+
+pub fn culprit(host: &str, ending: &Ending) -> Culprit {
+    let stack = ending.exception.as_ref().map(|exception| exception.stack.clone()).unwrap_or_default();
+    Culprit { host: host.to_owned(), rank: ending.rank, pid: ending.pid, tid: None, reason: fate(ending), stack }
+}
+
+impl<'a> Aftermath<'a> {
+    fn children(&self, parent: &Ending) -> impl Iterator<Item = &'a Ending> {
+        self.ended
+            .iter()
+            .filter(move |ending| ending.parent == parent.pid && ending.ended_seconds <= parent.ended_seconds + 0.1)
+    }
+
+    /// The child whose end explains `parent`'s.
+    fn cause_of(&self, parent: &Ending) -> Option<&'a Ending> {
+        let is_recent = |child: &Ending| match self.failed_test.filter(|test| test.pid == parent.pid) {
+            Some(test) => (test.started_seconds..=test.ended_seconds + 0.1).contains(&child.ended_seconds),
+            None => !self.children(parent).any(|later| later.started_seconds > child.ended_seconds + SOON_SECONDS),
+        };
+        let bad = || self.children(parent).filter(|child| child.is_bad() && is_recent(child));
+        let ranks = without_fallout(bad().filter(|child| child.leads_rank).collect());
+        if let Some(&first) = ranks.first() {
+            // Ranks that were all sent the same signal were dismissed by a launcher with troubles of its own.
+            let is_dismissal = first.exception.is_none() && !has_fault(first) && first.signal().is_some() && {
+                let mut peers =
+                    self.children(parent).filter(|peer| peer.leads_rank && peer.ended_seconds >= first.ended_seconds);
+                peers.all(|peer| peer.exit == first.exit && peer.ended_seconds - first.ended_seconds < 0.05)
+                    && !mirrors(parent, first)
+            };
+            return (!is_dismissal).then_some(first);
+        }
+        let is_followed = |child: &Ending| {
+            self.children(parent).any(|later| later.started_seconds > child.ended_seconds && !later.is_bad())
+        };
+        let explains = |child: &&Ending| {
+            let is_soon = parent.ended_seconds - child.ended_seconds < SOON_SECONDS;
+            let in_failed_test = self.failed_test.is_some_and(|test| test.pid == parent.pid);
+            let has_ranks = self.children(child).any(|below| below.leads_rank && below.is_bad());
+            let passed_on = mirrors(parent, child)
+                && (child.signal().is_some() || parent.exception.is_none() && is_soon && self.failed_test.is_none());
+            let crashed = has_fault(child) && (is_soon || in_failed_test || child.out_of_memory);
+            has_ranks
+                || parent.signal().is_none_or(|_| mirrors(parent, child))
+                    && (passed_on && (child.signal().is_some() || !is_followed(child))
+                        || crashed && !is_followed(child))
+        };
+        let candidates: Vec<&Ending> = bad().filter(explains).collect();
+        let last_start = candidates.iter().map(|child| child.started_seconds).fold(0.0, f64::max);
+        without_fallout(candidates.into_iter().filter(|child| child.ended_seconds >= last_start).collect())
+            .first()
+            .copied()
+    }
+
+    /// What a launcher says of a rank that the kernel told us nothing about.
+    fn reported_by_launcher(&self) -> Option<(Option<u32>, i32)> {
+        static REPORTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+            [
+                r"(?s)Root Cause.*?rank\s*: (?<rank>\d+).*?exitcode\s*: -(?<signal>\d+)",
+                r"process rank (?<rank>\d+) with PID \d+ on node \S+ exited on\s+signal (?<signal>\d+)",
+                r"(?s)BAD TERMINATION.*?\(signal (?<signal>\d+)\)",
+            ]
+            .map(pattern)
+        });
+        let found = REPORTS.iter().find_map(|report| report.captures(self.last_output))?;
+        Some((found.name("rank").and_then(|rank| rank.as_str().parse().ok()), found["signal"].parse().ok()?))
+    }
+
+    fn first_to_go(&self) -> Ending {
+        let mut first = std::iter::successors(Some(self.root), |parent| self.cause_of(parent))
+            .take(64)
+            .last()
+            .unwrap_or(self.root)
+            .clone();
+        let unexplained = |ending: &&Ending| ending.exit.is_none() && ending.leads_rank;
+        if first.rank.is_none() && first.signal().is_none() {
+            let unknown = || self.ended.iter().filter(unexplained);
+            let shell_signal = match first.exit {
+                Some(Exit::Code(code))
+                    if [libc::SIGILL, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGKILL, libc::SIGSEGV]
+                        .contains(&(code - 128)) =>
+                {
+                    Some(code - 128)
+                }
+                _ => None,
+            };
+            let lacks_children = self.children(&first).all(|child| child.exit.is_none());
+            if let Some((rank, signal)) =
+                self.reported_by_launcher().or(shell_signal.filter(|_| lacks_children).map(|signal| (None, signal)))
+            {
+                let known = unknown().find(|ending| rank.is_none() || ending.rank == rank).cloned();
+                let out_of_memory = signal == libc::SIGKILL && self.unclaimed_oom_kill;
+                first = Ending {
+                    exit: Some(Exit::Signal(signal)),
+                    out_of_memory,
+                    exception: None,
+                    ..known.unwrap_or(Ending { rank, ..first })
+                };
+            }
+        }
+        first
+    }
+}
+
+/// Whether `parent` passed on `child`'s status, in one of the ways that shells and launchers do.
+fn mirrors(parent: &Ending, child: &Ending) -> bool {
+    match (parent.exit, child.exit) {
+        (Some(Exit::Code(code)), Some(Exit::Signal(signal))) => code == 128 + signal || code == 256 - signal,
+        (own, theirs) => own == theirs,
+    }
+}
+
+fn exception_in(output: &str) -> Option<Exception> {
+    static LAST_LINE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?m)^Traceback \(most recent call last\):\r?\n(?:[ \t].*\n)+([\w.]+)(?:: (.*))?"));
+    let found = LAST_LINE.captures_iter(output).last()?;
+    let kind = found[1].rsplit('.').next()?.to_owned();
+    Some(Exception {
+        kind,
+        message: found.get(2).map_or("", |message| message.as_str()).to_owned(),
+        ..Exception::default()
+    })
+}
+
+pub fn explain_failure(aftermath: &Aftermath) -> Finding {
+    static NO_MEMORY: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)out of memory|OutOfMemory|can(no|')t allocate memory"));
+    let mut first = aftermath.first_to_go();
+    let crashed = first.signal().filter(|_| first.exception.is_none());
+    if crashed.is_none() && first.exception.is_none() {
+        let of_test = aftermath.failed_test.filter(|test| test.pid == first.pid || first.rank.is_none());
+        let printed = || exception_in(aftermath.last_output).filter(|_| first.name.starts_with("python"));
+        first.exception = of_test.map_or_else(printed, |test| test.exception.clone());
+    }
+    let (verdict, kind) = match (crashed, &first.exception, first.exit) {
+        _ if first.out_of_memory => (Verdict::Crash, "out-of-memory".to_owned()),
+        (Some(signal), ..) => (Verdict::Crash, signal_name(signal)),
+        (_, Some(error), _) if NO_MEMORY.is_match(&error.kind) || NO_MEMORY.is_match(&error.message) => {
+            (Verdict::Fail, "out-of-memory".to_owned())
+        }
+        (_, Some(error), _) => (Verdict::Fail, error.kind.clone()),
+        (_, _, Some(Exit::Code(code))) => (Verdict::Fail, format!("exit-{code}")),
+        _ => (Verdict::Fail, "exit".to_owned()),
+    };
+    let mut finding =
+        Finding::new(verdict, &kind, format!("{} {}", process_name(first.rank, &first.name, first.pid), fate(&first)));
+    let own_position =
+        Some(first.position.clone()).filter(|own| own.is_in_test() || own.test.is_none()).unwrap_or_default();
+    let of_test = aftermath.failed_test.map(|test| test.position.clone()).unwrap_or_default();
+    finding.position = own_position.or(&of_test).or(aftermath.position);
+    finding.culprits.push(culprit(aftermath.host, &first));
+    let lines: Vec<&str> = aftermath.last_output.lines().filter(|line| !line.trim().is_empty()).collect();
+    finding.last_lines =
+        lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().map(|line| words::clipped(line, 300)).collect();
+    finding
+}

@@ -1,0 +1,133 @@
+//! Why a job that is still working is slow.
+
+use crate::activity::Activity;
+use crate::assess::{Assessment, Case};
+use hangdog_model::{Finding, Pid, Position, SlowCause, Spending, Verdict, WaitKind, words};
+use std::collections::{BTreeMap, VecDeque};
+
+const KEPT_ENTRIES: usize = 50_000;
+
+/// What each process spent, tick by tick. The oldest ticks are dropped.
+#[derive(Default)]
+pub struct Ledger(VecDeque<(f64, Spending)>);
+
+impl Ledger {
+    pub fn add(&mut self, now: f64, spent: Vec<Spending>) {
+        self.0.extend(spent.into_iter().map(|spending| (now, spending)));
+        self.0.drain(..self.0.len().saturating_sub(KEPT_ENTRIES));
+    }
+
+    fn between(&self, from: f64, to: f64) -> BTreeMap<Pid, Spending> {
+        let mut totals: BTreeMap<Pid, Spending> = BTreeMap::new();
+        for (_, spending) in self.0.iter().filter(|(at, spending)| (from..=to).contains(&(at - spending.seconds / 2.0)))
+        {
+            *totals.entry(spending.pid).or_default() += spending;
+        }
+        totals
+    }
+
+    /// The weightiest cause that any process showed over a stretch, with its figures.
+    pub fn cause(&self, from: f64, to: f64) -> Option<(SlowCause, String)> {
+        self.between(from, to).values().map(cause).max_by_key(|(cause, _)| *cause)
+    }
+}
+
+fn cause(spent: &Spending) -> (SlowCause, String) {
+    let seconds = spent.seconds.max(1e-3);
+    let (cpu, queued) = (spent.usage.cpu_seconds / seconds, spent.usage.queued_seconds / seconds);
+    let faults = spent.usage.major_faults as f64 / seconds;
+    let bytes = (spent.usage.read_bytes + spent.usage.written_bytes) as f64 / seconds;
+    let (on_disk, on_memory) = (spent.disk_wait_seconds / seconds, spent.memory_wait_seconds / seconds);
+    let percent = |share: f64| format!("{:.0}%", 100.0 * share);
+    if faults >= 100.0 || faults >= 5.0 && on_disk >= 0.3 || on_memory >= 0.3 {
+        let swapped = Some(spent.swapped_bytes)
+            .filter(|&bytes| bytes > 0)
+            .map(|bytes| format!(", {} swapped", words::bytes(bytes)));
+        let memory = words::bytes(spent.memory_bytes);
+        (
+            SlowCause::Paging,
+            format!("{faults:.0} major faults a second, {memory} resident{}", swapped.unwrap_or_default()),
+        )
+    } else if spent.throttled_seconds >= 0.4 * seconds && cpu < 0.7 * (cpu + queued).max(1.0) {
+        (SlowCause::Throttled, format!("its CPU quota holds it to {} of a core", percent(cpu)))
+    } else if queued >= 0.5 && queued >= 3.0 * cpu {
+        (SlowCause::Starved, format!("ready to run, but given {} of a core", percent(cpu)))
+    } else if on_disk >= 0.3 || bytes >= 50e6 || bytes >= 4096.0 && cpu + queued < 0.3 {
+        (
+            SlowCause::Io,
+            format!("{} a second, waiting for the disk {} of the time", words::bytes(bytes as u64), percent(on_disk)),
+        )
+    } else if cpu + queued >= 0.3 {
+        (SlowCause::Computing, format!("using {} of a core", percent(cpu)))
+    } else {
+        (SlowCause::Sleeping, format!("using {} of a core", percent(cpu)))
+    }
+}
+
+pub fn in_words(cause: SlowCause) -> &'static str {
+    match cause {
+        SlowCause::Computing => "computing",
+        SlowCause::Io => "doing I/O",
+        SlowCause::Paging => "paging",
+        SlowCause::Starved => "starved of CPU",
+        SlowCause::Throttled => "throttled",
+        SlowCause::Sleeping => "sleeping",
+        SlowCause::Unknown => "waiting",
+    }
+}
+
+/// For a job that was not hung when its time ran out. `from` and `to` bound the stretch that the figures are over.
+pub fn explain_slowness(case: &Case, ledger: &Ledger, (from, to): (f64, f64)) -> Finding {
+    let totals = ledger.between(from, to);
+    let cause_of = |tid: Pid| {
+        let (process, thread) = case.threads[&tid];
+        match totals.get(&process.pid).map(cause) {
+            Some((SlowCause::Sleeping, _)) | None if case.moves_data(process) => (SlowCause::Io, "over TCP".to_owned()),
+            Some((SlowCause::Sleeping, _)) if crate::activity::wait_kind(thread) == Some(WaitKind::Disk) => {
+                (SlowCause::Io, "waiting for the disk".to_owned())
+            }
+            found => found.unwrap_or((SlowCause::Unknown, "just started".to_owned())),
+        }
+    };
+    let is_at_work = |activity: Activity| activity.acquits() || activity == Activity::Undecided;
+    let mut workers: Vec<Pid> = case.with(is_at_work).map(|(_, thread)| thread.tid).collect();
+    if workers.is_empty() {
+        // Threads that are forever being woken are at work too, although each is found waiting.
+        let woken = case.with(|activity| activity == Activity::Blocked).filter(|(_, thread)| thread.sleeps > 0);
+        workers = woken.map(|(_, thread)| thread.tid).collect();
+    }
+    let worst = workers.iter().map(|&tid| cause_of(tid)).max_by_key(|(cause, _)| *cause);
+    let (cause, summary) = match worst {
+        Some((cause, figures)) => {
+            workers.retain(|&tid| cause_of(tid).0 == cause);
+            let site = hangdog_model::telling_frame(&case.threads[&workers[0]].1.stack)
+                .map(|frame| format!(" in {}", frame.site()));
+            (cause, case.clause(&workers, &format!("{}{}: {figures}", in_words(cause), site.unwrap_or_default())))
+        }
+        None => match (case.remote_client(), case.assess()) {
+            (Some(client), _) => {
+                (SlowCause::Unknown, format!("{} waits for processes that cannot be seen from here", client.name))
+            }
+            (_, Assessment::Stalled(_)) => (
+                SlowCause::Unknown,
+                format!("everything waits, but not yet for long enough to call a hang: {}", case.diagnose().summary),
+            ),
+            _ => ledger
+                .cause(from, to)
+                .map_or((SlowCause::Unknown, "nothing was seen at work".to_owned()), |(cause, figures)| {
+                    (cause, format!("the job is {}: {figures}", in_words(cause)))
+                }),
+        },
+    };
+    let mut finding = Finding::new(Verdict::Slow, &cause.to_string(), summary);
+    finding.cause = Some(cause);
+    finding.culprits = workers.iter().map(|&tid| case.culprit(tid, in_words(cause).to_owned())).collect();
+    finding.groups = case.groups(&workers);
+    let of_workers = workers.iter().flat_map(|tid| case.roles.ancestry(case.threads[tid].0));
+    finding.position = of_workers
+        .chain(&case.scene.processes)
+        .map(|process| &process.position)
+        .fold(Position::default(), Position::or);
+    finding.blind_spots.clone_from(&case.scene.blind_spots);
+    finding
+}

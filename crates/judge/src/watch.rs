@@ -1,0 +1,185 @@
+//! The timeline of one trial: when to examine it, and when a stall has lasted long enough to be a hang.
+
+use crate::assess::Stall;
+use crate::patience::Limits;
+use hangdog_model::Certainty;
+
+/// Examining may take this share of a core, where the patience allows.
+const EXAMINING_SHARE: f64 = 0.005;
+const LONGEST_UNWATCHED_SECONDS: f64 = 60.0;
+const LONGEST_CALL_WATCH_SECONDS: f64 = 20.0;
+const SHORTEST_CALL_WATCH_SECONDS: f64 = 1.0;
+
+/// Signs of life too weak to acquit. They date the start of a stall, and count for nothing once one is suspected.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hints {
+    pub last_output: f64,
+    pub last_process_change: f64,
+    pub last_busy: f64,
+}
+
+struct Suspicion {
+    first_look: f64,
+    onset: f64,
+    deadline: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ruling {
+    /// A thread has woken since the stall was first seen, so this is a new one.
+    Restarted,
+    Waiting {
+        stalled_seconds: f64,
+        limit_seconds: f64,
+    },
+    Hang {
+        stalled_seconds: f64,
+    },
+}
+
+#[derive(Default)]
+pub struct Watch {
+    last_progress: f64,
+    /// Set by an examination, which then decides when the next is due.
+    next_look: Option<f64>,
+    suspicion: Option<Suspicion>,
+    pub longest_stall: f64,
+}
+
+impl Watch {
+    /// Takes in the time of the job's latest mark of progress, and says whether it is new.
+    pub fn mark(&mut self, at: f64) -> bool {
+        let is_new = at > self.last_progress;
+        if is_new {
+            self.progress(at);
+            self.next_look = None;
+        }
+        is_new
+    }
+
+    fn progress(&mut self, at: f64) {
+        self.last_progress = at;
+        if let Some(suspicion) = self.suspicion.take() {
+            self.longest_stall = self.longest_stall.max(at - suspicion.onset);
+        }
+    }
+
+    /// The job has ended by itself, which ends any stall.
+    pub fn finish(&mut self, now: f64) {
+        self.progress(now);
+    }
+
+    pub fn due_at(&self, limits: &Limits) -> f64 {
+        self.next_look.unwrap_or(self.last_progress + limits.examine)
+    }
+
+    /// An examination that cost `cpu_seconds` found the job at work.
+    pub fn acquit(&mut self, now: f64, cpu_seconds: f64, limits: &Limits) {
+        self.progress(now);
+        self.next_look = Some(now + (cpu_seconds / EXAMINING_SHARE).clamp(limits.examine / 3.0, limits.examine));
+    }
+
+    /// How long the next examination should watch a library call for its return.
+    pub fn call_watch_seconds(&self, now: f64) -> f64 {
+        let left = self.suspicion.as_ref().map_or(0.0, |suspicion| suspicion.deadline - now);
+        left.clamp(SHORTEST_CALL_WATCH_SECONDS, LONGEST_CALL_WATCH_SECONDS)
+    }
+
+    pub fn is_suspicious(&self) -> bool {
+        self.suspicion.is_some()
+    }
+
+    /// An examination from `began` to `now` found everything waiting.
+    pub fn consider(
+        &mut self,
+        stall: &Stall,
+        certainty: Certainty,
+        (began, now): (f64, f64),
+        hints: Hints,
+        limits: &Limits,
+    ) -> Ruling {
+        let last_waking = now - stall.quiet_seconds;
+        let has_woken = self.suspicion.as_ref().is_some_and(|suspicion| last_waking > suspicion.onset + 0.01);
+        if has_woken {
+            self.progress(last_waking);
+        }
+        let is_first = self.suspicion.is_none();
+        let signs = [
+            Some(self.last_progress),
+            Some(last_waking),
+            Some(hints.last_process_change.min(began)),
+            Some(hints.last_output).filter(|&at| at < began),
+            Some(hints.last_busy).filter(|_| !stall.spins),
+            // Nothing dates a spin on what cannot be seen, and it may have begun this instant.
+            Some(began).filter(|_| stall.on_unseen && (stall.spins || stall.in_call)),
+        ];
+        let onset = signs.into_iter().flatten().fold(0.0, f64::max);
+        let suspicion = self.suspicion.get_or_insert(Suspicion { first_look: began, onset, deadline: 0.0 });
+        let limit = match certainty {
+            Certainty::Proven => limits.examine,
+            Certainty::Suspected if stall.on_unseen => limits.unseen.max(stall.grace_seconds),
+            Certainty::Suspected => limits.suspected.max(stall.grace_seconds),
+        };
+        let second_look = suspicion.first_look + (limit / 2.0).min(1.0);
+        suspicion.deadline = (suspicion.onset + limit).max(second_look);
+        let stalled_seconds = now - suspicion.onset;
+        if !is_first && now >= suspicion.deadline {
+            return Ruling::Hang { stalled_seconds };
+        }
+        self.next_look =
+            Some(if stall.in_call { now } else { suspicion.deadline.min(now + LONGEST_UNWATCHED_SECONDS) });
+        if has_woken { Ruling::Restarted } else { Ruling::Waiting { stalled_seconds, limit_seconds: limit } }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Limits = Limits { examine: 30.0, suspected: 300.0, unseen: 14400.0 };
+
+    /// When a hang is called, if a stall is found at every look. `stall_at` describes it at each time.
+    fn called_at(certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {
+        let mut watch = Watch::default();
+        std::iter::from_fn(|| {
+            let began = watch.due_at(&LIMITS);
+            let now =
+                began + watch.call_watch_seconds(began).min(if stall_at(began).in_call { f64::MAX } else { 0.25 });
+            (now < 20000.0)
+                .then(|| (now, watch.consider(&stall_at(now), certainty, (began, now), Hints::default(), &LIMITS)))
+        })
+        .find_map(|(now, ruling)| matches!(ruling, Ruling::Hang { .. }).then_some(now.round()))
+    }
+
+    fn blocked_since(onset: f64) -> impl Fn(f64) -> Stall {
+        move |now| Stall { quiet_seconds: now - onset, ..Stall::default() }
+    }
+
+    #[test]
+    fn patience_runs_from_when_the_last_thread_blocked() {
+        assert_eq!(called_at(Certainty::Proven, blocked_since(0.0)), Some(31.0));
+        assert_eq!(called_at(Certainty::Proven, blocked_since(20.0)), Some(50.0));
+        assert_eq!(called_at(Certainty::Suspected, blocked_since(20.0)), Some(320.0));
+    }
+
+    #[test]
+    fn a_thread_that_keeps_being_woken_is_never_hung() {
+        assert_eq!(
+            called_at(Certainty::Suspected, |now| Stall { quiet_seconds: now % 100.0, ..Stall::default() }),
+            None
+        );
+    }
+
+    #[test]
+    fn a_spin_on_a_device_is_watched_for_the_whole_wait() {
+        let spin =
+            |_| Stall { quiet_seconds: f64::INFINITY, on_unseen: true, in_call: true, spins: true, ..Stall::default() };
+        assert_eq!(called_at(Certainty::Suspected, spin), Some(14430.0));
+    }
+
+    #[test]
+    fn a_slow_poll_gets_to_look_once_more() {
+        let poll = |_| Stall { quiet_seconds: f64::INFINITY, grace_seconds: 660.0, ..Stall::default() };
+        assert_eq!(called_at(Certainty::Suspected, poll), Some(660.0));
+    }
+}

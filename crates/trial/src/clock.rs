@@ -1,0 +1,42 @@
+//! The one clock of a trial: seconds since it started, not counting time for which it was suspended.
+
+use rustix::time::{ClockId, clock_gettime};
+
+fn monotonic() -> f64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
+}
+
+#[derive(Clone, Copy)]
+pub struct Clock {
+    origin: f64,
+    paused_at: Option<f64>,
+}
+
+impl Clock {
+    pub fn start() -> Clock {
+        Clock { origin: monotonic(), paused_at: None }
+    }
+
+    pub fn now(&self) -> f64 {
+        self.paused_at.unwrap_or_else(monotonic) - self.origin
+    }
+
+    /// A reading of the system's monotonic clock, as a time of this trial. A job's clock may be mocked.
+    pub fn at(&self, reading: f64) -> f64 {
+        let now = self.now();
+        Some(reading - self.origin).filter(|at| (0.0..=now).contains(at)).unwrap_or(now)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused_at.is_some()
+    }
+
+    pub fn pause(&mut self) {
+        self.paused_at.get_or_insert_with(monotonic);
+    }
+
+    pub fn resume(&mut self) {
+        self.origin += self.paused_at.take().map_or(0.0, |paused_at| monotonic() - paused_at);
+    }
+}

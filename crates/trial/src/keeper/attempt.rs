@@ -1,0 +1,356 @@
+//! One trial, from the keeper's side. A single loop drains output, reaps, and takes requests, in every phase.
+
+use super::channel::Channel;
+use super::exits::Connector;
+use super::lineage::Lineage;
+use super::marks::Marks;
+use super::output::Output;
+use super::{Link, launch};
+use crate::protocol::{HEARTBEAT_SECONDS, Outcome, Reply, Request, Spec, Survivor};
+use crate::signals;
+use crate::sweep::{self, Sweep};
+use crate::watcher::{self, Brief, Shared, Subject, Watcher};
+use hangdog_judge::{Aftermath, explain_failure, memory_growth, outlier_stalls};
+use hangdog_model::{Ending, Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Trial, Verdict, words};
+use hangdog_probe::proc;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+/// A trial shorter than this is never watched, which keeps a loop of tiny ones cheap.
+const FIRST_SCAN_SECONDS: f64 = 0.01;
+/// How long past the timeout the watcher may take, should it be stuck reading a stuck process.
+const WATCHER_DEADLINE_SECONDS: f64 = 30.0;
+/// How long output is awaited from a pipe that something outside the job holds open.
+const LAST_OUTPUT_SECONDS: f64 = 0.2;
+
+struct Attempt<'a> {
+    spec: &'a Spec,
+    link: &'a mut Link,
+    channel: &'a Channel,
+    shared: Arc<Shared>,
+    lineage: Lineage<'a>,
+    output: Output,
+    marks: Marks,
+    progress: Option<regex::bytes::Regex>,
+    buffer: Vec<u8>,
+    roots: Vec<(Pid, Option<Exit>)>,
+    has_children: bool,
+    watcher: Option<JoinHandle<()>>,
+    next_scan: f64,
+    next_heartbeat: f64,
+    last_status: Option<String>,
+    paused: Vec<(Pid, Pid)>,
+    was_paused: bool,
+    is_told_to_end: bool,
+    is_told_to_kill: bool,
+    is_held: bool,
+}
+
+/// Says whether any process survived.
+pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&Connector>) -> bool {
+    let mut attempt = Attempt {
+        spec,
+        link,
+        channel,
+        lineage: Lineage::new(connector),
+        shared: Shared::new(),
+        output: Output::default(),
+        marks: Marks::default(),
+        progress: spec.progress.as_ref().and_then(|pattern| regex::bytes::Regex::new(pattern).ok()),
+        buffer: vec![0; 64 << 10],
+        roots: Vec::new(),
+        has_children: true,
+        watcher: None,
+        next_scan: FIRST_SCAN_SECONDS,
+        next_heartbeat: HEARTBEAT_SECONDS,
+        last_status: None,
+        paused: Vec::new(),
+        was_paused: false,
+        is_told_to_end: false,
+        is_told_to_kill: false,
+        is_held: false,
+    };
+    let reply = match attempt.start() {
+        Ok(()) => attempt.supervise(),
+        Err(error) => {
+            attempt.end_job();
+            Reply::CouldNotStart(error.to_string())
+        }
+    };
+    attempt.link.send(&reply);
+    matches!(reply, Reply::Ended { survivors, .. } if !survivors.is_empty())
+}
+
+impl Attempt<'_> {
+    fn start(&mut self) -> std::io::Result<()> {
+        let mut started = Vec::new();
+        let result = launch::job(self.spec, self.channel, &mut started);
+        let program = self.spec.job.command.first().map(|program| program.to_os_string()).unwrap_or_default();
+        let name = std::path::Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
+        for mut process in started {
+            self.output.add(&mut process);
+            self.lineage.add_root(process.pid, &name, process.rank);
+            self.roots.push((process.pid, None));
+        }
+        result
+    }
+
+    fn must_end(&self) -> bool {
+        self.is_told_to_end || self.link.is_terminated || self.link.is_alone && !self.is_held
+    }
+
+    /// The first failure among the processes that we started, or success once all have ended.
+    fn exit(&self) -> Option<Exit> {
+        let exits = || self.roots.iter().map(|&(_, exit)| exit);
+        exits()
+            .flatten()
+            .find(|&exit| exit != Exit::Code(0))
+            .or_else(|| exits().all(|exit| exit.is_some()).then_some(Exit::Code(0)))
+    }
+
+    fn supervise(&mut self) -> Reply {
+        let verdict = loop {
+            self.turn(1.0);
+            let verdict = self.shared.board().verdict.take().or_else(|| self.overdue());
+            if self.must_end() || self.exit().is_some() {
+                break None;
+            } else if verdict.is_some() {
+                break verdict;
+            }
+        };
+        let (seconds, exit) = (self.shared.now(), self.exit().filter(|_| !self.must_end()));
+        if let Some((finding, scene)) = verdict {
+            let outcome = Outcome { trial: self.conclude(seconds, Some(finding)), scene: Some(scene) };
+            self.link.send(&Reply::Log(self.output.log()));
+            self.link.send(&Reply::Judged(Box::new(outcome)));
+            while !self.must_end() && (self.has_children || !self.is_held) {
+                self.turn(1.0);
+            }
+        }
+        let (left_over, survivors) = self.end_job();
+        let outcome = exit.map(|exit| {
+            let finding = (exit != Exit::Code(0)).then(|| self.explain(exit, seconds));
+            let mut trial = Trial { exit: Some(exit), ..self.conclude(seconds, finding) };
+            if left_over > 0 && trial.verdict == Verdict::Pass {
+                let summary =
+                    format!("{} outlived the job, and had to be ended", words::counted(left_over as u64, "process"));
+                trial.notes.push(Note::new(NoteKind::Leftovers, summary));
+            }
+            if self.spec.keep_log || trial.verdict != Verdict::Pass {
+                self.link.send(&Reply::Log(self.output.log()));
+            }
+            Box::new(Outcome { trial, scene: None })
+        });
+        if self.marks.has_heard {
+            self.channel.tidy();
+        }
+        Reply::Ended { outcome, survivors }
+    }
+
+    fn overdue(&self) -> Option<(Finding, Scene)> {
+        let timeout = self.spec.timeout_seconds?;
+        let summary = "the job was still running, and examining it did not finish in time".to_owned();
+        let finding = || Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, "unknown", summary) };
+        (self.next_scan > timeout + WATCHER_DEADLINE_SECONDS).then(|| (finding(), Scene::default()))
+    }
+
+    /// Waits at most `seconds` for anything to happen, and deals with it.
+    fn turn(&mut self, seconds: f64) {
+        let ((sources, outputs), (pids, ends)) = (self.output.fds(), self.lineage.fds());
+        let fds = [&outputs[..], &ends, &[self.channel.beats.as_fd()]].concat();
+        let clock = self.shared.board().clock;
+        let (request, ready) =
+            self.link.wait(&fds, if clock.is_paused() { seconds } else { seconds.min(self.next_scan - clock.now()) });
+        let (from_outputs, rest) = ready.split_at(sources.len());
+        sources.iter().zip(from_outputs).filter(|(_, ready)| **ready).for_each(|(&index, _)| self.drain(index));
+
+        let mut board = self.shared.board();
+        if rest.last() == Some(&true) {
+            self.marks.read_pipe(&mut board, self.channel, &mut self.buffer);
+        }
+        let renewed = if rest.first() == Some(&true) { self.lineage.listen(&mut board) } else { Vec::new() };
+        pids.iter()
+            .zip(rest)
+            .filter_map(|(pid, &ready)| pid.filter(|_| ready))
+            .for_each(|pid| self.lineage.on_gone(&mut board, pid));
+        self.has_children = sweep::reap(|pid, exit| {
+            // Its children's ends come first.
+            self.lineage.listen(&mut board);
+            let now = board.clock.now();
+            self.lineage.end(&mut board, pid, Some(exit), now);
+            self.roots.iter_mut().filter(|root| **root == (pid, None)).for_each(|root| root.1 = Some(exit));
+        });
+        match request {
+            Some(Request::End) => self.is_told_to_end = true,
+            Some(Request::Kill) => (self.is_told_to_end, self.is_told_to_kill) = (true, true),
+            Some(Request::Hold) => self.is_held = true,
+            Some(Request::Pause) => (self.paused, self.was_paused) = (super::pause(&mut board.clock), true),
+            Some(Request::Resume) => {
+                super::resume(&mut board.clock, &self.paused);
+                board.last_mark = board.clock.now();
+            }
+            Some(Request::Trial(_) | Request::Hook(_)) | None => {}
+        }
+        let now = board.clock.now();
+        drop(board);
+        self.lineage.refresh_all(&renewed);
+        if now >= self.next_scan {
+            self.scan(now);
+        }
+    }
+
+    fn drain(&mut self, index: usize) {
+        let (source, bytes) = self.output.read(index, &mut self.buffer);
+        if bytes.is_empty() {
+            return;
+        }
+        let mut board = self.shared.board();
+        board.hints.last_output = board.clock.now();
+        if let Some(pattern) = &self.progress {
+            source.lines.feed(bytes, |line| self.marks.on_output_line(&mut board, pattern, line));
+        }
+        drop(board);
+        if self.spec.forward_output && !self.is_held {
+            self.link.send(&Reply::Output(source.stream, bytes.to_vec()));
+        }
+    }
+
+    /// Often at first, when ranks are being started, and then once a tick.
+    fn scan(&mut self, now: f64) {
+        let tree = proc::descendants(sweep::own_pid());
+        let mut board = self.shared.board();
+        let renewed = self.lineage.scan(&mut board, &tree);
+        self.marks.read_pages(&mut board, self.channel);
+        let tick = watcher::tick_seconds(&self.spec.patience.limits(board.running_tests.values().map(String::as_str)));
+        self.next_scan = now + (now / 2.0).min(tick);
+        let (status, is_over) = (board.status.clone(), board.is_over);
+        drop(board);
+        self.lineage.refresh_all(&renewed);
+        if status != self.last_status {
+            self.link.send(&Reply::Status(status.clone()));
+            self.last_status = status;
+        }
+        if now >= self.next_heartbeat {
+            self.next_heartbeat = now + HEARTBEAT_SECONDS;
+            self.link.send(&Reply::Alive);
+        }
+        if self.watcher.is_none() && !is_over {
+            self.start_watcher();
+        }
+    }
+
+    fn start_watcher(&mut self) {
+        let brief = Brief {
+            subject: Subject::OwnJob,
+            patience: self.spec.patience.clone(),
+            timeout_seconds: self.spec.timeout_seconds,
+            ignore: self.spec.ignore.iter().flat_map(|pattern| regex::Regex::new(pattern)).collect(),
+            channel: Some(self.channel.folder().to_owned()),
+        };
+        let shared = self.shared.clone();
+        let watch = move || {
+            let verdict = Watcher::new(brief, shared.clone()).run();
+            shared.board().verdict = verdict;
+            signals::wake();
+        };
+        self.watcher = std::thread::Builder::new().spawn(watch).ok();
+    }
+
+    /// Gives the number of processes that were still alive, and those that could not be ended.
+    fn end_job(&mut self) -> (usize, Vec<Survivor>) {
+        self.shared.stop_watcher();
+        let (mut left_over, mut survivors) = (0, None);
+        if self.has_children {
+            self.shared.board().clock.resume();
+            let mut sweep;
+            (sweep, left_over) = Sweep::begin();
+            while self.has_children && survivors.is_none() {
+                if std::mem::take(&mut self.is_told_to_kill) {
+                    sweep.hurry();
+                }
+                survivors = sweep.press();
+                self.turn(0.02);
+            }
+        }
+        // Fixed from here: a talkative process outside the job must not be able to put it off.
+        let deadline = self.shared.now() + LAST_OUTPUT_SECONDS;
+        while !self.output.fds().0.is_empty() && (self.shared.now() < deadline || self.has_unread_output(deadline)) {
+            self.turn(0.02);
+        }
+        let mut board = self.shared.board();
+        (0..64).all(|_| self.marks.read_pipe(&mut board, self.channel, &mut self.buffer));
+        self.marks.read_pages(&mut board, self.channel);
+        (left_over, survivors.unwrap_or_default())
+    }
+
+    /// On a loaded machine the deadline can pass before what the job left in its pipes has been read.
+    fn has_unread_output(&self, deadline: f64) -> bool {
+        self.shared.now() < deadline + 2.0 && signals::wait_readable(&self.output.fds().1, 0.0).contains(&true)
+    }
+
+    fn explain(&mut self, exit: Exit, seconds: f64) -> Finding {
+        let mut board = self.shared.board();
+        self.lineage.scan(&mut board, &[]);
+        let mut ended = board.ended.clone();
+        for ending in &mut ended {
+            ending.exception = self.marks.exceptions.get(&ending.pid).cloned();
+            ending.position = board.positions.get(&ending.pid).cloned().unwrap_or_default();
+        }
+        let as_launcher =
+            Ending { pid: sweep::own_pid(), exit: Some(exit), ended_seconds: board.clock.now(), ..Ending::default() };
+        let own_root = ended.iter().rfind(|ending| self.spec.job.ranks.is_none() && ending.pid == self.roots[0].0);
+        let (host, root) = (proc::hostname(), own_root.unwrap_or(&as_launcher));
+        let unclaimed_oom_kill = self.lineage.has_unclaimed_oom_kill(seconds);
+        let explain = |rank| {
+            explain_failure(&Aftermath {
+                host: &host,
+                root,
+                ended: &ended,
+                failed_test: self.marks.failed_test.as_ref(),
+                last_output: &self.output.last_words(rank),
+                position: &board.job_position,
+                unclaimed_oom_kill,
+            })
+        };
+        let finding = explain(None);
+        finding.culprits[0].rank.filter(|_| self.spec.job.ranks.is_some()).map_or(finding, |rank| explain(Some(rank)))
+    }
+
+    fn conclude(&mut self, seconds: f64, finding: Option<Finding>) -> Trial {
+        let board = &mut *self.shared.board();
+        let verdict = finding.as_ref().map_or(Verdict::Pass, |finding| finding.verdict);
+        if let Some(test) = finding.as_ref().and_then(|finding| finding.position.test.as_deref()) {
+            self.marks.close_struck_test(test, verdict, seconds);
+        }
+        if verdict == Verdict::Pass {
+            board.watch.mark(board.last_mark);
+            board.watch.finish(seconds);
+        }
+        let mut notes = outlier_stalls(&self.marks.gaps, &board.ledger);
+        if notes.is_empty() && board.watch.longest_stall >= 10.0 {
+            let summary =
+                format!("everything waited for up to {}, and then went on", words::duration(board.watch.longest_stall));
+            notes.push(Note::new(NoteKind::Stall, summary));
+        }
+        notes.extend(memory_growth(&self.marks.tests));
+        if self.was_paused {
+            notes.push(Note::new(
+                NoteKind::Suspended,
+                "the job was suspended, while its own timeouts kept running".to_owned(),
+            ));
+        }
+        Trial {
+            verdict,
+            seconds,
+            longest_gap_seconds: self.marks.longest_gap.max(seconds - board.last_mark),
+            longest_stall_seconds: board.watch.longest_stall,
+            traces: board.traces,
+            disturbed: self.was_paused,
+            finding,
+            notes,
+            tests: std::mem::take(&mut self.marks.tests),
+            ..Trial::default()
+        }
+    }
+}

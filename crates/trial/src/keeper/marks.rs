@@ -1,0 +1,190 @@
+//! What a job says of its own progress: beats, pytest's phases, and output that matches `--progress`.
+
+use super::channel::Channel;
+use super::output::Lines;
+use crate::watcher::Board;
+use hangdog_judge::{FailedTest, Gap};
+use hangdog_model::{Exception, Pid, Position, TestRun, Verdict, words};
+use hangdog_probe::ranks::Rank;
+use regex::bytes::Regex;
+use serde::Deserialize;
+use std::collections::HashMap;
+
+/// Starts a line that is a JSON message from the Python package. Any other line is a beat.
+const MESSAGE_MARK: u8 = 0x1e;
+const MOST_GAPS: usize = 60_000;
+const MOST_TESTS: usize = 20_000;
+const MOST_LABELS: usize = 4096;
+/// Stands for the job as a whole, where a mark comes from no known process.
+const JOB: Pid = 0;
+
+#[derive(Deserialize)]
+struct Message {
+    pid: Pid,
+    at: f64,
+    #[serde(flatten)]
+    event: Event,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+enum Event {
+    Beats,
+    Rank { rank: u32, world_size: u32 },
+    Test { test: String, phase: String, repeat_of: Option<String>, outcome: Option<String>, memory_bytes: Option<u64> },
+    Failed { exception: Option<Exception> },
+    Raised { exception: Exception },
+}
+
+struct OpenTest {
+    run: TestRun,
+    started: f64,
+}
+
+#[derive(Default)]
+pub struct Marks {
+    lines: Lines,
+    /// The time in each process's beat page when it was last read.
+    pages: HashMap<Pid, f64>,
+    label_counts: HashMap<String, u64>,
+    last_progress_number: Option<u64>,
+    last_marks: HashMap<Pid, (f64, Position)>,
+    open_tests: HashMap<Pid, OpenTest>,
+    pub has_heard: bool,
+    pub longest_gap: f64,
+    pub gaps: Vec<Gap>,
+    pub tests: Vec<TestRun>,
+    pub failed_test: Option<FailedTest>,
+    pub exceptions: HashMap<Pid, Exception>,
+}
+
+fn with_origins(mut exception: Exception, at_seconds: f64) -> Exception {
+    for frame in &mut exception.stack {
+        frame.user = frame.file.as_deref().is_some_and(hangdog_probe::is_users_file);
+    }
+    Exception { at_seconds, ..exception }
+}
+
+impl Marks {
+    fn mark(&mut self, board: &mut Board, pid: Pid, at: f64, change: impl FnOnce(&mut Position)) {
+        self.longest_gap = self.longest_gap.max(at - board.last_mark);
+        board.last_mark = board.last_mark.max(at);
+        let position = if pid == JOB { &mut board.job_position } else { board.positions.entry(pid).or_default() };
+        change(position);
+        if let Some((from, position)) = self.last_marks.insert(pid, (at, position.clone())) {
+            // Once full, only the gaps that could be outliers are still added.
+            if self.gaps.len() < MOST_GAPS || at - from > 1.0 && self.gaps.len() < 2 * MOST_GAPS {
+                self.gaps.push(Gap { from, seconds: at - from, position });
+            }
+        }
+    }
+
+    /// The first group that is a number is the iteration. A line that only repeats the last number is no progress.
+    pub fn on_output_line(&mut self, board: &mut Board, pattern: &Regex, line: &[u8]) {
+        let Some(groups) = pattern.captures(line) else { return };
+        let number =
+            groups.iter().skip(1).flatten().find_map(|group| str::from_utf8(group.as_bytes()).ok()?.parse().ok());
+        if number.is_none() || number != self.last_progress_number {
+            self.last_progress_number = number;
+            self.mark(board, JOB, board.clock.now(), |position| {
+                position.iteration = number.or(Some(position.iteration.unwrap_or(0) + 1));
+            });
+        }
+    }
+
+    /// Says whether there may be more.
+    pub fn read_pipe(&mut self, board: &mut Board, channel: &Channel, buffer: &mut [u8]) -> bool {
+        let count = rustix::io::read(&channel.beats, &mut *buffer).unwrap_or(0);
+        let mut lines = std::mem::take(&mut self.lines);
+        lines.feed(&buffer[..count], |line| match line {
+            [MESSAGE_MARK, json @ ..] => {
+                serde_json::from_slice(json).into_iter().for_each(|message| self.on_message(board, message))
+            }
+            _ => self.on_plain_beat(board, &String::from_utf8_lossy(line)),
+        });
+        self.lines = lines;
+        self.has_heard |= count > 0;
+        count > 0
+    }
+
+    fn on_plain_beat(&mut self, board: &mut Board, line: &str) {
+        if self.label_counts.len() > MOST_LABELS {
+            self.label_counts.clear();
+        }
+        let label = words::clipped(line.trim(), 240);
+        let count = *self.label_counts.entry(label.clone()).and_modify(|count| *count += 1).or_insert(1);
+        self.mark(board, JOB, board.clock.now(), |position| set_step(position, label, count));
+    }
+
+    /// A page holds a time, an iteration and a label, as `python/hangdog/_beats.py` writes them.
+    pub fn read_pages(&mut self, board: &mut Board, channel: &Channel) {
+        for (pid, before) in self.pages.clone() {
+            let page =
+                hangdog_probe::proc::read_bytes(channel.folder().join(format!("{pid}.beat"))).unwrap_or_default();
+            let ([time, iteration, ..], _) = page.as_chunks() else { continue };
+            let time = f64::from_ne_bytes(*time);
+            if time != before {
+                self.pages.insert(pid, time);
+                let label = String::from_utf8_lossy(&page[16..]).trim_end_matches('\0').to_owned();
+                self.mark(board, pid, board.clock.at(time), |position| {
+                    set_step(position, label, u64::from_ne_bytes(*iteration))
+                });
+            }
+        }
+    }
+
+    fn on_message(&mut self, board: &mut Board, Message { pid, at, event }: Message) {
+        let at = board.clock.at(at);
+        match event {
+            Event::Beats => drop(self.pages.insert(pid, 0.0)),
+            Event::Rank { rank, world_size } => {
+                board.ranks.insert(pid, Rank { number: rank, world_size: Some(world_size) });
+            }
+            Event::Raised { exception } => drop(self.exceptions.insert(pid, with_origins(exception, at))),
+            Event::Failed { exception } => {
+                self.failed_test.get_or_insert(FailedTest {
+                    position: board.positions.get(&pid).cloned().unwrap_or_default(),
+                    exception: exception.map(|exception| with_origins(exception, at)),
+                    pid,
+                    started_seconds: self.open_tests.get(&pid).map_or(at, |test| test.started),
+                    ended_seconds: at,
+                });
+            }
+            Event::Test { test, phase, repeat_of, outcome, memory_bytes } => {
+                let memory_bytes = memory_bytes.unwrap_or(0);
+                if phase == "setup" {
+                    let run = TestRun { id: test.clone(), repeat_of, pid, memory_bytes, ..TestRun::default() };
+                    board.running_tests.insert(pid, run.key().to_owned());
+                    self.open_tests.insert(pid, OpenTest { run, started: at });
+                } else if let Some(outcome) = outcome {
+                    board.running_tests.remove(&pid);
+                    let verdict = if outcome == "failed" { Verdict::Fail } else { Verdict::Pass };
+                    let open = self.open_tests.remove(&pid).filter(|_| outcome != "skipped");
+                    open.into_iter().for_each(|open| self.close(open, verdict, at, memory_bytes));
+                }
+                self.mark(board, pid, at, |position| (position.test, position.phase) = (Some(test), Some(phase)));
+            }
+        }
+    }
+
+    fn close(&mut self, OpenTest { run, started }: OpenTest, verdict: Verdict, at: f64, memory_bytes: u64) {
+        if self.tests.len() < MOST_TESTS || verdict != Verdict::Pass && self.tests.len() < 2 * MOST_TESTS {
+            let growth_bytes = memory_bytes as i64 - run.memory_bytes as i64;
+            self.tests.push(TestRun { verdict, seconds: at - started, memory_bytes, growth_bytes, ..run });
+        }
+    }
+
+    /// Gives the trial's verdict to the test that it struck in.
+    pub fn close_struck_test(&mut self, id: &str, verdict: Verdict, now: f64) {
+        let Some((pid, open)) = self.open_tests.extract_if(|_, open| open.run.id == id).next() else { return };
+        let status = hangdog_probe::proc::read_text(format!("/proc/{pid}/status")).unwrap_or_default();
+        let parts =
+            ["RssAnon", "RssShmem", "VmSwap"].iter().filter_map(|key| hangdog_probe::proc::number(&status, key));
+        let memory_bytes = Some(parts.sum::<u64>() << 10).filter(|&bytes| bytes > 0).unwrap_or(open.run.memory_bytes);
+        self.close(open, verdict, now, memory_bytes);
+    }
+}
+
+fn set_step(position: &mut Position, label: String, iteration: u64) {
+    (position.step, position.iteration) = (Some(label).filter(|label| !label.is_empty()), Some(iteration));
+}

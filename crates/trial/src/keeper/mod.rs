@@ -1,0 +1,146 @@
+//! The keeper: a small subreaper above the job, reused from trial to trial.
+//!
+//! As the job's ancestor it may read the job's stacks under Yama, and orphans fall to it. It ends the whole tree as
+//! soon as its supervisor is gone, however that went.
+
+mod attempt;
+mod channel;
+mod exits;
+mod launch;
+mod lineage;
+mod marks;
+mod output;
+
+use crate::clock::Clock;
+use crate::protocol::{HEARTBEAT_SECONDS, Hook, HookEnd, Reply, Request};
+use crate::signals::{self, Signals};
+use crate::sweep;
+use channel::Channel;
+use exits::Connector;
+use hangdog_model::Pid;
+use hangdog_probe::proc;
+use rustix::process::Signal;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+/// Without "hangdog" in it, so that killing hangdog by name leaves the keeper to clean up.
+pub const NAME: &str = "hd-keeper";
+pub const KEEPER_ARGUMENT: &str = "--keeper";
+
+/// The keeper's ties to the world above it.
+struct Link {
+    requests: File,
+    replies: File,
+    signals: Signals,
+    /// The supervisor has closed its end.
+    is_alone: bool,
+    is_terminated: bool,
+}
+
+impl Link {
+    fn send(&mut self, reply: &Reply) {
+        let _ = reply.write(&mut self.replies);
+    }
+
+    /// Waits for a request, a signal or any of `others`, and says which of those can be read.
+    fn wait(&mut self, others: &[BorrowedFd], seconds: f64) -> (Option<Request>, Vec<bool>) {
+        let mut fds = [others, &[self.signals.as_fd()]].concat();
+        fds.extend((!self.is_alone).then(|| self.requests.as_fd()));
+        let mut ready = signals::wait_readable(&fds, seconds);
+        let own = ready.split_off(others.len());
+        if own[0] {
+            self.is_terminated |= self.signals.take().iter().any(|&signal| signal != 0 && signal != libc::SIGCHLD);
+        }
+        let request = (own.get(1) == Some(&true)).then(|| Request::read(&mut self.requests));
+        self.is_alone |= matches!(request, Some(Err(_)));
+        (request.and_then(Result::ok), ready)
+    }
+
+    fn must_end(&self) -> bool {
+        self.is_alone || self.is_terminated
+    }
+}
+
+/// Serves requests on standard input until it closes.
+pub fn serve() -> io::Result<()> {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let _ = std::fs::write("/proc/self/comm", NAME);
+    let mut link = Link {
+        requests: io::stdin().as_fd().try_clone_to_owned()?.into(),
+        replies: io::stdout().as_fd().try_clone_to_owned()?.into(),
+        signals: Signals::catch(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT])?,
+        is_alone: false,
+        is_terminated: false,
+    };
+    let mut tools: Option<(Channel, Option<Connector>)> = None;
+    let mut has_survivors = false;
+    while !link.must_end() {
+        match link.wait(&[], 3600.0).0 {
+            Some(Request::Trial(spec)) => {
+                match tools.take().map_or_else(|| Ok((Channel::create()?, Connector::open())), io::Result::Ok) {
+                    Ok(made) => {
+                        let (channel, connector) = tools.insert(made);
+                        has_survivors = attempt::run(&spec, &mut link, channel, connector.as_ref());
+                    }
+                    Err(error) => {
+                        link.send(&Reply::CouldNotStart(format!("no temporary folder could be made: {error}")))
+                    }
+                }
+            }
+            Some(Request::Hook(hook)) => {
+                let reply = run_hook(&hook, &mut link)
+                    .map_or_else(|error| Reply::CouldNotStart(error.to_string()), Reply::HookEnded);
+                link.send(&reply);
+            }
+            Some(_) => {}
+            None => drop(sweep::reap(|_, _| {})),
+        }
+    }
+    if !has_survivors {
+        sweep::end_descendants();
+    }
+    Ok(())
+}
+
+fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
+    let pid = launch::hook(hook)?;
+    let (mut clock, mut next_heartbeat) = (Clock::start(), HEARTBEAT_SECONDS);
+    let timeout = hook.timeout_seconds.unwrap_or(f64::INFINITY);
+    let mut paused: Vec<(Pid, Pid)> = Vec::new();
+    let end = loop {
+        let mut exit = None;
+        sweep::reap(|reaped, status| exit = exit.or((reaped == pid).then_some(status)));
+        if let Some(exit) = exit {
+            return Ok(HookEnd::Exited(exit));
+        } else if clock.now() >= timeout {
+            break HookEnd::TimedOut;
+        } else if clock.now() >= next_heartbeat {
+            next_heartbeat += HEARTBEAT_SECONDS;
+            link.send(&Reply::Alive);
+        }
+        match link.wait(&[], next_heartbeat.min(timeout) - clock.now()).0 {
+            Some(Request::End | Request::Kill) => break HookEnd::Interrupted,
+            _ if link.must_end() => break HookEnd::Interrupted,
+            Some(Request::Pause) => paused = pause(&mut clock),
+            Some(Request::Resume) => resume(&mut clock, &paused),
+            _ => {}
+        }
+    };
+    sweep::end_descendants();
+    Ok(end)
+}
+
+/// Stops the tree, and gives those that were not stopped already. SIGTSTP would be ignored in another session.
+fn pause(clock: &mut Clock) -> Vec<(Pid, Pid)> {
+    clock.pause();
+    let mut tree = proc::descendants(sweep::own_pid());
+    tree.retain(|&(pid, _)| proc::stat(pid).is_some_and(|stat| stat.state != 'T'));
+    sweep::signal_all(&tree, &[Signal::STOP]);
+    tree
+}
+
+fn resume(clock: &mut Clock, paused: &[(Pid, Pid)]) {
+    sweep::signal_all(paused, &[Signal::CONT]);
+    clock.resume();
+}

@@ -1,0 +1,18 @@
+//! Launches a job, contains it, watches it and ends it.
+//!
+//! This crate is internal to hangdog and has no stable interface. Every descendant of a job is reaped or reported,
+//! and no other process is ever signalled.
+
+mod client;
+mod clock;
+mod inspect;
+mod keeper;
+mod protocol;
+pub mod signals;
+pub mod sweep;
+mod watcher;
+
+pub use client::{Keeper, Remote};
+pub use inspect::inspect;
+pub use keeper::{KEEPER_ARGUMENT, serve};
+pub use protocol::{Hook, HookEnd, Job, Outcome, Reply, Request, Spec, Stream, Survivor};

@@ -1,0 +1,159 @@
+//! What a supervisor and its keeper say to each other over the keeper's standard input and output.
+
+use hangdog_judge::Patience;
+use hangdog_model::{Exit, OsText, Pid, Scene, Trial};
+use serde::{Deserialize, Serialize};
+use std::io::{self, Read, Write};
+
+const LARGEST_FRAME: usize = 1 << 30;
+/// A busy keeper says something at least this often.
+pub const HEARTBEAT_SECONDS: f64 = 5.0;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Job {
+    pub command: Vec<OsText>,
+    /// Added to the keeper's own.
+    pub environment: Vec<(String, OsText)>,
+    pub folder: Option<OsText>,
+    /// Start this many copies, as torchrun would.
+    pub ranks: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Spec {
+    pub job: Job,
+    pub patience: Patience,
+    pub timeout_seconds: Option<f64>,
+    pub progress: Option<String>,
+    pub ignore: Vec<String>,
+    pub pty: bool,
+    pub shim: bool,
+    pub forward_output: bool,
+    /// Send the log even if the trial passes.
+    pub keep_log: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hook {
+    pub script: String,
+    pub environment: Vec<(String, OsText)>,
+    pub folder: Option<OsText>,
+    /// The file that its output is added to.
+    pub log: OsText,
+    pub timeout_seconds: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Trial(Box<Spec>),
+    /// What a hook leaves running stays until the keeper ends.
+    Hook(Hook),
+    /// Ends the job: after its verdict, or before it to interrupt it.
+    End,
+    /// The same, with no grace.
+    Kill,
+    /// Keeps a hung job alive, even without a supervisor, until the keeper is signalled.
+    Hold,
+    Pause,
+    Resume,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub trial: Trial,
+    /// What a hung or slow job looked like.
+    pub scene: Option<Scene>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survivor {
+    pub pid: Pid,
+    pub name: String,
+    pub state: char,
+    pub wchan: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum HookEnd {
+    Exited(Exit),
+    TimedOut,
+    Interrupted,
+}
+
+/// A trial gives `CouldNotStart`, or any number of the first four and then `Ended`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Output(Stream, Vec<u8>),
+    /// The head and tail of all output so far. It comes before the outcome that it belongs to.
+    Log(Vec<u8>),
+    /// What the job is waiting on, while a hang is suspected.
+    Status(Option<String>),
+    /// The job is hung or out of time, and stays alive until `End` or `Hold`.
+    Judged(Box<Outcome>),
+    /// `outcome` is empty after `Judged`, and for a trial that was interrupted.
+    Ended {
+        outcome: Option<Box<Outcome>>,
+        survivors: Vec<Survivor>,
+    },
+    CouldNotStart(String),
+    HookEnded(HookEnd),
+    Alive,
+}
+
+const JSON: u8 = 0;
+const STDOUT: u8 = 1;
+const STDERR: u8 = 2;
+const LOG: u8 = 3;
+
+fn write_frame(to: &mut impl Write, kind: u8, payload: &[u8]) -> io::Result<()> {
+    to.write_all(&[&[kind][..], &(payload.len() as u32).to_le_bytes(), payload].concat())
+}
+
+fn read_frame(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
+    let mut header = [0; 5];
+    from.read_exact(&mut header)?;
+    let [kind, length @ ..] = header;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > LARGEST_FRAME {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "an oversized message"));
+    }
+    let mut payload = vec![0; length];
+    from.read_exact(&mut payload)?;
+    Ok((kind, payload))
+}
+
+impl Request {
+    pub(crate) fn write(&self, to: &mut impl Write) -> io::Result<()> {
+        write_frame(to, JSON, &serde_json::to_vec(self)?)
+    }
+
+    pub(crate) fn read(from: &mut impl Read) -> io::Result<Request> {
+        Ok(serde_json::from_slice(&read_frame(from)?.1)?)
+    }
+}
+
+impl Reply {
+    pub(crate) fn write(&self, to: &mut impl Write) -> io::Result<()> {
+        match self {
+            Reply::Output(Stream::Stdout, bytes) => write_frame(to, STDOUT, bytes),
+            Reply::Output(Stream::Stderr, bytes) => write_frame(to, STDERR, bytes),
+            Reply::Log(bytes) => write_frame(to, LOG, bytes),
+            _ => write_frame(to, JSON, &serde_json::to_vec(self)?),
+        }
+    }
+
+    pub(crate) fn read(from: &mut impl Read) -> io::Result<Reply> {
+        Ok(match read_frame(from)? {
+            (STDOUT, bytes) => Reply::Output(Stream::Stdout, bytes),
+            (STDERR, bytes) => Reply::Output(Stream::Stderr, bytes),
+            (LOG, bytes) => Reply::Log(bytes),
+            (_, json) => serde_json::from_slice(&json)?,
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! Turns signals into bytes on a pipe, and waits on descriptors.
+#![allow(unsafe_code)]
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::pipe::{PipeFlags, pipe_with};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::sync::atomic::{AtomicI32, Ordering};
+
+static PIPE: AtomicI32 = AtomicI32::new(-1);
+
+extern "C" fn on_signal(signal: libc::c_int) {
+    // SAFETY: `write` may be called in a handler, and `errno` is left as it was found.
+    unsafe {
+        let errno = *libc::__errno_location();
+        libc::write(PIPE.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1);
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// Wakes whoever waits on `Signals`, as a signal would.
+pub(crate) fn wake() {
+    on_signal(0);
+}
+
+/// Returns once this process has been continued.
+pub fn stop_self() {
+    // SAFETY: `raise` has no preconditions. It aims at this thread, which therefore stops before going on.
+    unsafe { libc::raise(libc::SIGSTOP) };
+}
+
+/// One per process. Handlers, unlike masks, are not inherited by the programs that we start.
+pub struct Signals(OwnedFd);
+
+impl Signals {
+    pub fn catch(signals: &[i32]) -> io::Result<Signals> {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
+        for &signal in signals {
+            // SAFETY: all zeroes is a valid `sigaction`, and the handler is safe to run at any moment.
+            unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                libc::sigaction(signal, std::ptr::null(), &mut action);
+                // Under nohup, a hang-up is to be ignored by the job too.
+                if signal == libc::SIGHUP && action.sa_sigaction == libc::SIG_IGN {
+                    continue;
+                }
+                action.sa_sigaction = on_signal as *const () as usize;
+                // Without the second, each single step of a traced thread would be a signal.
+                action.sa_flags = libc::SA_RESTART | libc::SA_NOCLDSTOP;
+                libc::sigaction(signal, &action, std::ptr::null_mut());
+            }
+        }
+        Ok(Signals(reader))
+    }
+
+    /// Those that have come since the last call.
+    pub fn take(&self) -> Vec<i32> {
+        let mut bytes = [0; 512];
+        let count = rustix::io::read(&self.0, &mut bytes).unwrap_or(0);
+        bytes[..count].iter().map(|&byte| i32::from(byte)).collect()
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Which of `fds` can be read, or have ended, within `seconds`.
+pub fn wait_readable(fds: &[BorrowedFd], seconds: f64) -> Vec<bool> {
+    let mut polled: Vec<PollFd> = fds.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let seconds = seconds.clamp(0.0, 3600.0);
+    let timeout = Timespec { tv_sec: seconds as i64, tv_nsec: (seconds.fract() * 1e9) as i64 };
+    let _ = rustix::event::poll(&mut polled, Some(&timeout));
+    polled.iter().map(|fd| !fd.revents().is_empty()).collect()
+}

@@ -1,0 +1,85 @@
+"""Tells the keeper which test is running, how it ended, and how much memory it left behind.
+
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from hangdog import _channel
+
+_LONGEST_ID = 900
+# Kept, because tests patch these.
+_open, _read, _close = os.open, os.read, os.close
+
+
+def _memory_bytes() -> int:
+    """Anonymous memory, swapped or not: a leak that is paged out is still a leak."""
+    try:
+        file = _open("/proc/self/status", os.O_RDONLY)
+        try:
+            status = _read(file, 8192)
+        finally:
+            _close(file)
+    except OSError:
+        return 0
+    return 1024 * sum(map(int, re.findall(rb"(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", status)))
+
+
+def _repeat_of(item: pytest.Item) -> str | None:
+    """The id without the counter that pytest-repeat adds to it."""
+    if "__pytest_repeat_step_number" not in getattr(getattr(item, "callspec", None), "params", ()):
+        return None
+    return re.sub(r"-\d+-\d+(?=\]$)|\[\d+-\d+\]$", "", item.nodeid)[:_LONGEST_ID]
+
+
+class _Reporter:
+    def __init__(self) -> None:
+        self._outcome = "skipped"
+
+    def _enter(self, item: pytest.Item, phase: str, **fields: object) -> None:
+        _channel.send("test", test=item.nodeid[:_LONGEST_ID], phase=phase, **fields)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self._outcome = "skipped"
+        self._enter(item, "setup", repeat_of=_repeat_of(item), memory_bytes=_memory_bytes())
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self._enter(item, "call")
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self._enter(item, "teardown")
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        result = yield
+        if result.excinfo is not None:
+            return
+        report = result.get_result()
+        if report.failed:
+            self._outcome = "failed"
+            raised = call.excinfo
+            _channel.send("failed", exception=raised and _channel.describe(raised.value, raised.tb))
+        elif report.passed and call.when == "call":
+            self._outcome = "passed"
+        if call.when == "teardown":
+            self._enter(item, "after", outcome=self._outcome, memory_bytes=_memory_bytes())
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    # The tests of a pytest that a test has started may well be meant to fail.
+    is_nested = "PYTEST_CURRENT_TEST" in os.environ
+    if _channel.FOLDER and not is_nested:
+        config.pluginmanager.register(_Reporter())

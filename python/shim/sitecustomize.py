@@ -1,0 +1,117 @@
+"""Runs first in every Python of a job under `hangdog run`. It must never break one, however old.
+
+It hands over to the `sitecustomize` that it hides, and imports the rest of hangdog only when pytest or
+torch.distributed is imported, or an exception ends the process.
+"""
+
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_FOLDER = os.path.dirname(__file__)
+
+
+def _add_plugin(config):
+    # type: (Any) -> None
+    get_config = config.get_config
+
+    def get_config_with_plugin(*args, **kwargs):
+        # type: (*Any, **Any) -> Any
+        result = get_config(*args, **kwargs)
+        _quietly(_register_plugin, result.pluginmanager)
+        return result
+
+    config.get_config = get_config_with_plugin
+
+
+def _register_plugin(manager):
+    # type: (Any) -> None
+    from hangdog import pytest_plugin
+
+    manager.register(pytest_plugin, "hangdog")
+
+
+def _add_flight_recorder(c10d):
+    # type: (Any) -> None
+    from hangdog import _flight
+
+    _flight.watch(c10d)
+
+
+def _report_exception(error=None):
+    # type: (Any) -> None
+    error = error or getattr(sys, "last_value", None)
+    # pytest leaves each failed test's exception there, and reports them itself.
+    if error is not None and "hangdog.pytest_plugin" not in sys.modules:
+        from hangdog import _channel
+
+        _channel.send("raised", exception=_channel.describe(error, error.__traceback__))
+
+
+def _quietly(function, argument):
+    # type: (Any, Any) -> None
+    try:
+        function(argument)
+    except Exception:
+        return
+
+
+class _AfterImport:
+    """A finder that finds nothing itself, but has a function called once a module has been run."""
+
+    def __init__(self, hooks):
+        # type: (Any) -> None
+        self._hooks = hooks
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Any, Any) -> Any
+        if name not in self._hooks:
+            return None
+        later = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        hook = self._hooks.pop(name)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec is not None:
+            _quietly(lambda loader: self._wrap(loader, name, hook), spec.loader)
+        return spec
+
+    def _wrap(self, loader, name, hook):
+        # type: (Any, str, Any) -> None
+        exec_module = loader.exec_module
+
+        def exec_module_and_hook(module):
+            # type: (Any) -> None
+            exec_module(module)
+            if module.__name__ == name:
+                _quietly(hook, module)
+
+        loader.exec_module = exec_module_and_hook
+
+
+def _install(_):
+    # type: (None) -> None
+    hooks = {"_pytest.config": _add_plugin, "torch.distributed.distributed_c10d": _add_flight_recorder}
+    sys.meta_path.insert(0, _AfterImport(hooks))
+    atexit.register(_quietly, _report_exception, None)
+
+
+def _hand_over():
+    # type: () -> None
+    ours = sys.modules.pop("sitecustomize")
+    sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
+    # Last, so that an installed hangdog comes first.
+    sys.path.append(os.path.dirname(_FOLDER))
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        sys.modules["sitecustomize"] = ours
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+
+
+if sys.version_info[:2] >= (3, 8):  # noqa: UP036
+    _quietly(_install, None)
+_hand_over()

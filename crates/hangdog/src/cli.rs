@@ -1,0 +1,66 @@
+//! The verbs, and how a mistake on the command line is told.
+
+use crate::commands;
+use crate::console;
+use crate::error::{Error, Result};
+use clap::error::{ContextKind, ErrorKind};
+use clap::{ColorChoice, Parser, Subcommand};
+use std::ffi::OsString;
+
+/// Catches, explains and corners intermittent hangs and races in multi-rank jobs.
+#[derive(Parser)]
+#[command(name = "hangdog", version, args_override_self = true, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto", display_order = 900)]
+    pub color: ColorChoice,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a job, once or in a loop, and say whether it hung and who is to blame
+    Run(Box<commands::run::Options>),
+    /// Diagnose a job that is already stuck, and leave it as it was
+    Inspect(commands::inspect::Options),
+    /// Show a record again
+    Report(commands::report::Options),
+}
+
+/// Nothing where help or the version was asked for, and has been printed.
+pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
+    let error = match Cli::try_parse_from([OsString::from("hangdog")].iter().chain(arguments)) {
+        Ok(cli) => return Ok(Some(cli)),
+        Err(error) => error,
+    };
+    if !error.use_stderr() {
+        console::print(&error.render().ansi().to_string());
+        return Ok(None);
+    }
+    let whole = error.render().to_string();
+    let verb =
+        arguments.first().map(|verb| verb.to_string_lossy()).filter(|_| error.kind() != ErrorKind::InvalidSubcommand);
+    let see_help = format!(
+        "see `hangdog {}--help`",
+        verb.filter(|verb| !verb.starts_with('-')).map_or(String::new(), |verb| format!("{verb} "))
+    );
+    Err(match (error.kind(), std::error::Error::source(&error).and_then(|source| source.downcast_ref::<Error>())) {
+        (ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand, _) => {
+            console::say(whole.trim_end());
+            Error::usage("no command was given")
+        }
+        (_, Some(own)) => {
+            let flag = error.get(ContextKind::InvalidArg).map(|flag| flag.to_string()).unwrap_or_default();
+            own.clone().about(flag.split(' ').next().unwrap_or_default())
+        }
+        _ => {
+            let first_paragraph = whole.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            let suggestion = [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand]
+                .into_iter()
+                .find_map(|kind| error.get(kind));
+            Error::usage(first_paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
+                .hint(suggestion.map_or(see_help, |suggestion| format!("did you mean `{suggestion}`?")))
+        }
+    })
+}

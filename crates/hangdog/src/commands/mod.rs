@@ -1,0 +1,5 @@
+//! One module for each verb. Each has its `Options`, and a `run` that gives the exit code.
+
+pub mod inspect;
+pub mod report;
+pub mod run;

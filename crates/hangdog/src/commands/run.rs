@@ -1,0 +1,162 @@
+//! `hangdog run`
+
+use crate::error::Result;
+use crate::options::{self, JobOptions, RecordOptions, ResumeOption, SlotOptions, TrialOptions};
+use crate::passthrough::Passthrough;
+use crate::resume::Invocation;
+use crate::session::Session;
+use crate::slot::Slot;
+use crate::{console, interrupts, units};
+use clap::Args;
+use hangdog_model::{Trial, words};
+use hangdog_report::text;
+use hangdog_trial::Job;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const EXAMPLES: &str = "Examples:
+  hangdog run -- torchrun --nproc-per-node 8 train.py
+  hangdog run --until-fail --reset 'tt-smi -r' -- pytest tests/ccl
+  hangdog run -n 300 --patience 5s --ranks 4 -- python test_dispatch.py
+  hangdog run --for 8h --jobs 2 --slot-env CUDA_VISIBLE_DEVICES=0,1 -- ./soak
+
+Exit status: 0 pass, 1 fail or crash, 3 hang, 4 slow, 2 usage, 70 hangdog or a hook failed.";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// Run at most N trials [default: one, unless --for or --until-fail is given]
+    #[arg(short = 'n', long = "max-trials", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    trials: Option<u64>,
+    /// Start trials for this long
+    #[arg(long = "for", value_name = "DUR", value_parser = units::duration)]
+    duration: Option<f64>,
+    /// Stop at the first failure, crash or hang
+    #[arg(long)]
+    until_fail: bool,
+    /// Stop at the first hang, and leave the job alive to be looked at
+    #[arg(long)]
+    hold: bool,
+    /// Pass the job's output through in a loop too
+    #[arg(long, conflicts_with = "json")]
+    show_output: bool,
+    #[command(flatten)]
+    slots: SlotOptions,
+    #[command(flatten)]
+    job: JobOptions,
+    #[command(flatten)]
+    trial: TrialOptions,
+    #[command(flatten)]
+    record: RecordOptions,
+    #[command(flatten)]
+    resume: ResumeOption,
+}
+
+impl Options {
+    fn most_trials(&self) -> Option<u64> {
+        self.trials.or((self.duration.is_none() && !self.until_fail).then_some(1))
+    }
+}
+
+struct Loop<'a> {
+    options: &'a Options,
+    session: &'a Session,
+    job: Job,
+    /// Trials that have finished or are in flight.
+    claimed: AtomicU64,
+}
+
+pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
+    options.slots.check(&options.trial)?;
+    if options.trial.setup.is_none() {
+        options::check_program(&options.job.command[0])?;
+    }
+    let session = Session::open(&options.record, invocation, options.trial.patience, |_| {})?;
+    let shows_output = options.show_output || options.most_trials() == Some(1) && !options.record.json;
+    let output = shows_output.then(|| Passthrough::start(&session.folder));
+    let new_slot = |index| {
+        let mut slot = Slot::new(&session, &options.trial, index, options.slots.environment(index));
+        (slot.output, slot.holds) = (output.as_ref(), options.hold);
+        slot
+    };
+    let mut slots: Vec<Slot> = (0..options.slots.jobs).map(new_slot).collect();
+    let claimed = session.state().tally.counts.total().into();
+    let trials = Loop { options, session: &session, job: options.job.job(), claimed };
+    let result = console::with_status(!shows_output, || trials.status(), || trials.run(&mut slots));
+
+    let held = slots.into_iter().filter_map(|slot| slot.held).reduce(|first, _| first);
+    if held.is_none() && result.is_err() {
+        // A keeper that was killed has left its job to us.
+        hangdog_trial::sweep::end_descendants();
+    }
+    let summary = hangdog_model::Summary { held, ..session.close(&result) };
+    output.inspect(|output| output.finish(|| interrupts::signal().is_some()));
+    session.conclude(&summary, &text::summary(&summary), shows_output, result, summary.counts.worst().exit_code())
+}
+
+impl Loop<'_> {
+    fn run(&self, slots: &mut [Slot]) -> Result<()> {
+        let is_per_slot =
+            self.options.trial.setup.as_ref().is_some_and(|script| self.options.slots.is_per_slot(script));
+        slots.iter_mut().take(if is_per_slot { usize::MAX } else { 1 }).try_for_each(|slot| slot.set_up(&self.job))?;
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = slots
+                .iter_mut()
+                .map(|slot| scope.spawn(|| self.fill(slot).inspect_err(|_| interrupts::stop_all())))
+                .collect();
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    fn has_found_enough(&self) -> bool {
+        self.options.until_fail && self.session.state().tally.counts.failures() > 0
+    }
+
+    fn claim(&self) -> bool {
+        let is_first = self.claimed.load(Ordering::Relaxed) == 0;
+        let has_time = is_first || self.options.duration.is_none_or(|seconds| self.session.elapsed_seconds() < seconds);
+        let is_wanted = has_time && !interrupts::is_stopping() && !self.has_found_enough();
+        is_wanted && self.claimed.fetch_add(1, Ordering::Relaxed) < self.options.most_trials().unwrap_or(u64::MAX)
+    }
+
+    fn fill(&self, slot: &mut Slot) -> Result<()> {
+        while self.claim() {
+            let Some(trial) = slot.run(&self.job)? else { break };
+            if slot.held.is_some() || self.has_found_enough() {
+                interrupts::stop_all();
+            } else {
+                self.announce(&trial);
+            }
+        }
+        Ok(())
+    }
+
+    /// The first of each kind, so that a night's loop need not end before its findings can be read.
+    fn announce(&self, trial: &Trial) {
+        let is_news = |finding: &&hangdog_model::Finding| self.session.state().tally.count_of(&finding.signature) == 1;
+        if let Some(finding) = trial.finding.as_ref().filter(is_news).filter(|_| self.options.most_trials() != Some(1))
+        {
+            console::say(&format!(
+                "{}: {}",
+                text::headline(finding, Some(trial.number)),
+                text::plain(&finding.summary)
+            ));
+        }
+    }
+
+    fn status(&self) -> Option<String> {
+        let elapsed = words::duration(self.session.elapsed_seconds());
+        let state = self.session.state();
+        let (waiting, counts) = (state.waiting.values().next().cloned(), state.tally.counts);
+        if self.options.most_trials() == Some(1) {
+            return waiting;
+        }
+        let of_trials = self.options.trials.map(|most| format!(" of {most}")).unwrap_or_default();
+        let of_time =
+            self.options.duration.map(|seconds| format!(" of {}", words::duration(seconds))).unwrap_or_default();
+        let progress = format!("{}{of_trials} trials in {elapsed}{of_time}", counts.total());
+        let parts = [Some(progress), Some(text::counts(counts)).filter(|counts| !counts.is_empty()), waiting];
+        Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    }
+}

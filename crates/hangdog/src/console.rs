@@ -1,0 +1,90 @@
+//! hangdog's own words: results on stdout, progress on stderr. A closed stream is no reason to stop.
+
+use anstream::{AutoStream, ColorChoice};
+use hangdog_report::text::plain;
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+const ERASE_LINE: &str = "\r\x1b[2K";
+const REDRAW: Duration = Duration::from_millis(200);
+const FIRST_PLAIN_LINE: Duration = Duration::from_secs(5);
+const LONGEST_BETWEEN_PLAIN_LINES: Duration = Duration::from_secs(300);
+
+/// Whether a status line is on the screen.
+static HAS_STATUS: Mutex<bool> = Mutex::new(false);
+
+pub fn set_colour(flag: clap::ColorChoice) {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    let choice = match flag {
+        clap::ColorChoice::Always => ColorChoice::Always,
+        clap::ColorChoice::Never => ColorChoice::Never,
+        clap::ColorChoice::Auto if is_set("FORCE_COLOR") && !is_set("NO_COLOR") => ColorChoice::Always,
+        clap::ColorChoice::Auto => ColorChoice::Auto,
+    };
+    choice.write_global();
+}
+
+/// Writes to stdout, without colour codes unless they are wanted.
+pub fn print(text: &str) {
+    let _ = AutoStream::auto(io::stdout().lock()).write_all(text.as_bytes());
+}
+
+fn write_error(text: &str, is_status: bool) {
+    let mut has_status = HAS_STATUS.lock().unwrap_or_else(PoisonError::into_inner);
+    if std::mem::replace(&mut *has_status, is_status) {
+        let _ = io::stderr().write_all(ERASE_LINE.as_bytes());
+    }
+    let _ = AutoStream::auto(io::stderr().lock()).write_all(text.as_bytes());
+}
+
+/// Writes a line to stderr.
+pub fn say(line: &str) {
+    write_error(&format!("{line}\n"), false);
+}
+
+pub fn clear_status() {
+    write_error("", false);
+}
+
+fn terminal_width() -> Option<usize> {
+    let is_live = io::stderr().is_terminal()
+        && std::env::var_os("CI").is_none()
+        && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+    is_live
+        .then(|| rustix::termios::tcgetwinsize(io::stderr()).map_or(80, |size| size.ws_col.into()))
+        .map(|width| if width < 20 { 80 } else { width })
+}
+
+/// Shows `status` while `work` runs: on a terminal as a live line, if `may_redraw`; else as a plain line now and then.
+pub fn with_status<T>(may_redraw: bool, status: impl Fn() -> Option<String> + Send, work: impl FnOnce() -> T) -> T {
+    let (finished, until_finished) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let (mut next_plain, mut interval) = (Instant::now() + FIRST_PLAIN_LINE, 2 * FIRST_PLAIN_LINE);
+            while until_finished.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
+                if let Some(width) = terminal_width().filter(|_| may_redraw) {
+                    write_error(
+                        &plain(&status().unwrap_or_default()).chars().take(width - 1).collect::<String>(),
+                        true,
+                    );
+                } else if let Some(line) = (Instant::now() >= next_plain).then(&status).flatten() {
+                    say(&format!("hangdog: {}", plain(&line)));
+                    interval = (2 * interval).min(LONGEST_BETWEEN_PLAIN_LINES);
+                    next_plain = Instant::now() + interval;
+                }
+            }
+            clear_status();
+        });
+        let _ends_status = finished;
+        work()
+    })
+}
+
+/// With every control character escaped, as JSON requires of only some.
+pub fn print_json(summary: &hangdog_model::Summary) {
+    let text = serde_json::to_string_pretty(summary).unwrap_or_default();
+    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+    let _ = writeln!(io::stdout(), "{}", text.chars().map(escape).collect::<String>());
+}

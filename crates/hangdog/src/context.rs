@@ -1,0 +1,104 @@
+//! Where and on what a record was made. Records get pasted into public issues, so little is taken.
+
+use hangdog_model::{FORMAT, OsText, Start};
+use hangdog_probe::proc;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, SystemTime};
+
+const NAMES: [&str; 8] = [
+    "PYTHONUNBUFFERED",
+    "PYTHONHASHSEED",
+    "CONDA_DEFAULT_ENV",
+    "SLURM_JOB_ID",
+    "SLURM_JOB_NODELIST",
+    "SLURM_NTASKS",
+    "WORLD_SIZE",
+    "ARCH_NAME",
+];
+const PREFIXES: [&str; 18] = [
+    "CUDA_",
+    "NCCL_",
+    "RCCL_",
+    "GLOO_",
+    "TORCH_",
+    "PYTORCH_",
+    "OMP_",
+    "MKL_",
+    "OPENBLAS_",
+    "OMPI_MCA_",
+    "MPICH_",
+    "I_MPI_",
+    "UCX_",
+    "FI_",
+    "HIP_",
+    "ROCR_",
+    "HSA_",
+    "TT_METAL_",
+];
+const SECRET_WORDS: [&str; 11] =
+    ["KEY", "TOKEN", "SECRET", "PASS", "PWD", "CRED", "AUTH", "COOKIE", "CERT", "PRIVATE", "TRANSPORTS"];
+/// `git status` can take minutes in a large tree on a network file system.
+const GIT_DEADLINE: Duration = Duration::from_secs(2);
+
+fn looks_secret(name: &str, value: &str) -> bool {
+    let is_token = |word: &str| {
+        word.len() >= 20
+            && word.contains(|c: char| c.is_ascii_digit())
+            && word.contains(|c: char| c.is_ascii_alphabetic())
+    };
+    let (name, upper_value) = (name.to_uppercase(), value.to_uppercase());
+    SECRET_WORDS.iter().any(|word| name.contains(word) || upper_value.contains(word))
+        || value.contains('@')
+        || value.len() > 300
+        || value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_token)
+}
+
+fn recorded(variables: impl Iterator<Item = (OsString, OsString)>) -> BTreeMap<String, String> {
+    let texts = variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let is_listed = |name: &str| NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    texts.filter(|(name, value)| is_listed(name) && !looks_secret(name, value)).collect()
+}
+
+fn git(arguments: &[&str]) -> Option<String> {
+    let mut command = Command::new("git");
+    let mut child = command
+        .arg("--no-optional-locks")
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .ok()?;
+    let (stdout, (sender, receiver)) = (child.stdout.take()?, mpsc::channel());
+    std::thread::spawn(move || sender.send(std::io::read_to_string(stdout)));
+    let text = receiver.recv_timeout(GIT_DEADLINE).inspect_err(|_| drop(child.kill())).ok()?;
+    child.wait().ok()?.success().then_some(text.ok()?.trim().to_owned())
+}
+
+pub fn start(arguments: &[OsString], seed: u64) -> Start {
+    let commit = git(&["rev-parse", "--verify", "HEAD"]);
+    let unbuffered = [("PYTHONUNBUFFERED".into(), "1".into())];
+    Start {
+        format: FORMAT,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        command: verb(arguments).unwrap_or_default(),
+        arguments: arguments.iter().map(OsText::new).collect(),
+        folder: OsText::new(std::env::current_dir().unwrap_or_default()),
+        started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+        host: proc::hostname(),
+        kernel: proc::kernel_release(),
+        seed: seed.to_string(),
+        dirty: commit.is_some()
+            && git(&["status", "--porcelain", "--untracked-files=no"]).is_some_and(|changes| !changes.is_empty()),
+        commit,
+        environment: recorded(unbuffered.into_iter().chain(std::env::vars_os())),
+    }
+}
+
+pub fn verb(arguments: &[OsString]) -> Option<String> {
+    let is_verb = |word: &&str| <crate::cli::Command as clap::Subcommand>::has_subcommand(word);
+    arguments.iter().filter_map(|word| word.to_str()).find(is_verb).map(str::to_owned)
+}

@@ -1,0 +1,79 @@
+//! Why hangdog itself could not go on: one sentence, a hint, and an exit code.
+
+use crate::console;
+use hangdog_model::exit_code;
+use hangdog_report::text::{BOLD, plain};
+use std::fmt;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub code: u8,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    /// The user asked for something that cannot be done.
+    pub fn usage(message: impl Into<String>) -> Error {
+        Error { code: exit_code::USAGE, message: message.into(), hint: None }
+    }
+
+    /// hangdog or a hook failed.
+    pub fn internal(message: impl Into<String>) -> Error {
+        Error { code: exit_code::INTERNAL, ..Error::usage(message) }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Error {
+        Error { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn about(self, subject: &str) -> Error {
+        Error { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    /// Prints it, and gives the exit code.
+    pub fn report(&self) -> u8 {
+        console::say(&format!("{BOLD}error:{BOLD:#} {}", plain(&self.message)));
+        if let Some(hint) = &self.hint {
+            console::say(&format!("{BOLD}hint:{BOLD:#} {}", plain(hint)));
+        }
+        self.code
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Error {
+        Error::internal(error.to_string())
+    }
+}
+
+impl From<hangdog_record::Error> for Error {
+    fn from(error: hangdog_record::Error) -> Error {
+        use hangdog_record::Error::*;
+        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let (plain, hint) = match &error {
+            Io { source, .. } if [StorageFull, QuotaExceeded, FileTooLarge].contains(&source.kind()) => (
+                Error::internal(error.to_string()),
+                "free some space; `--resume` then continues from what was recorded",
+            ),
+            Io { .. } => (Error::usage(error.to_string()), "choose a folder that you can read and write with --dir"),
+            Missing(_) => {
+                (Error::usage(error.to_string()), "give the path of a record, or the --dir that it was made with")
+            }
+            Newer { .. } => (Error::usage(error.to_string()), "upgrade hangdog"),
+            Damaged { .. } => (Error::usage(error.to_string()), "delete that line; the others can still be read"),
+            InUse(_) => (Error::usage(error.to_string()), "wait for it to end, or start a new record"),
+        };
+        plain.hint(hint)
+    }
+}

@@ -1,0 +1,101 @@
+//! The files that are kept of a trial. Failing to keep one is said, and changes no verdict.
+
+use crate::session::Session;
+use hangdog_model::{Note, NoteKind, Scene, Trial, telling_frame};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Component, Path, PathBuf};
+
+const KEPT_PER_SIGNATURE: u64 = 20;
+const KEPT_PASSES: u64 = 3;
+const MOST_COLLECTED_FILES: usize = 200;
+/// Of a larger file, half of this is taken from each end.
+const LARGEST_COLLECTED_BYTES: u64 = 16 << 20;
+
+pub fn wants_passing_log(session: &Session) -> bool {
+    session.state().tally.counts.pass < KEPT_PASSES
+}
+
+pub fn is_wanted(session: &Session, trial: &Trial) -> bool {
+    trial
+        .finding
+        .as_ref()
+        .is_some_and(|finding| session.state().tally.count_of(&finding.signature) < KEPT_PER_SIGNATURE)
+}
+
+/// Keeps of a finding only what rates and sites are counted from.
+pub fn thin(trial: &mut Trial) {
+    let Some(finding) = &mut trial.finding else { return };
+    (finding.groups, finding.last_lines) = Default::default();
+    for culprit in &mut finding.culprits {
+        culprit.stack = telling_frame(&culprit.stack).cloned().into_iter().collect();
+    }
+}
+
+/// Makes the trial's folder if need be, and has `write` put something in it.
+pub fn save(session: &Session, trial: &mut Trial, what: &str, write: impl FnOnce(&Path) -> io::Result<()>) {
+    let relative = format!("trials/{}", trial.number);
+    let folder = session.folder.join(&relative);
+    let made = fs::create_dir_all(&folder).inspect(|()| trial.evidence = Some(relative));
+    if let Err(error) = made.and_then(|()| write(&folder)) {
+        trial.notes.push(Note::new(NoteKind::Evidence, format!("{what} is missing from the record: {error}")));
+    }
+}
+
+pub fn save_log(session: &Session, trial: &mut Trial, log: &[u8]) {
+    if !log.is_empty() {
+        save(session, trial, "the job's output", |folder| fs::write(folder.join("output.log"), log));
+    }
+}
+
+pub fn save_scene(session: &Session, trial: &mut Trial, scene: &Scene) {
+    save(session, trial, "a file of stacks", |folder| {
+        fs::write(folder.join("stacks.txt"), hangdog_report::stacks(scene))?;
+        fs::write(folder.join("scene.json"), serde_json::to_vec(scene)?)
+    });
+}
+
+/// Patterns are relative to `base`, where the job ran.
+pub fn collect(session: &Session, trial: &mut Trial, patterns: &[glob::Pattern], base: &Path) {
+    for pattern in patterns {
+        let escaped_base = PathBuf::from(glob::Pattern::escape(&base.to_string_lossy()));
+        let found = glob::glob(&escaped_base.join(pattern.as_str()).to_string_lossy()).into_iter().flatten().flatten();
+        let is_foreign = |path: &PathBuf| {
+            path.canonicalize().is_ok_and(|real| {
+                !real.ancestors().any(|above| {
+                    above.join(hangdog_record::LOG_NAME).exists() && above.parent() == session.folder.parent()
+                })
+            })
+        };
+        let files: Vec<PathBuf> =
+            found.filter(|path| path.is_file() && is_foreign(path)).take(MOST_COLLECTED_FILES + 1).collect();
+        match files.len() {
+            0 => trial.notes.push(Note::new(NoteKind::Evidence, format!("--collect {pattern} matched no file"))),
+            count if count > MOST_COLLECTED_FILES => {
+                trial.notes.push(Note::new(
+                    NoteKind::Evidence,
+                    format!("--collect {pattern} took only {MOST_COLLECTED_FILES} files"),
+                ));
+            }
+            _ => {}
+        }
+        for file in files.iter().take(MOST_COLLECTED_FILES) {
+            let parts = file.strip_prefix(base).unwrap_or(file).components();
+            let inside: PathBuf = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
+            save(session, trial, &file.to_string_lossy(), |folder| {
+                copy_bounded(file, &folder.join("collected").join(inside))
+            });
+        }
+    }
+}
+
+fn copy_bounded(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    let (mut source, mut copy, half) = (File::open(from)?, File::create(to)?, LARGEST_COLLECTED_BYTES / 2);
+    io::copy(&mut (&source).take(half), &mut copy)?;
+    if let Some(left_out @ 1..) = source.metadata()?.len().checked_sub(LARGEST_COLLECTED_BYTES) {
+        write!(copy, "\n[hangdog left out {left_out} bytes here]\n")?;
+        source.seek(SeekFrom::Start(half + left_out))?;
+    }
+    io::copy(&mut source.take(half), &mut copy).map(drop)
+}

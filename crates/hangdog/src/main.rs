@@ -1,0 +1,46 @@
+//! The `hangdog` program: arguments, wiring, and the only owner of standard output, standard error and exit codes.
+//!
+//! Its Rust interface is internal. What is offered is the command line, its JSON, the record and the Python package.
+
+mod cli;
+mod commands;
+mod console;
+mod context;
+mod error;
+mod evidence;
+mod interrupts;
+mod options;
+mod passthrough;
+mod resume;
+mod session;
+mod slot;
+mod units;
+
+use cli::Command;
+use error::Result;
+use hangdog_model::exit_code;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    if arguments.first().is_some_and(|first| first == hangdog_trial::KEEPER_ARGUMENT) {
+        return ExitCode::from(hangdog_trial::serve().map_or(exit_code::INTERNAL, |()| exit_code::OK));
+    }
+    ExitCode::from(match std::panic::catch_unwind(|| dispatch(arguments)) {
+        Ok(Ok(code)) => code,
+        Ok(Err(error)) => error.report(),
+        Err(_) => exit_code::INTERNAL,
+    })
+}
+
+fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
+    let invocation = resume::resolve(arguments)?;
+    let Some(cli) = cli::parse(&invocation.arguments)? else { return Ok(exit_code::OK) };
+    console::set_colour(cli.color);
+    match cli.command {
+        Command::Run(options) => commands::run::run(&options, &invocation),
+        Command::Inspect(options) => commands::inspect::run(&options, &invocation),
+        Command::Report(options) => commands::report::run(&options),
+    }
+}

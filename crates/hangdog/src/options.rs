@@ -1,0 +1,159 @@
+//! The flags that several verbs share.
+
+use crate::error::{Error, Result};
+use crate::units::{self, Levels};
+use clap::Args;
+use hangdog_model::OsText;
+use hangdog_trial::Job;
+use regex::Regex;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+pub const DEFAULT_DIR: &str = ".hangdog";
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Record")]
+pub struct RecordOptions {
+    /// Print one JSON document on stdout, and keep the job's output in the record only
+    #[arg(long)]
+    pub json: bool,
+    /// The folder that records are kept in
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DIR)]
+    pub dir: PathBuf,
+    /// The seed of hangdog's own choices and of $HANGDOG_SEED [default: random]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+}
+
+/// `resume::resolve` acts on this before the rest is parsed.
+#[derive(Args, Clone, Debug)]
+pub struct ResumeOption {
+    /// Continue a record that was interrupted or killed [default: the latest]
+    #[arg(long, value_name = "RECORD", help_heading = "Record")]
+    resume: Option<Option<PathBuf>>,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct TrialOptions {
+    /// How long the job may show no progress before a hang is called [default: learned]
+    #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Judging")]
+    pub patience: Option<f64>,
+    /// End a trial that is still working after this long, as `slow` [default: never]
+    #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Judging")]
+    pub timeout: Option<f64>,
+    /// Output that counts as progress; a group in it gives the iteration number
+    #[arg(long, value_name = "REGEX", value_parser = units::pattern, help_heading = "Judging")]
+    pub progress: Option<Regex>,
+    /// Processes, threads or functions, by name, that are only housekeeping
+    #[arg(long, value_name = "REGEX", value_parser = units::pattern, help_heading = "Judging")]
+    pub ignore: Vec<Regex>,
+    /// Load nothing into the job's Python: no pytest plugin, flight recorder or exceptions
+    #[arg(long, help_heading = "Judging")]
+    pub no_shim: bool,
+    /// Give the job a terminal for its output, so that it does not buffer it
+    #[arg(long, help_heading = "Judging")]
+    pub pty: bool,
+
+    /// Run once, before the first trial
+    #[arg(long, value_name = "SH", help_heading = "Hooks")]
+    pub setup: Option<String>,
+    /// Run between trials; if it fails, the loop stops
+    #[arg(long, value_name = "SH", help_heading = "Hooks")]
+    pub reset: Option<String>,
+    /// Run on a hang, before the job is ended; $HANGDOG_PIDS lists its processes
+    #[arg(long, value_name = "SH", help_heading = "Hooks")]
+    pub on_hang: Option<String>,
+    /// Copy these files into the record when a trial does not pass
+    #[arg(long, value_name = "GLOB", value_parser = units::file_pattern, help_heading = "Hooks")]
+    pub collect: Vec<glob::Pattern>,
+    /// How long --reset and --on-hang may take [default: --timeout, but at least 30s; else 10m]
+    #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Hooks")]
+    pub hook_timeout: Option<f64>,
+}
+
+impl TrialOptions {
+    pub fn hook_timeout_seconds(&self) -> f64 {
+        self.hook_timeout.or(self.timeout.map(|seconds| seconds.max(30.0))).unwrap_or(600.0)
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct SlotOptions {
+    /// Run this many trials side by side, each in a slot numbered by $HANGDOG_SLOT
+    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=256))]
+    pub jobs: u32,
+    /// Give each slot its own value of a variable, such as CUDA_VISIBLE_DEVICES=0,1
+    #[arg(long, value_name = "NAME=A,B,...", value_parser = units::levels)]
+    pub slot_env: Vec<Levels>,
+}
+
+impl SlotOptions {
+    pub fn is_per_slot(&self, script: &str) -> bool {
+        script.contains("HANGDOG_SLOT") || self.slot_env.iter().any(|variable| script.contains(&variable.name))
+    }
+
+    pub fn check(&self, trial: &TrialOptions) -> Result<()> {
+        if let Some(short) = self.slot_env.iter().find(|variable| variable.values.len() < self.jobs as usize) {
+            let message = format!("--slot-env {} has fewer values than the {} slots of --jobs", short.name, self.jobs);
+            return Err(Error::usage(message).hint("give one value for each slot, separated by commas"));
+        }
+        if self.jobs > 1 && trial.reset.as_ref().is_some_and(|script| !self.is_per_slot(script)) {
+            let hint = "have it reset only the device of slot $HANGDOG_SLOT, or drop --jobs";
+            return Err(
+                Error::usage("with --jobs, this --reset would run while other slots are in their trials").hint(hint)
+            );
+        }
+        Ok(())
+    }
+
+    pub fn environment(&self, slot: u32) -> Vec<(String, OsText)> {
+        self.slot_env
+            .iter()
+            .map(|variable| (variable.name.clone(), OsText::new(&variable.values[slot as usize])))
+            .collect()
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct JobOptions {
+    /// Start N copies of the command, with torchrun's environment variables
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
+    pub ranks: Option<u32>,
+    /// The job, run as it is given and through no shell
+    #[arg(value_name = "CMD", required = true, last = true)]
+    pub command: Vec<OsString>,
+}
+
+impl JobOptions {
+    pub fn job(&self) -> Job {
+        Job { command: self.command.iter().map(OsText::new).collect(), ranks: self.ranks, ..Job::default() }
+    }
+}
+
+/// Says at once what the first trial would only find out after the record has been made.
+pub fn check_program(program: &OsStr) -> Result<()> {
+    let path = Path::new(program);
+    let is_runnable =
+        |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let is_path = program.as_encoded_bytes().contains(&b'/');
+    let in_path = || {
+        std::env::var_os("PATH")
+            .is_none_or(|list| std::env::split_paths(&list).any(|folder| is_runnable(&folder.join(path))))
+    };
+    if if is_path { is_runnable(path) } else { in_path() } {
+        return Ok(());
+    }
+    let name = path.display();
+    let (problem, hint) = match () {
+        _ if path.is_file() && !is_runnable(path) => {
+            ("is not executable", format!("put its interpreter before it, or run `chmod +x {name}`"))
+        }
+        _ if path.is_file() => ("is not on PATH", format!("write ./{name}")),
+        _ if program.as_encoded_bytes().contains(&b' ') => {
+            ("was not found", "the job runs through no shell; for one, write -- sh -c '...'".to_owned())
+        }
+        _ => ("was not found", "check its spelling, and that it is installed and on PATH".to_owned()),
+    };
+    Err(Error::usage(format!("the program `{name}` {problem}")).hint(hint))
+}

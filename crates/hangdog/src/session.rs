@@ -1,0 +1,138 @@
+//! One command's record, from its first line to the summary. Slots on several threads share it.
+
+use crate::error::Result;
+use crate::options::RecordOptions;
+use crate::resume::Invocation;
+use crate::{console, context, interrupts};
+use hangdog_judge::Patience;
+use hangdog_model::{End, Event, Summary, exit_code};
+use hangdog_record::Record;
+use hangdog_report::Tally;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+pub struct State {
+    record: Record,
+    pub tally: Tally,
+    pub patience: Patience,
+    /// What each slot's job is waiting on, while a hang is suspected.
+    pub waiting: BTreeMap<u32, String>,
+    last_number: u64,
+}
+
+pub struct Session {
+    pub folder: PathBuf,
+    pub seed: u64,
+    pub is_resumed: bool,
+    json: bool,
+    started: Instant,
+    seconds_before: f64,
+    state: Mutex<State>,
+}
+
+impl Session {
+    /// Makes a record, or opens the one to be resumed and gives `on_event` what it holds.
+    pub fn open(
+        options: &RecordOptions,
+        invocation: &Invocation,
+        explicit_patience: Option<f64>,
+        mut on_event: impl FnMut(&Event),
+    ) -> Result<Session> {
+        interrupts::listen()?;
+        let (mut tally, mut patience) = (Tally::default(), Patience::new(explicit_patience));
+        let replay = |event: Event| {
+            absorb(&mut tally, &mut patience, &event);
+            on_event(&event);
+        };
+        let resumed = invocation.resumed.as_ref().map(|folder| Record::resume(folder, replay)).transpose()?;
+        let recorded_seed = tally.start.as_ref().and_then(|start| start.seed.parse().ok());
+        let seed = recorded_seed.or(options.seed).unwrap_or_else(|| RandomState::new().hash_one(0) >> 33);
+        let start = context::start(&invocation.arguments, seed);
+        let name = format!("{}-{}", start.started[..19].replace(['-', ':'], "").replace('T', "-"), start.command);
+        let start = Event::Start(Box::new(start));
+        let record = match resumed {
+            Some(mut record) => record.append(&start).map(|()| record)?,
+            None => Record::create(&options.dir, &name, &start)?,
+        };
+        tally.add(&start);
+        Ok(Session {
+            folder: record.folder().to_owned(),
+            seed,
+            is_resumed: invocation.resumed.is_some(),
+            json: options.json,
+            started: Instant::now(),
+            seconds_before: tally.elapsed_seconds,
+            state: Mutex::new(State {
+                record,
+                last_number: tally.last_number,
+                tally,
+                patience,
+                waiting: BTreeMap::new(),
+            }),
+        })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Earlier parts of a resumed record included, and time spent suspended left out.
+    pub fn elapsed_seconds(&self) -> f64 {
+        self.seconds_before + self.started.elapsed().saturating_sub(interrupts::suspended()).as_secs_f64()
+    }
+
+    pub fn next_trial_number(&self) -> u64 {
+        let mut state = self.state();
+        state.last_number += 1;
+        state.last_number
+    }
+
+    /// The event counts towards the summary even if it cannot be written.
+    pub fn append(&self, event: &Event) -> Result<()> {
+        let elapsed_seconds = self.elapsed_seconds();
+        let State { record, tally, patience, .. } = &mut *self.state();
+        absorb(tally, patience, event);
+        record.append(event)?;
+        if elapsed_seconds - tally.elapsed_seconds >= 1.0 {
+            tally.elapsed_seconds = elapsed_seconds;
+            record.append(&Event::Clock { elapsed_seconds })?;
+        }
+        Ok(())
+    }
+
+    /// Ends the record, with the error that ended the work if there was one. Every slot must have been dropped.
+    pub fn close(&self, result: &Result<()>) -> Summary {
+        let end = End { interrupted_by: interrupts::signal(), error: result.as_ref().err().map(ToString::to_string) };
+        // On a full disk the record simply ends at its last trial.
+        let _ = self.append(&Event::End(end));
+        self.state().tally.summary(&self.folder.to_string_lossy())
+    }
+
+    /// Prints the summary, and gives the exit code: `code`, unless an error or a signal ended the work.
+    /// `text` goes to stderr where stdout belongs to the job.
+    pub fn conclude(
+        &self,
+        summary: &Summary,
+        text: &str,
+        job_owns_stdout: bool,
+        result: Result<()>,
+        code: u8,
+    ) -> Result<u8> {
+        if self.json {
+            console::print_json(summary);
+        } else if result.is_ok() || summary.counts.total() > 0 {
+            if job_owns_stdout { console::say(text.trim_end()) } else { console::print(text) }
+        }
+        result.map(|()| summary.end.interrupted_by.map_or(code, exit_code::interrupted))
+    }
+}
+
+fn absorb(tally: &mut Tally, patience: &mut Patience, event: &Event) {
+    tally.add(event);
+    if let Event::Trial(trial) = event {
+        patience.learn(trial);
+    }
+}

@@ -1,0 +1,269 @@
+//! Runs trials one after another, with their hooks, and records each.
+
+use crate::error::{Error, Result};
+use crate::options::TrialOptions;
+use crate::passthrough::Passthrough;
+use crate::session::Session;
+use crate::{evidence, interrupts};
+use hangdog_model::{Event, Exit, Held, Note, NoteKind, OsText, Pid, Scene, Trial, Verdict, words};
+use hangdog_trial::{Hook, HookEnd, Job, Keeper, Outcome, Reply, Request, Spec, Survivor};
+use std::path::{Path, PathBuf};
+
+pub struct Slot<'a> {
+    session: &'a Session,
+    options: &'a TrialOptions,
+    index: u32,
+    /// For its trials and hooks alike.
+    environment: Vec<(String, OsText)>,
+    keeper: Option<Keeper>,
+    /// Apart, so that a server which a hook starts is no part of any trial.
+    hook_keeper: Option<Keeper>,
+    needs_reset: bool,
+    pub output: Option<&'a Passthrough>,
+    /// Leave a hung job alive. `held` is then set, and the slot must not be used again.
+    pub holds: bool,
+    pub held: Option<Held>,
+}
+
+fn started(keeper: &mut Option<Keeper>) -> Result<&mut Keeper> {
+    let start = || Keeper::start().inspect(|new| interrupts::register(&new.remote));
+    Ok(match keeper {
+        Some(keeper) => keeper,
+        None => keeper.insert(
+            start().map_err(|error| Error::internal(format!("the keeper process could not be started: {error}")))?,
+        ),
+    })
+}
+
+fn variable(name: &str, value: impl Into<std::ffi::OsString>) -> (String, OsText) {
+    (format!("HANGDOG_{name}"), OsText::new(value))
+}
+
+fn pid_list(pids: impl Iterator<Item = Pid>) -> String {
+    pids.map(|pid| pid.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+impl<'a> Slot<'a> {
+    pub fn new(
+        session: &'a Session,
+        options: &'a TrialOptions,
+        index: u32,
+        mut environment: Vec<(String, OsText)>,
+    ) -> Slot<'a> {
+        environment.extend([
+            variable("SLOT", index.to_string()),
+            variable("RUN_ID", session.folder.file_name().unwrap_or_default()),
+        ]);
+        // A run that was killed may have left the device in any state.
+        let needs_reset = session.is_resumed;
+        Slot {
+            session,
+            options,
+            index,
+            environment,
+            keeper: None,
+            hook_keeper: None,
+            needs_reset,
+            output: None,
+            holds: false,
+            held: None,
+        }
+    }
+
+    /// Runs a shell command in the folder and environment of `place`, adding its output to `log`.
+    pub fn hook(&mut self, script: &str, place: &Job, log: &Path, timeout_seconds: Option<f64>) -> Result<HookEnd> {
+        let environment = [&self.environment[..], &place.environment].concat();
+        let hook = Hook {
+            script: script.to_owned(),
+            environment,
+            folder: place.folder.clone(),
+            log: OsText::new(log),
+            timeout_seconds,
+        };
+        let keeper = started(&mut self.hook_keeper)?;
+        interrupts::begin(&keeper.remote, &Request::Hook(hook));
+        loop {
+            match keeper.receive()? {
+                Reply::HookEnded(end) => return Ok(end),
+                Reply::CouldNotStart(why) => {
+                    return Err(Error::internal(format!("a hook could not be started: {why}")));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// The same, for a hook that nothing can go on without. `flag` is its name, such as `reset`.
+    pub fn required_hook(&mut self, flag: &str, script: &str, place: &Job, timeout_seconds: Option<f64>) -> Result<()> {
+        let log = self.session.folder.join(format!("{flag}-{}.log", self.index));
+        // Only the latest run's output is kept.
+        let _ = std::fs::remove_file(&log);
+        let (what, hint) = match self.hook(script, place, &log, timeout_seconds)? {
+            HookEnd::Exited(Exit::Code(0)) | HookEnd::Interrupted => return Ok(()),
+            HookEnd::Exited(exit) => (exit.to_string(), ""),
+            HookEnd::TimedOut => (
+                format!("was still running after {}", words::duration(timeout_seconds.unwrap_or(0.0))),
+                "; --hook-timeout gives it longer",
+            ),
+        };
+        let output = hangdog_probe::proc::read_text(&log).unwrap_or_default();
+        let last_words =
+            output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", words::clipped(line, 200)));
+        Err(Error::internal(format!("--{flag} {what}{}", last_words.unwrap_or_default()))
+            .hint(format!("its output is in {}{hint}", log.display())))
+    }
+
+    pub fn set_up(&mut self, place: &Job) -> Result<()> {
+        self.options.setup.as_ref().map_or(Ok(()), |script| self.required_hook("setup", script, place, None))
+    }
+
+    /// Runs `--reset` if a trial has run since the last, then one trial, and records it. Nothing if interrupted.
+    pub fn run(&mut self, job: &Job) -> Result<Option<Trial>> {
+        self.run_amended(job, |_| {})
+    }
+
+    /// The same, with `amend` having the last word on the trial before it is recorded.
+    pub fn run_amended(&mut self, job: &Job, amend: impl FnOnce(&mut Trial)) -> Result<Option<Trial>> {
+        if let Some(script) = self.options.reset.as_ref().filter(|_| self.needs_reset) {
+            self.required_hook("reset", script, job, Some(self.options.hook_timeout_seconds()))?;
+        }
+        if interrupts::is_stopping() {
+            return Ok(None);
+        }
+        self.needs_reset = true;
+        let number = self.session.next_trial_number();
+        let mut job = job.clone();
+        let seed = (self.session.seed % (1 << 31) + number) % (1 << 31);
+        job.environment.extend([variable("TRIAL", number.to_string()), variable("SEED", seed.to_string())]);
+        let request = Request::Trial(Box::new(self.spec(&job)));
+        interrupts::begin(&started(&mut self.keeper)?.remote, &request);
+
+        let (mut log, mut amend, mut recorded) = (Vec::new(), Some(amend), Ok(None));
+        loop {
+            let (outcome, survivors) = match started(&mut self.keeper)?.receive()? {
+                Reply::Output(stream, bytes) => {
+                    if let Some(output) = self.output {
+                        output.send(stream, bytes);
+                    }
+                    continue;
+                }
+                Reply::Log(bytes) => {
+                    log = bytes;
+                    continue;
+                }
+                Reply::Status(status) => {
+                    self.set_waiting(status);
+                    continue;
+                }
+                Reply::CouldNotStart(why) => {
+                    return Err(Error::usage(why)
+                        .hint("check that it exists, is executable, and names an interpreter that does"));
+                }
+                Reply::Judged(outcome) => (Some(outcome), None),
+                Reply::Ended { outcome, survivors } => (outcome, Some(survivors)),
+                Reply::HookEnded(_) | Reply::Alive => continue,
+            };
+            self.set_waiting(None);
+            if let Some((Outcome { mut trial, scene }, amend)) =
+                outcome.map(|outcome| *outcome).and_then(|outcome| Some((outcome, amend.take()?)))
+            {
+                (trial.number, trial.slot) = (number, self.index);
+                amend(&mut trial);
+                self.keep_evidence(&mut trial, scene.as_ref(), &log, &job);
+                recorded = self.session.append(&Event::Trial(Box::new(trial.clone()))).map(|()| Some(trial.clone()));
+                if self.holds && trial.verdict == Verdict::Hang && !interrupts::is_stopping() {
+                    self.hold(&trial, &scene.unwrap_or_default())?;
+                    return recorded;
+                }
+            }
+            match survivors {
+                Some(survivors) => return check_all_ended(&survivors).and(recorded),
+                None => started(&mut self.keeper)?.remote.send(&Request::End),
+            }
+        }
+    }
+
+    fn spec(&self, job: &Job) -> Spec {
+        let keep_log = evidence::wants_passing_log(self.session);
+        Spec {
+            job: Job { environment: [&self.environment[..], &job.environment].concat(), ..job.clone() },
+            patience: self.session.state().patience.clone(),
+            timeout_seconds: self.options.timeout,
+            progress: self.options.progress.as_ref().map(ToString::to_string),
+            ignore: self.options.ignore.iter().map(ToString::to_string).collect(),
+            pty: self.options.pty,
+            shim: !self.options.no_shim,
+            forward_output: self.output.is_some(),
+            keep_log,
+        }
+    }
+
+    fn set_waiting(&self, status: Option<String>) {
+        let waiting = &mut self.session.state().waiting;
+        waiting.remove(&self.index);
+        waiting.extend(status.map(|status| (self.index, status)));
+    }
+
+    /// What hangdog saw comes first: a hook that asks a hung device questions may bring the machine down.
+    fn keep_evidence(&mut self, trial: &mut Trial, scene: Option<&Scene>, log: &[u8], job: &Job) {
+        let is_wanted = evidence::is_wanted(self.session, trial);
+        if is_wanted || trial.verdict == Verdict::Pass {
+            evidence::save_log(self.session, trial, log);
+        }
+        if let Some(scene) = scene.filter(|_| is_wanted) {
+            evidence::save_scene(self.session, trial, scene);
+        }
+        if let Some(script) = self.options.on_hang.as_ref().filter(|_| trial.verdict == Verdict::Hang) {
+            let mut place = job.clone();
+            let mut culprits: Vec<Pid> =
+                trial.finding.iter().flat_map(|finding| &finding.culprits).map(|culprit| culprit.pid).collect();
+            culprits.dedup();
+            place.environment.push(variable("CULPRIT_PIDS", pid_list(culprits.into_iter())));
+            place.environment.push(variable(
+                "PIDS",
+                pid_list(scene.iter().flat_map(|scene| &scene.processes).map(|process| process.pid)),
+            ));
+            let mut end = Ok(HookEnd::Interrupted);
+            evidence::save(self.session, trial, "the output of --on-hang", |folder| {
+                place.environment.push(variable("EVIDENCE", folder));
+                end = self.hook(script, &place, &folder.join("on-hang.log"), Some(self.options.hook_timeout_seconds()));
+                Ok(())
+            });
+            let trouble = match end {
+                Ok(HookEnd::Exited(Exit::Code(0)) | HookEnd::Interrupted) => None,
+                Ok(HookEnd::Exited(exit)) => Some(exit.to_string()),
+                Ok(HookEnd::TimedOut) => Some("ran out of time, and was ended".to_owned()),
+                Err(error) => Some(format!("failed: {error}")),
+            };
+            trial.notes.extend(trouble.map(|trouble| Note::new(NoteKind::Evidence, format!("--on-hang {trouble}"))));
+        }
+        if is_wanted {
+            let base = job.folder.as_ref().map(|folder| PathBuf::from(folder.to_os_string())).unwrap_or_default();
+            evidence::collect(self.session, trial, &self.options.collect, &base);
+        } else {
+            evidence::thin(trial);
+        }
+    }
+
+    fn hold(&mut self, trial: &Trial, scene: &Scene) -> Result<()> {
+        let keeper = started(&mut self.keeper)?;
+        interrupts::unregister(&keeper.remote);
+        keeper.hold();
+        let is_blamed =
+            |pid: &Pid| trial.finding.iter().flat_map(|finding| &finding.culprits).any(|culprit| culprit.pid == *pid);
+        let mut pids: Vec<Pid> = scene.processes.iter().map(|process| process.pid).collect();
+        pids.sort_by_key(|pid| !is_blamed(pid));
+        self.held = Some(Held { keeper_pid: keeper.pid(), pids });
+        Ok(())
+    }
+}
+
+fn check_all_ended(survivors: &[Survivor]) -> Result<()> {
+    let Some(Survivor { pid, name, state, wchan }) = survivors.first() else { return Ok(()) };
+    let others =
+        Some(survivors.len() - 1).filter(|&more| more > 0).map(|more| format!(" and {more} more")).unwrap_or_default();
+    Err(Error::internal(format!(
+        "{name} (pid {pid}, state {state} in {wchan}){others} could not be killed, so later trials would be tainted"
+    ))
+    .hint("it is stuck in the kernel or belongs to another user; reset its device or the machine, then use --resume"))
+}

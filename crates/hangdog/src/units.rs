@@ -1,0 +1,80 @@
+//! Values on the command line.
+
+use crate::error::{Error, Result};
+use regex::Regex;
+use std::sync::LazyLock;
+
+const LONGEST_SECONDS: f64 = 365.0 * 86400.0;
+
+/// In seconds. Units longer than days are refused, since `5M` would be five months.
+pub fn duration(text: &str) -> Result<f64> {
+    static FORM: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(\s*\d+(\.\d+)?\s*(us|ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?))+\s*$")
+            .expect("a valid pattern")
+    });
+    let seconds =
+        FORM.is_match(text).then(|| humantime::parse_duration(text).ok()).flatten().map(|parsed| parsed.as_secs_f64());
+    match seconds {
+        None if text.parse::<f64>().is_ok_and(|number| number > 0.0) => {
+            Err(Error::usage(format!("`{text}` has no unit"))
+                .hint(format!("write {text}s for seconds, or use ms, m or h")))
+        }
+        None => Err(Error::usage(format!("`{text}` is not a duration")).hint("write it like 750ms, 3s, 10m or 8h")),
+        Some(seconds) if seconds <= 0.0 || seconds > LONGEST_SECONDS => {
+            Err(Error::usage(format!("`{text}` is out of range")).hint("give more than zero and at most 365d"))
+        }
+        Some(seconds) => Ok(seconds),
+    }
+}
+
+pub fn pattern(text: &str) -> Result<Regex> {
+    Regex::new(text).map_err(|error| {
+        let explained = error.to_string();
+        let reason = explained.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Error::usage(format!("`{text}` is not a regular expression: {reason}"))
+            .hint("put a backslash before ( [ . + * or ? to match it literally")
+    })
+}
+
+pub fn file_pattern(text: &str) -> Result<glob::Pattern> {
+    glob::Pattern::new(text).map_err(|error| {
+        Error::usage(format!("`{text}` is not a glob: {}", error.msg)).hint("write it like 'logs/**/*.log'")
+    })
+}
+
+/// `NAME=A,B,...`, where `\,` is a comma inside a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Levels {
+    pub name: String,
+    pub values: Vec<String>,
+}
+
+pub fn levels(text: &str) -> Result<Levels> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let Some((name, list)) = text.split_once('=').filter(|(name, _)| is_name(name)) else {
+        return Err(Error::usage(format!("`{text}` is not NAME=A,B,..."))
+            .hint("a name has letters, digits and underscores; \\, is a comma inside a value"));
+    };
+    let values = list.replace("\\,", "\0").split(',').map(|value| value.replace('\0', ",")).collect();
+    Ok(Levels { name: name.to_owned(), values })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_sensible_unit() {
+        assert_eq!(["750ms", "1.5s", "1h30m", "2 min"].map(|text| duration(text).unwrap()), [0.75, 1.5, 5400.0, 120.0]);
+        for refused in ["5", "5M", "0s", "-1s", "", "1y", "400d", "99999999999999999999s"] {
+            assert!(duration(refused).is_err(), "{refused}");
+        }
+    }
+
+    #[test]
+    fn a_comma_can_be_kept_in_a_level() {
+        assert_eq!(levels(r"GPUS=0\,1,2\,3").unwrap().values, ["0,1", "2,3"]);
+    }
+}

@@ -1,0 +1,36 @@
+//! The record: a folder with an append-only JSON Lines log, and bounded evidence files.
+//!
+//! This crate is internal to hangdog and has no stable interface. A kill at any instant loses at most the trial in
+//! flight, and leaves a record that opens.
+
+mod read;
+mod write;
+
+pub use read::{find, list, read, starts};
+pub use write::Record;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub const LOG_NAME: &str = "events.jsonl";
+const LATEST: &str = "latest";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    #[error("there is no record in {}", .0.display())]
+    Missing(PathBuf),
+    #[error("{} has format {format}, which is newer than this hangdog reads", path.display())]
+    Newer { path: PathBuf, format: u32 },
+    #[error("line {line} of {} is damaged: {source}", path.display())]
+    Damaged { path: PathBuf, line: usize, source: serde_json::Error },
+    #[error("another hangdog is still writing to {}", .0.display())]
+    InUse(PathBuf),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::Io { action, path: path.to_owned(), source }
+}

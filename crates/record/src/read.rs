@@ -1,0 +1,71 @@
+//! Finds records, and streams their events.
+
+use crate::{Error, LATEST, LOG_NAME, Result, failed};
+use hangdog_model::{Event, FORMAT, Start};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+fn is_record(folder: &Path) -> bool {
+    folder.join(LOG_NAME).is_file()
+}
+
+/// The records in `dir`, newest first.
+pub fn list(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut records: Vec<PathBuf> = entries
+        .filter(|entry| entry.file_name() != LATEST)
+        .map(|entry| entry.path())
+        .filter(|path| is_record(path))
+        .collect();
+    records.sort_by(|a, b| b.cmp(a));
+    records
+}
+
+/// The record that `named` is a path to or the name of, or else the latest in `dir`.
+pub fn find(dir: &Path, named: Option<&Path>) -> Result<PathBuf> {
+    let candidates = match named {
+        Some(log) if log.ends_with(LOG_NAME) => vec![log.with_file_name(".")],
+        Some(named) => vec![named.to_owned(), dir.join(named), named.join(LATEST)],
+        None => [dir.join(LATEST)].into_iter().chain(list(dir)).collect(),
+    };
+    let found = candidates.into_iter().find(|folder| is_record(folder));
+    let folder = found.ok_or_else(|| Error::Missing(named.unwrap_or(dir).to_owned()))?;
+    folder.canonicalize().map_err(failed("open", &folder))
+}
+
+/// Gives each event to `on_event`, and returns the length of the log without any torn last line.
+pub fn read(folder: &Path, mut on_event: impl FnMut(Event)) -> Result<u64> {
+    let path = folder.join(LOG_NAME);
+    let mut log = BufReader::new(File::open(&path).map_err(failed("open", &path))?);
+    let (mut text, mut whole_bytes) = (Vec::new(), 0);
+    for line in 1.. {
+        text.clear();
+        if log.read_until(b'\n', &mut text).map_err(failed("read", &path))? == 0 {
+            break;
+        }
+        let json = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii();
+        match serde_json::from_slice(json) {
+            Ok(Event::Start(start)) if start.format > FORMAT => {
+                return Err(Error::Newer { path, format: start.format });
+            }
+            Ok(event) => on_event(event),
+            Err(_) if json.is_empty() => {}
+            Err(_) if !text.ends_with(b"\n") => break,
+            Err(source) => return Err(Error::Damaged { path, line, source }),
+        }
+        whole_bytes += text.len() as u64;
+    }
+    Ok(whole_bytes)
+}
+
+/// How a record was started, and each time that it was resumed.
+pub fn starts(folder: &Path) -> Result<Vec<Start>> {
+    let mut starts = Vec::new();
+    read(folder, |event| {
+        if let Event::Start(start) = event {
+            starts.push(*start);
+        }
+    })?;
+    Ok(starts)
+}

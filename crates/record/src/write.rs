@@ -1,0 +1,158 @@
+//! Appends to a record.
+
+use crate::{Error, LATEST, LOG_NAME, Result, failed};
+use hangdog_model::Event;
+use rustix::fs::FlockOperation;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// A hung accelerator often ends in a reboot.
+const BETWEEN_SYNCS: Duration = Duration::from_secs(5);
+
+pub struct Record {
+    folder: PathBuf,
+    log: File,
+    length: u64,
+    last_sync: Instant,
+}
+
+impl Record {
+    /// Makes a record in `dir` under `name`, or the first free variation of it, and makes it the latest.
+    pub fn create(dir: &Path, name: &str, first: &Event) -> Result<Record> {
+        if !dir.is_dir() {
+            fs::create_dir_all(dir).map_err(failed("create", dir))?;
+            // Records are no part of the project that they are made in.
+            let _ = fs::write(dir.join(".gitignore"), "*\n");
+        }
+        let dir = dir.canonicalize().map_err(failed("open", dir))?;
+        let mut folder = dir.join(name);
+        for copy in 2.. {
+            match fs::create_dir(&folder) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    folder = dir.join(format!("{name}-{copy:03}"))
+                }
+                Err(error) => return Err(failed("write in", &dir)(error)),
+                Ok(()) => break,
+            }
+        }
+        let begin = || {
+            let mut record = Record::open(&folder)?;
+            record.append(first).map(|()| record)
+        };
+        begin().inspect(Record::become_latest).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+    }
+
+    /// Opens a record to add to it, giving `on_event` what it holds. A torn last line is cut off.
+    pub fn resume(folder: &Path, on_event: impl FnMut(Event)) -> Result<Record> {
+        let mut record = Record::open(folder)?;
+        record.length = crate::read(folder, on_event)?;
+        record.end_with_whole_line().map_err(failed("write to", folder))?;
+        record.become_latest();
+        Ok(record)
+    }
+
+    fn end_with_whole_line(&mut self) -> io::Result<()> {
+        let mut last = [b'\n'];
+        self.log.set_len(self.length)?;
+        self.log.read_at(&mut last, self.length.saturating_sub(1))?;
+        if last != [b'\n'] {
+            self.length += self.log.write(b"\n")? as u64;
+        }
+        Ok(())
+    }
+
+    fn open(folder: &Path) -> Result<Record> {
+        let path = folder.join(LOG_NAME);
+        let log =
+            File::options().read(true).append(true).create(true).open(&path).map_err(failed("write to", &path))?;
+        // Some network file systems have no locks. Only a lock that is held is a reason to stop.
+        if rustix::fs::flock(&log, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK) {
+            return Err(Error::InUse(folder.to_owned()));
+        }
+        Ok(Record { folder: folder.to_owned(), log, length: 0, last_sync: Instant::now() })
+    }
+
+    /// Where links cannot be made, readers take the newest name instead.
+    fn become_latest(&self) {
+        let (Some(name), link) = (self.folder.file_name(), self.folder.join(LATEST)) else { return };
+        let latest = self.folder.with_file_name(LATEST);
+        if (latest.is_symlink() || !latest.exists()) && std::os::unix::fs::symlink(name, &link).is_ok() {
+            let _ = fs::rename(link, latest);
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Adds a whole line or nothing.
+    pub fn append(&mut self, event: &Event) -> Result<()> {
+        let mut write = || {
+            let mut line = serde_json::to_vec(event)?;
+            line.push(b'\n');
+            self.log.write_all(&line).inspect_err(|_| drop(self.log.set_len(self.length)))?;
+            self.length += line.len() as u64;
+            if self.last_sync.elapsed() > BETWEEN_SYNCS {
+                self.last_sync = Instant::now();
+                self.log.sync_data()?;
+            }
+            Ok(())
+        };
+        write().map_err(|source| failed("write to", &self.folder.join(LOG_NAME))(source))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use hangdog_model::{FORMAT, Start, Trial};
+
+    fn start(format: u32) -> Event {
+        Event::Start(Box::new(Start { format, ..Start::default() }))
+    }
+
+    fn events(folder: &Path) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        crate::read(folder, |event| events.push(event)).map(|_| events)
+    }
+
+    #[test]
+    fn a_log_cut_at_any_byte_opens_and_resumes() {
+        let dir = tempfile::tempdir().unwrap();
+        let trial = Event::Trial(Box::new(Trial { number: 1, ..Trial::default() }));
+        let mut record = Record::create(dir.path(), "a", &start(FORMAT)).unwrap();
+        record.append(&trial).unwrap();
+        let (folder, log) = (record.folder.clone(), record.folder.join(LOG_NAME));
+        drop(record);
+        let whole = fs::read(&log).unwrap();
+        for length in 0..=whole.len() {
+            fs::write(&log, &whole[..length]).unwrap();
+            let mut expected = events(&folder).unwrap();
+            Record::resume(&folder, drop).unwrap().append(&trial).unwrap();
+            expected.push(trial.clone());
+            assert_eq!(events(&folder).unwrap(), expected, "cut at {length}");
+        }
+    }
+
+    #[test]
+    fn additions_are_tolerated_and_a_newer_format_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let folder = Record::create(dir.path(), "a", &start(FORMAT + 1)).unwrap().folder;
+        assert!(matches!(events(&folder), Err(Error::Newer { .. })));
+        let saved = "\u{feff}{\"event\":\"new\",\"x\":1}\r\n\r\n{\"event\":\"trial\",\"number\":7,\"y\":[]}\r\n";
+        fs::write(folder.join(LOG_NAME), saved).unwrap();
+        assert!(matches!(&events(&folder).unwrap()[..], [Event::Unknown, Event::Trial(trial)] if trial.number == 7));
+    }
+
+    #[test]
+    fn two_writers_get_two_records_and_cannot_share_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let [first, second] = [(); 2].map(|()| Record::create(dir.path(), "a", &start(FORMAT)).unwrap());
+        assert_eq!(crate::list(dir.path()).len(), 2);
+        assert_eq!(crate::find(dir.path(), None).unwrap(), second.folder);
+        assert!(matches!(Record::resume(&first.folder, drop), Err(Error::InUse(_))));
+    }
+}

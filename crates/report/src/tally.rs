@@ -1,0 +1,151 @@
+//! Adds up a record's events, one at a time and in bounded memory.
+
+use hangdog_model::{
+    Counts, End, Event, FORMAT, Finding, FindingGroup, NoteGroup, RateEstimate, Site, SlotCounts, Spread, Start,
+    Summary, TestCounts, Trial, Verdict, telling_frame,
+};
+use hangdog_search::Rate;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+const MOST_SITES: usize = 200;
+const MOST_ITERATIONS: usize = 100_000;
+const MOST_NOTES: usize = 50;
+const MOST_TESTS: usize = 100_000;
+
+#[derive(Default)]
+struct Group {
+    group: FindingGroup,
+    sites: BTreeMap<String, u64>,
+    iterations: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    /// The first.
+    pub start: Option<Start>,
+    pub counts: Counts,
+    pub last_number: u64,
+    pub elapsed_seconds: f64,
+    end: End,
+    groups: BTreeMap<String, Group>,
+    slots: BTreeMap<u32, Counts>,
+    tests: BTreeMap<String, Counts>,
+    notes: Vec<NoteGroup>,
+}
+
+fn rate(failures: u64, trials: u64) -> Option<RateEstimate> {
+    let rate = Some(Rate { failures, trials }).filter(|_| trials > 0)?;
+    let (low, high) = if failures == 0 { (0.0, rate.upper_bound()) } else { rate.interval() };
+    Some(RateEstimate { estimate: rate.estimate(), low, high })
+}
+
+fn failure_rate(counts: Counts) -> Option<RateEstimate> {
+    rate(counts.failures(), counts.decided())
+}
+
+/// The finest account of where a finding struck that does not vary by chance.
+fn site(finding: &Finding) -> Option<String> {
+    let frames: BTreeSet<String> =
+        finding.culprits.iter().filter_map(|culprit| Some(telling_frame(&culprit.stack)?.site())).collect();
+    let frames = frames.into_iter().take(3).collect::<Vec<_>>().join(", ");
+    let parts = [
+        finding.position.test.clone(),
+        finding.position.step.clone(),
+        Some(frames).filter(|frames| !frames.is_empty()),
+    ];
+    parts.into_iter().flatten().reduce(|outer, inner| format!("{outer}: {inner}"))
+}
+
+impl Tally {
+    pub fn add(&mut self, event: &Event) {
+        match event {
+            Event::Start(start) => {
+                self.start.get_or_insert_with(|| (**start).clone());
+                self.end = End::default();
+            }
+            Event::Trial(trial) => self.add_trial(trial),
+            Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
+            Event::End(end) => self.end = end.clone(),
+            Event::Unknown => {}
+        }
+    }
+
+    /// How many trials have had this signature.
+    pub fn count_of(&self, signature: &str) -> u64 {
+        self.groups.get(signature).map_or(0, |group| group.group.count)
+    }
+
+    fn add_trial(&mut self, trial: &Trial) {
+        self.counts.add(trial.verdict);
+        self.last_number = self.last_number.max(trial.number);
+        self.slots.entry(trial.slot).or_default().add(trial.verdict);
+        for test in &trial.tests {
+            if self.tests.len() < MOST_TESTS || self.tests.contains_key(test.key()) {
+                self.tests.entry(test.key().to_owned()).or_default().add(test.verdict);
+            }
+        }
+        for note in &trial.notes {
+            let has_room = self.notes.len() < MOST_NOTES;
+            match self.notes.iter_mut().find(|known| (known.first.kind, &known.first.test) == (note.kind, &note.test)) {
+                Some(known) => known.count += 1,
+                None => self.notes.extend(has_room.then(|| NoteGroup {
+                    first: note.clone(),
+                    count: 1,
+                    first_trial: trial.number,
+                })),
+            }
+        }
+        let Some(finding) = &trial.finding else { return };
+        let Group { group, sites, iterations } = self.groups.entry(finding.signature.clone()).or_default();
+        if group.count == 0 {
+            (group.first, group.first_trial, group.evidence) = (finding.clone(), trial.number, trial.evidence.clone());
+        }
+        group.count += 1;
+        if let Some(site) = site(finding).filter(|site| sites.len() < MOST_SITES || sites.contains_key(site)) {
+            *sites.entry(site).or_default() += 1;
+        }
+        iterations.extend(finding.position.iteration.filter(|_| iterations.len() < MOST_ITERATIONS));
+    }
+
+    pub fn summary(&self, record: &str) -> Summary {
+        let mut findings: Vec<FindingGroup> = self.groups.values().map(|group| self.sum_up(group)).collect();
+        findings.sort_by_key(|group| {
+            (Reverse((group.first.verdict, group.first.certainty, group.count)), group.first_trial)
+        });
+        let slots = self.slots.iter().filter(|_| self.slots.len() > 1);
+        let mut tests: Vec<TestCounts> = self
+            .tests
+            .iter()
+            .map(|(test, &counts)| TestCounts { test: test.clone(), counts, failure_rate: failure_rate(counts) })
+            .collect();
+        tests.sort_by_key(|test| Reverse((test.counts.failures(), test.counts.slow)));
+        let start = self.start.clone().unwrap_or_default();
+        Summary {
+            format: FORMAT,
+            command: start.command,
+            record: record.to_owned(),
+            seed: start.seed,
+            counts: self.counts,
+            failure_rate: failure_rate(self.counts),
+            findings,
+            slots: slots
+                .map(|(&slot, &counts)| SlotCounts { slot, counts, failure_rate: failure_rate(counts) })
+                .collect(),
+            tests,
+            notes: self.notes.clone(),
+            end: self.end.clone(),
+            ..Summary::default()
+        }
+    }
+
+    fn sum_up(&self, Group { group, sites, iterations }: &Group) -> FindingGroup {
+        let mut sites: Vec<Site> = sites.iter().map(|(site, &count)| Site { site: site.clone(), count }).collect();
+        sites.sort_by_key(|site| Reverse(site.count));
+        let mut sorted = iterations.clone();
+        sorted.sort_unstable();
+        let iterations = sorted.last().map(|&max| Spread { min: sorted[0], median: sorted[sorted.len() / 2], max });
+        let trials = if group.first.verdict == Verdict::Slow { self.counts.total() } else { self.counts.decided() };
+        FindingGroup { rate: rate(group.count, trials), sites, iterations, ..group.clone() }
+    }
+}

@@ -1,0 +1,230 @@
+//! The summary for a terminal. It carries colour codes, which the writer strips where they are not wanted.
+
+use anstyle::{AnsiColor, Style};
+use hangdog_model::{Counts, Finding, FindingGroup, Frame, RateEstimate, Summary, Verdict, words};
+use std::fmt::Write;
+
+const SHOWN_FINDINGS: usize = 6;
+const SHOWN_GROUPS: usize = 8;
+const SHOWN_ROWS: usize = 8;
+const LONGEST_CELL: usize = 44;
+pub const BOLD: Style = Style::new().bold();
+
+/// A job's text with nothing left in it that a terminal or a CI log would act on.
+pub fn plain(text: &str) -> String {
+    let mut characters = text.chars().peekable();
+    let mut kept = String::new();
+    while let Some(character) = characters.next() {
+        match character {
+            '\x1b' if characters.next_if_eq(&'[').is_some() => drop(characters.find(|last| ('@'..='~').contains(last))),
+            '\t' | '\n' => kept.push(' '),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
+            _ if character.is_control() => {}
+            _ => kept.push(character),
+        }
+    }
+    kept
+}
+
+/// With as many decimals as it takes not to read as nothing, or as everything.
+pub fn percent(share: f64) -> String {
+    let margin = share.min(1.0 - share) * 100.0;
+    let decimals = if margin <= 0.0 { 0 } else { (-(2.0 * margin).log10()).ceil().clamp(1.0, 6.0) as usize };
+    format!("{:.decimals$}%", share * 100.0)
+}
+
+/// Rounded up to two figures, so that the claim stays true.
+fn bound(share: f64) -> String {
+    let decimals = (1.0 - (share * 100.0).log10().floor()).clamp(0.0, 9.0) as i32;
+    format!("{}%", (share * 100.0 * 10f64.powi(decimals)).ceil() / 10f64.powi(decimals))
+}
+
+pub fn rate(rate: &RateEstimate) -> String {
+    match rate.estimate {
+        0.0 => format!("under {} at 95% confidence", bound(rate.high)),
+        estimate => format!("{} (95%: {} to {})", percent(estimate), percent(rate.low), percent(rate.high)),
+    }
+}
+
+/// `41 pass, 1 hang`
+pub fn counts(counts: Counts) -> String {
+    let seen = Verdict::MOST_SEVERE_FIRST.into_iter().rev().filter(|&verdict| counts.of(verdict) > 0);
+    seen.map(|verdict| format!("{} {verdict}", counts.of(verdict))).collect::<Vec<_>>().join(", ")
+}
+
+/// Rows of cells, in columns.
+pub fn table(indent: &str, rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        let padded = rows.iter().filter(|row| row.len() > column + 1);
+        padded.map(|row| row[column].chars().count()).max().unwrap_or(0)
+    };
+    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: String = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}   ")).collect();
+        format!("{indent}{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+fn frame_cells(frame: &Frame) -> [String; 3] {
+    let cell = |text: &str| words::clipped(&plain(text), LONGEST_CELL);
+    [cell(&frame.function), cell(&frame.place()), words::clipped(&plain(frame.source.as_deref().unwrap_or("")), 60)]
+}
+
+fn evidence(finding: &Finding) -> String {
+    let mut text = String::new();
+    let mut rows = Vec::new();
+    for group in finding.groups.iter().take(SHOWN_GROUPS) {
+        let mark = if group.blamed { ">" } else { " " };
+        rows.push(vec![format!("{mark} {}: {}", plain(&group.who), plain(&group.doing))]);
+        for frame in group.frames.iter().take(if group.blamed { 4 } else { 2 }) {
+            let [function, place, source] = frame_cells(frame);
+            rows.push(vec![format!("    {function}"), place, source]);
+        }
+    }
+    if let more @ 1.. = finding.groups.len().saturating_sub(SHOWN_GROUPS) {
+        rows.push(vec![format!("  and {} more", words::counted(more as u64, "place"))]);
+    }
+    let raised_in =
+        finding.culprits.iter().take(1).filter(|_| finding.groups.is_empty()).flat_map(|culprit| &culprit.stack);
+    for [function, place, source] in raised_in.filter(|frame| frame.user).take(SHOWN_ROWS).map(frame_cells) {
+        rows.push(vec![format!("  {function}"), place, source]);
+    }
+    if rows.is_empty() {
+        rows.extend(finding.last_lines.iter().map(|line| vec![format!("  | {}", plain(line))]));
+    }
+    if !rows.is_empty() {
+        text = format!("\n{}", table("  ", &rows));
+    }
+    finding.blind_spots.iter().take(3).for_each(|spot| text += &format!("  note: {}\n", plain(spot)));
+    text
+}
+
+/// `HANG (proven) in trial 42, after 31 s without progress`
+pub fn headline(finding: &Finding, trial: Option<u64>) -> String {
+    let colour = if finding.verdict == Verdict::Slow { AnsiColor::Yellow } else { AnsiColor::Red };
+    let style = BOLD.fg_color(Some(colour.into()));
+    let mut line = format!("{style}{}{style:#}", finding.verdict.to_string().to_uppercase());
+    let qualifier =
+        finding.certainty.map(|certainty| certainty.to_string()).or(finding.cause.map(|cause| cause.to_string()));
+    line.extend(qualifier.map(|qualifier| format!(" ({qualifier})")));
+    line.extend(trial.map(|trial| format!(" in trial {trial}")));
+    line.extend(
+        finding.stalled_seconds.map(|seconds| format!(", after {} without progress", words::duration(seconds))),
+    );
+    line
+}
+
+pub fn finding(group: &FindingGroup, all: Counts) -> String {
+    let (first, is_loop) = (&group.first, all.total() > 1);
+    let mut text = format!("{}\n  {}\n", headline(first, is_loop.then_some(group.first_trial)), plain(&first.summary));
+    text.extend(first.position.describe().map(|position| format!("  {}\n", plain(&position))));
+    text += &evidence(first);
+    if let Some(own_rate) = group.rate.filter(|_| is_loop) {
+        let trials = if first.verdict == Verdict::Slow { all.total() } else { all.decided() };
+        let _ = writeln!(text, "\n  {} in {} of {trials}: {}", plain(&first.signature), group.count, rate(&own_rate));
+    }
+    if group.count > 1 {
+        let row =
+            |site: &hangdog_model::Site| vec![format!("{:>6}", site.count), words::clipped(&plain(&site.site), 150)];
+        text += &table("  ", &group.sites.iter().take(SHOWN_ROWS).map(row).collect::<Vec<_>>());
+        match group.iterations {
+            Some(at) if at.min == at.max => text += &format!("  always at iteration {}\n", at.min),
+            Some(at) => text += &format!("  at iterations {} to {}, median {}\n", at.min, at.max, at.median),
+            None => {}
+        }
+    }
+    text + "\n"
+}
+
+/// Every finding, most severe first.
+pub fn findings(summary: &Summary) -> String {
+    let mut text: String =
+        summary.findings.iter().take(SHOWN_FINDINGS).map(|group| finding(group, summary.counts)).collect();
+    for group in summary.findings.iter().skip(SHOWN_FINDINGS) {
+        let _ = writeln!(text, "{} in {}", plain(&group.first.signature), words::counted(group.count, "trial"));
+    }
+    text
+}
+
+fn breakdown(summary: &Summary) -> String {
+    let row = |name: String, seen: Counts, estimate: Option<RateEstimate>| {
+        vec![name, counts(seen), estimate.as_ref().map(rate).unwrap_or_default()]
+    };
+    let slots = summary.slots.iter().map(|slot| row(format!("slot {}", slot.slot), slot.counts, slot.failure_rate));
+    let troubled =
+        summary.tests.iter().filter(|test| test.counts.total() > 1 && test.counts.pass < test.counts.total());
+    let tests = troubled
+        .take(SHOWN_ROWS)
+        .map(|test| row(words::clipped(&plain(&test.test), 90), test.counts, test.failure_rate));
+    table("  ", &slots.chain(tests).collect::<Vec<_>>())
+}
+
+/// The counts and rates, and anything else worth knowing.
+pub fn totals(summary: &Summary) -> String {
+    let (mut text, all) = (String::new(), summary.counts);
+    for note in summary.notes.iter().take(SHOWN_ROWS) {
+        let trials = match note.count {
+            _ if all.total() == 1 => String::new(),
+            1 => format!(" (trial {})", note.first_trial),
+            count => format!(" (trial {}, and {} more like it)", note.first_trial, count - 1),
+        };
+        let _ = writeln!(text, "note: {}{trials}", plain(&note.first.summary));
+    }
+    let trials = words::counted(all.total(), "trial");
+    match (all.total(), summary.failure_rate) {
+        (0, _) => text += "no trial finished\n",
+        (1, _) if all.pass == 1 => text += &format!("{BOLD}pass{BOLD:#}\n"),
+        (1, _) => {}
+        (_, None) => text += &format!("{BOLD}{trials}{BOLD:#}: {}\n", counts(all)),
+        (_, Some(estimate)) => {
+            let failed = format!("{} of {} failed", all.failures(), all.decided());
+            let _ = writeln!(text, "{BOLD}{trials}{BOLD:#}: {}\n{failed}; rate {}", counts(all), rate(&estimate));
+        }
+    }
+    text + &breakdown(summary)
+}
+
+/// Where the record is, and how it ended if not by itself.
+pub fn footer(summary: &Summary) -> String {
+    let mut rows = Vec::new();
+    let mut row = |label: &str, text: String| rows.push(vec![label.to_owned(), plain(&text)]);
+    if let Some(signal) = summary.end.interrupted_by {
+        row(
+            "stopped",
+            format!("by {}; `hangdog {} --resume` continues", hangdog_model::signal_name(signal), summary.command),
+        );
+    }
+    row("record", format!("{} (seed {})", summary.record, summary.seed));
+    if let Some(evidence) = summary.findings.first().and_then(|group| group.evidence.as_ref()) {
+        row("evidence", format!("{}/{evidence}", summary.record));
+    }
+    if let Some(held) = &summary.held {
+        let pids: Vec<String> = held.pids.iter().take(SHOWN_ROWS).map(i32::to_string).collect();
+        let first = pids.first().cloned().unwrap_or_default();
+        row("held", format!("the hung job is still alive: pids {}", pids.join(" ")));
+        row("attach", format!("gdb -p {first}, py-spy dump --pid {first}, or hangdog inspect {first}"));
+        row("end it", format!("kill {}", held.keeper_pid));
+    }
+    table("", &rows)
+}
+
+pub fn summary(summary: &Summary) -> String {
+    [findings(summary), totals(summary), footer(summary)].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jobs_text_cannot_steer_the_terminal() {
+        assert_eq!(plain("a\x1b[31mb\x1b]0;c\x07\r\n::error::d\u{202e}\u{9b}"), "ab]0;c ::error::d");
+    }
+
+    #[test]
+    fn rates_never_round_to_a_stronger_claim() {
+        assert_eq!([0.0238, 0.000_12, 0.9999, 1.0].map(percent), ["2.4%", "0.01%", "99.99%", "100%"]);
+        assert_eq!([0.009_97, 0.0101, 0.259, 0.000_029_9].map(bound), ["1%", "1.1%", "26%", "0.003%"]);
+    }
+}

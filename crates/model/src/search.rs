@@ -130,6 +130,18 @@ pub struct Plan {
     /// The test that follows the items.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub victim: Option<String>,
+    /// Present when the items are pytest's test ids.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suite: Option<Suite>,
+}
+
+/// How to run some of a suite's tests without hangdog's help.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Suite {
+    pub command: Vec<String>,
+    /// What goes before a test's id, when pytest is started away from its root folder.
+    pub root: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

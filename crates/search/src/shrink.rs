@@ -96,6 +96,19 @@ impl Shrink {
         self.shortest_hit.as_ref()
     }
 
+    /// A short list that very probably holds all that is needed.
+    pub fn shortest_sure(&self) -> Sublist {
+        let (mut prefix, mut extra, mut covered) = (0, BTreeSet::new(), 0.0);
+        for family in &self.families {
+            if covered < 0.95 {
+                covered += family.probability;
+                prefix = prefix.max(family.longest);
+                extra.extend(family.last.iter());
+            }
+        }
+        Sublist::new(prefix.max(usize::from(extra.is_empty() && !self.may_be_empty)), extra)
+    }
+
     /// The items likeliest to be needed, each with its probability.
     pub fn likely_items(&self, most: usize) -> Vec<(usize, f64)> {
         let mut chances = BTreeMap::new();

@@ -168,7 +168,7 @@ impl Isolate {
     }
 
     /// The configuration given as failing, or else the first that failed.
-    fn known_to_fail(&self) -> Option<&Config> {
+    pub fn known_to_fail(&self) -> Option<&Config> {
         let first_hit = || self.observations.iter().find(|seen| seen.outcome == Outcome::Hit).map(|seen| &seen.config);
         self.failing.as_ref().or_else(first_hit)
     }

@@ -63,12 +63,15 @@ pub struct Stage<P> {
     last_is_active: bool,
     build: RecentMean,
     activate: RecentMean,
+    job: RecentMean,
+    whole_trial: RecentMean,
 }
 
 impl<P: Clone + PartialEq> Stage<P> {
     pub fn with_slots(count: usize) -> Self {
         let slots = (0..count.max(1)).map(|slot| (slot, None)).collect();
-        Self { slots, last_is_active: false, build: RecentMean::default(), activate: RecentMean::default() }
+        let [build, activate, job, whole_trial] = Default::default();
+        Self { slots, last_is_active: false, build, activate, job, whole_trial }
     }
 
     pub fn plan(&self, probe: &P) -> Move {
@@ -92,6 +95,17 @@ impl<P: Clone + PartialEq> Stage<P> {
         self.last_is_active = true;
     }
 
+    /// A job of `job_seconds` took `whole_seconds` with all that goes with it, such as resetting a device.
+    pub fn ran(&mut self, job_seconds: f64, whole_seconds: f64) {
+        self.job.add(job_seconds);
+        self.whole_trial.add(whole_seconds);
+    }
+
+    /// Searches are told only the job's own time, so switching is scaled to compare with that.
+    fn in_job_time(&self, seconds: f64) -> f64 {
+        if self.whole_trial.seconds > 0.0 { seconds * self.job.seconds / self.whole_trial.seconds } else { seconds }
+    }
+
     /// The slot holds nothing usable, so it is the next to be built in.
     pub fn spoiled(&mut self, slot: usize) {
         self.take(slot);
@@ -109,17 +123,18 @@ impl<P: Clone + PartialEq> Stage<P> {
     }
 
     pub(crate) fn seconds_to(&self, probe: &P) -> f64 {
-        match self.plan(probe) {
+        self.in_job_time(match self.plan(probe) {
             Move::Stay => 0.0,
             Move::Activate { .. } => self.activate.seconds,
             Move::Build { .. } => self.build.seconds + self.activate.seconds,
-        }
+        })
     }
 
     /// The mean cost of drawing one of `arms` probes at random, over and over.
     pub(crate) fn seconds_per_draw(&self, arms: usize) -> f64 {
         let chance_of_none_among = |ready: usize| 1.0 - (ready as f64 / arms as f64).min(1.0);
-        chance_of_none_among(self.slots.len()) * self.build.seconds + chance_of_none_among(1) * self.activate.seconds
+        let building = chance_of_none_among(self.slots.len()) * self.build.seconds;
+        self.in_job_time(building + chance_of_none_among(1) * self.activate.seconds)
     }
 }
 
@@ -136,6 +151,8 @@ mod tests {
             stage.activated(slot, 1.0);
         }
         assert_eq!([stage.seconds_to(&'b'), stage.seconds_to(&'a'), stage.seconds_to(&'c')], [0.0, 1.0, 11.0]);
+        stage.ran(1.0, 11.0);
+        assert_eq!(stage.seconds_to(&'c'), 1.0);
         stage.activated(0, 1.0);
         assert_eq!(stage.plan(&'c'), Move::Build { slot: 1 });
     }

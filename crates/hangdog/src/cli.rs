@@ -24,6 +24,8 @@ pub enum Command {
     Run(Box<commands::run::Options>),
     /// Diagnose a job that is already stuck, and leave it as it was
     Inspect(commands::inspect::Options),
+    #[command(flatten)]
+    Search(commands::search::Verb),
     /// Show a record again
     Report(commands::report::Options),
 }

@@ -5,7 +5,7 @@ use hangdog_model::exit_code;
 use hangdog_report::text::{BOLD, plain};
 use std::fmt;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -23,6 +23,11 @@ impl Error {
     /// hangdog or a hook failed.
     pub fn internal(message: impl Into<String>) -> Error {
         Error { code: exit_code::INTERNAL, ..Error::usage(message) }
+    }
+
+    /// `action` is what was being done to the file, such as `write`.
+    pub fn cannot(action: &str, file: &std::path::Path, error: std::io::Error) -> Error {
+        Error::internal(format!("cannot {action} {}: {error}", file.display()))
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Error {

@@ -8,10 +8,12 @@ mod console;
 mod context;
 mod error;
 mod evidence;
+mod git;
 mod interrupts;
 mod options;
 mod passthrough;
 mod resume;
+mod search;
 mod session;
 mod slot;
 mod units;
@@ -41,6 +43,7 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
     match cli.command {
         Command::Run(options) => commands::run::run(&options, &invocation),
         Command::Inspect(options) => commands::inspect::run(&options, &invocation),
+        Command::Search(verb) => commands::search::run(&verb, &invocation),
         Command::Report(options) => commands::report::run(&options),
     }
 }

@@ -57,8 +57,21 @@ pub fn levels(text: &str) -> Result<Levels> {
         return Err(Error::usage(format!("`{text}` is not NAME=A,B,..."))
             .hint("a name has letters, digits and underscores; \\, is a comma inside a value"));
     };
-    let values = list.replace("\\,", "\0").split(',').map(|value| value.replace('\0', ",")).collect();
-    Ok(Levels { name: name.to_owned(), values })
+    Ok(Levels { name: name.to_owned(), values: comma_list(list) })
+}
+
+pub fn comma_list(list: &str) -> Vec<String> {
+    list.replace("\\,", "\0").split(',').map(|value| value.replace('\0', ",")).collect()
+}
+
+/// A share of trials: `5%`, or `0.05`.
+pub fn rate(text: &str) -> Result<f64> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share =
+        number.trim().parse::<f64>().ok().map(|number| number / whole).filter(|share| (1e-9..1.0).contains(share));
+    share.ok_or_else(|| {
+        Error::usage(format!("`{text}` is not a rate between 0% and 100%")).hint("write it like 5% or 0.1%")
+    })
 }
 
 #[cfg(test)]

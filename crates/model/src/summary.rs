@@ -23,6 +23,8 @@ pub struct Summary {
     pub notes: Vec<NoteGroup>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Held>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<crate::answer::Answer>,
     #[serde(flatten)]
     pub end: End,
 }

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to hangdog and has no stable interface. It depends on the record alone.
 
+mod answer;
 mod stacks;
 mod tally;
 pub mod text;

@@ -1,5 +1,7 @@
 //! Adds up a record's events, one at a time and in bounded memory.
 
+use hangdog_model::answer::Answer;
+use hangdog_model::search::SearchEvent;
 use hangdog_model::{
     Counts, End, Event, FORMAT, Finding, FindingGroup, NoteGroup, RateEstimate, Site, SlotCounts, Spread, Start,
     Summary, TestCounts, Trial, Verdict, telling_frame,
@@ -28,6 +30,7 @@ pub struct Tally {
     pub last_number: u64,
     pub elapsed_seconds: f64,
     end: End,
+    answer: Option<Answer>,
     groups: BTreeMap<String, Group>,
     slots: BTreeMap<u32, Counts>,
     tests: BTreeMap<String, Counts>,
@@ -62,12 +65,13 @@ impl Tally {
         match event {
             Event::Start(start) => {
                 self.start.get_or_insert_with(|| (**start).clone());
-                self.end = End::default();
+                (self.end, self.answer) = Default::default();
             }
             Event::Trial(trial) => self.add_trial(trial),
             Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
             Event::End(end) => self.end = end.clone(),
-            Event::Unknown => {}
+            Event::Search(SearchEvent::Answer(answer)) => self.answer = Some((**answer).clone()),
+            Event::Search(_) | Event::Unknown => {}
         }
     }
 
@@ -134,6 +138,7 @@ impl Tally {
                 .collect(),
             tests,
             notes: self.notes.clone(),
+            answer: self.answer.clone(),
             end: self.end.clone(),
             ..Summary::default()
         }

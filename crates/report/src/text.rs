@@ -34,7 +34,7 @@ pub fn percent(share: f64) -> String {
 }
 
 /// Rounded up to two figures, so that the claim stays true.
-fn bound(share: f64) -> String {
+pub fn bound(share: f64) -> String {
     let decimals = (1.0 - (share * 100.0).log10().floor()).clamp(0.0, 9.0) as i32;
     format!("{}%", (share * 100.0 * 10f64.powi(decimals)).ceil() / 10f64.powi(decimals))
 }
@@ -210,7 +210,8 @@ pub fn footer(summary: &Summary) -> String {
 }
 
 pub fn summary(summary: &Summary) -> String {
-    [findings(summary), totals(summary), footer(summary)].concat()
+    let answer = summary.answer.as_ref().map(|answer| format!("\n{}", crate::answer::answer(answer)));
+    [findings(summary), totals(summary), footer(summary), answer.unwrap_or_default()].concat()
 }
 
 #[cfg(test)]

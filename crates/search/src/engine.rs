@@ -102,6 +102,10 @@ pub trait Problem {
     fn controls(&self, claim: &Self::Claim) -> usize;
     /// Arm 0 is the subject. What `rng` decides must not depend on the arm.
     fn arm(&self, claim: &Self::Claim, arm: usize, rng: &mut Rng) -> Self::Probe;
+    /// A trial that the full answer still needs, once the claim itself is sure.
+    fn loose_end(&self, _: &Self::Claim, _: &mut Rng) -> Option<Self::Probe> {
+        None
+    }
     /// A probe that fails, and the one least like it.
     fn ends(&self, rng: &mut Rng) -> [Self::Probe; 2];
 }
@@ -133,6 +137,7 @@ pub enum Phase {
     ComparingEnds,
     Exploring,
     Confirming,
+    Completing,
 }
 
 type Confirmation<P> = (Suspect<<P as Problem>::Claim>, Gate<<P as Problem>::Probe>);
@@ -301,6 +306,9 @@ impl<P: Problem> Engine<P> {
         match (gate.passed(), suspect.probability >= SURE) {
             (false, _) => Ok(Phase::Confirming),
             (true, false) => Ok(Phase::Exploring),
+            (true, true) if self.problem.loose_end(&suspect.claim, &mut Rng::with_seed(0)).is_some() => {
+                Ok(Phase::Completing)
+            }
             (true, true) => Err(Conclusion::Found {
                 claim: suspect.claim,
                 confidence: suspect.probability,
@@ -316,7 +324,7 @@ impl<P: Problem> Search for Engine<P> {
     fn ask(&mut self, number: u64, stage: &Stage<P::Probe>) -> Trial<P::Probe> {
         let rng = &mut self.settings.rng_for(number);
         let gate = match self.phase {
-            Phase::Reproducing | Phase::Exploring => None,
+            Phase::Reproducing | Phase::Exploring | Phase::Completing => None,
             Phase::ComparingEnds => Some(&mut self.ends),
             Phase::Confirming => Some(&mut self.gates[self.confirming].1),
         };
@@ -332,6 +340,10 @@ impl<P: Problem> Search for Engine<P> {
                 Trial { probe: self.problem.ends(rng)[block.arm].clone(), block: Some(block) }
             }
             Phase::Confirming => self.confirming_trial(number, rng, stage),
+            Phase::Completing => {
+                let probe = self.problem.loose_end(&self.gates[self.confirming].0.claim, rng);
+                Trial { probe: probe.expect("it was there when the last trial was told"), block: None }
+            }
         }
     }
 

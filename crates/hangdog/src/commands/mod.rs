@@ -3,3 +3,4 @@
 pub mod inspect;
 pub mod report;
 pub mod run;
+pub mod search;

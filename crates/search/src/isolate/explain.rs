@@ -1,14 +1,17 @@
 //! What the trials say around a cause: the factors that do not matter, and the ways out.
 
-use super::{Cause, Config, Isolate};
-use crate::outcome::{Outcome, Tally};
+use super::{Cause, Condition, Config, Isolate, with_level};
+use crate::outcome::{Outcome, PATIENCE_ELSEWHERE, Tally};
+use fastrand::Rng;
 
 /// A workaround that takes this many times as long may only have shifted the timing.
 const MARKEDLY_SLOWER: f64 = 1.5;
 /// Less than this is the noise of starting a process.
 const NOTICEABLE_SECONDS: f64 = 0.025;
 /// A level is offered as a way out only after enough trials that the cause would have failed this often.
-const FEWEST_FAILURES_AVOIDED: f64 = 1.5;
+const FEWEST_FAILURES_AVOIDED: f64 = 2.0;
+/// Of a factor with more levels, the ways out are not all tried.
+const MOST_WAYS_OUT_TRIED: usize = 4;
 const FEWEST_TIMINGS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,11 +46,43 @@ impl Isolate {
             };
             crate::best_by(hits().map(|seen| seen.config.clone()), |config| hits_at(config) as f64)
         });
-        let failing = failing.unwrap_or_else(|| self.random_within(cause, &mut fastrand::Rng::with_seed(0)));
+        let failing = failing.unwrap_or_else(|| self.random_within(cause, &mut Rng::with_seed(0)));
         let outside: Vec<usize> = (0..self.level_counts.len()).filter(|&factor| cause.on(factor).is_none()).collect();
         let (irrelevant, undetermined) =
             outside.iter().partition(|&&factor| hits().any(|seen| seen.config[factor] != failing[factor]));
         Explanation { irrelevant, undetermined, workarounds: self.workarounds(cause, &outside), failing }
+    }
+
+    /// Whether a failure would probably have shown in these trials, had the cause held.
+    fn is_well_tried(&self, trials: u32, cause: &Cause) -> bool {
+        f64::from(trials) * self.tally_where(|config| cause.holds_in(config)).smoothed_rate() >= FEWEST_FAILURES_AVOIDED
+    }
+
+    pub(super) fn untried_way_out(&self, cause: &Cause, rng: &mut Rng) -> Option<Config> {
+        cause.0.iter().find_map(|&condition| {
+            let (factor, rest) = (condition.factor, cause.without(condition.factor));
+            let level = self.escapes(cause, condition).into_iter().take(MOST_WAYS_OUT_TRIED).find(|&level| {
+                let tally = self.tally_where(|config| config[factor] == level && rest.holds_in(config));
+                tally.undecided() < PATIENCE_ELSEWHERE && !self.is_well_tried(tally.decided(), cause)
+            })?;
+            Some(with_level(&self.random_within(cause, rng), factor, level))
+        })
+    }
+
+    /// A factor is said not to matter only once the failure has been seen at two of its levels.
+    pub(super) fn untried_bystander(&self, cause: &Cause, rng: &mut Rng) -> Option<Config> {
+        let Explanation { failing, undetermined, .. } = self.explain(cause);
+        let mut config = None;
+        for factor in undetermined {
+            let tally = self.tally_where(|config| config[factor] != failing[factor] && cause.holds_in(config));
+            let is_open = tally.undecided() < PATIENCE_ELSEWHERE && !self.is_well_tried(tally.decided() / 3, cause);
+            if let Some(level) =
+                rng.choice(self.escapes(cause, Condition::at(factor, failing[factor]))).filter(|_| is_open)
+            {
+                config.get_or_insert_with(|| failing.clone())[factor] = level;
+            }
+        }
+        config
     }
 
     fn workarounds(&self, cause: &Cause, outside: &[usize]) -> Vec<Workaround> {
@@ -63,7 +98,7 @@ impl Isolate {
             for level in self.escapes(cause, condition) {
                 let applies = |config: &Config| config[factor] == level && rest.holds_in(config);
                 let tally = self.tally_where(applies);
-                let well_tried = f64::from(tally.decided()) * failing_rate >= FEWEST_FAILURES_AVOIDED;
+                let well_tried = self.is_well_tried(tally.decided(), cause);
                 if well_tried && tally.misses > tally.undecided() && tally.rate().estimate() <= failing_rate / 2.0 {
                     found.push((Workaround { factor, level, tally, slowdown: None }, typical_seconds(&applies)));
                 }
@@ -83,8 +118,7 @@ impl Isolate {
                 }
             })
             .collect();
-        let risk =
-            |workaround: &Workaround| f64::from(workaround.slowdown.is_some()) + workaround.tally.rate().upper_bound();
+        let risk = |workaround: &Workaround| workaround.slowdown.unwrap_or(0.0) + workaround.tally.rate().upper_bound();
         workarounds.sort_by(|a, b| risk(a).total_cmp(&risk(b)));
         workarounds
     }

@@ -278,6 +278,10 @@ impl Problem for Isolate {
         with_level(&subject, condition.factor, level.unwrap_or(subject[condition.factor]))
     }
 
+    fn loose_end(&self, cause: &Cause, rng: &mut Rng) -> Option<Config> {
+        self.untried_way_out(cause, rng).or_else(|| self.untried_bystander(cause, rng))
+    }
+
     fn ends(&self, rng: &mut Rng) -> [Config; 2] {
         let failing = self.known_to_fail().cloned().unwrap_or_else(|| vec![0; self.level_counts.len()]);
         let unlike = self.random_config(rng, |factor| {

@@ -1,0 +1,154 @@
+//! Commits and checked-out trees, through the `git` program so that the user's filters and settings apply.
+
+mod checkout;
+mod in_place;
+mod range;
+mod worktrees;
+
+pub use checkout::{Extras, Trouble};
+pub use in_place::InPlace;
+pub use range::Range;
+pub use worktrees::Worktrees;
+
+use crate::error::{Error, Result};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// Set when hangdog runs from a git hook or alias. They would point every command at the user's checkout.
+const LOCATION_VARIABLES: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+
+/// One run of git in a folder.
+struct Git(Command);
+
+fn git(folder: &Path, words: &str) -> Git {
+    let mut command = Command::new("git");
+    command.arg("-C").arg(folder).args(["--no-optional-locks", "--literal-pathspecs"]);
+    for setting in ["core.hooksPath=/dev/null", "core.fsmonitor=false", "submodule.recurse=false", "gc.auto=0"] {
+        command.args(["-c", setting]);
+    }
+    for name in LOCATION_VARIABLES {
+        command.env_remove(name);
+    }
+    // In its own group, so that Ctrl-C does not leave a checkout half done.
+    command.args(words.split(' ')).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).process_group(0);
+    Git(command)
+}
+
+impl Git {
+    fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.0.arg(argument);
+        self
+    }
+
+    fn bytes(mut self) -> Result<Vec<u8>> {
+        let output =
+            self.0.output().map_err(|error| Error::usage(format!("cannot run git: {error}")).hint("install git"))?;
+        if output.status.success() {
+            return Ok(output.stdout);
+        }
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        Err(Error::internal(format!("git says: {}", complaint.split_whitespace().collect::<Vec<_>>().join(" "))))
+    }
+
+    fn run(self) -> Result<()> {
+        self.bytes().map(drop)
+    }
+
+    fn text(self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes()?).trim_end().to_owned())
+    }
+
+    fn path(self) -> Result<PathBuf> {
+        let line = self.bytes()?;
+        Ok(path_of(line.strip_suffix(b"\n").unwrap_or(&line)))
+    }
+
+    /// For a command given `-z`.
+    fn paths(self) -> Result<Vec<PathBuf>> {
+        Ok(self.bytes()?.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(path_of).collect())
+    }
+}
+
+fn path_of(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+#[derive(Clone, Debug)]
+pub struct Repository {
+    /// The top of the user's checkout.
+    pub top: PathBuf,
+    /// Where hangdog was started, below the top.
+    pub subfolder: PathBuf,
+}
+
+impl Repository {
+    pub fn around(folder: &Path) -> Result<Self> {
+        let top = git(folder, "rev-parse --show-toplevel").path().map_err(|error| {
+            Error::usage(format!("cannot use a git checkout here ({error})"))
+                .hint("run this inside the project's checkout")
+        })?;
+        Ok(Self { top, subfolder: git(folder, "rev-parse --show-prefix").path()? })
+    }
+
+    fn find_commit(&self, revision: &str) -> Option<String> {
+        let object = git(&self.top, "rev-parse --quiet --verify").arg(revision).text().ok();
+        let object = object.filter(|_| !revision.starts_with(['-', '^']))?;
+        git(&self.top, "rev-parse --quiet --verify").arg(format!("{object}^{{commit}}")).text().ok()
+    }
+
+    /// The full name of the commit that `flag` was given.
+    pub fn commit(&self, flag: &str, revision: &str) -> Result<String> {
+        self.find_commit(revision).ok_or_else(|| {
+            let hint =
+                if self.is_shallow() { UNSHALLOW } else { "give a commit, tag or branch; fetch it if it is new" };
+            Error::usage(format!("{flag} {revision}: there is no such commit in this repository")).hint(hint)
+        })
+    }
+
+    pub fn subject(&self, commit: &str) -> String {
+        git(&self.top, "log -1 --no-show-signature --format=%s").arg(commit).arg("--").text().unwrap_or_default()
+    }
+
+    /// The change that a commit made, as a patch.
+    pub fn patch_of(&self, revision: &str) -> Option<Vec<u8>> {
+        let commit = self.find_commit(revision)?;
+        git(&self.top, "diff-tree --patch --binary").arg(format!("{commit}^")).arg(commit).bytes().ok()
+    }
+
+    pub fn check_patch(&self, file: &Path) -> Result<()> {
+        git(&self.top, "apply --numstat").arg(file).run()
+    }
+
+    pub fn head(&self) -> Option<String> {
+        self.find_commit("HEAD")
+    }
+
+    /// The tracked files that differ from `HEAD`.
+    pub fn changed_files(&self) -> Result<Vec<String>> {
+        let status = git(&self.top, "status --porcelain --untracked-files=no --ignore-submodules=untracked").text()?;
+        Ok(status.lines().map(|line| line.get(3..).unwrap_or(line).to_owned()).collect())
+    }
+
+    pub fn tracks(&self, path: &Path) -> bool {
+        git(&self.top, "ls-files --error-unmatch --").arg(path).run().is_ok()
+    }
+
+    fn is_shallow(&self) -> bool {
+        !self.shallow_ends().is_empty()
+    }
+
+    /// The commits whose parents a shallow clone lacks.
+    fn shallow_ends(&self) -> Vec<String> {
+        let list = self.own_file("shallow").ok().and_then(|file| std::fs::read_to_string(file).ok());
+        list.unwrap_or_default().lines().map(str::to_owned).collect()
+    }
+
+    fn own_file(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.top.join(git(&self.top, "rev-parse --git-path").arg(name).path()?))
+    }
+}
+
+const UNSHALLOW: &str = "this is a shallow clone: run `git fetch --unshallow` first";

@@ -1,0 +1,229 @@
+//! Which commit brought the failure in, or fixed it?
+
+use super::answers::{self, MOST_SUSPECTS, confidence, sample};
+use super::builds::Builds;
+use super::driver::{Subject, drive};
+use super::lab::{Lab, SearchOptions};
+use super::past::Past;
+use super::source::{BuildOptions, Source};
+use crate::error::Result;
+use crate::git::Range;
+use hangdog_model::Trial;
+use hangdog_model::answer::{Answer, AnswerOutcome, Suspect};
+use hangdog_model::search::{Direction, Outcome, Plan, Probe, short};
+use hangdog_model::words::counted;
+use hangdog_search::bisect::{Bisect, Change};
+use hangdog_search::{Conclusion, Engine, Obstacle, Problem, SMALLEST_CHANGE, Stage, Tally};
+use hangdog_trial::Job;
+use std::collections::HashMap;
+
+const NAME: &str = "bisect";
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct BisectOptions {
+    /// A commit without the failure. If it is newer than --bad, the search is for the fix
+    #[arg(long, value_name = "REV")]
+    pub good: String,
+    /// A commit with the failure
+    #[arg(long, value_name = "REV", default_value = "HEAD")]
+    pub bad: String,
+    /// Treats each merged branch as one change
+    #[arg(long)]
+    pub first_parent: bool,
+    #[command(flatten)]
+    pub build: BuildOptions,
+}
+
+pub struct Planned {
+    source: Source,
+    plan: Plan,
+    range: Range,
+}
+
+pub fn plan(options: &BisectOptions, common: &SearchOptions, past: &Past) -> Result<Planned> {
+    let source = Source::open(&options.build, common)?;
+    let (plan, [good, bad]) = source.plan(past.plan(NAME), [("--good", &options.good), ("--bad", &options.bad)])?;
+    let range = Range::between(&source.repository, &good, &bad, options.first_parent)?;
+    Ok(Planned { source, plan, range })
+}
+
+pub fn run(Planned { source, plan, range }: Planned, lab: &mut Lab) -> Result<Answer> {
+    let Range { commits: names, history, presumed, starts_at_fork } = range;
+    lab.begin(NAME, &plan)?;
+    if starts_at_fork {
+        lab.warn(format!(
+            "--good is on another branch, so the good end is {}, where that branch forked",
+            short(&names[0])
+        ))?;
+    }
+    let aim = if presumed == Direction::Broke { "brought the failure in" } else { "fixed the failure" };
+    lab.say(&format!(
+        "looking for the commit that {aim}, from {} to {}",
+        short(&names[0]),
+        short(&names[names.len() - 1])
+    ));
+
+    let numbers = names.iter().cloned().zip(0..).collect();
+    let mut commits = Commits { builds: Builds::new(source, lab)?, names, numbers };
+    commits.builds.warn_of_uncommitted_changes(&commits.names[commits.names.len() - 1], lab)?;
+    let mut engine = Engine::new(Bisect::new(history, 0, presumed), lab.settings());
+    drive(&mut commits, &mut engine, lab)?;
+    let answer = commits.answer(&engine, presumed, lab)?;
+    commits.builds.close(lab)?;
+    Ok(answer)
+}
+
+struct Commits {
+    builds: Builds<usize>,
+    names: Vec<String>,
+    numbers: HashMap<String, usize>,
+}
+
+impl Subject for Commits {
+    type Search = Engine<Bisect>;
+
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn stage(&mut self) -> &mut Stage<usize> {
+        &mut self.builds.stage
+    }
+
+    fn store(&self, &commit: &usize) -> Probe {
+        Probe::Commit(self.names[commit].clone())
+    }
+
+    fn restore(&self, stored: Probe) -> Option<usize> {
+        let Probe::Commit(name) = stored else { return None };
+        self.numbers.get(&name).copied()
+    }
+
+    fn prepare(&mut self, commit: &usize, lab: &mut Lab) -> Result<Option<Job>> {
+        self.builds.prepare(commit, &self.names[*commit], Vec::new(), lab)
+    }
+
+    fn judge(&mut self, trial: &Trial, lab: &mut Lab) -> Result<Outcome> {
+        self.builds.after_trial(lab)?;
+        lab.outcome_of(trial)
+    }
+
+    fn progress(&self, engine: &Engine<Bisect>) -> String {
+        let name = |change: &Change| match change.span[..] {
+            [first, .., last] => format!("{} to {}", self.short(first), self.short(last)),
+            _ => self.short(change.commit).to_owned(),
+        };
+        answers::progress(
+            engine,
+            engine.problem().suspects(3).iter().map(|suspect| (name(&suspect.claim), suspect.probability)),
+        )
+    }
+}
+
+impl Commits {
+    fn short(&self, commit: usize) -> &str {
+        short(&self.names[commit])
+    }
+
+    fn suspect(&self, commit: usize, probability: Option<f64>, bisect: &Bisect) -> Suspect {
+        let name = self.names[commit].clone();
+        let untested = bisect.obstacle_at(commit).map(|obstacle| match obstacle {
+            Obstacle::Skipped => self.builds.failure(&name).unwrap_or("the job exits 125"),
+            Obstacle::TooSlow => "it is slower than --timeout",
+            Obstacle::FailsOtherwise => "it fails in another way",
+        });
+        let subject = self.builds.repository.subject(&name);
+        let note = untested.map_or(subject.clone(), |why| format!("{subject} (untested: {why})"));
+        Suspect { name, probability, note: Some(note) }
+    }
+
+    fn answer(&self, engine: &Engine<Bisect>, presumed: Direction, lab: &mut Lab) -> Result<Answer> {
+        let bisect = engine.problem();
+        let [bad, good] = bisect.bad_and_good();
+        let end = |commit| format!("the {} end {}", if commit == bad { "bad" } else { "good" }, self.short(commit));
+        let (mut failing, mut compared) = (bad, Vec::new());
+        let mut answer = match engine.conclusion() {
+            Some(Conclusion::Found { claim, confidence, confirmation }) => {
+                failing = if claim.direction == Direction::Broke { claim.commit } else { claim.parents[0] };
+                compared.extend([claim.commit].iter().chain(&claim.parents).map(|&commit| &*self.names[commit]));
+                if claim.direction != presumed {
+                    lab.warn("the end given as --good fails more often than the one given as --bad".into())?;
+                }
+                self.found(claim, *confidence, confirmation, bisect)
+            }
+            Some(Conclusion::NoChange { confidence: probability, ends }) => {
+                let summary =
+                    format!("both ends fail, and the bad one not {SMALLEST_CHANGE} times as often as the good one");
+                let hints = ["try an older --good", "check that the job runs the code of the tree it is started in"];
+                let evidence = vec![sample(end(bad), ends[0]), sample(end(good), ends[1])];
+                let base = answers::inconclusive(summary, &hints);
+                Answer { outcome: AnswerOutcome::NoChange, confidence: confidence(*probability), evidence, ..base }
+            }
+            Some(&Conclusion::Blocked(obstacle)) => {
+                let commit = if bisect.obstacle_at(bad).is_some() { bad } else { good };
+                let mut answer = answers::blocked(&end(commit), obstacle, self.builds.failure(&self.names[commit]));
+                if obstacle != Obstacle::TooSlow {
+                    answer.hints.push(
+                        "choose another commit for that end, or let --patch or --copy supply what it lacks".into(),
+                    );
+                }
+                answer
+            }
+            _ => answers::without_cause(engine, &end(bad), bisect.tally(bad), lab),
+        };
+        if answer.outcome == AnswerOutcome::Inconclusive {
+            answer.evidence = [bad, good].map(|commit| sample(end(commit), bisect.tally(commit))).into();
+        }
+        if answers::has_leads(engine) {
+            self.add_leads(&mut answer, bisect);
+        }
+        self.builds.warn_of_patches(&compared, lab)?;
+        answer.reproduce =
+            Some(lab.reproduce(self.builds.steps_to(&self.names[failing], &Vec::new()), &Vec::new(), lab.command())?);
+        Ok(answer)
+    }
+
+    fn found(&self, change: &Change, probability: f64, confirmation: &[Tally], bisect: &Bisect) -> Answer {
+        let did = match change.direction {
+            Direction::Broke if change.parents.iter().any(|&parent| bisect.tally(parent).hits > 0) => {
+                "made the failure more frequent"
+            }
+            Direction::Broke => "brought the failure in",
+            Direction::Fixed if bisect.tally(change.commit).hits > 0 => "made the failure rarer",
+            Direction::Fixed => "fixed the failure",
+        };
+        let mut answer = match change.span.len() {
+            1 if change.parents.len() > 1 => Answer::new(
+                AnswerOutcome::Found,
+                format!("the merge {} {did}, which neither side did alone", self.short(change.commit)),
+            ),
+            1 => Answer::new(AnswerOutcome::Found, format!("commit {} {did}", self.short(change.commit))),
+            count => Answer {
+                hints: vec!["--patch can make the untested commits run".into()],
+                ..Answer::new(
+                    AnswerOutcome::Range,
+                    format!("one of {} {did}; all but the last cannot be tested", counted(count as u64, "commit")),
+                )
+            },
+        };
+        let parents = change.parents.iter().map(|&parent| format!("{} before it", self.short(parent)));
+        let arms = [self.short(change.commit).to_owned()].into_iter().chain(parents);
+        answer.evidence = arms.zip(confirmation).map(|(name, &tally)| sample(name, tally)).collect();
+        answer.commits = change.span.iter().map(|&commit| self.names[commit].clone()).collect();
+        answer.suspects = change.span.iter().map(|&commit| self.suspect(commit, None, bisect)).collect();
+        Answer { confidence: confidence(probability), direction: Some(change.direction), ..answer }
+    }
+
+    fn add_leads(&self, answer: &mut Answer, bisect: &Bisect) {
+        let mut leads = bisect.suspects(MOST_SUSPECTS);
+        let best = leads.first().map_or(0.0, |lead| lead.probability);
+        leads.retain(|lead| lead.probability >= best / 100.0);
+        answer.suspects =
+            leads.iter().map(|lead| self.suspect(lead.claim.commit, confidence(lead.probability), bisect)).collect();
+        let mut commits: Vec<usize> = leads.iter().flat_map(|lead| lead.claim.span.iter().copied()).collect();
+        commits.sort_unstable();
+        commits.dedup();
+        answer.commits = commits.into_iter().map(|commit| self.names[commit].clone()).collect();
+        answer.confidence = confidence(leads.iter().map(|lead| lead.probability).sum());
+    }
+}

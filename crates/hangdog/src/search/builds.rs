@@ -1,0 +1,262 @@
+//! Gets a commit ready for trials: checked out, patched, built and activated.
+
+use super::lab::{Environment, Lab};
+use super::shell;
+use super::source::{BuildOptions, Source};
+use super::stray::StrayWatch;
+use crate::error::{Error, Result};
+use crate::git::{Extras, InPlace, Repository, Trouble, Worktrees};
+use crate::options::check_program;
+use hangdog_model::OsText;
+use hangdog_model::search::{Build, SearchEvent, short};
+use hangdog_search::{Move, Stage};
+use hangdog_trial::Job;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+enum Trees {
+    Own(Worktrees),
+    Borrowed(InPlace),
+}
+
+pub struct Builds<P> {
+    pub repository: Repository,
+    options: BuildOptions,
+    trees: Trees,
+    extras: Extras,
+    pub stage: Stage<P>,
+    builds: HashMap<String, Build>,
+    stray: Option<StrayWatch>,
+    active_tree: PathBuf,
+    trees_built: usize,
+}
+
+impl<P: Clone + PartialEq> Builds<P> {
+    pub fn new(source: Source, lab: &mut Lab) -> Result<Self> {
+        let Source { repository, options, borrowed, patches, copies } = source;
+        let mut extras = Extras { patches: Vec::new(), copies };
+        for (number, patch) in (1..).zip(patches) {
+            // A resumed search goes on with the patch that it began with.
+            let file = lab.record_folder().join(format!("patch{number}.diff"));
+            if !file.exists() {
+                let unfinished = file.with_extension("part");
+                let written = std::fs::write(&unfinished, patch).and_then(|()| std::fs::rename(&unfinished, &file));
+                written.map_err(|error| Error::cannot("write", &file, error))?;
+            }
+            extras.patches.push(file);
+        }
+        let (trees, slots, stray) = match borrowed {
+            Some(borrowed) => {
+                lab.say(&format!(
+                    "switching your checkout; should hangdog be killed, `git checkout {}` puts it back",
+                    borrowed.home()
+                ));
+                (Trees::Borrowed(borrowed), 1, None)
+            }
+            None => {
+                let mut stray = StrayWatch::new();
+                stray.iter_mut().for_each(|stray| stray.watch(&repository.top, lab.record_folder()));
+                (
+                    Trees::Own(Worktrees::under(lab.record_folder(), &repository, options.incremental)?),
+                    options.keep_builds,
+                    stray,
+                )
+            }
+        };
+        let builds = lab.past.builds.iter().map(|build| (build.commit.clone(), build.clone())).collect();
+        let (stage, active_tree) = (Stage::with_slots(slots.into()), repository.top.clone());
+        Ok(Self { repository, options, trees, extras, stage, builds, stray, active_tree, trees_built: 0 })
+    }
+
+    pub fn failure(&self, commit: &str) -> Option<&str> {
+        self.builds.get(commit)?.failure.as_deref()
+    }
+
+    /// Warns if the newest end leaves out work that the user may think is being tested.
+    pub fn warn_of_uncommitted_changes(&self, commit: &str, lab: &mut Lab) -> Result<()> {
+        if self.repository.head().as_deref() == Some(commit) {
+            let is_copied =
+                |file: &&String| self.extras.copies.iter().any(|(_, place)| Path::new(file).starts_with(place));
+            if let Some(file) = self.repository.changed_files()?.iter().find(|file| !is_copied(file)) {
+                lab.warn(format!(
+                    "only commits are tested, so your uncommitted changes, such as those to {file}, are not"
+                ))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the commit cannot be tested; `failure` then says why.
+    pub fn prepare(&mut self, probe: &P, commit: &str, environment: Environment, lab: &mut Lab) -> Result<Option<Job>> {
+        let (slot, needs_building) = match self.stage.plan(probe) {
+            Move::Stay => return Ok(Some(self.job(environment, lab))),
+            Move::Activate { slot } => (slot, false),
+            Move::Build { slot } => (slot, true),
+        };
+        self.active_tree = match &self.trees {
+            Trees::Own(worktrees) => worktrees.tree(slot),
+            Trees::Borrowed(_) => self.repository.top.clone(),
+        };
+        let job = self.job(environment, lab);
+        let mut build = Build { commit: commit.to_owned(), ..Build::default() };
+        let mut ready = Ok(());
+        if needs_building {
+            let start = Instant::now();
+            ready = self.build(slot, &job, &mut build, lab);
+            build.seconds = start.elapsed().as_secs_f64();
+            if ready.is_ok() {
+                self.stage.built(slot, probe.clone(), build.seconds);
+            }
+        }
+        let start = Instant::now();
+        match ready.and_then(|()| self.activate(&job, commit, lab)) {
+            Ok(()) => self.stage.activated(slot, start.elapsed().as_secs_f64()),
+            Err(Trouble::Unfit(why)) => {
+                self.stage.spoiled(slot);
+                build.failure = Some(why);
+            }
+            Err(Trouble::Fatal(error)) => return Err(error),
+        }
+        let is_ready = build.failure.is_none();
+        if (needs_building || !is_ready) && !lab.is_interrupted() {
+            if let Some(failure) = &build.failure {
+                lab.say(&format!("{} cannot be tested: {failure}", short(commit)));
+            }
+            lab.record(SearchEvent::Build(build.clone()))?;
+            self.builds.insert(commit.to_owned(), build);
+        }
+        Ok(is_ready.then_some(job))
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.active_tree.join(&self.repository.subfolder).components().collect()
+    }
+
+    fn job(&self, mut environment: Environment, lab: &Lab) -> Job {
+        let folder = OsText::new(self.folder());
+        // Makefiles trust it.
+        environment.push(("PWD".into(), folder.clone()));
+        Job { folder: Some(folder), ..lab.job(lab.command(), environment) }
+    }
+
+    fn hook(&self, flag: &str, script: Option<&String>, job: &Job, commit: &str, lab: &mut Lab) -> Result<(), Trouble> {
+        let Some(script) = script else { return Ok(()) };
+        let log_name = format!("{flag}-{}.log", short(commit));
+        let failure = lab.try_hook(&format!("--{flag}"), script, job, &log_name, Some(self.options.build_timeout))?;
+        failure.map_or(Ok(()), |why| Err(Trouble::Unfit(why)))
+    }
+
+    fn build(&mut self, slot: usize, job: &Job, build: &mut Build, lab: &mut Lab) -> Result<(), Trouble> {
+        lab.show_progress(format!("building {}", short(&build.commit)));
+        build.patched = match &mut self.trees {
+            Trees::Own(worktrees) => {
+                for submodule in worktrees.check_out(slot, &build.commit)? {
+                    lab.warn(format!("submodule {} stays empty, as it is in your checkout; `git submodule update --init --recursive` there fills it", submodule.display()))?;
+                }
+                worktrees.add(slot, &self.extras)?
+            }
+            Trees::Borrowed(borrowed) => borrowed.check_out(&build.commit, &self.extras)?,
+        };
+        std::fs::create_dir_all(self.folder())?;
+        self.hook("build", self.options.build.as_ref(), job, &build.commit, lab)?;
+        self.trees_built += 1;
+        match &mut self.stray {
+            // Two trees are enough to show a job that keeps using the one last built.
+            Some(stray) if self.trees_built <= 2 => stray.watch(&self.active_tree, lab.record_folder()),
+            _ => {}
+        }
+        if self.trees_built == 1 {
+            self.warn_of_missing_files(lab)?;
+        }
+        Ok(())
+    }
+
+    fn activate(&mut self, job: &Job, commit: &str, lab: &mut Lab) -> Result<(), Trouble> {
+        self.hook("activate", self.options.activate.as_ref(), job, commit, lab)?;
+        let program = Path::new(&lab.command()[0]);
+        if program.components().count() > 1 && check_program(self.folder().join(program).as_os_str()).is_err() {
+            let problem = format!("there is no program {} in the tree of {}", program.display(), short(commit));
+            return Err(match lab.trials_run() {
+                0 => Error::usage(problem)
+                    .hint("--build can make it, or --copy can bring it in from your checkout")
+                    .into(),
+                _ => Trouble::Unfit(problem),
+            });
+        }
+        // What git and the hooks opened is not the job's doing.
+        self.stray.iter_mut().for_each(|stray| drop(stray.take_opened()));
+        Ok(())
+    }
+
+    fn warn_of_missing_files(&self, lab: &mut Lab) -> Result<()> {
+        let is_missing = |path: &&Path| path.is_relative() && path.is_file() && !self.folder().join(path).exists();
+        match lab.command()[1..].iter().map(Path::new).find(is_missing).map(Path::to_owned) {
+            Some(path) => lab.warn(format!(
+                "{0} is not in the tree under test; if the job needs it, add --copy {0}",
+                path.display()
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn after_trial(&mut self, lab: &mut Lab) -> Result<()> {
+        let Some(file) = self.stray.as_mut().and_then(|stray| stray.stray_file(&self.active_tree, &self.repository))
+        else {
+            return Ok(());
+        };
+        self.stray = None;
+        lab.warn(format!(
+            "the job loads {} from outside the tree under test, so that code is the same at every commit; \
+             for an editable install, add --activate 'pip install -e .'",
+            file.display()
+        ))
+    }
+
+    /// Warns of patches that did nothing, or that could account for a difference between `compared` commits.
+    pub fn warn_of_patches(&self, compared: &[&str], lab: &mut Lab) -> Result<()> {
+        for (at, patch) in self.options.patch.iter().enumerate() {
+            let changed = |build: &Build| build.patched.get(at) == Some(&true);
+            let compared: Vec<bool> =
+                compared.iter().filter_map(|&commit| self.builds.get(commit)).map(changed).collect();
+            if !self.builds.is_empty() && !self.builds.values().any(changed) {
+                lab.warn(format!("--patch {} fitted none of the commits that were built", patch.display()))?;
+            } else if compared.contains(&true) && compared.contains(&false) {
+                lab.warn(format!(
+                    "--patch {} changed only one of the commits compared, so the difference may be its doing",
+                    patch.display()
+                ))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The commands that make the user's checkout like the tree of `commit`.
+    pub fn steps_to(&self, commit: &str, environment: &Environment) -> Vec<String> {
+        let patched = self.builds.get(commit).map_or(&[][..], |build| &build.patched);
+        let patches = self.extras.patches.iter().zip(patched).filter(|&(_, &changed)| changed);
+        let patches = patches.map(|(file, _)| format!("git apply --3way {}", shell::quoted(file)));
+        let hooks = self.options.hooks().into_iter().map(|(_, script)| shell::hook(script, environment));
+        let checkout = format!("git checkout --detach --recurse-submodules {}", short(commit));
+        [checkout].into_iter().chain(patches).chain(hooks).collect()
+    }
+
+    /// Removes the worktrees, or puts the user's checkout back.
+    pub fn close(self, lab: &mut Lab) -> Result<()> {
+        let Trees::Borrowed(mut borrowed) = self.trees else { return Ok(()) };
+        let returned = borrowed.give_back();
+        if let Some(file) = borrowed.take_saved_changes().last() {
+            lab.warn(format!(
+                "tracked files changed during the search and were reset; the changes are saved in {} and beside it",
+                file.display()
+            ))?;
+        }
+        if self.options.build.is_some() {
+            lab.warn(format!(
+                "your checkout is back on {}, but what is built in it is of another commit: rebuild it",
+                borrowed.home()
+            ))?;
+        }
+        returned
+    }
+}

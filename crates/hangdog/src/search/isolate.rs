@@ -1,0 +1,236 @@
+//! Which settings, together, trigger the failure?
+
+use super::answers::{self, MOST_SUSPECTS, confidence, sample};
+use super::driver::{Subject, drive};
+use super::factors::{read_factors, read_failing};
+use super::lab::{Environment, Lab, SearchOptions};
+use super::past::Past;
+use super::placeholders::fill;
+use super::shell;
+use super::switch::Switch;
+use crate::error::Result;
+use hangdog_model::OsText;
+use hangdog_model::answer::{Answer, AnswerOutcome, Suspect, Workaround};
+use hangdog_model::search::{Factor, Plan, Probe};
+use hangdog_search::isolate::{Cause, Condition, Config, Isolate};
+use hangdog_search::{Conclusion, Engine, Problem, Stage, Tally};
+use hangdog_trial::Job;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+const NAME: &str = "isolate";
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct IsolateOptions {
+    /// A setting and its levels. The job gets the level as {NAME} in its command and as $NAME
+    #[arg(long, value_name = "NAME=A,B,...", required_unless_present = "factors")]
+    pub factor: Vec<String>,
+    /// A file of such factors, one a line
+    #[arg(long, value_name = "FILE")]
+    pub factors: Option<PathBuf>,
+    /// Levels that are known to fail. A factor left out is at its first level
+    #[arg(long, value_name = "NAME=A,NAME=B,...")]
+    pub failing: Option<String>,
+    /// Runs whenever the next trial has other levels, such as to set a clock
+    #[arg(long, value_name = "SH")]
+    pub activate: Option<String>,
+}
+
+pub struct Planned {
+    plan: Plan,
+    failing: Option<Config>,
+    activate: Option<String>,
+}
+
+pub fn plan(options: &IsolateOptions, common: &SearchOptions, past: &Past) -> Result<Planned> {
+    let plan = match past.plan(NAME) {
+        Some(plan) => plan,
+        None => Plan { factors: read_factors(&options.factor, options.factors.as_deref())?, ..Plan::default() },
+    };
+    let failing = options.failing.as_ref().map(|text| read_failing(text, &plan.factors)).transpose()?;
+    common.check_program(options.activate.is_some() || plan.factors.iter().any(|factor| factor.name == "PATH"))?;
+    Ok(Planned { plan, failing, activate: options.activate.clone() })
+}
+
+pub fn run(Planned { plan, failing, activate }: Planned, lab: &mut Lab) -> Result<Answer> {
+    lab.begin(NAME, &plan)?;
+    let level_counts = plan.factors.iter().map(|factor| factor.levels.len()).collect();
+    let mut engine = Engine::new(Isolate::new(level_counts, failing.clone()), lab.settings());
+    let mut levels = Levels { factors: plan.factors, activate, switch: Switch::new(None) };
+    drive(&mut levels, &mut engine, lab)?;
+    levels.answer(&engine, failing.is_some(), lab)
+}
+
+struct Levels {
+    factors: Vec<Factor>,
+    activate: Option<String>,
+    switch: Switch<Config>,
+}
+
+impl Subject for Levels {
+    type Search = Engine<Isolate>;
+
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn stage(&mut self) -> &mut Stage<Config> {
+        &mut self.switch.stage
+    }
+
+    fn store(&self, config: &Config) -> Probe {
+        Probe::Levels(config.clone())
+    }
+
+    fn restore(&self, stored: Probe) -> Option<Config> {
+        let Probe::Levels(config) = stored else { return None };
+        let exists = |(&level, factor): (&usize, &Factor)| level < factor.levels.len();
+        (config.len() == self.factors.len() && config.iter().zip(&self.factors).all(exists)).then_some(config)
+    }
+
+    fn prepare(&mut self, config: &Config, lab: &mut Lab) -> Result<Option<Job>> {
+        let script = self.activation(config);
+        let hooks: Vec<_> = script.iter().map(|script| ("activate", &**script)).collect();
+        let (command, environment) = self.command(config, lab);
+        self.switch.prepare(config, lab.job(&command, environment), &hooks, lab)
+    }
+
+    fn progress(&self, engine: &Engine<Isolate>) -> String {
+        answers::progress(
+            engine,
+            engine.problem().suspects(3).iter().map(|suspect| (self.describe(&suspect.claim), suspect.probability)),
+        )
+    }
+}
+
+impl Levels {
+    fn named(&self, config: &Config) -> BTreeMap<String, String> {
+        self.factors
+            .iter()
+            .zip(config)
+            .map(|(factor, &level)| (factor.name.clone(), factor.levels[level].clone()))
+            .collect()
+    }
+
+    fn command(&self, config: &Config, lab: &Lab) -> (Vec<OsString>, Environment) {
+        let levels = self.named(config);
+        let command =
+            lab.command().iter().map(|argument| fill(argument, |name| levels.get(name).map(OsStr::new))).collect();
+        (command, levels.into_iter().map(|(name, level)| (name, OsText::new(level))).collect())
+    }
+
+    /// A level that the shell would read as more than a word reaches the script by its variable.
+    fn activation(&self, config: &Config) -> Option<String> {
+        let as_word = |(name, level): (String, String)| {
+            let word = if shell::quoted(&level) == level { level } else { format!("\"$(printenv {name})\"") };
+            (name, OsString::from(word))
+        };
+        let words: BTreeMap<_, _> = self.named(config).into_iter().map(as_word).collect();
+        Some(
+            fill(self.activate.as_ref()?.as_ref(), |name| words.get(name).map(|word| &**word))
+                .to_string_lossy()
+                .into_owned(),
+        )
+    }
+
+    fn levels_of(&self, condition: Condition) -> impl Iterator<Item = &String> {
+        condition.levels().map(move |level| &self.factors[condition.factor].levels[level])
+    }
+
+    fn describe(&self, cause: &Cause) -> String {
+        let describe = |&on: &Condition| {
+            format!("{}={}", self.factors[on.factor].name, self.levels_of(on).cloned().collect::<Vec<_>>().join(" or "))
+        };
+        cause.0.iter().map(describe).collect::<Vec<_>>().join(" with ")
+    }
+
+    fn answer(&self, engine: &Engine<Isolate>, failing_is_known: bool, lab: &Lab) -> Result<Answer> {
+        let isolate = engine.problem();
+        let place = if failing_is_known { "the --failing configuration" } else { "a random configuration" };
+        let mut failing = isolate.known_to_fail().cloned();
+        let mut answer = match engine.conclusion() {
+            Some(Conclusion::Found { claim, confidence, confirmation }) => {
+                failing = Some(isolate.explain(claim).failing);
+                self.found(claim, *confidence, confirmation, isolate)
+            }
+            Some(Conclusion::NoChange { confidence: probability, ends }) => Answer {
+                confidence: confidence(*probability),
+                evidence: vec![sample("a configuration that failed", ends[0]), sample("every factor changed", ends[1])],
+                ..Answer::new(
+                    AnswerOutcome::NoChange,
+                    "none of these factors matters: it fails about as often at every level",
+                )
+            },
+            Some(&Conclusion::Blocked(obstacle)) => {
+                answers::blocked(place, obstacle, self.switch.last_failure.as_deref())
+            }
+            _ => answers::without_cause(engine, place, engine.tally(), lab),
+        };
+        if answer.evidence.is_empty() {
+            answer.evidence.push(sample("all configurations", engine.tally()));
+        }
+        let leads = if answers::has_leads(engine) { isolate.suspects(MOST_SUSPECTS) } else { Vec::new() };
+        if let Some(leader) = leads.first() {
+            let config = failing.insert(isolate.explain(&leader.claim).failing);
+            (answer.factors, answer.confidence) =
+                (self.named_within(&leader.claim, config), confidence(leader.probability));
+            let suspect = |lead: &hangdog_search::Suspect<Cause>| Suspect {
+                name: self.describe(&lead.claim),
+                probability: confidence(lead.probability),
+                note: None,
+            };
+            answer.suspects =
+                leads.iter().filter(|lead| lead.probability >= leader.probability / 100.0).map(suspect).collect();
+        }
+        if let Some(config) = failing {
+            let (command, environment) = self.command(&config, lab);
+            let activation = self.activation(&config).map(|script| shell::hook(&script, &environment));
+            answer.reproduce = Some(lab.reproduce(activation.into_iter().collect(), &environment, &command)?);
+        }
+        Ok(answer)
+    }
+
+    fn named_within(&self, cause: &Cause, config: &Config) -> BTreeMap<String, String> {
+        let mut levels = self.named(config);
+        levels.retain(|name, _| cause.0.iter().any(|on| self.factors[on.factor].name == *name));
+        levels
+    }
+
+    fn found(&self, cause: &Cause, probability: f64, confirmation: &[Tally], isolate: &Isolate) -> Answer {
+        let explanation = isolate.explain(cause);
+        let name = |factor: usize| self.factors[factor].name.clone();
+        let factors = self.named_within(cause, &explanation.failing);
+        let others = |&on: &Condition| {
+            (
+                name(on.factor),
+                self.levels_of(on).filter(|&level| *level != factors[&name(on.factor)]).cloned().collect::<Vec<_>>(),
+            )
+        };
+        let workarounds = explanation.workarounds.iter().map(|way| {
+            let mut config = explanation.failing.clone();
+            config[way.factor] = way.level;
+            let (failures, trials) = (way.tally.hits.into(), way.tally.decided().into());
+            Workaround {
+                changed: name(way.factor),
+                factors: self.named(&config),
+                failures,
+                trials,
+                slowdown: way.slowdown,
+            }
+        });
+        let arms =
+            [self.describe(cause)].into_iter().chain(cause.0.iter().map(|on| format!("another {}", name(on.factor))));
+        let is_varied = |factor: &usize| self.factors[*factor].levels.len() > 1;
+        Answer {
+            confidence: confidence(probability),
+            other_levels: cause.0.iter().map(others).filter(|(_, levels)| !levels.is_empty()).collect(),
+            irrelevant_factors: explanation.irrelevant.iter().copied().map(name).collect(),
+            undetermined_factors: explanation.undetermined.iter().copied().filter(is_varied).map(name).collect(),
+            workarounds: workarounds.collect(),
+            evidence: arms.zip(confirmation).map(|(arm, &tally)| sample(arm, tally)).collect(),
+            factors,
+            ..Answer::new(AnswerOutcome::Found, format!("{} triggers the failure", self.describe(cause)))
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! Where searches run: the record, the slot that runs their trials, the budget and the hunted signature.
+
+use super::past::{Past, flags_in};
+use super::shell;
+use crate::error::{Error, Result};
+use crate::options::{self, JobOptions, RecordOptions, ResumeOption, TrialOptions};
+use crate::resume::Invocation;
+use crate::session::Session;
+use crate::slot::Slot;
+use crate::{console, interrupts, units};
+use hangdog_model::answer::Answer;
+use hangdog_model::search::{Outcome, Plan, SearchEvent};
+use hangdog_model::{Event, Exit, OsText, Trial, exit_code, signal_name, words};
+use hangdog_report::text::{self, BOLD, plain};
+use hangdog_search::Settings;
+use hangdog_trial::{HookEnd, Job};
+use regex::Regex;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+/// As for `git bisect run`.
+const CANNOT_BE_TESTED: Exit = Exit::Code(125);
+const SIGNATURE_OF_A_SKIP: &str = "fail:exit-125";
+/// The flags of a search that `hangdog run` needs to repeat one of its trials.
+const FLAGS_OF_A_TRIAL: [&str; 9] =
+    ["ranks", "patience", "timeout", "progress", "ignore", "no-shim", "pty", "setup", "reset"];
+const LONGEST_PRINTED_COMMAND: usize = 2000;
+
+pub type Environment = Vec<(String, OsText)>;
+
+#[derive(clap::Args, Clone, Debug)]
+pub struct SearchOptions {
+    /// The signatures to hunt, such as `hang` or `crash:SIGSEGV` [default: that of the first failure]
+    #[arg(long = "match", value_name = "REGEX", value_parser = units::pattern, help_heading = "Search")]
+    pub hunted: Option<Regex>,
+    /// Stop after N trials, with the best suspects so far
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Search")]
+    pub max_trials: Option<u64>,
+    /// Start trials for this long
+    #[arg(long = "for", value_name = "DUR", value_parser = units::duration, help_heading = "Search")]
+    pub duration: Option<f64>,
+    /// Answer `not-reproduced` once the failure is shown to be rarer than this
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = units::rate, help_heading = "Search")]
+    pub min_rate: f64,
+    #[command(flatten, next_help_heading = "Job")]
+    pub job: JobOptions,
+    #[command(flatten)]
+    pub trial: TrialOptions,
+    #[command(flatten)]
+    pub record: RecordOptions,
+    #[command(flatten)]
+    resume: ResumeOption,
+}
+
+impl SearchOptions {
+    /// For a job that runs in this folder, unless a hook may yet provide the program.
+    pub(super) fn check_program(&self, has_hooks: bool) -> Result<()> {
+        let program = &self.job.command[0];
+        let is_settled = !has_hooks && self.trial.setup.is_none() && !program.as_encoded_bytes().contains(&b'{');
+        if is_settled { options::check_program(program) } else { Ok(()) }
+    }
+}
+
+pub struct Lab<'a> {
+    options: &'a SearchOptions,
+    session: &'a Session,
+    slot: Slot<'a>,
+    progress: &'a Mutex<String>,
+    pub(super) past: Past,
+    trial_flags: Vec<OsString>,
+}
+
+/// Opens the record, lets `search` work, and prints its answer. Gives the exit code.
+pub fn conduct(
+    options: &SearchOptions,
+    invocation: &Invocation,
+    past: Past,
+    search: impl FnOnce(&mut Lab) -> Result<Answer>,
+) -> Result<u8> {
+    let session = Session::open(&options.record, invocation, options.trial.patience, |_| {})?;
+    let progress = Mutex::new(String::new());
+    let slot = Slot::new(&session, &options.trial, 0, Vec::new());
+    let mut lab =
+        Lab { options, session: &session, slot, progress: &progress, past, trial_flags: trial_flags(invocation) };
+    let work = move || {
+        lab.slot.set_up(&options.job.job())?;
+        let answer = search(&mut lab)?;
+        lab.publish(answer)
+    };
+    let result = console::with_status(true, || Some(status(options, &session, &progress)), work);
+    if result.is_err() {
+        // A keeper that was killed has left its job to us.
+        hangdog_trial::sweep::end_descendants();
+    }
+    let summary = session.close(&result);
+    let code = summary.answer.as_ref().map_or(exit_code::UNDECIDED, |answer| answer.outcome.exit_code());
+    session.conclude(&summary, &text::summary(&summary), false, result, code)
+}
+
+fn trial_flags(invocation: &Invocation) -> Vec<OsString> {
+    let mut words = Vec::new();
+    for (name, values) in
+        flags_in(&invocation.arguments).into_iter().filter(|(name, _)| FLAGS_OF_A_TRIAL.contains(&&**name))
+    {
+        let flag = OsString::from(format!("--{name}"));
+        words.extend(values.is_empty().then(|| flag.clone()));
+        words.extend(values.into_iter().flat_map(|value| [flag.clone(), value]));
+    }
+    words
+}
+
+fn status(options: &SearchOptions, session: &Session, progress: &Mutex<String>) -> String {
+    let (elapsed, progress) =
+        (words::duration(session.elapsed_seconds()), progress.lock().unwrap_or_else(PoisonError::into_inner).clone());
+    let state = session.state();
+    let of_trials = options.max_trials.map(|most| format!(" of {most}")).unwrap_or_default();
+    let waiting = state.waiting.values().next().map(|waiting| format!("; {waiting}")).unwrap_or_default();
+    format!("{}{of_trials} trials in {elapsed}; {progress}{waiting}", state.tally.counts.total())
+}
+
+impl Lab<'_> {
+    pub(super) fn settings(&self) -> Settings {
+        Settings { seed: self.session.seed, min_rate: self.options.min_rate }
+    }
+
+    pub(super) fn record_folder(&self) -> &Path {
+        &self.session.folder
+    }
+
+    pub(super) fn command(&self) -> &[OsString] {
+        &self.options.job.command
+    }
+
+    /// The job with another command line and further variables.
+    pub(super) fn job(&self, command: &[OsString], environment: Environment) -> Job {
+        Job { command: command.iter().map(OsText::new).collect(), environment, ..self.options.job.job() }
+    }
+
+    pub(super) fn record(&self, event: SearchEvent) -> Result<()> {
+        self.session.append(&Event::Search(event))
+    }
+
+    pub(super) fn begin(&self, search: &str, plan: &Plan) -> Result<()> {
+        match self.past.plan(search) {
+            Some(_) => Ok(()),
+            None => self.record(SearchEvent::Plan(Plan { search: search.to_owned(), ..plan.clone() })),
+        }
+    }
+
+    pub(super) fn say(&self, line: &str) {
+        console::say(&format!("hangdog: {}", plain(line)));
+    }
+
+    /// Said at once, and again with the answer.
+    pub(super) fn warn(&mut self, text: String) -> Result<()> {
+        if self.past.warnings.contains(&text) {
+            return Ok(());
+        }
+        console::say(&format!("{BOLD}warning:{BOLD:#} {}", plain(&text)));
+        self.past.warnings.push(text.clone());
+        self.record(SearchEvent::Warning { text })
+    }
+
+    pub(super) fn show_progress(&self, progress: String) {
+        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
+    }
+
+    pub(super) fn trials_run(&self) -> u64 {
+        self.session.state().tally.counts.total()
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        interrupts::is_stopping()
+    }
+
+    /// Why no further trial may start.
+    pub(super) fn stop(&self) -> Option<String> {
+        if let Some(signal) = interrupts::signal() {
+            Some(format!("{} came", signal_name(signal)))
+        } else if self.options.max_trials.is_some_and(|most| self.trials_run() >= most) {
+            Some("--max-trials ran out".into())
+        } else {
+            self.options
+                .duration
+                .filter(|&seconds| self.session.elapsed_seconds() >= seconds)
+                .map(|_| "--for ran out".into())
+        }
+    }
+
+    /// Runs a script whose failure does not end the search, and says how it failed if it did.
+    /// Only then is its output kept, in the record's file `log_name`.
+    pub(super) fn try_hook(
+        &mut self,
+        what: &str,
+        script: &str,
+        place: &Job,
+        log_name: &str,
+        seconds: Option<f64>,
+    ) -> Result<Option<String>> {
+        let log = self.session.folder.join(log_name);
+        let _ = std::fs::remove_file(&log);
+        let seconds = seconds.unwrap_or(self.options.trial.hook_timeout_seconds());
+        let how = match self.slot.hook(script, place, &log, Some(seconds))? {
+            HookEnd::Exited(Exit::Code(0)) => return Ok(std::fs::remove_file(&log).ok().and(None)),
+            HookEnd::Exited(exit) => exit.to_string(),
+            HookEnd::TimedOut => format!("was still running after {}", words::duration(seconds)),
+            HookEnd::Interrupted => "was interrupted".to_owned(),
+        };
+        Ok(Some(format!("{what} {how} (see {})", log.display())))
+    }
+
+    pub(super) fn run_trial(&mut self, job: &Job) -> Result<Option<Trial>> {
+        self.slot.run(job)
+    }
+
+    fn is_hunted(&self, signature: &str) -> bool {
+        match &self.options.hunted {
+            // A pattern as loose as `.` must not turn slow trials into failures.
+            Some(pattern) => {
+                pattern.is_match(signature) && (!signature.starts_with("slow:") || pattern.as_str().contains("slow"))
+            }
+            None => self.past.hunted.as_deref() == Some(signature),
+        }
+    }
+
+    /// The first failure becomes the hunted one, unless one was asked for.
+    pub(super) fn outcome_of(&mut self, trial: &Trial) -> Result<Outcome> {
+        let Some(finding) = &trial.finding else { return Ok(Outcome::Miss) };
+        if trial.exit == Some(CANNOT_BE_TESTED) {
+            return Ok(Outcome::Skip);
+        }
+        let (signature, is_failure) = (&finding.signature, trial.verdict.is_failure());
+        if is_failure && self.options.hunted.is_none() && self.past.hunted.is_none() {
+            self.past.hunted = Some(signature.clone());
+            self.record(SearchEvent::Hunting { signature: signature.clone() })?;
+            self.say(&format!(
+                "hunting {signature}, the first failure seen ({}); --match chooses another",
+                finding.summary
+            ));
+        } else if self.session.state().tally.count_of(signature) == 1 {
+            let role = if self.is_hunted(signature) { "hunting" } else { "counting apart" };
+            self.say(&format!("{role} {signature}: {}", finding.summary));
+        }
+        Ok(match (self.is_hunted(signature), is_failure) {
+            (true, _) => Outcome::Hit,
+            (false, true) => Outcome::Other,
+            (false, false) => Outcome::Slow,
+        })
+    }
+
+    /// A shell command that takes `steps` and then loops the job until it fails.
+    pub(super) fn reproduce(
+        &self,
+        mut steps: Vec<String>,
+        environment: &Environment,
+        command: &[OsString],
+    ) -> Result<String> {
+        let run = ["hangdog", "run", "--until-fail"].map(OsString::from);
+        let end_of_flags = OsString::from("--");
+        steps.push(shell::command(
+            environment,
+            run.iter().chain(&self.trial_flags).chain([&end_of_flags]).chain(command),
+        ));
+        let line = steps.join(" && ");
+        if line.len() <= LONGEST_PRINTED_COMMAND {
+            return Ok(line);
+        }
+        let script = self.session.folder.join("reproduce.sh");
+        std::fs::write(&script, line + "\n").map_err(|error| Error::cannot("write", &script, error))?;
+        Ok(format!("sh {}", shell::quoted(script)))
+    }
+
+    fn publish(&self, mut answer: Answer) -> Result<()> {
+        let findings = self.session.state().tally.summary("").findings;
+        let (hunted, others): (Vec<_>, Vec<_>) =
+            findings.iter().partition(|group| self.is_hunted(&group.first.signature));
+        let hits: u64 = hunted.iter().map(|group| group.count).sum();
+        let is_rival = |other: &&&hangdog_model::FindingGroup| {
+            other.first.verdict.is_failure()
+                && (hits == 0 || answer.outcome.exit_code() != exit_code::OK || other.count > hits)
+        };
+        if let Some(rival) = others
+            .iter()
+            .filter(|other| other.first.signature != SIGNATURE_OF_A_SKIP)
+            .filter(is_rival)
+            .max_by_key(|other| other.count)
+        {
+            let (signature, trials) = (&rival.first.signature, words::counted(rival.count, "trial"));
+            answer.hints.push(format!(
+                "{signature} was counted apart, in {trials}; to hunt that, give --match {}",
+                shell::quoted(signature)
+            ));
+        }
+        answer.hunted = hunted.iter().map(|group| group.first.signature.clone()).collect();
+        answer.warnings = self.past.warnings.clone();
+        self.record(SearchEvent::Answer(Box::new(answer)))
+    }
+}

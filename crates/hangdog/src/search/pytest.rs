@@ -1,0 +1,133 @@
+//! Lists and chooses the tests of an unmodified pytest command, through the plugin in `select_tests.py`.
+
+use super::lab::{Environment, Lab};
+use super::lists::MOST_ITEMS;
+use super::shell;
+use crate::error::{Error, Result};
+use hangdog_model::search::{Outcome, Plan, Suite};
+use hangdog_model::{OsText, Trial};
+use hangdog_trial::Job;
+use serde::Deserialize;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+const PLUGIN: &str = "hangdog_select_tests";
+const PLUGIN_SOURCE: &[u8] = include_bytes!("select_tests.py");
+
+#[derive(Deserialize)]
+struct Collected {
+    tests: Vec<String>,
+    /// The arguments that pytest took as places to look for tests.
+    places: Vec<String>,
+    root: String,
+}
+
+/// The job, with the plugin loaded and `file` named to it in `variable`.
+fn with_plugin(variable: &str, file: &Path, lab: &Lab) -> Result<(Vec<OsString>, Environment)> {
+    let folder = lab.record_folder().join("plugin");
+    let plugin = folder.join(PLUGIN).with_extension("py");
+    if std::fs::read(&plugin).ok().as_deref() != Some(PLUGIN_SOURCE) {
+        let written = std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&plugin, PLUGIN_SOURCE));
+        written.map_err(|error| Error::cannot("write", &plugin, error))?;
+    }
+    let extended = |name: &str, separator: &str, added: &OsStr| {
+        let entries: Vec<_> =
+            std::env::var_os(name).into_iter().filter(|own| !own.is_empty()).chain([added.to_owned()]).collect();
+        (name.to_owned(), OsText::new(entries.join(separator.as_ref())))
+    };
+    let environment = vec![
+        extended("PYTHONPATH", ":", folder.as_os_str()),
+        extended("PYTEST_PLUGINS", ",", PLUGIN.as_ref()),
+        (variable.to_owned(), OsText::new(file)),
+    ];
+    Ok((lab.command().iter().filter(|&argument| argument != "{items}").cloned().collect(), environment))
+}
+
+pub fn collect(victim: Option<&str>, lab: &mut Lab) -> Result<Plan> {
+    let file = lab.record_folder().join("collected.json");
+    let (command, environment) = with_plugin("HANGDOG_LIST_TESTS", &file, lab)?;
+    let refuse = |problem: String| {
+        Error::usage(format!("cannot collect the tests: {problem}"))
+            .hint("give a command that runs pytest in one process, and that passes with `--collect-only`")
+    };
+    lab.show_progress("collecting tests".into());
+    if let Some(failure) = lab.try_hook(
+        "the command",
+        &shell::command(&[], &command),
+        &lab.job(&command, environment),
+        "collect.log",
+        None,
+    )? {
+        return Err(refuse(failure));
+    }
+    let listing = std::fs::read(&file).map_err(|_| refuse("the command did not run pytest".into()))?;
+    let Collected { tests, places, root } =
+        serde_json::from_slice(&listing).map_err(|error| refuse(error.to_string()))?;
+    let suite = Suite { command: without_places(&command, &places), root };
+    let mut plan = Plan { items: tests, suite: Some(suite), ..Plan::default() };
+    if let Some(victim) = victim {
+        plan = before(victim, plan)?;
+    }
+    if plan.items.len() > MOST_ITEMS {
+        return Err(Error::usage(format!("there are {} tests, more than {MOST_ITEMS}", plan.items.len()))
+            .hint("choose fewer, or name the --victim"));
+    }
+    Ok(plan)
+}
+
+/// The command that test ids can be added to. Where pytest is hidden in a script, that is plain `pytest`.
+fn without_places(command: &[OsString], places: &[String]) -> Vec<String> {
+    let mut words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let Some(pytest) =
+        words.iter().position(|word| matches!(word.rsplit('/').next(), Some("pytest" | "py.test" | "-mpytest")))
+    else {
+        return vec!["pytest".into()];
+    };
+    for place in places {
+        if let Some(at) = words.iter().rposition(|word| word == place).filter(|&at| at > pytest) {
+            words.remove(at);
+        }
+    }
+    words
+}
+
+/// The plan for the tests that run before `victim`.
+pub fn before(victim: &str, mut plan: Plan) -> Result<Plan> {
+    let from_here = |test: &String| plan.suite.as_ref().is_some_and(|suite| format!("{}{test}", suite.root) == victim);
+    let at = plan.items.iter().position(|test| test == victim || from_here(test)).ok_or_else(|| {
+        Error::usage(format!("--victim {victim} is not among the tests collected"))
+            .hint("give an id as `pytest --collect-only -q` prints it")
+    })?;
+    plan.items.truncate(at + 1);
+    Ok(Plan { victim: plan.items.pop(), ..plan })
+}
+
+pub fn running(tests: &[String], file: &Path, lab: &Lab) -> Result<Job> {
+    std::fs::write(file, serde_json::Value::from(tests).to_string())
+        .map_err(|error| Error::cannot("write", file, error))?;
+    let (command, environment) = with_plugin("HANGDOG_RUN_TESTS", file, lab)?;
+    Ok(lab.job(&command, environment))
+}
+
+pub fn plain_command(suite: &Suite, tests: &[String]) -> Vec<OsString> {
+    suite
+        .command
+        .iter()
+        .cloned()
+        .chain(tests.iter().map(|test| format!("{}{test}", suite.root)))
+        .map(OsString::from)
+        .collect()
+}
+
+pub fn struck_test(trial: &Trial) -> Option<&String> {
+    trial.finding.as_ref()?.position.test.as_ref()
+}
+
+/// A trial's finding is of its first failure. If that was in another test, the victim's own result decides.
+pub fn outcome_for(victim: &str, trial: &Trial, lab: &mut Lab) -> Result<Outcome> {
+    if struck_test(trial).is_none_or(|test| test == victim) || !trial.verdict.is_failure() {
+        return lab.outcome_of(trial);
+    }
+    let failed = trial.tests.iter().find(|test| test.id == victim).map(|test| test.verdict.is_failure());
+    Ok(failed.map_or(Outcome::Other, |failed| if failed { Outcome::Hit } else { Outcome::Miss }))
+}

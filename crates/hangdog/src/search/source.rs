@@ -1,0 +1,114 @@
+//! The checkout that commits come from, and what goes into each tree, checked before anything runs.
+
+use super::lab::SearchOptions;
+use crate::error::{Error, Result};
+use crate::git::{InPlace, Repository};
+use crate::units;
+use hangdog_model::search::Plan;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Building")]
+pub struct BuildOptions {
+    /// Builds a checked-out commit. If it fails, the commit cannot be tested
+    #[arg(long, value_name = "SH")]
+    pub build: Option<String>,
+    /// Runs whenever the next trial is of another commit or side, such as `pip install -e .`
+    #[arg(long, value_name = "SH")]
+    pub activate: Option<String>,
+    /// How long --build and --activate may take
+    #[arg(long, value_name = "DUR", default_value = "6h", value_parser = units::duration)]
+    pub build_timeout: f64,
+    /// Copies a file or folder, such as an untracked reproducer, to the same place in each tree
+    #[arg(long, value_name = "PATH")]
+    pub copy: Vec<PathBuf>,
+    /// Applies a patch file, or the change that a commit made, to each commit that it fits
+    #[arg(long, value_name = "FILE|REV")]
+    pub patch: Vec<PathBuf>,
+    /// How many built trees to keep
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(2..=64))]
+    pub keep_builds: u8,
+    /// Leaves the products of the last build in a tree for the next, which must then rebuild all that changed
+    #[arg(long)]
+    pub incremental: bool,
+    /// Switches your own checkout, which must be clean, and puts it back afterwards
+    #[arg(long, conflicts_with_all = ["keep_builds", "incremental"])]
+    pub in_place: bool,
+}
+
+impl BuildOptions {
+    /// Each as its flag and its script, in the order they run.
+    pub fn hooks(&self) -> Vec<(&'static str, &str)> {
+        [("build", &self.build), ("activate", &self.activate)]
+            .into_iter()
+            .filter_map(|(flag, script)| Some((flag, script.as_deref()?)))
+            .collect()
+    }
+}
+
+pub struct Source {
+    pub repository: Repository,
+    pub options: BuildOptions,
+    pub borrowed: Option<InPlace>,
+    pub patches: Vec<Vec<u8>>,
+    pub copies: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Source {
+    /// With `--in-place` this first undoes what a killed search left, so it comes before any revision is looked up.
+    pub fn open(options: &BuildOptions, common: &SearchOptions) -> Result<Self> {
+        let is_in_tree = common.job.command[0].as_encoded_bytes().contains(&b'/');
+        common.check_program(is_in_tree || !options.hooks().is_empty())?;
+        let repository = Repository::around(Path::new("."))?;
+        let borrowed = options.in_place.then(|| InPlace::borrow(&repository)).transpose()?;
+        let patches = options.patch.iter().map(|patch| read_patch(patch, &repository)).collect::<Result<_>>()?;
+        let copies =
+            options.copy.iter().map(|path| place_copy(path, &repository, options.in_place)).collect::<Result<_>>()?;
+        Ok(Self { repository, options: options.clone(), borrowed, patches, copies })
+    }
+
+    /// The two commits that a search compares: those of its `earlier` plan, or else those that two flags name.
+    pub fn plan(&self, earlier: Option<Plan>, flags: [(&str, &str); 2]) -> Result<(Plan, [String; 2])> {
+        let commits = match earlier.and_then(|plan| <[String; 2]>::try_from(plan.commits).ok()) {
+            Some(commits) => commits,
+            None => {
+                let [first, second] = flags.map(|(flag, revision)| self.repository.commit(flag, revision));
+                [first?, second?]
+            }
+        };
+        Ok((Plan { commits: commits.to_vec(), ..Plan::default() }, commits))
+    }
+}
+
+fn read_patch(patch: &Path, repository: &Repository) -> Result<Vec<u8>> {
+    let refuse = |problem: String| {
+        Error::usage(format!("--patch {}: {problem}", patch.display()))
+            .hint("give the output of `git diff`, or a commit")
+    };
+    if !patch.exists() {
+        return patch
+            .to_str()
+            .and_then(|revision| repository.patch_of(revision))
+            .ok_or_else(|| refuse("there is no such file or commit".into()));
+    }
+    repository.check_patch(&std::path::absolute(patch)?).map_err(|error| refuse(error.to_string()))?;
+    Ok(std::fs::read(patch)?)
+}
+
+/// What lies outside the checkout is put in the job's folder.
+fn place_copy(path: &Path, repository: &Repository, in_place: bool) -> Result<(PathBuf, PathBuf)> {
+    let refuse = |problem: &str, hint| Error::usage(format!("--copy {}: {problem}", path.display())).hint(hint);
+    let source = path.canonicalize().map_err(|error| refuse(&error.to_string(), "give a file or folder"))?;
+    let name = path.file_name().filter(|_| !repository.top.starts_with(&source));
+    let name = name.ok_or_else(|| refuse("that would replace the code under test", "name just the reproducer"))?;
+    let folder = std::path::absolute(path)?.parent().and_then(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    let inside = folder.strip_prefix(&repository.top).ok();
+    let place = inside.unwrap_or(&repository.subfolder).join(name);
+    if in_place && (inside.is_none() || repository.tracks(&place)) {
+        return Err(refuse(
+            "--in-place copies nothing",
+            "untracked files in the checkout stay where they are; use --patch for others",
+        ));
+    }
+    Ok((source, place))
+}

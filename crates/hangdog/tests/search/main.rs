@@ -1,0 +1,12 @@
+//! `bisect`, `isolate`, `shrink` and `verify` on real repositories and real processes.
+//!
+//! A flaky job here fails on every Nth run of the same code and settings. The search cannot tell that
+//! from chance, but no run of luck can mislead it, whichever trials the machine's timing leads it to.
+
+mod bisect;
+mod checkouts;
+mod field;
+mod isolate;
+mod project;
+mod shrink;
+mod verify;

@@ -1,0 +1,67 @@
+//! Calling a healthy job hung is the worst error. Each of these is silent for eight times its patience.
+
+use crate::support::{MPIRUN, Scratch, TORCHRUN, build_for};
+use std::io::Write;
+
+fn passes(job: &str) {
+    let scratch = Scratch::new();
+    build_for(&scratch, job, "-g -O2");
+    scratch.run(&format!("run --json --patience 500ms -- {job}")).exits(0);
+}
+
+macro_rules! healthy {
+    ($module:ident, $job:literal: $($name:ident)*) => {
+        mod $module {
+            $(#[test]
+            fn $name() {
+                super::passes(concat!($job, " ", stringify!($name)));
+            })*
+        }
+    };
+}
+
+healthy!(c, "./healthy":
+    hashes_in_registers converges_in_floats scans_zeroes watches_the_clock yields_until_a_time sleeps_once
+    sleeps_in_a_row paces_itself paces_its_reading ticks_on_a_timer waits_in_epoll pauses_for_an_alarm
+    counts_until_an_alarm spins_for_a_sleeper waits_for_a_sleeper plays_ping_pong spins_in_lockstep
+    is_stopped_and_continued takes_ticks_from_a_child is_starved works_beside_a_deadlock);
+
+healthy!(python, "python3 JOBS/healthy.py":
+    computes_on_one_line computes_in_one_call paces_itself says_that_it_waits polls_a_device waits_out_a_timeout
+    waits_for_a_timer polls_seldom waits_for_a_pool waits_for_a_process_pool waits_for_a_slow_producer
+    polls_a_growing_list polls_in_lockstep runs_an_event_loop waits_for_a_child);
+
+#[test]
+fn a_shell_loop_that_counts() {
+    passes("sh -c 'i=0; while [ $i -lt 20 ]; do sleep 0.2; i=$((i+1)); done | cat'");
+}
+
+#[test]
+fn a_download_from_a_server_outside_the_job() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        let mut client = server.accept().unwrap().0;
+        for _ in 0..100 {
+            client.write_all(b".").unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(40));
+        }
+    });
+    let job = format!("run --patience 2s -- python3 JOBS/healthy.py downloads_slowly {port}");
+    Scratch::new().run(&job).exits(0);
+}
+
+#[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn mpi_ranks_that_poll() {
+    for scenario in ["only_communicates", "has_a_straggler", "tests_while_one_sleeps"] {
+        passes(&format!("{MPIRUN} -n 2 ./collectives {scenario}"));
+    }
+    passes("mpirun.mpich -n 2 ./collectives only_communicates");
+}
+
+#[test]
+#[ignore = "needs torch"]
+fn torch_ranks_with_a_straggler() {
+    passes(&format!("{TORCHRUN} --nproc-per-node 2 JOBS/distributed.py trains"));
+}

@@ -38,7 +38,6 @@ pub struct Block {
     /// The block ends at its first hit or after this many misses.
     pub length: u32,
     pub left: u32,
-    pub trials_run: u32,
 }
 
 /// The first `prefix` items of a list, and then those at the `extra` positions, counted from 0.

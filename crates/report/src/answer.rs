@@ -78,7 +78,10 @@ pub fn answer(answer: &Answer) -> String {
     [
         headline(answer),
         section(if answer.outcome == AnswerOutcome::Found { "commit" } else { "suspects" }, suspects),
-        lines(if is_open { "so far" } else { "needed" }, &answer.items),
+        match answer.items.len() as u64 {
+            count @ 1.. if is_open => lines("so far", &[format!("down to {}", words::counted(count, "item"))]),
+            _ => lines("needed", &answer.items),
+        },
         list("irrelevant", &answer.irrelevant_factors),
         list("not settled", &answer.undetermined_factors),
         section("workarounds", answer.workarounds.iter().map(workaround_cells)),

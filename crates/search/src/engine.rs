@@ -201,9 +201,9 @@ impl<P: Problem> Engine<P> {
     fn chance_that_ends_are_alike(&self) -> f64 {
         let [bad, good] =
             [0, 1].map(|arm| self.ends.tallies[arm]).map(|end| Counts { hits: end.hits, misses: end.misses });
-        let both = Counts { hits: bad.hits + good.hits, misses: bad.misses + good.misses };
-        let mut weights = [(0.2, Fit::flat(both)), (0.75, Fit::split(bad, good)), (0.05, Fit::split(good, bad))]
-            .map(|(prior, fit): (f64, Fit)| prior.ln() + fit.ln_likelihood);
+        let mut weights =
+            [(0.2, Fit::flat(bad.plus(good))), (0.75, Fit::split(bad, good)), (0.05, Fit::split(good, bad))]
+                .map(|(prior, fit): (f64, Fit)| prior.ln() + fit.ln_likelihood);
         normalise(&mut weights);
         weights[0]
     }

@@ -39,6 +39,10 @@ impl Counts {
         *if hit { &mut self.hits } else { &mut self.misses } += 1;
     }
 
+    pub fn plus(self, more: Counts) -> Counts {
+        Counts { hits: self.hits + more.hits, misses: self.misses + more.misses }
+    }
+
     pub fn without(self, part: Counts) -> Counts {
         Counts { hits: self.hits - part.hits, misses: self.misses - part.misses }
     }

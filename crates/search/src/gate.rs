@@ -111,7 +111,7 @@ impl<P: Clone> Gate<P> {
         let subject_chance = 1.0 / (1.0 + control_odds * controls.len() as f64);
         let arm = if rng.f64() < subject_chance { 0 } else { controls[rng.usize(..controls.len())] };
         let last_arm = controls.last().copied().unwrap_or(0);
-        Block { gate: self.id, first_trial: number, arm, last_arm, control_odds, length, left: length, trials_run: 0 }
+        Block { gate: self.id, first_trial: number, arm, last_arm, control_odds, length, left: length }
     }
 
     /// A trial that shows nothing counts against the claim: as a miss on the side that should fail
@@ -123,7 +123,7 @@ impl<P: Clone> Gate<P> {
         let should_fail_more = (block.arm == 0) == (expected.subject >= expected.control);
         let left = block.left.saturating_sub((outcome == Outcome::Miss || should_fail_more).into());
         if !hit && left > 0 {
-            self.unfinished.push((probe.clone(), Block { left, trials_run: block.trials_run + 1, ..block }));
+            self.unfinished.push((probe.clone(), Block { left, ..block }));
             return None;
         }
         let ln_payoff = expected.payoff(block.length, block.control_odds, block.arm.min(1), hit).ln();

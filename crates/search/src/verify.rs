@@ -2,6 +2,7 @@
 
 use crate::cost::{Stage, TrialCost};
 use crate::engine::{Search, Settings, Trial};
+use crate::evidence::{Counts, Fit};
 use crate::gate::{Expected, Gate, Sameness};
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, Tally};
 pub use hangdog_model::search::Side;
@@ -35,8 +36,6 @@ pub struct Verify {
     old_misses_in_a_row: u32,
     fell: Gate<Side>,
     sameness: Sameness,
-    /// The log stake against "other trouble is no more common after than before".
-    ln_replaced: f64,
     ruling: Option<Ruling>,
 }
 
@@ -50,7 +49,6 @@ impl Verify {
             old_misses_in_a_row: 0,
             fell: Gate::new(0, 1, FELL_GOAL),
             sameness: Sameness::within(SMALLEST_FIX),
-            ln_replaced: 0.0,
             ruling: None,
         }
     }
@@ -66,27 +64,41 @@ impl Verify {
     /// What the trials so far support, whether or not more would sharpen it.
     pub fn ruling(&self) -> Option<Ruling> {
         self.ruling.or(match self.rate_fell() {
-            true if self.tally(Side::After).hits > 0 && self.ln_replaced <= 0.0 => Some(Ruling::Improved),
+            true if self.tally(Side::After).hits > 0 && !self.may_be_replaced() => Some(Ruling::Improved),
             false if self.is_above_bound() => Some(Ruling::NotFixed),
             _ => None,
         })
     }
 
-    /// The stake won against "the new side fails at the bound" by betting on other rates, each (rate, weight).
-    fn stake_against_bound(&self, bets: &[(f64, f64)]) -> f64 {
-        let Tally { hits, misses, .. } = self.tally(Side::After);
+    /// The stake won against "the rate is at the bound" by betting on other rates, each (rate, weight).
+    fn stake_against_bound(&self, hits: u32, bets: &[(f64, f64)]) -> f64 {
+        let misses = self.tally(Side::After).misses;
         let ln_likelihood = |rate: f64| f64::from(hits) * rate.max(1e-300).ln() + f64::from(misses) * (-rate).ln_1p();
         bets.iter().map(|&(rate, weight)| weight * (ln_likelihood(rate) - ln_likelihood(self.below)).exp()).sum()
     }
 
-    fn is_below_bound(&self) -> bool {
+    fn is_below_bound(&self, hits: u32) -> bool {
         let bets = [(0.0, 0.7), (0.25, 0.2), (0.6, 0.1)];
-        self.stake_against_bound(&bets.map(|(share, weight)| (share * self.below, weight))) >= GOAL
+        self.stake_against_bound(hits, &bets.map(|(share, weight)| (share * self.below, weight))) >= GOAL
     }
 
     fn is_above_bound(&self) -> bool {
         let at_odds = |times: f64| times * self.below / (1.0 + (times - 1.0) * self.below);
-        self.stake_against_bound(&[1.6, 3.0, 8.0, 30.0].map(|times| (at_odds(times), 0.25))) >= GOAL
+        let bets = [1.6, 3.0, 8.0, 30.0].map(|times| (at_odds(times), 0.25));
+        self.stake_against_bound(self.tally(Side::After).hits, &bets) >= GOAL
+    }
+
+    /// The odds that other failures and slow trials are commoner on the new side than on the old.
+    fn odds_of_replacement(&self) -> f64 {
+        let [before, after] = self.tallies.map(|tally| Counts { hits: tally.undecided(), misses: tally.decided() });
+        (Fit::split(after, before).ln_likelihood - Fit::flat(after.plus(before)).ln_likelihood).exp()
+    }
+
+    fn may_be_replaced(&self) -> bool {
+        let after = self.tally(Side::After);
+        after.undecided() > 0
+            && self.odds_of_replacement() > 2.0
+            && !self.is_below_bound(after.hits + after.undecided())
     }
 
     fn expected(&self) -> Expected {
@@ -107,11 +119,9 @@ impl Verify {
             Some(Ruling::Vanished)
         } else if !self.rate_fell() {
             (self.sameness.shown() && self.fell.lowest_stake() < 1.0).then_some(Ruling::NotFixed)
-        } else if self.ln_replaced >= (5.0 * GOAL).ln() {
-            Some(Ruling::Replaced)
-        } else if self.ln_replaced > 2f64.ln() {
-            None
-        } else if self.is_below_bound() {
+        } else if self.may_be_replaced() {
+            (self.odds_of_replacement() >= 5.0 * GOAL).then_some(Ruling::Replaced)
+        } else if self.is_below_bound(self.tally(Side::After).hits) {
             Some(Ruling::Fixed)
         } else {
             // A rate that sits at the bound would never be shown to be on either side of it.
@@ -130,7 +140,7 @@ impl Search for Verify {
         let block = self.fell.take_unfinished().map(|(_, block)| block).unwrap_or_else(|| {
             let expected = self.expected();
             let length = expected.best_length(self.cost.seconds(expected.subject / 2.0), stage.seconds_per_draw(2));
-            let odds = if self.rate_fell() && self.ln_replaced <= 0.0 { AFTER_ODDS_ONCE_FALLEN } else { 1.0 };
+            let odds = if self.rate_fell() && !self.may_be_replaced() { AFTER_ODDS_ONCE_FALLEN } else { 1.0 };
             self.fell.draw(&mut self.settings.rng_for(number), number, length, odds)
         });
         Trial { probe: if block.arm == 0 { Side::Before } else { Side::After }, block: Some(block) }
@@ -144,12 +154,6 @@ impl Search for Verify {
             let rate = (self.tally(Side::Before).smoothed_rate() + self.tally(Side::After).smoothed_rate()) / 2.0;
             if let Some(settled) = self.fell.tell(&trial.probe, block, outcome, self.expected()) {
                 self.sameness.tell(settled, rate);
-            }
-            // Only the trial that the coin chose is a fair sample: those after it depend on how it ended.
-            if outcome.as_hit().is_none() && block.trials_run == 0 {
-                let shares = [0.2, 1.0];
-                let mean = (shares[0] + block.control_odds * shares[1]) / (1.0 + block.control_odds);
-                self.ln_replaced += (shares[trial.probe as usize] / mean).ln();
             }
         }
         self.cost.add(outcome, seconds);

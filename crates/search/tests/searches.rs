@@ -255,4 +255,13 @@ fn verify_needs_the_old_side_to_fail_and_the_new_one_to_pass() {
         side => Ok(side == Side::Before),
     };
     assert_eq!(ruling(&hang_became_crash), Some(Ruling::Replaced));
+    let crashes_on_both_sides =
+        |&side: &Side| if rng.borrow_mut().f64() < 0.1 { Err(Outcome::Other) } else { Ok(side == Side::Before) };
+    assert_eq!(ruling(&crashes_on_both_sides), Some(Ruling::Fixed));
+    let crashes = std::cell::Cell::new(0);
+    let crashes_only_at_first = |&side: &Side| match side {
+        Side::After if crashes.replace(crashes.get() + 1) < 3 => Err(Outcome::Other),
+        side => Ok(side == Side::Before),
+    };
+    assert_eq!(ruling(&crashes_only_at_first), Some(Ruling::Fixed));
 }

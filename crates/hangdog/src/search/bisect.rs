@@ -15,9 +15,10 @@ use hangdog_model::words::counted;
 use hangdog_search::bisect::{Bisect, Change};
 use hangdog_search::{Conclusion, Engine, Obstacle, Problem, SMALLEST_CHANGE, Stage, Tally};
 use hangdog_trial::Job;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 const NAME: &str = "bisect";
+const MOST_COMMITS_LISTED: usize = 500;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct BisectOptions {
@@ -192,6 +193,8 @@ impl Commits {
             Direction::Fixed if bisect.tally(change.commit).hits > 0 => "made the failure rarer",
             Direction::Fixed => "fixed the failure",
         };
+        let is_slow = |&commit: &usize| bisect.obstacle_at(commit) == Some(Obstacle::TooSlow);
+        let remedy = if change.span.iter().any(is_slow) { "a longer --timeout" } else { "--patch" };
         let mut answer = match change.span.len() {
             1 if change.parents.len() > 1 => Answer::new(
                 AnswerOutcome::Found,
@@ -199,7 +202,7 @@ impl Commits {
             ),
             1 => Answer::new(AnswerOutcome::Found, format!("commit {} {did}", self.short(change.commit))),
             count => Answer {
-                hints: vec!["--patch can make the untested commits run".into()],
+                hints: vec![format!("{remedy} can make the untested commits run")],
                 ..Answer::new(
                     AnswerOutcome::Range,
                     format!("one of {} {did}; all but the last cannot be tested", counted(count as u64, "commit")),
@@ -214,16 +217,26 @@ impl Commits {
         Answer { confidence: confidence(probability), direction: Some(change.direction), ..answer }
     }
 
+    /// Early on, no commit stands out, so the stretch that holds most of the suspicion is given too.
     fn add_leads(&self, answer: &mut Answer, bisect: &Bisect) {
-        let mut leads = bisect.suspects(MOST_SUSPECTS);
-        let best = leads.first().map_or(0.0, |lead| lead.probability);
-        leads.retain(|lead| lead.probability >= best / 100.0);
-        answer.suspects =
-            leads.iter().map(|lead| self.suspect(lead.claim.commit, confidence(lead.probability), bisect)).collect();
-        let mut commits: Vec<usize> = leads.iter().flat_map(|lead| lead.claim.span.iter().copied()).collect();
-        commits.sort_unstable();
-        commits.dedup();
+        let (mut commits, mut probability) = (BTreeSet::new(), 0.0);
+        let leads = bisect.suspects(MOST_COMMITS_LISTED);
+        for lead in leads.iter().take_while(|lead| lead.claim.direction == leads[0].claim.direction) {
+            if probability < 0.95 * (1.0 - bisect.no_change_probability()) {
+                probability += lead.probability;
+                commits.extend(&lead.claim.span);
+                if answer.suspects.len() < MOST_SUSPECTS {
+                    answer.suspects.push(self.suspect(lead.claim.commit, confidence(lead.probability), bisect));
+                }
+            }
+        }
+        if let (Some(&first), Some(&last), 2..) = (commits.first(), commits.last(), commits.len()) {
+            let (count, from, to) = (commits.len(), self.short(first), self.short(last));
+            let chance = (probability.min(0.99) * 100.0).floor();
+            answer.summary +=
+                &format!("; the chance is {chance}% that it is one of {count} commits from {from} to {to}");
+        }
         answer.commits = commits.into_iter().map(|commit| self.names[commit].clone()).collect();
-        answer.confidence = confidence(leads.iter().map(|lead| lead.probability).sum());
+        answer.confidence = confidence(probability);
     }
 }

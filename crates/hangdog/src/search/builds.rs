@@ -201,7 +201,10 @@ impl<P: Clone + PartialEq> Builds<P> {
     }
 
     pub fn after_trial(&mut self, lab: &mut Lab) -> Result<()> {
-        let Some(file) = self.stray.as_mut().and_then(|stray| stray.stray_file(&self.active_tree, &self.repository))
+        let Some(file) = self
+            .stray
+            .as_mut()
+            .and_then(|stray| stray.stray_file(&self.active_tree, &self.repository, |file| lab.is_run_by_a_hook(file)))
         else {
             return Ok(());
         };
@@ -237,8 +240,19 @@ impl<P: Clone + PartialEq> Builds<P> {
         let patches = self.extras.patches.iter().zip(patched).filter(|&(_, &changed)| changed);
         let patches = patches.map(|(file, _)| format!("git apply --3way {}", shell::quoted(file)));
         let hooks = self.options.hooks().into_iter().map(|(_, script)| shell::hook(script, environment));
-        let checkout = format!("git checkout --detach --recurse-submodules {}", short(commit));
-        [checkout].into_iter().chain(patches).chain(hooks).collect()
+        let top = &self.repository.top;
+        let submodules = if top.join(".gitmodules").exists() { " --recurse-submodules" } else { "" };
+        let checkout = format!("git checkout --detach{submodules} {}", short(commit));
+        let copies = self.extras.copies.iter().filter_map(|(source, place)| match top.join(place) {
+            target if !source.starts_with(top) => {
+                Some(shell::command(&[], ["cp".as_ref(), "-RT".as_ref(), source.as_path(), &target]))
+            }
+            target if self.repository.tracks(place) => {
+                Some(format!("git checkout {} -- {}", short(&self.repository.head()?), shell::quoted(target)))
+            }
+            _ => None,
+        });
+        [checkout].into_iter().chain(patches).chain(copies).chain(hooks).collect()
     }
 
     /// Removes the worktrees, or puts the user's checkout back.

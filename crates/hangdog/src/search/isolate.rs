@@ -55,6 +55,12 @@ pub fn plan(options: &IsolateOptions, common: &SearchOptions, past: &Past) -> Re
 
 pub fn run(Planned { plan, failing, activate }: Planned, lab: &mut Lab) -> Result<Answer> {
     lab.begin(NAME, &plan)?;
+    for factor in plan.factors.iter().filter(|factor| factor.levels.len() == 1) {
+        lab.warn(format!(
+            "{} has the one level `{}`, so it is not varied; commas separate levels",
+            factor.name, factor.levels[0]
+        ))?;
+    }
     let level_counts = plan.factors.iter().map(|factor| factor.levels.len()).collect();
     let mut engine = Engine::new(Isolate::new(level_counts, failing.clone()), lab.settings());
     let mut levels = Levels { factors: plan.factors, activate, switch: Switch::new(None) };

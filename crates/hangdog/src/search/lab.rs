@@ -210,6 +210,14 @@ impl Lab<'_> {
         Ok(Some(format!("{what} {how} (see {})", log.display())))
     }
 
+    pub(super) fn is_run_by_a_hook(&self, file: &Path) -> bool {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        [&self.options.trial.reset, &self.options.trial.on_hang]
+            .into_iter()
+            .flatten()
+            .any(|script| script.contains(&*name))
+    }
+
     pub(super) fn run_trial(&mut self, job: &Job) -> Result<Option<Trial>> {
         self.slot.run(job)
     }
@@ -242,11 +250,27 @@ impl Lab<'_> {
             let role = if self.is_hunted(signature) { "hunting" } else { "counting apart" };
             self.say(&format!("{role} {signature}: {}", finding.summary));
         }
+        if is_failure {
+            self.warn_if_commoner(signature)?;
+        }
         Ok(match (self.is_hunted(signature), is_failure) {
             (true, _) => Outcome::Hit,
             (false, true) => Outcome::Other,
             (false, false) => Outcome::Slow,
         })
+    }
+
+    /// The first failure may have been a rare bystander, which would take very long to come to nothing.
+    fn warn_if_commoner(&mut self, signature: &str) -> Result<()> {
+        let Some(hunted) = &self.past.hunted else { return Ok(()) };
+        let [hits, others] = [hunted, signature].map(|signature| self.session.state().tally.count_of(signature));
+        if others < 5 * hits {
+            return Ok(());
+        }
+        self.warn(format!(
+            "{signature} is far commoner than the hunted {hunted}; if you meant that, start again with --match {}",
+            shell::quoted(signature)
+        ))
     }
 
     /// A shell command that takes `steps` and then loops the job until it fails.
@@ -275,16 +299,11 @@ impl Lab<'_> {
         let findings = self.session.state().tally.summary("").findings;
         let (hunted, others): (Vec<_>, Vec<_>) =
             findings.iter().partition(|group| self.is_hunted(&group.first.signature));
-        let hits: u64 = hunted.iter().map(|group| group.count).sum();
-        let is_rival = |other: &&&hangdog_model::FindingGroup| {
-            other.first.verdict.is_failure()
-                && (hits == 0 || answer.outcome.exit_code() != exit_code::OK || other.count > hits)
-        };
-        if let Some(rival) = others
+        let rivals = others
             .iter()
-            .filter(|other| other.first.signature != SIGNATURE_OF_A_SKIP)
-            .filter(is_rival)
-            .max_by_key(|other| other.count)
+            .filter(|other| other.first.verdict.is_failure() && other.first.signature != SIGNATURE_OF_A_SKIP);
+        if let Some(rival) =
+            rivals.max_by_key(|other| other.count).filter(|_| answer.outcome.exit_code() == exit_code::UNDECIDED)
         {
             let (signature, trials) = (&rival.first.signature, words::counted(rival.count, "trial"));
             answer.hints.push(format!(
@@ -294,6 +313,13 @@ impl Lab<'_> {
         }
         answer.hunted = hunted.iter().map(|group| group.first.signature.clone()).collect();
         answer.warnings = self.past.warnings.clone();
+        let slow: u64 = others.iter().filter(|other| !other.first.verdict.is_failure()).map(|other| other.count).sum();
+        if slow * 10 > self.trials_run() && slow < self.trials_run() {
+            answer.warnings.push(format!(
+                "{} still working at --timeout, and not counted as hangs",
+                words::counted(slow, "trial")
+            ));
+        }
         self.record(SearchEvent::Answer(Box::new(answer)))
     }
 }

@@ -72,8 +72,13 @@ impl StrayWatch {
     }
 
     /// To be called after each trial. Returns a file of the project that trials keep opening outside their own tree.
-    pub fn stray_file(&mut self, own_tree: &Path, repository: &Repository) -> Option<PathBuf> {
-        let elsewhere = self.take_opened().into_iter().filter(|(tree, _)| tree != own_tree);
+    pub fn stray_file(
+        &mut self,
+        own_tree: &Path,
+        repository: &Repository,
+        is_a_hook: impl Fn(&Path) -> bool,
+    ) -> Option<PathBuf> {
+        let elsewhere = self.take_opened().into_iter().filter(|(tree, below)| tree != own_tree && !is_a_hook(below));
         let mut regulars = Vec::new();
         for place in elsewhere {
             let sightings = self.sightings.entry(place.clone()).or_default();

@@ -179,7 +179,8 @@ impl Sides<'_> {
     }
 
     fn describe(&self, side: Side) -> String {
-        let settings = self.environment(side).iter().map(|(name, _)| name.clone());
+        let settings =
+            self.environment(side).iter().map(|(name, value)| format!("{name}={}", value.to_os_string().display()));
         let parts: Vec<_> =
             self.commit(side).map(|commit| short(commit).to_owned()).into_iter().chain(settings).collect();
         let name = if side == Side::Before { "the old side" } else { "the new side" };

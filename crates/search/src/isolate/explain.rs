@@ -88,7 +88,7 @@ impl Isolate {
     fn workarounds(&self, cause: &Cause, outside: &[usize]) -> Vec<Workaround> {
         let timings = self.timings_without_effect_of(outside);
         let typical_seconds = |applies: &dyn Fn(&Config) -> bool| {
-            median(timings.iter().filter(|(config, _)| applies(config)).map(|&(_, ln_seconds)| ln_seconds))
+            lower_quartile(timings.iter().filter(|(config, _)| applies(config)).map(|&(_, ln_seconds)| ln_seconds))
                 .map(f64::exp)
         };
         let failing_rate = self.tally_where(|config| cause.holds_in(config)).rate().estimate();
@@ -145,8 +145,9 @@ impl Isolate {
     }
 }
 
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+/// Other work on the machine only ever adds time, so the quicker runs say the most.
+fn lower_quartile(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
-    (values.len() >= FEWEST_TIMINGS).then(|| values[values.len() / 2])
+    (values.len() >= FEWEST_TIMINGS).then(|| values[values.len() / 4])
 }

@@ -235,7 +235,8 @@ impl Lab<'_> {
     /// The first failure becomes the hunted one, unless one was asked for.
     pub(super) fn outcome_of(&mut self, trial: &Trial) -> Result<Outcome> {
         let Some(finding) = &trial.finding else { return Ok(Outcome::Miss) };
-        if trial.exit == Some(CANNOT_BE_TESTED) {
+        // A launcher hides the status of its ranks, which the signature still shows.
+        if trial.exit == Some(CANNOT_BE_TESTED) || finding.signature == SIGNATURE_OF_A_SKIP {
             return Ok(Outcome::Skip);
         }
         let (signature, is_failure) = (&finding.signature, trial.verdict.is_failure());

@@ -2,4 +2,5 @@
 
 mod healthy;
 mod hung;
+mod search;
 mod support;

@@ -1,6 +1,7 @@
 //! What `bisect` answers.
 
-use crate::project::{FLAKY_FROM, Project, assert_mentions, stuck_at_run};
+use super::project::{FLAKY_FROM, Project, assert_mentions, stuck_at_run};
+use rustix::process::Signal;
 use serde_json::json;
 
 #[test]
@@ -18,7 +19,7 @@ fn it_names_the_commit_and_a_command_that_shows_the_failure() {
     let text = project.sh("hangdog report");
     let reproduce = text.lines().last().unwrap().strip_prefix("reproduce").unwrap();
     assert!(text.contains("Step 13"), "{text}");
-    assert_eq!(project.try_sh(&format!("git checkout -q n; {reproduce}")).code, 1);
+    assert_eq!(project.try_sh(&format!("git checkout -q n; {reproduce}")).code, Some(1));
 }
 
 #[test]
@@ -73,7 +74,7 @@ fn a_search_that_ran_out_or_was_killed_goes_on_with_the_commits_it_began_with() 
     project.job(&format!("{}\n{FLAKY_FROM}", stuck_at_run(30)));
     let answer = project.hangdog("bisect --good c0 --bad HEAD --max-trials 20 -- sh $JOB 9").answer("inconclusive", 4);
     assert!(answer["suspects"][0]["probability"].as_f64().unwrap() > 0.0);
-    project.signal_when_stuck("bisect --resume --max-trials 1000", "KILL");
+    project.signal_when_stuck("bisect --resume --max-trials 1000", Signal::KILL);
     project.hangdog("bisect --resume --good c1").assert_refused("--good is not as it was");
 
     project.sh("git reset -q --hard c3");

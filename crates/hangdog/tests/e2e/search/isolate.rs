@@ -1,6 +1,6 @@
 //! `isolate`
 
-use crate::project::{Project, assert_mentions};
+use super::project::{Project, assert_mentions};
 use serde_json::json;
 
 #[test]
@@ -20,7 +20,11 @@ fn levels_reach_the_job_and_its_hook_as_they_were_written() {
         (&json!({"shape": "2,$(touch x)"}), 1)
     );
     let ran = project.try_sh(&format!("rm active; {}", answer["reproduce"].as_str().unwrap()));
-    assert!(ran.code == 1 && ran.stdout.contains("status 1") && !project.folder.join("x").exists(), "{}", ran.stdout);
+    assert!(
+        ran.code == Some(1) && ran.stdout.contains("status 1") && !project.folder.join("x").exists(),
+        "{}",
+        ran.stdout
+    );
 }
 
 #[test]

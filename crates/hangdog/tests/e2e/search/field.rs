@@ -1,12 +1,13 @@
 //! Two hunts from the field, with ranks that really hang.
 
-use crate::project::{Project, assert_mentions};
+use super::project::{Project, assert_mentions};
+use crate::support::jobs;
 use serde_json::json;
 
 /// `device.c` is two ranks that run the ops in their arguments.
 fn with_device(project: Project) -> Project {
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/search/device.c");
-    project.sh(&format!(r#"cc -o "$COUNTS/device" '{source}'"#));
+    let source = jobs().join("device.c");
+    project.sh(&format!(r#"cc -o "$COUNTS/device" '{}'"#, source.display()));
     project
 }
 

@@ -1,6 +1,6 @@
 //! `verify`
 
-use crate::project::{Project, assert_mentions};
+use super::project::{Project, assert_mentions};
 
 #[test]
 fn only_a_fix_exits_zero() {

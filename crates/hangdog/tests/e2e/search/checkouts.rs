@@ -1,6 +1,7 @@
 //! The trees that `bisect` and `verify` test in, and the user's own.
 
-use crate::project::{FLAKY_FROM, Project, assert_mentions, stuck_at_run};
+use super::project::{FLAKY_FROM, Project, assert_mentions, stuck_at_run};
+use rustix::process::Signal;
 
 #[test]
 fn builds_are_bounded_clean_and_activated_on_every_switch() {
@@ -71,12 +72,12 @@ fn in_place_refuses_a_dirty_tree_and_is_not_misled_by_pythons_cache() {
 
 #[test]
 fn in_place_puts_the_branch_back_after_an_interrupt_or_a_kill() {
-    for signal in ["TERM", "KILL"] {
+    for signal in [Signal::TERM, Signal::KILL] {
         let project = Project::with_commits(8, "");
         let before = project.checkout_state();
         project.job(&format!("{}\n{FLAKY_FROM}", stuck_at_run(12)));
         let ran = project.signal_when_stuck("bisect --good c0 --in-place -- sh $JOB 3", signal);
-        if signal == "TERM" {
+        if signal == Signal::TERM {
             ran.answer("inconclusive", 143);
             assert_eq!(project.checkout_state(), before);
         }

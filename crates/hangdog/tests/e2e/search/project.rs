@@ -1,10 +1,10 @@
 //! A folder to search in, and what came of a search.
 
+use crate::support::{Finished, HANGDOG, Scratch, signal, wait_until};
+use rustix::process::Signal;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
-use tempfile::TempDir;
+use std::process::{Child, Command};
 
 /// `every N KEY` succeeds on each Nth call with that key.
 const EVERY: &str = r#"every() {
@@ -17,37 +17,25 @@ const EVERY: &str = r#"every() {
 pub const FLAKY_FROM: &str = r#"read n < n; if [ $n -ge $1 ] && every 2 $n; then exit 1; fi"#;
 
 pub struct Project {
-    outer: TempDir,
+    outer: Scratch,
     pub folder: PathBuf,
 }
 
-pub struct Ran {
-    pub code: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Ran {
-    fn from(output: Output) -> Ran {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Ran { code: output.status.code().unwrap_or(-1), stdout, stderr }
-    }
-
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{}{}", self.stdout, self.stderr))
-    }
-
+impl Finished {
     #[track_caller]
     pub fn answer(&self, outcome: &str, code: i32) -> Value {
         let answer = self.json()["answer"].take();
-        assert_eq!((answer["outcome"].as_str(), self.code), (Some(outcome), code), "{answer:#}\n{}", self.stderr);
+        assert_eq!((answer["outcome"].as_str(), self.code), (Some(outcome), Some(code)), "{answer:#}\n{}", self.stderr);
         answer
     }
 
     #[track_caller]
     pub fn assert_refused(&self, cause: &str) {
-        assert!(self.code == 2 && self.stderr.contains(cause) && self.stderr.contains("hint:"), "{}", self.stderr);
+        assert!(
+            self.code == Some(2) && self.stderr.contains(cause) && self.stderr.contains("hint:"),
+            "{}",
+            self.stderr
+        );
     }
 }
 
@@ -58,9 +46,9 @@ pub fn assert_mentions(value: &Value, text: &str) {
 
 impl Project {
     pub fn new() -> Project {
-        let outer = tempfile::tempdir().unwrap();
-        let folder = outer.path().canonicalize().unwrap().join("my project");
-        [&folder, &outer.path().join("counts")].iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
+        let outer = Scratch::new();
+        let folder = outer.path("").canonicalize().unwrap().join("my project");
+        [&folder, &outer.path("counts")].iter().for_each(|folder| std::fs::create_dir(folder).unwrap());
         Project { outer, folder }
     }
 
@@ -74,7 +62,7 @@ impl Project {
 
     /// A place beside the project.
     pub fn outside(&self, name: &str) -> String {
-        self.outer.path().canonicalize().unwrap().join(name).to_str().unwrap().to_owned()
+        self.folder.with_file_name(name).to_str().unwrap().to_owned()
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -84,28 +72,28 @@ impl Project {
     }
 
     fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        let own = Path::new(env!("CARGO_BIN_EXE_hangdog")).parent().unwrap();
+        let mut command = self.outer.command(program);
+        let own = Path::new(HANGDOG).parent().unwrap();
         command.env("PATH", format!("{}:{}", own.display(), std::env::var("PATH").unwrap()));
-        command.current_dir(&self.folder).env("COUNTS", self.outside("counts")).stdin(Stdio::null());
+        command.current_dir(&self.folder).env("COUNTS", self.outside("counts"));
         command
             .env("GIT_CONFIG_GLOBAL", "/dev/null")
             .env("GIT_CONFIG_NOSYSTEM", "1")
-            .env("GIT_CEILING_DIRECTORIES", self.outer.path());
+            .env("GIT_CEILING_DIRECTORIES", self.outer.path(""));
         for role in ["AUTHOR", "COMMITTER"] {
             command.env(format!("GIT_{role}_NAME"), "test").env(format!("GIT_{role}_EMAIL"), "test@example.invalid");
         }
         command
     }
 
-    pub fn try_sh(&self, script: &str) -> Ran {
-        Ran::from(self.command("sh").args(["-ec", script]).output().unwrap())
+    pub fn try_sh(&self, script: &str) -> Finished {
+        Finished::of(self.command("sh").args(["-ec", script]).spawn().unwrap())
     }
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let ran = self.try_sh(script);
-        assert_eq!(ran.code, 0, "{script}\n{}", ran.stderr);
+        assert_eq!(ran.code, Some(0), "{script}\n{}", ran.stderr);
         ran.stdout.trim_end().to_owned()
     }
 
@@ -124,25 +112,22 @@ impl Project {
         let (verb, rest) = line.split_once(' ').unwrap();
         let mut command = self.command("sh");
         command.args(["-c", &format!("exec hangdog {verb} --json --seed 1 {rest}")]).env("JOB", self.outside("job.sh"));
-        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        command.spawn().unwrap()
     }
 
-    pub fn hangdog(&self, line: &str) -> Ran {
-        Ran::from(self.start(line).wait_with_output().unwrap())
+    pub fn hangdog(&self, line: &str) -> Finished {
+        Finished::of(self.start(line))
     }
 
-    /// Sends `signal` to a search once its job has made the file `$COUNTS/stuck`, and lets later runs pass that point.
-    pub fn signal_when_stuck(&self, line: &str, signal: &str) -> Ran {
-        let (mut search, start) = (self.start(line), Instant::now());
-        while !Path::new(&self.outside("counts/stuck")).exists() {
-            assert!(
-                search.try_wait().unwrap().is_none() && start.elapsed() < Duration::from_secs(120),
-                "the job never got there"
-            );
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        self.sh(&format!("kill -{signal} {}", search.id()));
-        Ran::from(search.wait_with_output().unwrap())
+    /// Signals a search once its job has made the file `$COUNTS/stuck`, and lets later runs pass that point.
+    pub fn signal_when_stuck(&self, line: &str, which: Signal) -> Finished {
+        let mut search = self.start(line);
+        wait_until("the job to get stuck", || {
+            assert!(search.try_wait().unwrap().is_none(), "the search ended first");
+            self.outer.path("counts/stuck").exists()
+        });
+        signal(search.id(), which);
+        Finished::of(search)
     }
 
     /// All that a search must leave as it was.

@@ -1,6 +1,6 @@
 //! `shrink`
 
-use crate::project::{Project, assert_mentions};
+use super::project::{Project, assert_mentions};
 use serde_json::json;
 
 #[test]
@@ -13,7 +13,7 @@ fn an_item_stays_one_argument_and_the_order_is_kept() {
     );
     let answer = project.hangdog("shrink --items ops -- sh $JOB {items}").answer("found", 0);
     assert_eq!(answer["items"], json!(["z $(touch x); *", "-a 'b'"]));
-    assert_eq!(project.try_sh(answer["reproduce"].as_str().unwrap()).code, 1);
+    assert_eq!(project.try_sh(answer["reproduce"].as_str().unwrap()).code, Some(1));
     assert!(!project.folder.join("x").exists());
 }
 
@@ -24,7 +24,7 @@ fn ten_thousand_items_go_through_a_file_and_a_search_that_ran_out_goes_on() {
     project.job(r#"[ $(grep -cxE 'op(1|4321|4322|10000)' "$1") != 4 ]"#);
     let answer =
         project.hangdog("shrink --items ops --max-trials 30 -- sh $JOB {items_file}").answer("inconclusive", 4);
-    assert_eq!(project.try_sh(answer["reproduce"].as_str().unwrap()).code, 1, "the best so far still fails");
+    assert_eq!(project.try_sh(answer["reproduce"].as_str().unwrap()).code, Some(1), "the best so far still fails");
     project.sh("rm ops");
     let answer = project.hangdog("shrink --resume --max-trials 1000").answer("found", 0);
     assert_eq!(answer["items"], json!(["op1", "op4321", "op4322", "op10000"]));

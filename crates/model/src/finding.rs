@@ -1,6 +1,6 @@
 //! What went wrong in a trial, and who is to blame.
 
-use crate::{Certainty, Frame, Pid, SlowCause, Verdict, is_default};
+use crate::{Certainty, Frame, Mismatch, Pid, SlowCause, Verdict, is_default};
 use serde::{Deserialize, Serialize};
 
 /// One trial's failure or, in a summary, all that share its signature.
@@ -17,6 +17,8 @@ pub struct Finding {
     pub position: Position,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<SlowCause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<Mismatch>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -1,0 +1,228 @@
+//! A library that is called from Python: torch.distributed, or a team's own through an adapter.
+//!
+//! The user's interpreter is a child of the rank, and gets one message for each burst. The buffers are shared.
+
+mod orders;
+
+use super::{Backend, World};
+use crate::burst::{Burst, round_bytes};
+use crate::case::Case;
+use crate::control::is_stopped;
+use crate::error::{Doing, Error, Result};
+use crate::pulse::{Operation, Phase, Pulse};
+use crate::sys::{child::end_with_parent, mapping::Mapping};
+use crate::transport::door::readable;
+use hangdog_model::Frame;
+use orders::{Direction, rearrange};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::io::{BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+macro_rules! sources {
+    ($($module:literal),*) => {
+        json!({
+            "_hangdog_stress": "",
+            $((concat!("_hangdog_stress.", $module)): include_str!(concat!("../../../python/", $module, ".py")),)*
+        })
+    };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PythonLibrary {
+    /// By the name of its back end.
+    Torch(String),
+    /// The module may be the path of a `.py` file.
+    Adapter { module: String, class: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PythonOptions {
+    pub library: PythonLibrary,
+    pub interpreter: PathBuf,
+    pub device: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Answer {
+    Share(String),
+    Ready { library: String, lacks: Vec<Option<String>> },
+    Done { seconds: Vec<f64>, rows: Vec<usize>, paused: f64 },
+    Usage(String),
+    Failed { message: String, stack: Vec<Frame> },
+}
+
+pub struct Python {
+    child: Child,
+    channel: BufReader<UnixStream>,
+    /// Where the worker is: the round's index, whether in its combine, and whether in the call.
+    place: Mapping,
+    library: String,
+    lacking: Vec<(Case, String)>,
+    bursts: u64,
+}
+
+/// The most memory that the worker and this end of it take. What the library takes is its own affair.
+pub fn footprint(ranks: usize, cases: &[Case]) -> usize {
+    cases.iter().map(|case| round_bytes(case, ranks)).max().unwrap_or(0)
+}
+
+impl Python {
+    pub fn connect(world: &World, options: &PythonOptions) -> Result<Self> {
+        Self::start(options)?.set_up(world, options)
+    }
+
+    fn start(options: &PythonOptions) -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair().doing("create a socket")?;
+        let mut command = Command::new(&options.interpreter);
+        command
+            .args(["-c", include_str!("bootstrap.py")])
+            .stdin(OwnedFd::from(theirs))
+            .env("HANGDOG_STRESS_WORKER", "1");
+        let child = end_with_parent(&mut command).spawn().map_err(|cause| {
+            Error::Usage(format!(
+                "cannot start {}: {cause}; name your interpreter with --python",
+                options.interpreter.display()
+            ))
+        })?;
+        let (channel, place) = (BufReader::new(ours), Mapping::create(8).doing("create shared memory")?);
+        Ok(Self { child, channel, place, library: String::new(), lacking: Vec::new(), bursts: 0 })
+    }
+
+    fn set_up(mut self, world: &World, options: &PythonOptions) -> Result<Self> {
+        let (torch_backend, adapter) = match &options.library {
+            PythonLibrary::Torch(backend) => (Some(backend.as_str()), None),
+            PythonLibrary::Adapter { module, class } => (None, Some([module, class])),
+        };
+        let device = options.device.as_deref().unwrap_or(if torch_backend == Some("nccl") { "cuda" } else { "cpu" });
+        let World { rank, ranks, local_rank, local_ranks, address, .. } = *world;
+        self.send(&sources!("arrays", "burst", "context", "torch_adapter", "worker"));
+        self.send(&json!({
+            "world": {"rank": rank, "ranks": ranks, "local_rank": local_rank, "local_ranks": local_ranks, "address": address},
+            "torch_backend": torch_backend, "adapter": adapter, "device": device,
+            "cases": orders::cases(world.cases, ranks), "arena": world.arena_path, "pulse": self.place.path(),
+        }));
+        let mirror = |_| (0, Operation::SetUp, Phase::Calling);
+        let Answer::Ready { library, lacks } = self.await_python_worker(&world.pulse, world.exchange, mirror)? else {
+            return Err(out_of_turn());
+        };
+        self.library = library;
+        self.lacking =
+            world.cases.iter().zip(lacks).filter_map(|(case, reason)| Some((case.clone(), reason?))).collect();
+        Ok(self)
+    }
+
+    /// A worker that is gone shows when its answer is awaited.
+    fn send(&mut self, message: &Value) {
+        let _ = self.channel.get_mut().write_all(format!("{message}\n").as_bytes());
+    }
+
+    /// Waits for the worker to finish what it was told. Meanwhile, where it is becomes where this rank is.
+    /// It is known by name to whoever takes stacks, as no part of the library.
+    #[inline(never)]
+    fn await_python_worker(
+        &mut self,
+        pulse: &Pulse,
+        exchange: &dyn Fn(String) -> Result<Vec<String>>,
+        mirror: impl Fn(u64) -> (u64, Operation, Phase),
+    ) -> Result<Answer> {
+        loop {
+            let has_spoken = !self.channel.buffer().is_empty()
+                || readable([self.channel.get_ref().as_fd()].into_iter(), LOOK_EVERY).doing("wait for Python")?[0];
+            let (epoch, operation, phase) = mirror(self.place.atomic_u64(0).load(Relaxed));
+            let stopped = !has_spoken && is_stopped(self.child.id());
+            pulse.enter(epoch, operation, if stopped { Phase::Stopped } else { phase });
+            let mut line = String::new();
+            // Its own children may keep the socket open after it has died.
+            if if has_spoken { self.channel.read_line(&mut line).unwrap_or(0) == 0 } else { self.has_ended() } {
+                return Err(self.fate());
+            }
+            match serde_json::from_str(&line) {
+                _ if !has_spoken => {}
+                Ok(Answer::Share(text)) => self.send(&json!(exchange(text)?)),
+                Ok(Answer::Usage(message)) => return Err(Error::Usage(message)),
+                Ok(Answer::Failed { message, stack }) => return Err(Error::Raised { message, stack }),
+                Ok(answer) => return Ok(answer),
+                Err(_) => return Err(out_of_turn()),
+            }
+        }
+    }
+
+    fn has_ended(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    fn fate(&mut self) -> Error {
+        match self.child.wait() {
+            Ok(status) => {
+                status.signal().map_or_else(|| Error::Failed(format!("Python ended with {status}")), Error::Killed)
+            }
+            Err(cause) => Error::Io { doing: "wait for Python".to_owned(), cause },
+        }
+    }
+}
+
+fn out_of_turn() -> Error {
+    Error::Io { doing: "understand the Python worker".to_owned(), cause: std::io::ErrorKind::InvalidData.into() }
+}
+
+impl Backend for Python {
+    fn library(&self) -> String {
+        self.library.clone()
+    }
+
+    fn lacks(&mut self, case: &Case) -> Option<String> {
+        self.lacking.iter().find(|(lacking, _)| lacking == case).map(|(_, reason)| reason.clone())
+    }
+
+    fn needs_prefilled(&self) -> bool {
+        true
+    }
+
+    fn run(&mut self, burst: &mut Burst) -> Result<()> {
+        let routed =
+            Vec::from_iter(burst.rounds.iter().filter_map(|round| Some((round.routing?.moe, round.call.clone()))));
+        routed.iter().for_each(|(moe, call)| rearrange(moe, &mut burst.arena[call.input.clone()], Direction::ToPlanes));
+        self.place.atomic_u64(0).store(0, Relaxed);
+        self.send(&orders::burst(burst, self.bursts.is_multiple_of(2)));
+        self.bursts += 1;
+        let mirror = |place: u64| {
+            let round = &burst.rounds[(place as usize >> 2).min(burst.rounds.len() - 1)];
+            let operation = if place & 2 == 0 { Operation::first_of(round.call.op) } else { Operation::Combine };
+            (round.epoch, operation, if place & 1 == 0 { Phase::Working } else { Phase::Calling })
+        };
+        let Answer::Done { seconds, rows, paused } = self.await_python_worker(burst.pulse, burst.exchange, mirror)?
+        else {
+            return Err(out_of_turn());
+        };
+        let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        burst.paused = duration(paused);
+        for (round, (seconds, rows)) in burst.rounds.iter_mut().zip(seconds.into_iter().zip(rows)) {
+            (round.elapsed, round.rows) = (duration(seconds), rows);
+        }
+        routed
+            .iter()
+            .for_each(|(moe, call)| rearrange(moe, &mut burst.arena[call.output.clone()], Direction::ToRecords));
+        Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.channel.get_ref().shutdown(Shutdown::Write).doing("dismiss Python")?;
+        let mut line = String::new();
+        match self.channel.read_line(&mut line).ok().and_then(|_| serde_json::from_str(&line).ok()) {
+            Some(Answer::Failed { message, stack }) => Err(Error::Raised { message, stack }),
+            _ if self.child.wait().is_ok_and(|status| status.success()) => Ok(()),
+            _ => Err(self.fate()),
+        }
+    }
+}

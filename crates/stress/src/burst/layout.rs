@@ -1,0 +1,230 @@
+//! Chooses a burst's rounds and lays out their buffers. Every rank comes to the same rounds without talking.
+
+use super::jitter::Jitter;
+use super::{Action, Round, Settings};
+use crate::backend::Call;
+use crate::case::{Case, Op};
+use crate::element::element_size;
+use crate::payload::{GUARD_BYTES, Routing};
+use crate::random::Random;
+use std::ops::Range;
+use std::time::Duration;
+
+const LINE_BYTES: usize = 64;
+/// Room for rows that should not have arrived, so that they can be named.
+const SPARE_ROWS: usize = 4;
+
+/// What a buffer takes, with its guards and room to be misaligned.
+fn slot(bytes: usize) -> usize {
+    bytes.next_multiple_of(LINE_BYTES) + 2 * GUARD_BYTES + LINE_BYTES
+}
+
+/// The sizes of one round's buffers.
+#[derive(Clone, Copy, Default)]
+struct Sizes {
+    input: usize,
+    output: usize,
+    combined: usize,
+}
+
+impl Sizes {
+    fn of(case: &Case, ranks: usize, tokens: usize, rows: usize) -> Self {
+        match case.op {
+            Op::DispatchCombine(moe) => Self {
+                input: tokens * moe.record_bytes(),
+                output: (rows + SPARE_ROWS) * moe.record_bytes(),
+                combined: tokens * moe.combine_row_bytes(),
+            },
+            op => Self { input: case.bytes, output: op.output_bytes(case.bytes, ranks), combined: 0 },
+        }
+    }
+
+    fn kept(self) -> usize {
+        slot(self.output) + slot(self.combined)
+    }
+}
+
+/// The most that one round of `case` can take in one rank's arena.
+pub fn round_bytes(case: &Case, ranks: usize) -> usize {
+    let (tokens, rows) = match case.op {
+        Op::DispatchCombine(moe) => (moe.max_tokens, ranks * moe.rows_per_pair()),
+        _ => (0, 0),
+    };
+    let sizes = Sizes::of(case, ranks, tokens, rows);
+    slot(sizes.input) + sizes.kept()
+}
+
+/// Which burst to lay out.
+pub struct Request<'a> {
+    /// Indices of the cases to draw from: one, or several for a mixed burst.
+    pub cases: &'a [usize],
+    /// How many bursts of these cases came before.
+    pub number: u64,
+    pub first_epoch: u64,
+    pub rounds: usize,
+    /// The back end cannot fill buffers between its calls.
+    pub must_prefill: bool,
+}
+
+struct Draft {
+    case: usize,
+    op: Op,
+    routing: Option<Routing>,
+    own: Sizes,
+    /// Over all ranks, since they must agree on how many rounds fit.
+    largest: Sizes,
+}
+
+pub struct Planner<'a> {
+    pub settings: &'a Settings,
+    pub cases: &'a [Case],
+    pub rank: usize,
+    pub arena_bytes: usize,
+    /// How long a round of each case takes.
+    pub paces: Vec<Duration>,
+}
+
+impl Planner<'_> {
+    /// The rounds, and whether they are prefilled.
+    ///
+    /// Most bursts reuse their buffers and copy each result out, as a model does; that shows a call that returns
+    /// early. Every eighth has its own buffers for each round, filled beforehand, and so no gap between calls.
+    pub fn plan(&self, request: &Request) -> (Vec<Round>, bool) {
+        let label = if let [only] = request.cases { *only as u64 } else { u64::MAX };
+        let random = Random::new(self.settings.seed).fork(label).fork(request.number);
+        let mut drafts = Vec::new();
+        let (mut kept, mut inputs, mut working) = (0, 0, Sizes::default());
+        // For each style, how many rounds fit; and the reused buffers that those need.
+        let (mut prefilled_fit, mut reusing_fit, mut reused) = (0, 0, working);
+        while drafts.len() < request.rounds && prefilled_fit.max(reusing_fit) == drafts.len() {
+            let draft = self.draft(request, random, drafts.len());
+            kept += draft.largest.kept();
+            inputs += slot(draft.largest.input);
+            working.input = working.input.max(draft.largest.input);
+            working.output = working.output.max(if draft.routing.is_some() { 0 } else { draft.largest.output });
+            drafts.push(draft);
+            if kept + inputs <= self.arena_bytes {
+                prefilled_fit = drafts.len();
+            }
+            if kept + 2 * slot(working.input) + slot(working.output) <= self.arena_bytes {
+                (reusing_fit, reused) = (drafts.len(), working);
+            }
+        }
+        let prefilled = request.must_prefill
+            || self.settings.synchronised
+            || prefilled_fit > reusing_fit
+            || (prefilled_fit == reusing_fit && request.number % 8 == 1);
+        drafts.truncate(if prefilled { prefilled_fit } else { reusing_fit });
+        (self.place(request, random, drafts, (!prefilled).then_some(reused)), prefilled)
+    }
+
+    fn draft(&self, request: &Request, burst: Random, index: usize) -> Draft {
+        let ranks = self.settings.ranks;
+        let mut random = burst.fork(0).fork(index as u64);
+        let case_index = request.cases[random.below(request.cases.len())];
+        let case = &self.cases[case_index];
+        // One root for a whole burst lets it run ahead; a changing one turns the traffic around.
+        let turn = request.number as usize / 2 + if request.number.is_multiple_of(2) { 0 } else { random.below(ranks) };
+        let op = match case.op {
+            Op::Broadcast { .. } => Op::Broadcast { root: turn % ranks },
+            Op::SendRecv { .. } if ranks > 1 => Op::SendRecv { shift: 1 + turn % (ranks - 1) },
+            op => op,
+        };
+        let Op::DispatchCombine(moe) = op else {
+            let sizes = Sizes::of(case, ranks, 0, 0);
+            return Draft { case: case_index, op, routing: None, own: sizes, largest: sizes };
+        };
+        let routing = Routing::new(moe, random, index == 0 && request.number.is_multiple_of(4));
+        let arrivals = routing.arrivals();
+        let most_tokens = (0..ranks).map(|rank| routing.tokens(rank)).max().unwrap_or(0);
+        let own = Sizes::of(case, ranks, routing.tokens(self.rank), arrivals[self.rank]);
+        let largest = Sizes::of(case, ranks, most_tokens, arrivals.into_iter().max().unwrap_or(0));
+        Draft { case: case_index, op, routing: Some(routing), own, largest }
+    }
+
+    fn place(&self, request: &Request, burst: Random, drafts: Vec<Draft>, reused: Option<Sizes>) -> Vec<Round> {
+        let Settings { ranks, jitter, injection, .. } = *self.settings;
+        let mut jitter = Jitter::new(burst.fork(1), ranks, request.number, drafts.len(), jitter);
+        let misalignment =
+            if request.number % 3 == 2 { burst.fork(2).fork(self.rank as u64).below(LINE_BYTES) } else { 0 };
+        let mut end = 0;
+        let mut take = |bytes| {
+            end += slot(bytes);
+            end - slot(bytes)
+        };
+        // Two inputs in turn, so that a spent one stays recognisable through the next round.
+        let reused = reused.map(|sizes| ([take(sizes.input), take(sizes.input)], take(sizes.output)));
+        // The first round waits for ranks that are still checking the burst before.
+        let mut follows_delay = drafts.len() > 1;
+        let mut rounds = Vec::with_capacity(drafts.len());
+        for (epoch, Draft { case, op, routing, own, .. }) in (request.first_epoch..).zip(drafts) {
+            let dtype = self.cases[case].dtype;
+            let buffer = |slot: usize, bytes: usize| -> Range<usize> {
+                let start = slot + GUARD_BYTES + misalignment
+                    - misalignment % element_size(dtype).max(if routing.is_some() { 8 } else { 1 });
+                start..start + bytes
+            };
+            let (kept, combined) = (buffer(take(own.output), own.output), buffer(take(own.combined), own.combined));
+            let input =
+                buffer(reused.map_or_else(|| take(own.input), |(inputs, _)| inputs[epoch as usize % 2]), own.input);
+            let output = match reused {
+                Some((_, output)) if routing.is_none() => buffer(output, own.output),
+                _ => kept.clone(),
+            };
+            let delay = jitter.next(self.paces[case]);
+            let injection = injection.filter(|injection| injection.epoch == epoch);
+            let delayed =
+                delay.is_some() || injection.is_some_and(|injection| matches!(injection.action, Action::Delay(_)));
+            rounds.push(Round {
+                epoch,
+                case,
+                call: Call { op, dtype, input, output },
+                kept,
+                combined,
+                routing,
+                delay: delay.filter(|delay| delay.rank == self.rank),
+                action: injection.filter(|injection| injection.rank == self.rank).map(|injection| injection.action),
+                undisturbed: !delayed && !follows_delay,
+                elapsed: Duration::ZERO,
+                rows: 0,
+            });
+            follows_delay = delayed;
+        }
+        rounds
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Plan;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+
+        #[test]
+        fn all_ranks_plan_the_same_rounds_within_the_arena(
+            seed: u64, ranks in 1..6usize, number in 0..24u64, spare in 0..200_000usize, must_prefill: bool,
+        ) {
+            let cases = Plan::from_lists(&[], &[8, 5000], &[]).cases(ranks).unwrap().runnable;
+            let arena_bytes = cases.iter().map(|case| round_bytes(case, ranks)).max().unwrap() + spare;
+            let settings = Settings { seed, ranks, jitter: true, synchronised: false, injection: None };
+            let request = Request { cases: &Vec::from_iter(0..cases.len()), number, first_epoch: 1, rounds: 20, must_prefill };
+            let plans = Vec::from_iter((0..ranks).map(|rank| {
+                let paces = vec![Duration::ZERO; cases.len()];
+                Planner { settings: &settings, cases: &cases, rank, arena_bytes, paces }.plan(&request).0
+            }));
+            let ops = |rounds: &[Round]| Vec::from_iter(rounds.iter().map(|round| (round.case, round.call.op)));
+            for rounds in &plans {
+                prop_assert!(!rounds.is_empty());
+                prop_assert_eq!(ops(rounds), ops(&plans[0]));
+                let mut kept = Vec::from_iter(rounds.iter().flat_map(|round| [&round.kept, &round.combined]));
+                kept.sort_by_key(|range| range.start);
+                prop_assert!(kept.windows(2).all(|pair| pair[0].end + 2 * GUARD_BYTES <= pair[1].start));
+                let ends = rounds.iter().flat_map(|round| [round.combined.end, round.call.input.end, round.call.output.end]);
+                prop_assert!(ends.max().unwrap() + GUARD_BYTES <= arena_bytes);
+            }
+        }
+    }
+}

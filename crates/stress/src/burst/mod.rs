@@ -1,0 +1,210 @@
+//! A burst: operations back to back, with no barrier and no checking between them, and every result kept.
+
+mod jitter;
+mod layout;
+
+pub use jitter::{Action, Injection, Point};
+pub use layout::{Planner, Request, round_bytes};
+
+use crate::backend::{Call, Calls};
+use crate::case::Op;
+use crate::error::{Doing, Result};
+use crate::payload::{Expert, GUARD, GUARD_BYTES, POISON, Pattern, Routing, SPENT, Sums, Term, write_records};
+use crate::pulse::{Operation, Phase, Pulse};
+use crate::sys::stall::StallTimer;
+use crate::sys::uncached::copy_uncached;
+use jitter::Delay;
+use rustix::process::{Signal, getpid, kill_process};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+/// What holds for every burst of a run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub seed: u64,
+    pub ranks: usize,
+    pub jitter: bool,
+    /// The usual method, for comparison: a barrier, one call, a barrier, and then the check.
+    pub synchronised: bool,
+    pub injection: Option<Injection>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Round {
+    pub epoch: u64,
+    /// Its index in the plan.
+    pub case: usize,
+    pub call: Call,
+    /// Where the output is to be found after the burst. It may be the call's output itself.
+    pub kept: Range<usize>,
+    /// Where the result of the combine is, if there is one.
+    pub combined: Range<usize>,
+    pub routing: Option<Routing>,
+    /// This rank's own.
+    pub delay: Option<Delay>,
+    pub action: Option<Action>,
+    /// No rank's delay touches its time.
+    pub undisturbed: bool,
+    /// Set by the back end: the time inside its calls.
+    pub elapsed: Duration,
+    /// Set by the back end: how many rows its dispatch returned.
+    pub rows: usize,
+}
+
+fn with_guards(buffer: &Range<usize>) -> Range<usize> {
+    buffer.start - GUARD_BYTES..buffer.end + GUARD_BYTES
+}
+
+fn poison(arena: &mut [u8], output: &Range<usize>) {
+    arena[output.start - GUARD_BYTES..output.start].fill(GUARD);
+    arena[output.clone()].fill(POISON);
+    arena[output.end..output.end + GUARD_BYTES].fill(GUARD);
+}
+
+/// From the end, to meet a reader that is still on its way there.
+fn spend(input: &mut [u8]) {
+    input.rchunks_mut(16 << 10).for_each(|part| part.fill(SPENT));
+}
+
+pub struct Burst<'a> {
+    pub rounds: &'a mut [Round],
+    pub arena: &'a mut [u8],
+    /// Each round has buffers of its own, which [`Self::prepare`] has filled.
+    pub prefilled: bool,
+    pub settings: &'a Settings,
+    pub rank: usize,
+    pub pulse: &'a Pulse,
+    pub timer: &'a StallTimer,
+    /// Gathers a text from every rank through the coordinator, and so is a barrier.
+    pub exchange: &'a dyn Fn(String) -> Result<Vec<String>>,
+    /// Time that jitter took outside the calls.
+    pub paused: Duration,
+}
+
+impl Burst<'_> {
+    /// Fills a round's input and poisons its outputs.
+    pub fn prepare(&mut self, index: usize) {
+        let Round { epoch, call, routing, combined, .. } = &self.rounds[index];
+        let (pattern, input) = (Pattern::new(self.settings.seed), &mut self.arena[call.input.clone()]);
+        match (call.op, routing) {
+            (_, Some(routing)) => {
+                write_records(&routing.moe, pattern.stream(*epoch, self.rank), &routing.routes(self.rank), input);
+                poison(self.arena, combined);
+            }
+            (op, _) if op.is_reduction() => {
+                let own = std::iter::once(Term { epoch: *epoch, rank: self.rank });
+                Sums::new(pattern, call.dtype, self.settings.ranks).fill(own, 0, input);
+            }
+            (Op::Broadcast { root }, _) if root != self.rank => {}
+            _ => pattern.stream(*epoch, self.rank).fill(0, input),
+        }
+        poison(self.arena, &call.output);
+        self.pulse.tick();
+    }
+
+    /// Runs every round on `library`.
+    pub(crate) fn drive(&mut self, library: &mut impl Calls) -> Result<()> {
+        let mut in_flight = VecDeque::new();
+        for index in 0..self.rounds.len() {
+            if !self.prefilled {
+                self.prepare(index);
+            }
+            let Round { call, kept, combined, routing, .. } = self.rounds[index].clone();
+            let Some(Routing { moe, .. }) = &routing else {
+                self.step(index, Operation::first_of(call.op), library, |library, arena| library.call(&call, arena))?;
+                if kept != call.output {
+                    let buffers = self.arena.get_disjoint_mut([&call.output, &kept].map(with_guards));
+                    let [output, kept] = buffers.expect("buffers are apart");
+                    copy_uncached(output, kept);
+                }
+                if self.overlaps(library) {
+                    in_flight.push_back(index);
+                    self.complete(&mut in_flight, library.in_flight() - 1, library)?;
+                }
+                continue;
+            };
+            self.step(index, Operation::Dispatch, library, |library, arena| library.dispatch(moe, &call, arena))?;
+            self.rounds[index].rows = library.copy_dispatched(moe, &mut self.arena[kept.clone()]);
+            let rank = self.rank;
+            self.step(index, Operation::Combine, library, |library, arena| {
+                library.combine(Expert { moe, rank, records: &arena[kept] })
+            })?;
+            library.copy_combined(&mut self.arena[combined]);
+        }
+        self.complete(&mut in_flight, 0, library)?;
+        self.pulse.set_phase(Phase::Calling);
+        library.finish(self.arena)
+    }
+
+    fn overlaps(&self, library: &impl Calls) -> bool {
+        library.in_flight() > 0 && !self.settings.synchronised
+    }
+
+    /// Waits for the oldest of the rounds `in_flight` until only `left` of them are.
+    fn complete(&mut self, in_flight: &mut VecDeque<usize>, left: usize, library: &mut impl Calls) -> Result<()> {
+        for index in in_flight.drain(..in_flight.len().saturating_sub(left)) {
+            let round = &mut self.rounds[index];
+            self.pulse.enter(round.epoch, Operation::first_of(round.call.op), Phase::Calling);
+            round.elapsed += timed(|| library.complete_oldest(self.arena))?;
+            self.pulse.set_phase(Phase::Working);
+            spend(&mut self.arena[round.call.input.clone()]);
+        }
+        Ok(())
+    }
+
+    /// One call, with all that comes before it and between its return and the copy of its result.
+    fn step<L: Calls>(
+        &mut self,
+        index: usize,
+        operation: Operation,
+        library: &mut L,
+        call: impl FnOnce(&mut L, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (overlaps, round) = (self.overlaps(library), &mut self.rounds[index]);
+        let is_combine = operation == Operation::Combine;
+        let delay = round.delay.filter(|delay| round.routing.is_none() || delay.at_combine == is_combine);
+        let barrier = || (self.exchange)(String::new()).map(drop);
+        self.pulse.enter(round.epoch, operation, Phase::Working);
+        match round.action.take() {
+            Some(Action::Stop) => kill_process(getpid(), Signal::STOP).doing("stop this rank")?,
+            Some(Action::Kill) => kill_process(getpid(), Signal::KILL).doing("kill this rank")?,
+            Some(Action::Delay(length)) => library.idle(length)?,
+            None => {}
+        }
+        if self.settings.synchronised {
+            self.paused += timed(barrier)?;
+        }
+        self.paused += pause(delay, Point::BeforeCall, library)?;
+
+        self.pulse.set_phase(Phase::Calling);
+        round.elapsed += match delay {
+            Some(Delay { point: Point::Inside(after), length, .. }) => {
+                self.timer.during(after, length, || timed(|| call(library, self.arena)))
+            }
+            _ => timed(|| call(library, self.arena)),
+        }?;
+        if self.settings.synchronised {
+            library.complete_oldest(self.arena)?;
+            library.finish(self.arena)?;
+            self.paused += timed(barrier)?;
+        }
+        self.pulse.set_phase(Phase::Working);
+
+        if operation == Operation::Dispatch || !(is_combine || overlaps) {
+            spend(&mut self.arena[round.call.input.clone()]);
+        }
+        self.paused += pause(delay, Point::BeforeCopy, library)?;
+        Ok(())
+    }
+}
+
+fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed())
+}
+
+fn pause(delay: Option<Delay>, point: Point, library: &mut impl Calls) -> Result<Duration> {
+    delay.filter(|delay| delay.point == point).map_or(Ok(Duration::ZERO), |delay| timed(|| library.idle(delay.length)))
+}

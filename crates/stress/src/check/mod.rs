@@ -1,0 +1,107 @@
+//! Checks what a burst kept, and explains what is wrong. It knows the plan and the bytes, and nothing of the back end.
+
+mod copies;
+mod evidence;
+mod experts;
+mod sums;
+#[cfg(test)]
+mod tests;
+
+use crate::burst::Round;
+use crate::payload::{GUARD, GUARD_BYTES, Pattern};
+use crate::pulse::Operation;
+use evidence::{Diagnosis, Expectation, explain};
+use hangdog_model::{Mismatch, MismatchKind};
+use std::ops::Range;
+
+#[derive(Clone, Copy)]
+pub struct Checker {
+    pub pattern: Pattern,
+    pub rank: usize,
+    pub ranks: usize,
+}
+
+/// Something wrong that has been seen. Explaining it can take seconds, so that waits until it is asked for.
+pub struct Flaw<'a> {
+    pub operation: Operation,
+    diagnose: Box<dyn FnOnce() -> Diagnosis + 'a>,
+}
+
+impl<'a> Flaw<'a> {
+    fn new(operation: Operation, diagnose: impl FnOnce() -> Diagnosis + 'a) -> Self {
+        Self { operation, diagnose: Box::new(diagnose) }
+    }
+}
+
+impl Checker {
+    pub fn check<'a>(self, round: &Round, arena: &'a [u8]) -> Option<Flaw<'a>> {
+        let (operation, output) = (Operation::first_of(round.call.op), &arena[round.kept.clone()]);
+        let contents = || match round.routing {
+            Some(routing) => {
+                let (oracle, combined) =
+                    (experts::Oracle { checker: self, routing, epoch: round.epoch }, &round.combined);
+                oracle
+                    .check_dispatch(output, round.rows)
+                    .or_else(|| check_guards(Operation::Combine, arena, combined))
+                    .or_else(|| self.compare(Operation::Combine, round, oracle.combined(), &arena[combined.clone()]))
+            }
+            None if round.call.op.is_reduction() => {
+                self.compare(operation, round, sums::Total::of(self, round), output)
+            }
+            None => self.compare(operation, round, copies::Copies::of(self, round), output),
+        };
+        check_guards(operation, arena, &round.kept).or_else(contents)
+    }
+
+    fn compare<'a>(
+        self,
+        operation: Operation,
+        round: &Round,
+        expectation: impl Expectation + 'a,
+        output: &'a [u8],
+    ) -> Option<Flaw<'a>> {
+        let (at, epoch) = (expectation.first_wrong(output, 0)?, round.epoch);
+        Some(Flaw::new(operation, move || explain(self, epoch, &expectation, output, at)))
+    }
+
+    pub fn explain(self, flaw: Flaw, epoch: u64, case: String) -> Mismatch {
+        let diagnosis = (flaw.diagnose)();
+        let hex = |bytes: &[u8]| bytes.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+        Mismatch {
+            kind: diagnosis.kind,
+            epoch,
+            rank: self.rank as u32,
+            source_rank: diagnosis.source_rank.map(|rank| rank as u32),
+            offset: diagnosis.offset,
+            source_epoch: diagnosis.source_epoch,
+            operation: flaw.operation.to_string(),
+            case,
+            explanation: diagnosis.text,
+            found: hex(&diagnosis.found),
+            expected: hex(&diagnosis.expected),
+        }
+    }
+}
+
+fn check_guards<'a>(operation: Operation, arena: &[u8], output: &Range<usize>) -> Option<Flaw<'a>> {
+    [(output.end, "after its end"), (output.start - GUARD_BYTES, "before its start")].into_iter().find_map(
+        |(start, side)| {
+            let guard = &arena[start..start + GUARD_BYTES];
+            if guard == [GUARD; GUARD_BYTES] {
+                return None;
+            }
+            let (first, last) =
+                (guard.iter().position(|&byte| byte != GUARD)?, guard.iter().rposition(|&byte| byte != GUARD)?);
+            let at_least = if last - first + 1 == GUARD_BYTES { "at least " } else { "" };
+            let diagnosis = Diagnosis {
+                offset: (start + first) as i64 - output.start as i64,
+                found: guard[first..=last].to_vec(),
+                ..Diagnosis::new(
+                    MismatchKind::Overrun,
+                    format!("had {at_least}{} bytes written {side}", last - first + 1),
+                )
+            };
+            Some(Flaw::new(operation, || diagnosis))
+        },
+    )
+}

@@ -1,0 +1,312 @@
+//! Leads a run: gathers the ranks, hands out bursts, merges every rank's verdict, and stops at the first trouble.
+
+use super::launch::{Rendezvous, secret};
+use super::members::{Identity, Members};
+use super::message::{Done, Failure, HEARTBEAT, Hello, Ready, Report, Setup, ToRank, VERSION};
+use super::outcome::{Outcome, Trouble};
+use super::schedule::{Next, Schedule};
+use super::stall::{Patience, Stall, diagnose};
+use super::tally::Account;
+use super::testimony::most_telling;
+use crate::backend::BackendChoice;
+use crate::burst::{Settings, round_bytes};
+use crate::error::{Doing, Error, Result};
+use crate::memory::Budget;
+use crate::plan::{Cases, note_skipped};
+use crate::transport::door::Door;
+use hangdog_model::{CaseResult, CaseTally, Mismatch, StressSummary, words};
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+/// Once a rank has seen wrong data or lost a peer, how long a standstill may last before that is the verdict.
+const GRACE: Duration = Duration::from_secs(2);
+/// What a message between two ranks costs, in bytes of work.
+const MESSAGE_COST: usize = 4096;
+/// A call that shows no progress of its own is given time to move its bytes at this rate.
+const SLOWEST_BYTES_PER_SECOND: f64 = 50e6;
+
+pub struct Job {
+    pub cases: Cases,
+    pub backend: BackendChoice,
+    pub settings: Settings,
+    pub rounds: u32,
+    pub budget: Duration,
+    /// Whether a burst may be cut short to keep the budget.
+    pub may_shorten: bool,
+    pub memory: Option<u64>,
+    pub patience: Patience,
+}
+
+pub enum Event<'a> {
+    /// The ranks are ready, and the summary says what is left out.
+    Began(&'a StressSummary),
+    /// Several times a second, until the run ends.
+    Tick {
+        fraction: f64,
+        verified_ops: u64,
+        still_for: Duration,
+    },
+    /// Nothing has moved for the patience. To go on is to acquit it for one patience more.
+    Stalled(&'a Stall),
+    Case(&'a CaseResult),
+    Mixed(&'a CaseTally),
+}
+
+pub struct Coordinator {
+    members: Members,
+}
+
+impl Coordinator {
+    pub fn open(rendezvous: &Rendezvous, ranks: usize) -> Result<Self> {
+        let refused = |cause| Error::Usage(format!("cannot listen for the other ranks at {rendezvous}: {cause}"));
+        Ok(Self { members: Members::new(Door::open(&rendezvous.address()?).map_err(refused)?, ranks) })
+    }
+
+    /// The ranks stay as they are afterwards, so that they can be looked at, until they are dismissed.
+    pub fn run(&mut self, job: &Job, observer: &mut dyn FnMut(Event) -> ControlFlow<()>) -> Outcome {
+        let (backend, ranks, skipped) = (job.backend.to_string(), job.settings.ranks as u32, job.cases.skipped.clone());
+        let summary = StressSummary { backend, ranks, skipped, ..StressSummary::default() };
+        let (members, wrong, during) = (&mut self.members, Vec::new(), None);
+        let mut run = Run {
+            job,
+            members,
+            observer,
+            summary,
+            wrong,
+            fallout: None,
+            acquitted_at: Duration::ZERO,
+            during,
+            allowance: job.patience.for_joining(),
+            fraction: 0.0,
+            verified_ops: 0,
+        };
+        let ended = run.set_up().and_then(|runnable| run.run_cases(&runnable)).and_then(|()| run.shut_down());
+        // Wrong data explains whatever followed it.
+        let trouble =
+            most_telling(&run.wrong).map(|mismatch| Trouble::Wrong(Box::new(mismatch.clone()))).or(ended.err());
+        let ranks = run.members.iter().map(|member| member.hello.identity.clone()).collect();
+        Outcome { summary: run.summary, trouble, during: run.during, ranks }
+    }
+
+    /// Has every rank end with `exit_code`, even one that is inside the library.
+    pub fn dismiss(&self, exit_code: u8) {
+        self.members.send(|_| ToRank::Dismiss(exit_code));
+    }
+}
+
+struct Run<'a> {
+    job: &'a Job,
+    members: &'a mut Members,
+    observer: &'a mut dyn FnMut(Event) -> ControlFlow<()>,
+    summary: StressSummary,
+    wrong: Vec<Mismatch>,
+    /// A rank's lost peer, which is what to say only if no cause turns up.
+    fallout: Option<Trouble>,
+    /// How long the present standstill had lasted when it was last acquitted.
+    acquitted_at: Duration,
+    during: Option<String>,
+    /// How long one healthy call may take now, however little patience the user has.
+    allowance: Duration,
+    fraction: f64,
+    verified_ops: u64,
+}
+
+impl Run<'_> {
+    /// The ranks' reports, less those that are trouble.
+    fn listen(&mut self) -> Result<Vec<(usize, Report)>, Trouble> {
+        let news = self.members.listen().doing("hear the ranks").map_err(Trouble::Own)?;
+        let (mut reports, mut ending) = (Vec::new(), None);
+        for (rank, report) in news {
+            match report {
+                Some(Report::Wrong(mismatch)) => self.wrong.push(*mismatch),
+                Some(Report::Failed(lost @ Failure::PeerLost(..))) => {
+                    self.fallout.get_or_insert(Trouble::Failed(rank, lost));
+                }
+                Some(Report::Failed(failure)) => ending = ending.or(Some(Trouble::Failed(rank, failure))),
+                Some(report) => reports.push((rank, report)),
+                None => ending = ending.or(Some(Trouble::Lost(rank))),
+            }
+        }
+        let (fraction, verified_ops, still_for) = (self.fraction, self.verified_ops, self.members.still_for);
+        let is_cancelled = (self.observer)(Event::Tick { fraction, verified_ops, still_for }).is_break();
+        let ending = ending.or_else(|| self.fallout.take_if(|_| still_for > GRACE));
+        ending.or(is_cancelled.then_some(Trouble::Cancelled)).map_or(Ok(reports), Err)
+    }
+
+    fn check_for_stall(&mut self) -> Result<(), Trouble> {
+        let still_for = self.members.still_for;
+        // Before then, a position may be older than the standstill.
+        let stall = (still_for > 4 * HEARTBEAT).then(|| diagnose(&self.members.signs(), still_for)).flatten();
+        let Some(stall) = stall else {
+            self.acquitted_at = self.acquitted_at.min(still_for);
+            return Ok(());
+        };
+        if !self.wrong.is_empty() && still_for > GRACE {
+            return Err(Trouble::Stuck(stall));
+        }
+        if still_for.saturating_sub(self.acquitted_at) >= self.job.patience.of(stall.certainty, self.allowance) {
+            let start = Instant::now();
+            let is_confirmed = (self.observer)(Event::Stalled(&stall)).is_break();
+            // The observer may have taken seconds, in which the ranks may have gone on.
+            if self.members.has_moved_since_last_heard() {
+                return Ok(());
+            } else if is_confirmed {
+                return Err(Trouble::Stuck(stall));
+            }
+            self.members.still_for += start.elapsed();
+            self.acquitted_at = self.members.still_for;
+        }
+        Ok(())
+    }
+
+    /// One answer from every rank, in rank order. Meanwhile it serves whatever else they ask.
+    fn collect<T>(&mut self, answer: impl Fn(Report) -> Option<T>) -> Result<Vec<T>, Trouble> {
+        let ranks = self.job.settings.ranks;
+        let (mut answers, mut shared) = (Vec::from_iter((0..ranks).map(|_| None)), vec![None; ranks]);
+        while answers.iter().any(Option::is_none) {
+            for (rank, report) in self.listen()? {
+                match report {
+                    Report::Share(text) => shared[rank] = Some(text),
+                    report => answers[rank] = answer(report),
+                }
+            }
+            if shared.iter().all(Option::is_some) {
+                let texts = Vec::from_iter(shared.iter_mut().filter_map(Option::take));
+                self.members.send(|_| ToRank::Shared(texts.clone()));
+            }
+            self.check_for_stall()?;
+        }
+        Ok(answers.into_iter().flatten().collect())
+    }
+
+    fn gather_ranks(&mut self) -> Result<(), Trouble> {
+        while self.members.seats.iter().any(Option::is_none) {
+            self.listen()?;
+            if self.members.still_for > self.job.patience.for_joining() {
+                let absent = (0..).zip(&self.members.seats).filter(|(_, seat)| seat.is_none()).map(|(rank, _)| rank);
+                let waited = words::duration(self.members.still_for.as_secs_f64());
+                return Err(usage(format!("{} did not join within {waited}", words::ranks(absent))));
+            }
+        }
+        let backend = &self.summary.backend;
+        match self
+            .members
+            .iter()
+            .map(|member| &member.hello)
+            .find(|hello| hello.version != VERSION || hello.backend != *backend)
+        {
+            Some(odd) => Err(usage(format!(
+                "rank {} runs hangdog {} on {}, but rank 0 runs {VERSION} on {backend}",
+                odd.identity.rank, odd.version, odd.backend
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The indices of the cases that the back end can run.
+    fn set_up(&mut self) -> Result<Vec<usize>, Trouble> {
+        self.gather_ranks()?;
+        let Job { backend, settings, rounds, memory, cases: Cases { runnable: cases, .. }, .. } = self.job;
+        let identities = Vec::from_iter(self.members.iter().map(|member| member.hello.identity.clone()));
+        let beside =
+            |own: &Identity, below: usize| identities[..below].iter().filter(|other| other.is_beside(own)).count();
+        let budget_of = |hello: &Hello| Budget {
+            limit: *memory,
+            free: hello.free_memory,
+            local_ranks: beside(&hello.identity, settings.ranks),
+        };
+        let tightest =
+            self.members.iter().map(|member| budget_of(&member.hello)).min_by_key(|budget| budget.per_rank());
+        let arena_bytes = tightest
+            .map_or(Ok(0), |budget| budget.arena_bytes(backend, cases, settings.ranks, *rounds))
+            .map_err(usage)?;
+        let secret = secret();
+        self.members.send(|Hello { identity, .. }| {
+            let (local_rank, local_ranks) = (beside(identity, identity.rank), beside(identity, settings.ranks));
+            let (settings, cases) = (*settings, cases.clone());
+            ToRank::Setup(Box::new(Setup { settings, cases, secret, arena_bytes, local_rank, local_ranks }))
+        });
+
+        let ready: Vec<Ready> =
+            self.collect(|report| if let Report::Ready(ready) = report { Some(ready) } else { None })?;
+        self.summary.library.clone_from(&ready[0].library);
+        let mut runnable = Vec::new();
+        for (index, case) in cases.iter().enumerate() {
+            match ready.iter().find_map(|ready| ready.lacks.get(index)?.as_ref()) {
+                Some(reason) => note_skipped(&mut self.summary.skipped, case.to_string(), reason),
+                None => runnable.push(index),
+            }
+        }
+        if runnable.is_empty() {
+            return Err(usage(crate::plan::nothing_to_run(&self.summary.skipped)));
+        }
+        let _ = (self.observer)(Event::Began(&self.summary));
+        Ok(runnable)
+    }
+
+    fn run_cases(&mut self, runnable: &[usize]) -> Result<(), Trouble> {
+        let Job { settings, budget, rounds, may_shorten, cases: Cases { runnable: cases, .. }, .. } = self.job;
+        let ranks = settings.ranks;
+        let cost = |index: usize| (index, (ranks * (round_bytes(&cases[index], ranks) + ranks * MESSAGE_COST)) as f64);
+        let costs = Vec::from_iter(runnable.iter().copied().map(cost));
+        let mut schedule = Schedule::new(&costs, *rounds > 1, *budget, *rounds, *may_shorten);
+        let mut accounts = vec![Account::default(); runnable.len() + 1];
+        let (start, mut shown, mut ended) = (Instant::now(), 0, Ok(()));
+        while let Some(next) = schedule.next().filter(|_| ended.is_ok() && self.wrong.is_empty()) {
+            match next {
+                Next::Finished(slot) => {
+                    self.publish(runnable.get(slot), &accounts[slot]);
+                    shown = slot + 1;
+                }
+                Next::Run(slot, order) => {
+                    self.during =
+                        Some(runnable.get(slot).map_or("mixed cases".to_owned(), |&case| cases[case].to_string()));
+                    let largest = order.cases.iter().map(|&case| cost(case).1).fold(0.0, f64::max);
+                    self.allowance = Duration::from_secs_f64(largest / SLOWEST_BYTES_PER_SECOND);
+                    let sent = Instant::now();
+                    self.members.send(|_| ToRank::Run(order.clone()));
+                    ended = self.collect(|report| if let Report::Done(done) = report { Some(done) } else { None }).map(
+                        |reports: Vec<Done>| {
+                            accounts[slot].add(&reports, sent.elapsed(), order.rounds, *rounds);
+                            schedule.record(&order, sent.elapsed(), start.elapsed());
+                        },
+                    );
+                    accounts[slot].tally.wrong = accounts[slot].tally.wrong.max(self.wrong.len() as u64);
+                    self.fraction = schedule.fraction();
+                    self.verified_ops = accounts.iter().map(|account| account.tally.verified_ops).sum();
+                }
+            }
+        }
+        for (slot, account) in accounts.iter().enumerate().skip(shown) {
+            if account.tally.verified_ops + account.tally.wrong > 0 {
+                self.publish(runnable.get(slot), account);
+            }
+        }
+        ended
+    }
+
+    /// A library can fail or hang here too.
+    fn shut_down(&mut self) -> Result<(), Trouble> {
+        if self.wrong.is_empty() {
+            (self.during, self.allowance) = (None, self.job.patience.for_joining());
+            self.members.send(|_| ToRank::ShutDown);
+            self.collect(|report| matches!(report, Report::ShutDown).then_some(()))?;
+        }
+        Ok(())
+    }
+
+    /// Adds the row of a case, or of the mixed bursts.
+    fn publish(&mut self, case: Option<&usize>, account: &Account) {
+        let event = match case {
+            Some(&case) => Event::Case(
+                self.summary.cases.push_mut(account.result(&self.job.cases.runnable[case], self.job.settings.ranks)),
+            ),
+            None => Event::Mixed(self.summary.mixed.insert(account.tally)),
+        };
+        let _ = (self.observer)(event);
+    }
+}
+
+fn usage(message: String) -> Trouble {
+    Trouble::Own(Error::Usage(message))
+}

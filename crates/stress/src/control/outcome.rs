@@ -1,0 +1,97 @@
+//! How a run ended, and the finding that says so.
+
+use super::members::Identity;
+use super::message::Failure;
+use super::stall::{Stall, describe};
+use crate::error::{Error, Result};
+use crate::pulse::Position;
+use hangdog_model::{Culprit, Exit, Finding, Frame, Mismatch, Pid, StressSummary, Verdict, signal_name};
+
+#[derive(Debug)]
+pub enum Trouble {
+    Wrong(Box<Mismatch>),
+    Stuck(Stall),
+    Failed(usize, Failure),
+    /// This rank's process ended without a word.
+    Lost(usize),
+    /// The observer ended the run.
+    Cancelled,
+    /// It says nothing of the library.
+    Own(Error),
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub summary: StressSummary,
+    pub trouble: Option<Trouble>,
+    /// The case that was running at the end.
+    pub during: Option<String>,
+    /// Those that joined.
+    pub ranks: Vec<Identity>,
+}
+
+impl Outcome {
+    fn culprit(&self, rank: usize, reason: &str, stack: &[Frame]) -> Culprit {
+        let known = self.ranks.iter().find(|identity| identity.rank == rank);
+        let (host, pid) = known.map(|identity| (identity.host.clone(), identity.pid as Pid)).unwrap_or_default();
+        Culprit { host, rank: Some(rank as u32), pid, tid: None, reason: reason.to_owned(), stack: stack.to_vec() }
+    }
+
+    /// Nothing if the run passed or was cancelled; an error if it could not be made.
+    pub fn finding(&self) -> Result<Option<Finding>> {
+        let of_rank = |verdict, kind: &str, rank, reason: String, stack: &[Frame]| Finding {
+            culprits: vec![self.culprit(rank, &reason, stack)],
+            ..Finding::new(verdict, kind, format!("rank {rank} {reason}"))
+        };
+        let place = |at: &Position| describe((at.epoch, at.operation));
+        let (mut finding, epoch) = match &self.trouble {
+            None | Some(Trouble::Cancelled) => return Ok(None),
+            Some(Trouble::Own(Error::Usage(message)) | Trouble::Failed(_, Failure::Usage(message))) => {
+                return Err(Error::Usage(message.clone()));
+            }
+            Some(Trouble::Own(error)) => return Err(Error::Failed(error.to_string())),
+            Some(Trouble::Failed(rank, Failure::Internal(message))) => {
+                return Err(Error::Failed(format!("rank {rank}: {message}")));
+            }
+            Some(Trouble::Wrong(mismatch)) => {
+                let Mismatch { kind, epoch, rank, offset, operation, explanation, .. } = &**mismatch;
+                let summary = format!(
+                    "{kind}: rank {rank}'s {operation} output of epoch {epoch}, at offset {offset}, {explanation}"
+                );
+                (
+                    Finding {
+                        mismatch: Some((**mismatch).clone()),
+                        ..Finding::new(Verdict::Wrong, kind.name(), summary)
+                    },
+                    *epoch,
+                )
+            }
+            Some(Trouble::Stuck(stall)) => {
+                let finding = Finding {
+                    certainty: Some(stall.certainty),
+                    stalled_seconds: Some(stall.length.as_secs_f64()),
+                    culprits: stall.blamed.iter().map(|&rank| self.culprit(rank, &stall.reason, &[])).collect(),
+                    ..Finding::new(Verdict::Hang, stall.kind, stall.summary.clone())
+                };
+                (finding, stall.epoch)
+            }
+            Some(Trouble::Failed(rank, Failure::Library(at, message, stack))) => {
+                let kind = if stack.is_empty() { "error" } else { "exception" };
+                (of_rank(Verdict::Fail, kind, *rank, format!("failed in {}: {message}", place(at)), stack), at.epoch)
+            }
+            Some(Trouble::Failed(rank, Failure::PeerLost(at, message))) => {
+                (of_rank(Verdict::Fail, "error", *rank, format!("{message} in {}", place(at)), &[]), at.epoch)
+            }
+            Some(Trouble::Failed(rank, Failure::Killed(at, signal))) => {
+                let reason = format!("{} in {}", Exit::Signal(*signal), place(at));
+                (of_rank(Verdict::Crash, &signal_name(*signal), *rank, reason, &[]), at.epoch)
+            }
+            Some(Trouble::Lost(rank)) => {
+                (of_rank(Verdict::Crash, "vanished", *rank, "ended without a word".to_owned(), &[]), 0)
+            }
+        };
+        finding.position.iteration = Some(epoch).filter(|&epoch| epoch > 0);
+        finding.position.step = finding.mismatch.as_ref().map(|mismatch| mismatch.case.clone()).or(self.during.clone());
+        Ok(Some(finding))
+    }
+}

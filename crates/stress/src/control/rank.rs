@@ -1,0 +1,265 @@
+//! One rank. The calling thread runs the back end; a second reports where it is and hears the coordinator.
+
+use super::launch::Rendezvous;
+use super::members::{Identity, Stopwatch, is_stopped};
+use super::message::{Done, Failure, HEARTBEAT, Hello, Order, Ready, Report, Setup, ToRank, VERSION};
+use super::stall::Patience;
+use crate::arena::Arena;
+use crate::backend::{Backend, BackendChoice, World};
+use crate::burst::{Burst, Planner, Request, Round, round_bytes};
+use crate::check::Checker;
+use crate::error::{Doing, Error, Result};
+use crate::memory::free_memory;
+use crate::payload::Pattern;
+use crate::pulse::{Operation, Phase, Pulse};
+use crate::sys::stall::StallTimer;
+use crate::transport::door::{self, Connection};
+use hangdog_model::Certainty;
+use socket2::Socket;
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+/// How many of its wrong results a rank explains, and after how long it starts no more. The rest are only counted.
+const EXPLAINED: usize = 16;
+const EXPLAINING_TIME: Duration = Duration::from_millis(300);
+/// A coordinator says nothing while it takes the stacks of a stall.
+const EXAMINATION_TIME: Duration = Duration::from_secs(10);
+
+/// Why a rank's part is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dismissal {
+    /// The coordinator said so, and gave the run's exit code.
+    Told(u8),
+    CoordinatorGone,
+    /// It is stopped (proven) or does not answer (suspected).
+    CoordinatorSilent(Certainty),
+}
+
+struct Line {
+    socket: Mutex<Socket>,
+    pulse: Arc<Pulse>,
+}
+
+impl Line {
+    /// If the coordinator is gone, the listening thread finds that out and ends the rank.
+    fn report(&self, report: &Report) {
+        let _ = door::send(&self.socket.lock().unwrap_or_else(PoisonError::into_inner), report);
+    }
+}
+
+/// Takes part in a run, and returns if it passes.
+///
+/// Any other run may end while the library has this thread, so `abandon` is called from another and should end the process.
+pub fn serve(
+    rendezvous: &Rendezvous,
+    (rank, ranks): (usize, usize),
+    backend: &BackendChoice,
+    patience: Patience,
+    abandon: impl FnOnce(Dismissal) + Send + 'static,
+) -> Result<()> {
+    let connection = join(rendezvous, patience.for_joining())?;
+    let own_address = connection.socket.local_addr().doing("read our own address")?.as_socket();
+    let socket = Mutex::new(connection.socket.try_clone().doing("share the connection to the coordinator")?);
+    let line = Arc::new(Line { socket, pulse: Arc::default() });
+    let (version, identity) = (VERSION.to_owned(), Identity::own(rank));
+    let hello = Hello { version, backend: backend.to_string(), ranks, identity, free_memory: free_memory() };
+    door::send(&connection.socket, &hello).doing("greet the coordinator")?;
+
+    let (orders, inbox) = channel();
+    let listener_line = line.clone();
+    let listener = move || match listen(connection, &listener_line, &orders, patience) {
+        Dismissal::Told(0) => {}
+        dismissal => abandon(dismissal),
+    };
+    std::thread::Builder::new().name("stress-pulse".to_owned()).spawn(listener).doing("start a thread")?;
+
+    let rank = Rank {
+        rank,
+        line: &line,
+        inbox,
+        address: own_address.map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip()),
+    };
+    // Kept until the end: dropping it would close connections and make peers report that instead.
+    let mut library = None;
+    let failure = match catch_unwind(AssertUnwindSafe(|| rank.work(backend, &mut library))) {
+        Ok(Ok(()) | Err(Error::Dismissed)) => return Ok(()),
+        Ok(Err(Error::Usage(message))) => Failure::Usage(message),
+        Ok(Err(Error::Failed(message))) => Failure::Library(line.pulse.position(), message, Vec::new()),
+        Ok(Err(Error::Raised { message, stack })) => Failure::Library(line.pulse.position(), message, stack),
+        Ok(Err(Error::Killed(signal))) => Failure::Killed(line.pulse.position(), signal),
+        Ok(Err(lost @ Error::PeerLost(_))) => Failure::PeerLost(line.pulse.position(), lost.to_string()),
+        Ok(Err(error @ Error::Io { .. })) => Failure::Internal(error.to_string()),
+        Err(_) => Failure::Internal("hangdog's own code panicked".to_owned()),
+    };
+    line.report(&Report::Failed(failure));
+    while rank.next_message().is_ok() {}
+    Ok(())
+}
+
+/// The coordinator may start later than this rank.
+fn join(rendezvous: &Rendezvous, limit: Duration) -> Result<Connection> {
+    let (address, start) = (rendezvous.address()?, Instant::now());
+    loop {
+        match Connection::dial(&address, Duration::from_secs(5)) {
+            Ok(connection) => return Ok(connection),
+            Err(_) if start.elapsed() < limit => {
+                std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), HEARTBEAT))
+            }
+            Err(cause) => return Err(Error::Usage(format!("cannot reach rank 0 at {rendezvous}: {cause}"))),
+        }
+    }
+}
+
+fn listen(mut connection: Connection, line: &Line, orders: &Sender<ToRank>, patience: Patience) -> Dismissal {
+    let (mut stopwatch, mut silent_for, mut last_heartbeat) = (Stopwatch::new(), Duration::ZERO, Instant::now());
+    let mut admitted = false;
+    loop {
+        let waited =
+            door::readable([connection.as_fd()].into_iter(), HEARTBEAT.saturating_sub(last_heartbeat.elapsed()));
+        let Ok(messages) = waited.and_then(|_| connection.receive::<ToRank>()) else {
+            return Dismissal::CoordinatorGone;
+        };
+        silent_for += stopwatch.lap();
+        for message in messages {
+            (admitted, silent_for) = (true, Duration::ZERO);
+            match message {
+                ToRank::Dismiss(exit_code) => return Dismissal::Told(exit_code),
+                ToRank::Heartbeat => {}
+                message => drop(orders.send(message)),
+            }
+        }
+        if last_heartbeat.elapsed() >= HEARTBEAT {
+            last_heartbeat = Instant::now();
+            if admitted {
+                line.report(&Report::Heartbeat(line.pulse.position()));
+            }
+        }
+        if silent_for > patience.proven.max(5 * HEARTBEAT) {
+            // One on this host that is not stopped is only slow, or busy printing.
+            match connection.local_peer().map(|peer| is_stopped(peer.pid as u32)) {
+                Some(true) => return Dismissal::CoordinatorSilent(Certainty::Proven),
+                None if silent_for > patience.suspected + EXAMINATION_TIME => {
+                    return Dismissal::CoordinatorSilent(Certainty::Suspected);
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+struct Rank<'a> {
+    rank: usize,
+    line: &'a Line,
+    inbox: Receiver<ToRank>,
+    address: IpAddr,
+}
+
+/// What a rank needs to carry out orders.
+struct Bench<'a> {
+    planner: Planner<'a>,
+    library: &'a mut dyn Backend,
+    arena: Arena,
+    timer: StallTimer,
+    next_epoch: u64,
+}
+
+impl Rank<'_> {
+    fn next_message(&self) -> Result<ToRank> {
+        let phase = self.line.pulse.position().phase;
+        self.line.pulse.set_phase(Phase::Idle);
+        self.inbox.recv().map_err(|_| Error::Dismissed).inspect(|_| self.line.pulse.set_phase(phase))
+    }
+
+    fn share(&self, text: String) -> Result<Vec<String>> {
+        self.line.report(&Report::Share(text));
+        if let ToRank::Shared(texts) = self.next_message()? { Ok(texts) } else { Err(Error::Dismissed) }
+    }
+
+    fn work(&self, backend: &BackendChoice, library: &mut Option<Box<dyn Backend>>) -> Result<()> {
+        let ToRank::Setup(setup) = self.next_message()? else { return Ok(()) };
+        let Setup { settings, ref cases, secret, arena_bytes, local_rank, local_ranks } = *setup;
+        let (rank, ranks, address, pulse) = (self.rank, settings.ranks, self.address, self.line.pulse.clone());
+        let exchange = &|text| self.share(text);
+        let arena = Arena::new(arena_bytes, matches!(backend, BackendChoice::Python(_)))?;
+        let arena_path = arena.path();
+        let mut world =
+            World { rank, ranks, local_rank, local_ranks, secret, address, cases, arena_path, pulse, exchange };
+        let library = library.insert(backend.connect(&mut world)?).as_mut();
+        let lacks = cases.iter().map(|case| library.lacks(case)).collect();
+        self.line.report(&Report::Ready(Ready { library: library.library(), lacks }));
+
+        let first_guess = |case| Duration::from_micros(20) + Duration::from_nanos(round_bytes(case, ranks) as u64 / 2);
+        let planner =
+            Planner { settings: &settings, cases, rank, arena_bytes, paces: cases.iter().map(first_guess).collect() };
+        let mut bench =
+            Bench { planner, library, arena, timer: StallTimer::new().doing("create a timer")?, next_epoch: 1 };
+        while let ToRank::Run(order) = self.next_message()? {
+            let mut done = Done { shortest_burst: order.rounds, ..Done::default() };
+            for number in order.first_burst..order.first_burst + order.bursts {
+                self.run_burst(&mut bench, &order, number, &mut done)?;
+            }
+            self.line.report(&Report::Done(done));
+        }
+        self.line.pulse.enter(bench.next_epoch, Operation::ShutDown, Phase::Calling);
+        bench.library.close()?;
+        self.line.report(&Report::ShutDown);
+        self.next_message().map(drop)
+    }
+
+    fn run_burst(&self, bench: &mut Bench, order: &Order, number: u64, done: &mut Done) -> Result<()> {
+        let Bench { planner, library, arena, timer, next_epoch } = bench;
+        let (start, pulse, settings) = (Instant::now(), &*self.line.pulse, planner.settings);
+        pulse.set_phase(Phase::Working);
+        let (first_epoch, must_prefill) = (*next_epoch, library.needs_prefilled());
+        let (mut rounds, prefilled) = planner.plan(&Request {
+            cases: &order.cases,
+            number,
+            first_epoch,
+            rounds: order.rounds as usize,
+            must_prefill,
+        });
+        let (exchange, paused, arena) = (&|text| self.share(text), Duration::ZERO, arena.bytes());
+        let mut burst =
+            Burst { rounds: &mut rounds, arena, prefilled, settings, rank: self.rank, pulse, timer, exchange, paused };
+        if prefilled {
+            (0..burst.rounds.len()).for_each(|index| burst.prepare(index));
+        }
+        library.run(&mut burst)?;
+        let paused = burst.paused;
+
+        pulse.set_phase(Phase::Working);
+        let checker = Checker { pattern: Pattern::new(settings.seed), rank: self.rank, ranks: settings.ranks };
+        let mut explaining_since = None;
+        for round in &rounds {
+            if let Some(flaw) = checker.check(round, arena) {
+                if done.wrong_epochs.len() < EXPLAINED
+                    && explaining_since.get_or_insert_with(Instant::now).elapsed() < EXPLAINING_TIME
+                {
+                    let mismatch = checker.explain(flaw, round.epoch, planner.cases[round.case].to_string());
+                    self.line.report(&Report::Wrong(Box::new(mismatch)));
+                }
+                done.wrong_epochs.push(round.epoch);
+            }
+            if round.undisturbed { &mut done.undisturbed } else { &mut done.disturbed }.add(round.elapsed);
+        }
+        let in_calls: Duration = rounds.iter().map(|round| round.elapsed).sum();
+        let own_time = start.elapsed().saturating_sub(in_calls + paused);
+        if let [case] = order.cases[..] {
+            planner.paces[case] = median_time(&rounds) + own_time / rounds.len() as u32 / 2;
+        }
+        done.own_time += own_time;
+        done.rounds += rounds.len() as u64;
+        done.shortest_burst = done.shortest_burst.min(rounds.len() as u32);
+        *next_epoch += rounds.len() as u64;
+        Ok(())
+    }
+}
+
+fn median_time(rounds: &[Round]) -> Duration {
+    let mut times = Vec::from_iter(rounds.iter().map(|round| round.elapsed));
+    *times.select_nth_unstable(rounds.len() / 2).1
+}

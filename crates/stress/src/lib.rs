@@ -1,0 +1,31 @@
+//! Stresses collectives without synchronising them, and explains wrong data.
+//!
+//! This crate is internal to hangdog and has no stable interface. Expected data never passes through the thing
+//! under test: each rank works it out from the seed.
+//!
+//! A [`plan`] expands to cases. A [`control::Coordinator`] hands them to the ranks as bursts. Each rank fills its
+//! buffers from [`payload`], lets a back end run the burst, and checks all that it kept.
+
+mod arena;
+mod backend;
+mod burst;
+pub mod case;
+mod check;
+pub mod control;
+mod element;
+mod error;
+mod memory;
+pub mod payload;
+pub mod plan;
+mod pulse;
+mod random;
+mod size;
+mod sys;
+mod transport;
+
+pub use backend::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions, mpi_launcher};
+pub use burst::{Action, Injection, Settings};
+pub use error::Error;
+pub use memory::{Budget, free_memory};
+pub use size::{format_size, parse_size};
+pub use sys::vector::instruction_set;

@@ -1,0 +1,41 @@
+//! Writes that go past the cache. For results that are kept and not read again until the burst is over, they take
+//! half the time, and leave the cache to the buffers that are in use.
+
+/// Below this, a burst's results may well fit the cache.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+const WORTHWHILE_BYTES: usize = 256 << 10;
+
+/// Copies `source` to `target`, which is as long.
+pub fn copy_uncached(source: &[u8], target: &mut [u8]) {
+    assert_eq!(source.len(), target.len());
+    #[cfg(target_arch = "x86_64")]
+    if source.len() >= WORTHWHILE_BYTES {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        // SAFETY: any bytes are a valid vector.
+        let (head, lines, tail) = unsafe { target.align_to_mut::<__m128i>() };
+        head.copy_from_slice(&source[..head.len()]);
+        tail.copy_from_slice(&source[source.len() - tail.len()..]);
+        for (line, from) in lines.iter_mut().zip(source[head.len()..].as_chunks::<16>().0) {
+            // SAFETY: SSE2 is part of x86-64; `line` is aligned, and is not touched again before the fence below.
+            unsafe { _mm_stream_si128(line, _mm_loadu_si128(from.as_ptr().cast())) };
+        }
+        // SAFETY: SSE is part of x86-64.
+        return unsafe { _mm_sfence() };
+    }
+    target.copy_from_slice(source);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_arrives_at_any_alignment() {
+        let source = Vec::from_iter((0..WORTHWHILE_BYTES + 64).map(|at| (at % 251) as u8));
+        for (from, to, length) in [(0, 0, WORTHWHILE_BYTES), (3, 9, WORTHWHILE_BYTES + 21), (1, 2, 5)] {
+            let mut target = vec![255; source.len()];
+            copy_uncached(&source[from..from + length], &mut target[to..to + length]);
+            assert!(target[to..to + length] == source[from..from + length] && target[to + length] == 255);
+        }
+    }
+}

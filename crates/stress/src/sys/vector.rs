@@ -1,0 +1,27 @@
+//! Chooses vector instructions at run time, so that one binary serves every machine.
+
+/// Runs `work` compiled for the best vectors this processor has.
+///
+/// `work` and all it calls must be `#[inline(always)]` to be compiled that way.
+/// Every 64-bit Arm processor has NEON, so there the plain build is already the vector one.
+#[inline(always)]
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: AVX2 was just detected.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
+
+/// The instructions that [`vectorised`] uses here.
+pub fn instruction_set() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    return if is_x86_feature_detected!("avx2") { "AVX2" } else { "SSE2" };
+    #[cfg(not(target_arch = "x86_64"))]
+    return if cfg!(target_feature = "neon") { "NEON" } else { "scalar" };
+}

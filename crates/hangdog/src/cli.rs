@@ -26,6 +26,8 @@ pub enum Command {
     Inspect(commands::inspect::Options),
     #[command(flatten)]
     Search(commands::search::Verb),
+    /// Race collectives back to back, and explain any wrong data
+    Stress(Box<commands::stress::Options>),
     /// Show a record again
     Report(commands::report::Options),
 }

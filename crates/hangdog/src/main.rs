@@ -44,6 +44,7 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         Command::Run(options) => commands::run::run(&options, &invocation),
         Command::Inspect(options) => commands::inspect::run(&options, &invocation),
         Command::Search(verb) => commands::search::run(&verb, &invocation),
+        Command::Stress(options) => commands::stress::run(&options, &invocation),
         Command::Report(options) => commands::report::run(&options),
     }
 }

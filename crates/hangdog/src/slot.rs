@@ -70,6 +70,11 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// The keeper that its trials run under.
+    pub fn keeper(&mut self) -> Result<&mut Keeper> {
+        started(&mut self.keeper)
+    }
+
     /// Runs a shell command in the folder and environment of `place`, adding its output to `log`.
     pub fn hook(&mut self, script: &str, place: &Job, log: &Path, timeout_seconds: Option<f64>) -> Result<HookEnd> {
         let environment = [&self.environment[..], &place.environment].concat();

@@ -1,6 +1,6 @@
 //! The lines of a record's log.
 
-use crate::{Trial, is_default};
+use crate::{StressSummary, Trial, is_default};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -20,6 +20,8 @@ pub enum Event {
     Clock {
         elapsed_seconds: f64,
     },
+    /// The rows of `hangdog stress`, after its one trial.
+    Stress(Box<StressSummary>),
     End(End),
     /// Written by a later version.
     #[serde(other)]

@@ -1,6 +1,6 @@
 //! The document that `--json` prints.
 
-use crate::{Counts, End, Finding, Note, Pid};
+use crate::{Counts, End, Finding, Note, Pid, StressSummary};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Summary {
     pub held: Option<Held>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<crate::answer::Answer>,
+    #[serde(flatten)]
+    pub stress: Option<StressSummary>,
     #[serde(flatten)]
     pub end: End,
 }

@@ -4,6 +4,7 @@
 
 mod answer;
 mod stacks;
+pub mod stress;
 mod tally;
 pub mod text;
 

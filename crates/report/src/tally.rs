@@ -4,7 +4,7 @@ use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
     Counts, End, Event, FORMAT, Finding, FindingGroup, NoteGroup, RateEstimate, Site, SlotCounts, Spread, Start,
-    Summary, TestCounts, Trial, Verdict, telling_frame,
+    StressSummary, Summary, TestCounts, Trial, Verdict, telling_frame,
 };
 use hangdog_search::Rate;
 use std::cmp::Reverse;
@@ -31,6 +31,7 @@ pub struct Tally {
     pub elapsed_seconds: f64,
     end: End,
     answer: Option<Answer>,
+    stress: Option<StressSummary>,
     groups: BTreeMap<String, Group>,
     slots: BTreeMap<u32, Counts>,
     tests: BTreeMap<String, Counts>,
@@ -69,6 +70,7 @@ impl Tally {
             }
             Event::Trial(trial) => self.add_trial(trial),
             Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
+            Event::Stress(stress) => self.stress = Some((**stress).clone()),
             Event::End(end) => self.end = end.clone(),
             Event::Search(SearchEvent::Answer(answer)) => self.answer = Some((**answer).clone()),
             Event::Search(_) | Event::Unknown => {}
@@ -139,6 +141,7 @@ impl Tally {
             tests,
             notes: self.notes.clone(),
             answer: self.answer.clone(),
+            stress: self.stress.clone(),
             end: self.end.clone(),
             ..Summary::default()
         }

@@ -189,7 +189,9 @@ pub fn totals(summary: &Summary) -> String {
 pub fn footer(summary: &Summary) -> String {
     let mut rows = Vec::new();
     let mut row = |label: &str, text: String| rows.push(vec![label.to_owned(), plain(&text)]);
-    if let Some(signal) = summary.end.interrupted_by {
+    if let Some(stress) = &summary.stress {
+        row("again", stress.rerun.clone());
+    } else if let Some(signal) = summary.end.interrupted_by {
         row(
             "stopped",
             format!("by {}; `hangdog {} --resume` continues", hangdog_model::signal_name(signal), summary.command),
@@ -210,6 +212,9 @@ pub fn footer(summary: &Summary) -> String {
 }
 
 pub fn summary(summary: &Summary) -> String {
+    if let Some(rows) = &summary.stress {
+        return crate::stress::table(rows, &summary.seed) + &crate::stress::conclusion(summary);
+    }
     let answer = summary.answer.as_ref().map(|answer| format!("\n{}", crate::answer::answer(answer)));
     [findings(summary), totals(summary), footer(summary), answer.unwrap_or_default()].concat()
 }

@@ -4,3 +4,4 @@ pub mod inspect;
 pub mod report;
 pub mod run;
 pub mod search;
+pub mod stress;

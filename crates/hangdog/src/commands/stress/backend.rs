@@ -1,0 +1,67 @@
+//! The flags that choose what is under test.
+
+use crate::error::{Error, Result};
+use clap::{Args, value_parser};
+use hangdog_stress::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions};
+use std::path::PathBuf;
+
+const CHOICES: &str = "shm, tcp, mpi, torch:gloo, torch:nccl or python:MODULE:CLASS";
+
+#[derive(Args)]
+#[command(next_help_heading = "Back end")]
+pub struct BackendOptions {
+    #[arg(long, value_name = "NAME", default_value = "shm", help = CHOICES)]
+    backend: String,
+    /// The MPI library to load [default: the launcher's]
+    #[arg(long, value_name = "PATH")]
+    mpi_lib: Option<PathBuf>,
+    /// Call MPI's nonblocking operations, with up to N unfinished at once
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    in_flight: Option<u16>,
+    /// The interpreter that has torch or your adapter [default: python3]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// The torch device of the buffers [default: cuda for nccl, else cpu]
+    #[arg(long, value_name = "DEVICE")]
+    device: Option<String>,
+}
+
+impl BackendOptions {
+    pub fn choice(&self, plant: Option<Plant>) -> Result<BackendChoice> {
+        let python = |library| {
+            let interpreter = self.python.clone().unwrap_or_else(|| "python3".into());
+            BackendChoice::Python(PythonOptions { library, interpreter, device: self.device.clone() })
+        };
+        let (family, rest) = self.backend.split_once(':').unwrap_or((&self.backend, ""));
+        let choice = match (family, rest.rsplit_once(':')) {
+            ("shm", _) if rest.is_empty() => BackendChoice::Shm(plant),
+            ("tcp", _) if rest.is_empty() => BackendChoice::Tcp(plant),
+            ("mpi", _) if rest.is_empty() => BackendChoice::Mpi(MpiOptions {
+                library: self.mpi_lib.clone(),
+                in_flight: self.in_flight.map(usize::from),
+            }),
+            ("torch", _) if !rest.is_empty() => python(PythonLibrary::Torch(rest.to_owned())),
+            ("python", Some((module, class))) if !module.is_empty() && !class.is_empty() => {
+                python(PythonLibrary::Adapter { module: module.to_owned(), class: class.to_owned() })
+            }
+            _ => {
+                return Err(
+                    Error::usage(format!("there is no back end `{}`", self.backend)).hint(format!("choose {CHOICES}"))
+                );
+            }
+        };
+        for (flag, is_given, families) in [
+            ("--plant", plant.is_some(), &["shm", "tcp"][..]),
+            ("--mpi-lib", self.mpi_lib.is_some(), &["mpi"]),
+            ("--in-flight", self.in_flight.is_some(), &["mpi"]),
+            ("--python", self.python.is_some(), &["torch", "python"]),
+            ("--device", self.device.is_some(), &["torch", "python"]),
+        ] {
+            if is_given && !families.contains(&family) {
+                let hint = format!("it goes with --backend {}", families.join(" or "));
+                return Err(Error::usage(format!("{flag} means nothing to the {family} back end")).hint(hint));
+            }
+        }
+        Ok(choice)
+    }
+}

@@ -1,0 +1,79 @@
+//! A process that is one rank. If the user's own launcher started it, rank 0 coordinates too, on a second thread.
+
+use super::leader::Leader;
+use super::{MEETING_VARIABLE, Options, stacks};
+use crate::console;
+use crate::error::{Error, Result};
+use crate::resume::Invocation;
+use hangdog_model::{Certainty, Event, Finding, SlowCause, Trial, Verdict, exit_code, words};
+use hangdog_report::text;
+use hangdog_stress::BackendChoice;
+use hangdog_stress::control::{Coordinator, Dismissal, Job, Launch, Rendezvous, Trouble, serve};
+
+pub fn lead(
+    options: &Options,
+    invocation: &Invocation,
+    launch: &Launch,
+    job: Job,
+    rendezvous: &Rendezvous,
+) -> Result<()> {
+    let mut coordinator = Coordinator::open(rendezvous, launch.ranks)?;
+    let (leader, launcher, timeout) = (Leader::open(options, invocation, job)?, launch.launcher_pid(), options.timeout);
+    let coordinate = move || {
+        let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            coordinate(&leader, &mut coordinator, launcher, timeout)
+        }));
+        // Only now, since a launcher ends every rank as soon as one fails.
+        coordinator.dismiss(code.map_or(exit_code::INTERNAL, |code| code.unwrap_or_else(|error| error.report())));
+        // Closing with heartbeats unread would reset the connections, and the ranks could lose that last message.
+        loop {
+            std::thread::park();
+        }
+    };
+    std::thread::Builder::new().name("stress-lead".to_owned()).spawn::<_, ()>(coordinate)?;
+    Ok(())
+}
+
+fn coordinate(leader: &Leader, coordinator: &mut Coordinator, launcher: u32, timeout: Option<f64>) -> Result<u8> {
+    let session = &leader.session;
+    let is_late = || timeout.is_some_and(|seconds| session.elapsed_seconds() > seconds);
+    let account = leader.lead(coordinator, is_late, || stacks::of_launchers_job(launcher, &session.folder));
+    let result = account.outcome.finding().map_err(Error::from).and_then(|mut finding| {
+        if matches!(account.outcome.trouble, Some(Trouble::Cancelled)) {
+            if !is_late() {
+                return Ok(());
+            }
+            let summary = format!("the run was still going after {}", words::duration(session.elapsed_seconds()));
+            finding =
+                Some(Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, "unknown", summary) });
+        }
+        let mut trial = Trial { number: 1, seconds: session.elapsed_seconds(), ..Trial::default() };
+        leader.amend(&mut trial, &account, finding);
+        session.append(&Event::Trial(Box::new(trial)))
+    });
+    leader.conclude(account, result)
+}
+
+pub fn follow(options: &Options, launch: &Launch, backend: &BackendChoice, rendezvous: &Rendezvous) -> Result<u8> {
+    // With the coordinator gone, one of the others says so.
+    let speaks = launch.rank == 1 && std::env::var_os(MEETING_VARIABLE).is_none();
+    #[allow(clippy::exit)]
+    let abandon = move |dismissal| {
+        let (verdict, certainty, fate) = match dismissal {
+            Dismissal::Told(code) => std::process::exit(code.into()),
+            Dismissal::CoordinatorGone => (Verdict::Crash, None, "ended without a word, or turned this rank away"),
+            Dismissal::CoordinatorSilent(Certainty::Proven) => (Verdict::Hang, Some(Certainty::Proven), "is stopped"),
+            Dismissal::CoordinatorSilent(certainty) => (Verdict::Hang, Some(certainty), "is not answering"),
+        };
+        if speaks {
+            let finding = Finding { verdict, certainty, ..Finding::default() };
+            console::say(&format!("{}\n  rank 0, which keeps the record, {fate}", text::headline(&finding, None)));
+        } else {
+            // The launcher must not end the speaker first.
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
+        std::process::exit(verdict.exit_code().into())
+    };
+    serve(rendezvous, (launch.rank, launch.ranks), backend, options.patience(), abandon)?;
+    Ok(exit_code::OK)
+}

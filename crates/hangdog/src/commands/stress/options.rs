@@ -1,0 +1,220 @@
+//! The command line of `hangdog stress`, and the job that it describes.
+
+use crate::error::{Error, Result};
+use crate::options::RecordOptions;
+use crate::units;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum, value_parser};
+use hangdog_model::{Dtype, Workload};
+use hangdog_stress::control::{Job, Launch, Patience};
+use hangdog_stress::plan::{MAX_PLAN_BYTES, MAX_ROUNDS, Plan, Preset, nothing_to_run};
+use hangdog_stress::{Action, BackendChoice, Injection, Plant, Settings, parse_size};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const DEFAULT_RANKS: usize = 4;
+/// The expert layers that one step of a large model runs with no synchronisation.
+const DEFAULT_ROUNDS: u32 = 58;
+const DEFAULT_SECONDS: f64 = 10.0;
+const DEFAULT_INJECTION_EPOCH: u64 = 10;
+
+const EXAMPLES: &str = "Examples:
+  hangdog stress
+  hangdog stress all-gather all-reduce --ranks 8 --sizes 8,64K,1M --dtypes f32,bf16 --for 10m
+  hangdog stress --plant shared-buffer dispatch-combine
+  mpirun -n 2 hangdog stress --backend mpi
+  hangdog stress --backend python:my_adapter:Adapter --preset expert-parallel
+
+Exit status: 0 pass, 1 wrong data, failure or crash, 3 hang, 4 slow, 2 usage, 70 hangdog failed.";
+
+/// Lets clap list and suggest the names of an enum that knows nothing of clap.
+fn named<T>(all: &'static [T], value: fn(T) -> PossibleValue) -> impl TypedValueParser<Value = T>
+where
+    T: Copy + Send + Sync + std::str::FromStr<Err = String>,
+{
+    PossibleValuesParser::new(all.iter().copied().map(value)).try_map(|name| name.parse::<T>())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// What to run [default: all]
+    #[arg(value_name = "WORKLOAD", value_parser = named(Workload::ALL, |workload| workload.name().into()))]
+    workloads: Vec<Workload>,
+    /// How many processes to start [default: 4, or what a launcher has started]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    ranks: Option<u32>,
+    /// The whole run's time, shared among its cases [default: 10s]
+    #[arg(long = "for", value_name = "DUR", value_parser = units::duration)]
+    duration: Option<f64>,
+
+    /// What one rank contributes, such as 8,64K,1M
+    #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = parse_size, help_heading = "Cases")]
+    #[arg(conflicts_with_all = ["plan", "preset", "min_bytes", "max_bytes"])]
+    sizes: Vec<u64>,
+    /// The smallest of a range of sizes [default: 8]
+    #[arg(short = 'b', long, value_name = "SIZE", value_parser = parse_size, requires = "max_bytes", help_heading = "Cases")]
+    min_bytes: Option<u64>,
+    /// The largest of a range of sizes
+    #[arg(short = 'e', long, value_name = "SIZE", value_parser = parse_size, help_heading = "Cases")]
+    #[arg(conflicts_with_all = ["plan", "preset"])]
+    max_bytes: Option<u64>,
+    /// The factor between sizes in that range [default: 2]
+    #[arg(short = 'f', long, value_name = "N", value_parser = value_parser!(u64).range(2..), help_heading = "Cases")]
+    #[arg(requires = "max_bytes")]
+    step_factor: Option<u64>,
+    /// Element types; with a plan or a preset, those of its types to keep
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',', help_heading = "Cases")]
+    #[arg(value_parser = named(Dtype::ALL, |dtype| dtype.name().into()))]
+    dtypes: Vec<Dtype>,
+    /// A ready-made grid of cases
+    #[arg(long, value_name = "NAME", value_parser = named(Preset::ALL, |preset| preset.name().into()), help_heading = "Cases")]
+    preset: Option<Preset>,
+    /// A TOML file of grids
+    #[arg(long, value_name = "FILE", conflicts_with = "preset", help_heading = "Cases")]
+    plan: Option<PathBuf>,
+
+    /// Operations in a burst, with no barrier and no checking between them [default: 58]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_ROUNDS)), help_heading = "Method")]
+    rounds: Option<u32>,
+    /// Delay chosen ranks before, inside and after their calls
+    #[arg(long, default_value = "on", help_heading = "Method")]
+    jitter: Switch,
+    /// The most that one host's ranks may take together [default: a quarter of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Method")]
+    memory: Option<u64>,
+    /// For comparison, test the usual way: a barrier, one operation, a barrier, the check
+    #[arg(long, alias = "synchronized", conflicts_with_all = ["rounds", "jitter"], help_heading = "Method")]
+    synchronised: bool,
+    /// stop:RANK, kill:RANK or delay:RANK:DUR, once, before the call of epoch 10 or of @EPOCH
+    #[arg(long, value_name = "FAULT", value_parser = injection, help_heading = "Method")]
+    inject: Option<Injection>,
+    /// How long no rank may move before a hang is called [default: 30s if proven, else 10m]
+    #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Method")]
+    patience: Option<f64>,
+    /// End a run that is still working after this long, as `slow` [default: never]
+    #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Method")]
+    pub timeout: Option<f64>,
+
+    #[command(flatten)]
+    pub backend: super::backend::BackendOptions,
+    /// Where rank 0 listens, for a job that a launcher has spread over several hosts
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Back end")]
+    pub coordinator: Option<String>,
+    /// Switch on a known bug in the shm or tcp back end, to see it caught
+    #[arg(long, value_name = "FAULT", help_heading = "Back end")]
+    #[arg(value_parser = named(Plant::ALL, |plant| PossibleValue::new(plant.name()).help(plant.description())))]
+    pub plant: Option<Plant>,
+    #[command(flatten)]
+    pub record: RecordOptions,
+}
+
+fn injection(text: &str) -> Result<Injection> {
+    let malformed = || {
+        Error::usage(format!("`{text}` is not a fault to inject"))
+            .hint("write it like stop:1, kill:2@500 or delay:0:3s")
+    };
+    let (what, epoch) = match text.split_once('@') {
+        Some((what, epoch)) => (what, epoch.parse().ok().filter(|&epoch| epoch > 0).ok_or_else(malformed)?),
+        None => (text, DEFAULT_INJECTION_EPOCH),
+    };
+    let (action, rank) = match what.split(':').collect::<Vec<_>>()[..] {
+        ["stop", rank] => (Action::Stop, rank),
+        ["kill", rank] => (Action::Kill, rank),
+        ["delay", rank, length] => (Action::Delay(Duration::from_secs_f64(units::duration(length)?)), rank),
+        _ => return Err(malformed()),
+    };
+    Ok(Injection { action, rank: rank.parse().map_err(|_| malformed())?, epoch })
+}
+
+fn read_plan(path: &Path) -> std::result::Result<Plan, String> {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
+    file.take(MAX_PLAN_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() > MAX_PLAN_BYTES {
+        return Err("it is over the limit of 1 MiB".to_owned());
+    }
+    Plan::parse(&String::from_utf8(bytes).map_err(|_| "it is not UTF-8 text, as TOML has to be; save it as UTF-8")?)
+}
+
+impl Options {
+    pub fn patience(&self) -> Patience {
+        Patience::new(self.patience.map(Duration::from_secs_f64))
+    }
+
+    fn sizes(&self) -> Result<Vec<u64>> {
+        let Some(largest) = self.max_bytes else { return Ok(self.sizes.clone()) };
+        let smallest = self.min_bytes.unwrap_or(largest.min(8));
+        if smallest > largest {
+            return Err(Error::usage("-b is larger than -e"));
+        }
+        let sizes = std::iter::successors(Some(smallest), |size| size.checked_mul(self.step_factor.unwrap_or(2)));
+        Ok(sizes.take_while(|&size| size <= largest).collect())
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let whole = match (&self.plan, self.preset) {
+            (Some(path), _) => {
+                read_plan(path).map_err(|problem| Error::usage(problem).about(&path.display().to_string()))?
+            }
+            (_, Some(preset)) => Plan::preset(preset),
+            _ => return Ok(Plan::from_lists(&self.workloads, &self.sizes()?, &self.dtypes)),
+        };
+        Ok(whole.keeping(&self.workloads, &self.dtypes))
+    }
+
+    fn ranks(&self, plan: &Plan, launch: Option<&Launch>) -> Result<usize> {
+        match (self.ranks.map(|ranks| ranks as usize), launch) {
+            (Some(asked), Some(Launch { ranks, size_variable, .. })) if asked != *ranks => Err(Error::usage(format!(
+                "--ranks is {asked}, but {size_variable} says that a launcher started {ranks}"
+            ))
+            .hint("under a launcher each process is one rank, so leave out --ranks")),
+            (_, Some(launch)) => Ok(launch.ranks),
+            (asked, None) => Ok(asked.or(plan.ranks.map(|ranks| ranks.get() as usize)).unwrap_or(DEFAULT_RANKS)),
+        }
+    }
+
+    /// With the seed still to be filled in.
+    pub fn job(&self, backend: BackendChoice, launch: Option<&Launch>) -> Result<Job> {
+        let plan = self.plan()?;
+        let (ranks, most) = (self.ranks(&plan, launch)?, backend.max_ranks());
+        if ranks > most {
+            return Err(Error::usage(format!("the {backend} back end takes at most {most} ranks, not {ranks}")));
+        }
+        if let Some(Injection { rank, .. }) = self.inject.filter(|injection| injection.rank >= ranks) {
+            return Err(Error::usage(format!("--inject names rank {rank}, but the ranks are 0 to {}", ranks - 1)));
+        }
+        let cases = plan.cases(ranks).map_err(Error::usage)?;
+        if cases.runnable.is_empty() {
+            return Err(Error::usage(nothing_to_run(&cases.skipped)));
+        }
+        if let Some(plant) = self.plant {
+            let homes = plant.workloads();
+            if ranks == 1 || !cases.runnable.iter().any(|case| homes.contains(&case.op.workload())) {
+                let homes = Vec::from_iter(homes.iter().map(|workload| workload.name())).join(", ");
+                let hint = format!("it needs two ranks or more, and one of: {homes}");
+                return Err(Error::usage(format!("this run would never reach the fault {plant}")).hint(hint));
+            }
+        }
+        let rounds = self.rounds.or(plan.rounds.map(u32::from)).filter(|_| !self.synchronised);
+        let jitter = self.jitter == Switch::On && !self.synchronised;
+        Ok(Job {
+            cases,
+            backend,
+            settings: Settings { seed: 0, ranks, jitter, synchronised: self.synchronised, injection: self.inject },
+            rounds: rounds.unwrap_or(if self.synchronised { 1 } else { DEFAULT_ROUNDS }),
+            budget: Duration::from_secs_f64(self.duration.unwrap_or(DEFAULT_SECONDS)),
+            // What the user has spelt out comes before a budget that they have not.
+            may_shorten: rounds.is_none() && (self.duration.is_some() || self.plan.is_none() && self.preset.is_none()),
+            memory: self.memory,
+            patience: self.patience(),
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! A run whose ranks hangdog starts itself, as one trial under a keeper.
+
+use super::leader::{Account, Leader};
+use super::{MEETING_VARIABLE, Options, stacks};
+use crate::error::{Error, Result};
+use crate::options::TrialOptions;
+use crate::resume::Invocation;
+use crate::slot::Slot;
+use hangdog_model::{OsText, Pid, Trial, Verdict, exit_code};
+use hangdog_stress::control::{Coordinator, Job, Rendezvous, Trouble};
+use hangdog_stress::{BackendChoice, Budget, free_memory, mpi_launcher};
+use hangdog_trial::{Remote, Request};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// How long the ranks get to end by themselves, before they are told to, and again before they are made to.
+const GRACE: Duration = Duration::from_secs(3);
+
+fn ranks_command(job: &Job, invocation: &Invocation, rendezvous: &Rendezvous) -> Result<hangdog_trial::Job> {
+    let (launcher, ranks) = match &job.backend {
+        BackendChoice::Mpi(mpi) => (mpi_launcher(mpi.library.as_deref(), job.settings.ranks)?, None),
+        _ => (Vec::new(), Some(job.settings.ranks as u32)),
+    };
+    let words = [launcher, vec![std::env::current_exe()?.into()], invocation.arguments.clone()].concat();
+    let environment = vec![(MEETING_VARIABLE.to_owned(), OsText::new(rendezvous.to_string()))];
+    Ok(hangdog_trial::Job { command: words.into_iter().map(OsText::new).collect(), environment, ranks, folder: None })
+}
+
+pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {
+    let ranks = job.settings.ranks;
+    Budget { limit: job.memory, free: free_memory(), local_ranks: ranks }
+        .arena_bytes(&job.backend, &job.cases.runnable, ranks, job.rounds)
+        .map_err(|problem| Error::usage(problem).hint("raise --memory, or use fewer ranks or smaller sizes"))?;
+    let rendezvous = Rendezvous::unique();
+    let command = ranks_command(&job, invocation, &rendezvous)?;
+    let coordinator = Coordinator::open(&rendezvous, ranks)?;
+    let leader = Leader::open(options, invocation, job)?;
+    let trial_options = TrialOptions { timeout: options.timeout, no_shim: true, ..TrialOptions::default() };
+    let mut slot = Slot::new(&leader.session, &trial_options, 0, Vec::new());
+    let keeper = slot.keeper().map(|keeper| (keeper.pid(), keeper.remote.clone()))?;
+    let is_over = AtomicBool::new(false);
+
+    let (ended, (account, is_ours)) = std::thread::scope(|scope| {
+        let mut leading = Some(scope.spawn(|| lead(&leader, coordinator, keeper, &is_over)));
+        let mut finish = || {
+            is_over.store(true, Relaxed);
+            leading.take().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        };
+        let mut led = None;
+        let ended = slot.run_amended(&command, |trial| {
+            led = finish();
+            led.iter().for_each(|(account, is_ours)| amend(&leader, trial, account, *is_ours));
+        });
+        (ended, led.or_else(finish).expect("the thread is joined once"))
+    });
+    drop(slot);
+    let result = account.outcome.finding().map_err(Error::from).and_then(|finding| match ended? {
+        // The ranks had to be ended by force, which leaves the keeper with no trial.
+        None if is_ours && finding.is_some() => {
+            let mut trial = Trial { number: 1, seconds: leader.session.elapsed_seconds(), ..Trial::default() };
+            leader.amend(&mut trial, &account, finding);
+            leader.session.append(&hangdog_model::Event::Trial(Box::new(trial)))
+        }
+        _ => Ok(()),
+    });
+    leader.conclude(account, result)
+}
+
+/// Also says whether it was the coordinator that ended the ranks. If not, the keeper knows better how they ended.
+fn lead(
+    leader: &Leader,
+    mut coordinator: Coordinator,
+    (pid, keeper): (Pid, Remote),
+    is_over: &AtomicBool,
+) -> (Account, bool) {
+    let account = leader.lead(&mut coordinator, || is_over.load(Relaxed), || stacks::of_own_job(pid));
+    let ends_within = |time: Duration| {
+        let start = Instant::now();
+        while !is_over.load(Relaxed) && start.elapsed() < time {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        is_over.load(Relaxed)
+    };
+    match (&account.outcome.trouble, account.outcome.finding()) {
+        (None, _) => coordinator.dismiss(exit_code::OK),
+        (Some(Trouble::Cancelled), _) => return (account, false),
+        (Some(Trouble::Lost(_)), _) if crate::interrupts::is_stopping() || ends_within(GRACE) => {
+            return (account, false);
+        }
+        (_, Err(_)) => keeper.send(&Request::End),
+        // Their own ending brings their output into the record.
+        (_, Ok(_)) => coordinator.dismiss(exit_code::FAILED),
+    }
+    if account.outcome.trouble.is_some() && !ends_within(GRACE) {
+        keeper.send(&Request::End);
+    }
+    (account, true)
+}
+
+fn amend(leader: &Leader, trial: &mut Trial, account: &Account, is_ours: bool) {
+    let keeper_saw_nothing = trial.verdict == Verdict::Pass;
+    let finding = account.outcome.finding().ok().flatten().filter(|_| is_ours || keeper_saw_nothing);
+    leader.amend(trial, account, finding);
+}

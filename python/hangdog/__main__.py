@@ -2,21 +2,16 @@
 
 import os
 import sys
-import sysconfig
+
+from hangdog._program import find_program
 
 
 def main() -> None:
-    package_parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    folders = [
-        sysconfig.get_path("scripts"),
-        sysconfig.get_path("scripts", f"{os.name}_user"),
-        os.path.join(package_parent, "bin"),
-    ]
-    for folder in folders:
-        program = os.path.join(folder, "hangdog")
-        if os.path.isfile(program):
-            os.execv(program, [program, *sys.argv[1:]])
-    sys.exit(f"error: the hangdog program is in none of {', '.join(folders)}")
+    try:
+        program = find_program()
+    except FileNotFoundError as error:
+        sys.exit(f"error: {error}")
+    os.execv(program, [program, *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "hangdog/_beats.py",
     "hangdog/_channel.py",
     "hangdog/_flight.py",
+    "hangdog/_program.py",
+    "hangdog/_stress_api.py",
     "hangdog/pytest_plugin.py"
 ];
 const PIPE_BYTES: usize = 1 << 20;

@@ -3,4 +3,5 @@
 mod healthy;
 mod hung;
 mod search;
+mod stress;
 mod support;

@@ -1,0 +1,85 @@
+//! Ranks that someone else starts.
+
+use super::{WORKLOADS, assert_mentions, blamed, workloads_verified};
+use crate::support::{Finished, HANGDOG, MPIRUN, Scratch, TORCHRUN, wait_for, words};
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::process::Child;
+
+const QUICK: &str = "--json --sizes 3000 --rounds 5 --for 1ms";
+
+fn start_rank(scratch: &Scratch, rank: usize, ranks: usize, arguments: &str) -> Child {
+    let mut command = scratch.hangdog(&format!("stress {arguments}"));
+    // It only tells jobs apart; nothing listens there.
+    let job = scratch.path("").to_string_lossy().replace('/', "").chars().rev().collect::<String>();
+    command.env("RANK", rank.to_string()).env("WORLD_SIZE", ranks.to_string()).env("MASTER_PORT", job).spawn().unwrap()
+}
+
+pub fn under(scratch: &Scratch, launcher: &str, arguments: &str) -> Finished {
+    let words = words(&format!("{launcher} '{HANGDOG}' stress {arguments}"));
+    Finished::of(scratch.command(&words[0]).args(&words[1..]).spawn().unwrap())
+}
+
+#[test]
+fn every_ranks_verdict_counts_and_only_rank_0_prints() {
+    let scratch = Scratch::new();
+    let ranks =
+        [2, 1, 0].map(|rank| start_rank(&scratch, rank, 3, "all-gather --sizes 4K --plant bit-flip --json --for 100s"));
+    let [last, middle, first] = ranks.map(|rank| Finished::of(rank).exits(1));
+    assert_eq!(first.json()["findings"][0]["mismatch"]["rank"], 2);
+    assert_eq!([last.stdout, middle.stdout], ["", ""]);
+}
+
+#[test]
+fn a_rank_that_dies_ends_the_others() {
+    let scratch = Scratch::new();
+    let ranks = [0, 1, 2].map(|rank| start_rank(&scratch, rank, 3, "--backend tcp --inject kill:1 --json --for 1h"));
+    let [first, _, last] = ranks.map(Finished::of);
+    assert_eq!(blamed(&first.exits(1).json()["findings"][0]), [1]);
+    last.exits(1);
+}
+
+#[test]
+fn rank_1_says_so_when_the_coordinator_itself_is_stopped() {
+    let scratch = Scratch::new();
+    let [mut first, second] =
+        [0, 1].map(|rank| start_rank(&scratch, rank, 2, "--inject stop:0 --patience 1s --for 1h"));
+    Finished::of(second).exits(3).says("rank 0, which keeps the record, is stopped");
+    first.kill().and_then(|()| first.wait()).unwrap();
+}
+
+#[test]
+fn strangers_at_the_coordinators_port_neither_join_nor_end_the_run() {
+    let scratch = Scratch::new();
+    // An address of its own, so that no other test takes the port meanwhile.
+    let address = TcpListener::bind("127.0.83.1:0").unwrap().local_addr().unwrap();
+    let arguments = format!("{QUICK} --backend tcp --coordinator {address}");
+    let first = start_rank(&scratch, 0, 2, &arguments);
+    let header = |length: u32| [&b"hdg1"[..], &length.to_le_bytes(), &[0; 8], &[255; 4], &[0; 8]].concat();
+    let greetings = [
+        vec![],
+        b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(),
+        header(u32::MAX),
+        [header(2), b"{}".to_vec()].concat(),
+    ];
+    let _strangers = greetings.map(|greeting| {
+        let mut stranger = wait_for("the coordinator", || TcpStream::connect(address).ok());
+        stranger.write_all(&greeting).unwrap();
+        stranger
+    });
+    Finished::of(start_rank(&scratch, 1, 3, &arguments)).exits(1).says("turned this rank away");
+    Finished::of(start_rank(&scratch, 1, 2, &arguments)).exits(0);
+    assert_eq!(workloads_verified(&Finished::of(first).exits(0).json()), WORKLOADS);
+}
+
+#[test]
+#[ignore = "needs Open MPI, MPICH and torch"]
+fn real_launchers_make_one_job_of_their_processes() {
+    for launcher in
+        [format!("{MPIRUN} -n 3"), "mpirun.mpich -n 3".to_owned(), format!("{TORCHRUN} --nproc-per-node 3 --no-python")]
+    {
+        let report = under(&Scratch::new(), &launcher, QUICK).exits(0).json();
+        assert_eq!(workloads_verified(&report), WORKLOADS, "{launcher}");
+        assert_mentions(&report["rerun"], "--ranks 3");
+    }
+}

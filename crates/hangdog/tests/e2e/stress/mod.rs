@@ -1,0 +1,43 @@
+//! `hangdog stress`. A run that is to find something gets a long `--for`, and ends as soon as it has.
+
+mod embedded;
+mod launchers;
+mod libraries;
+mod plants;
+
+use crate::support::{Finished, Scratch};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+const WORKLOADS: usize = 7;
+
+/// Runs it, and checks that it leaves nothing behind.
+#[track_caller]
+fn stress_in(scratch: &Scratch, arguments: &str, code: i32) -> Finished {
+    let finished = scratch.run(&format!("stress {arguments}")).exits(code);
+    assert_eq!(scratch.processes(), [0; 0], "{arguments}");
+    finished
+}
+
+#[track_caller]
+fn report(arguments: &str, code: i32) -> Value {
+    stress_in(&Scratch::new(), &format!("--json {arguments}"), code).json()
+}
+
+/// How many workloads a passing report has verified.
+#[track_caller]
+fn workloads_verified(report: &Value) -> usize {
+    assert_eq!((&report["counts"]["pass"], &report["findings"]), (&1.into(), &Value::Array(Vec::new())), "{report:#}");
+    let cases = report["cases"].as_array().unwrap();
+    assert!(cases.iter().all(|case| case["verified_ops"].as_u64() > Some(0) && case["wrong"] == 0), "{report:#}");
+    BTreeSet::from_iter(cases.iter().map(|case| case["workload"].as_str())).len()
+}
+
+fn blamed(finding: &Value) -> Vec<u64> {
+    finding["culprits"].as_array().into_iter().flatten().filter_map(|culprit| culprit["rank"].as_u64()).collect()
+}
+
+#[track_caller]
+fn assert_mentions(value: &Value, text: &str) {
+    assert!(value.to_string().contains(text), "no {text:?} in {value:#}");
+}

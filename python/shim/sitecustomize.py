@@ -10,7 +10,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any  # noqa: F401 (used in type comments, which any Python can parse)
 
 _FOLDER = os.path.dirname(__file__)
 

@@ -1,6 +1,6 @@
 //! What each thread is doing, as far as a hang is concerned.
 
-use hangdog_model::{LoopShape, Pid, Process, Scene, Thread, ThreadState, Trace, Wait, WaitKind, library_call};
+use hangdog_model::{LoopShape, Pid, Process, Scene, Thread, ThreadState, Trace, Wait, WaitKind, blocking_call};
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
 
@@ -39,7 +39,7 @@ impl Activity {
 }
 
 pub fn is_in_blocking_call(thread: &Thread) -> bool {
-    library_call(&thread.stack).iter().any(|frame| frame.is_blocking_call())
+    blocking_call(&thread.stack).is_some()
 }
 
 pub fn loop_shape(thread: &Thread) -> Option<LoopShape> {
@@ -63,7 +63,6 @@ pub struct Roles<'a> {
     launchers: HashSet<Pid>,
     /// Threads being joined and processes being waited for.
     pub awaited: HashSet<Pid>,
-    polling_shells: HashSet<Pid>,
 }
 
 impl<'a> Roles<'a> {
@@ -72,15 +71,13 @@ impl<'a> Roles<'a> {
         let waits = scene.threads().filter_map(|(_, thread)| thread.wait.as_ref());
         let awaited = waits.filter(|wait| matches!(wait.on, WaitKind::Join | WaitKind::Child | WaitKind::Lock));
         let awaited = awaited.flat_map(|wait| wait.peers.iter().copied()).collect();
-        let mut roles =
-            Roles { scene, ignore, by_pid, launchers: HashSet::new(), awaited, polling_shells: HashSet::new() };
+        let mut roles = Roles { scene, ignore, by_pid, launchers: HashSet::new(), awaited };
         for rank in scene.processes.iter().filter(|process| process.rank.is_some()) {
             let above: Vec<Pid> =
                 roles.ancestry(rank).filter(|above| above.rank.is_none()).map(|above| above.pid).collect();
             roles.launchers.extend(above);
         }
-        roles.polling_shells =
-            scene.processes.iter().filter(|process| process.shell_polls).map(|shell| shell.pid).collect();
+
         roles
     }
 
@@ -144,8 +141,10 @@ impl<'a> Roles<'a> {
             ThreadState::Traced => return Activity::Working,
             _ => {}
         }
-        if let Some(activity) = self.in_polling_shell(process) {
-            return activity;
+        if process.shell_polls {
+            return Activity::Polling;
+        } else if self.by_pid.get(&process.parent).is_some_and(|parent| parent.shell_polls) {
+            return Activity::Housekeeping;
         }
         let share = thread.usage.cpu_seconds / self.scene.window_seconds.max(1e-3);
         let is_busy = share >= BUSY_SHARE || thread.state == ThreadState::Running;
@@ -195,15 +194,6 @@ impl<'a> Roles<'a> {
         let has_short_period = timeout(thread).is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
         let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && runs_users_code);
         if !moves && (is_busy || may_poll) { Activity::Undecided } else { advancing }
-    }
-
-    fn in_polling_shell(&self, process: &Process) -> Option<Activity> {
-        let is_pause = |process: &Process| ["sleep", "date"].contains(&process.name.as_str()) || process.shell_polls;
-        if self.polling_shells.contains(&process.pid) {
-            let mut children = self.scene.processes.iter().filter(|child| child.parent == process.pid).peekable();
-            return (children.peek().is_some() && children.all(is_pause)).then_some(Activity::Polling);
-        }
-        (self.polling_shells.contains(&process.parent) && is_pause(process)).then_some(Activity::Housekeeping)
     }
 
     /// Whether a thread that retries a timed wait wakes no more often than its timeout explains, and gets nothing.

@@ -44,6 +44,11 @@ fn has_fault(ending: &Ending) -> bool {
     ending.out_of_memory || is_violent(ending) && ending.signal() != Some(libc::SIGKILL)
 }
 
+/// pytest-xdist replaces such a worker and goes on, so its end may come long before the job's.
+fn crashed_in_test(ending: &Ending) -> bool {
+    is_violent(ending) && ending.position.is_in_test()
+}
+
 fn lost_a_peer(exception: &Exception) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -100,42 +105,51 @@ impl<'a> Aftermath<'a> {
 
     /// The child whose end explains `parent`'s.
     fn cause_of(&self, parent: &Ending) -> Option<&'a Ending> {
-        let is_recent = |child: &Ending| match self.failed_test.filter(|test| test.pid == parent.pid) {
+        let test = self.failed_test.filter(|test| test.pid == parent.pid);
+        let is_recent = |child: &Ending| match test {
             Some(test) => (test.started_seconds..=test.ended_seconds + 0.1).contains(&child.ended_seconds),
             None => !self.children(parent).any(|later| later.started_seconds > child.ended_seconds + SOON_SECONDS),
         };
-        let bad = || self.children(parent).filter(|child| child.is_bad() && is_recent(child));
-        let ranks = without_fallout(bad().filter(|child| child.leads_rank).collect());
-        if let Some(&first) = ranks.first() {
-            // Ranks that were all sent the same signal were dismissed by a launcher with troubles of its own.
-            let is_dismissal = first.exception.is_none() && !has_fault(first) && first.signal().is_some() && {
-                let mut peers =
-                    self.children(parent).filter(|peer| peer.leads_rank && peer.ended_seconds >= first.ended_seconds);
-                peers.all(|peer| peer.exit == first.exit && peer.ended_seconds - first.ended_seconds < 0.05)
-                    && !mirrors(parent, first)
-            };
-            return (!is_dismissal).then_some(first);
+        let bad =
+            || self.children(parent).filter(|child| child.is_bad() && (is_recent(child) || crashed_in_test(child)));
+        if let Some(&first) = without_fallout(bad().filter(|child| child.leads_rank).collect()).first() {
+            return (!self.is_dismissal(parent, first)).then_some(first);
         }
-        let is_followed = |child: &Ending| {
-            self.children(parent).any(|later| later.started_seconds > child.ended_seconds && !later.is_bad())
-        };
-        let explains = |child: &&Ending| {
-            let is_soon = parent.ended_seconds - child.ended_seconds < SOON_SECONDS;
-            let in_failed_test = self.failed_test.is_some_and(|test| test.pid == parent.pid);
-            let has_ranks = self.children(child).any(|below| below.leads_rank && below.is_bad());
-            let passed_on = mirrors(parent, child)
-                && (child.signal().is_some() || parent.exception.is_none() && is_soon && self.failed_test.is_none());
-            let crashed = has_fault(child) && (is_soon || in_failed_test || child.out_of_memory);
-            has_ranks
-                || parent.signal().is_none_or(|_| mirrors(parent, child))
-                    && (passed_on && (child.signal().is_some() || !is_followed(child))
-                        || crashed && !is_followed(child))
-        };
-        let candidates: Vec<&Ending> = bad().filter(explains).collect();
+        let candidates: Vec<&Ending> = bad().filter(|child| self.explains(child, parent)).collect();
+        // Of several that ran one after another, the job got over all but the last.
         let last_start = candidates.iter().map(|child| child.started_seconds).fold(0.0, f64::max);
         without_fallout(candidates.into_iter().filter(|child| child.ended_seconds >= last_start).collect())
             .first()
             .copied()
+    }
+
+    /// Ranks that were all sent the same signal at once were dismissed by a launcher with troubles of its own.
+    fn is_dismissal(&self, launcher: &Ending, first: &Ending) -> bool {
+        let mut peers =
+            self.children(launcher).filter(|peer| peer.leads_rank && peer.ended_seconds >= first.ended_seconds);
+        let was_signalled = first.signal().is_some() && first.exception.is_none() && !has_fault(first);
+        was_signalled
+            && !mirrors(launcher, first)
+            && peers.all(|peer| peer.exit == first.exit && peer.ended_seconds - first.ended_seconds < SOON_SECONDS)
+    }
+
+    /// For a child that is no rank.
+    fn explains(&self, child: &Ending, parent: &Ending) -> bool {
+        let has_ranks = self.children(child).any(|below| below.leads_rank && below.is_bad());
+        let was_got_over =
+            self.children(parent).any(|later| later.started_seconds > child.ended_seconds && !later.is_bad());
+        let is_soon = parent.ended_seconds - child.ended_seconds < SOON_SECONDS;
+        let has_own_error = parent.exception.is_some() || self.failed_test.is_some_and(|test| test.pid == parent.pid);
+        match child.signal() {
+            _ if has_ranks || crashed_in_test(child) => true,
+            Some(_) if mirrors(parent, child) => true,
+            Some(_) => {
+                let is_close =
+                    is_soon || child.out_of_memory || self.failed_test.is_some_and(|test| test.pid == parent.pid);
+                has_fault(child) && parent.signal().is_none() && is_close && !was_got_over
+            }
+            None => mirrors(parent, child) && is_soon && !has_own_error && !was_got_over,
+        }
     }
 
     /// What a launcher says of a rank that the kernel told us nothing about.

@@ -17,13 +17,17 @@ impl Ledger {
         self.0.drain(..self.0.len().saturating_sub(KEPT_ENTRIES));
     }
 
+    /// Ticks that straddle an end of the stretch are left out, unless there are no others.
     fn between(&self, from: f64, to: f64) -> BTreeMap<Pid, Spending> {
-        let mut totals: BTreeMap<Pid, Spending> = BTreeMap::new();
-        for (_, spending) in self.0.iter().filter(|(at, spending)| (from..=to).contains(&(at - spending.seconds / 2.0)))
-        {
-            *totals.entry(spending.pid).or_default() += spending;
-        }
-        totals
+        let sum = |slack: f64| {
+            let mut totals: BTreeMap<Pid, Spending> = BTreeMap::new();
+            let is_inside = |(at, spent): &&(f64, Spending)| {
+                at - spent.seconds * (1.0 - slack) >= from && at - spent.seconds * slack <= to
+            };
+            self.0.iter().filter(is_inside).for_each(|(_, spent)| *totals.entry(spent.pid).or_default() += spent);
+            totals
+        };
+        Some(sum(0.0)).filter(|totals| !totals.is_empty()).unwrap_or_else(|| sum(0.5))
     }
 
     /// The weightiest cause that any process showed over a stretch, with its figures.

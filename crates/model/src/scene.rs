@@ -9,6 +9,8 @@ pub type Pid = i32;
 #[serde(default)]
 pub struct Scene {
     pub host: String,
+    /// When it was taken, on the trial's clock.
+    pub at_seconds: f64,
     /// The time over which each thread's `usage` was measured.
     pub window_seconds: f64,
     /// Parents come before their children.
@@ -52,7 +54,7 @@ pub struct Process {
     pub uses_device: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub catches_alarm: bool,
-    /// A shell whose script sleeps only in loops that cannot end by themselves.
+    /// A shell that is sleeping, and whose script sleeps only in loops that cannot end by themselves.
     #[serde(skip_serializing_if = "is_default")]
     pub shell_polls: bool,
     /// TCP payload moved since the examination before, or during this one.

@@ -6,7 +6,7 @@ pub use procfs_core::process::Stat;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 /// Turns off every kernel interface newer than Linux 4.18 or optional in it, so that the fallbacks can be tested.
@@ -82,6 +82,18 @@ pub fn threads(pid: Pid) -> Vec<Pid> {
 pub(crate) fn arguments(pid: Pid) -> Vec<String> {
     let line = read_text(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     line.split_terminator('\0').map(str::to_owned).collect()
+}
+
+pub const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+
+/// The folders of a process's control group for one controller, in version 1 and in version 2.
+pub fn cgroups(pid: Pid, controller: &str) -> Vec<PathBuf> {
+    let folder = |line: &str| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let has_it = controllers.is_empty() || controllers.split(',').any(|name| name == controller);
+        has_it.then(|| Path::new(CGROUP_ROOT).join(controllers).join(path.trim_start_matches('/')))
+    };
+    read_text(format!("/proc/{pid}/cgroup")).unwrap_or_default().lines().filter_map(folder).collect()
 }
 
 pub fn hostname() -> String {

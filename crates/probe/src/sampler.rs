@@ -3,7 +3,6 @@
 use crate::proc;
 use hangdog_model::{Pid, Spending, ThreadState, Usage};
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Schedule {
@@ -146,14 +145,7 @@ impl ProcessHistory {
 
 /// How often the process's control group, or one above it, has run out of CPU quota.
 fn throttled_periods(pid: Pid) -> u64 {
-    let groups = proc::read_text(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    let folders = groups.lines().filter_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        let is_cpu = controllers.is_empty() || controllers.split(',').any(|name| name == "cpu");
-        is_cpu.then(|| Path::new("/sys/fs/cgroup").join(controllers).join(path.trim_start_matches('/')))
-    });
-    let with_parents = |folder: PathBuf| -> Vec<PathBuf> {
-        folder.ancestors().take_while(|up| up.starts_with("/sys/fs/cgroup")).map(|up| up.join("cpu.stat")).collect()
-    };
-    folders.flat_map(with_parents).filter_map(|file| proc::number(&proc::read_text(file)?, "nr_throttled")).sum()
+    let groups = proc::cgroups(pid, "cpu");
+    let with_parents = groups.iter().flat_map(|group| group.ancestors()).filter(|up| up.starts_with(proc::CGROUP_ROOT));
+    with_parents.filter_map(|group| proc::number(&proc::read_text(group.join("cpu.stat"))?, "nr_throttled")).sum()
 }

@@ -3,6 +3,7 @@
 use crate::memory::Memory;
 use crate::proc;
 use crate::sources::Sources;
+use hangdog_model::Pid;
 use regex::Regex;
 use std::sync::LazyLock;
 
@@ -14,10 +15,19 @@ pub fn only_polls(memory: &Memory, sources: &mut Sources) -> bool {
     let arguments = proc::arguments(memory.pid);
     let is_inline = arguments.iter().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('c'));
     let Some(operand) = arguments.iter().skip(1).find(|word| !word.starts_with('-')) else { return false };
-    if is_inline {
-        return sleeps_only_in_polls(operand);
-    }
-    sources.get(memory, operand).is_some_and(|script| sleeps_only_in_polls(&script.text))
+    let script =
+        if is_inline { Some(operand.clone()) } else { sources.get(memory, operand).map(|file| file.text.clone()) };
+    script.is_some_and(|script| sleeps_only_in_polls(&script)) && is_pausing(memory.pid)
+}
+
+/// Whether the shell is running `sleep` and nothing else. It is given a moment, should it be between two.
+fn is_pausing(pid: Pid) -> bool {
+    let sleeps = |&(child, _): &(Pid, Pid)| proc::stat(child).is_some_and(|stat| stat.comm == "sleep");
+    (0..5).any(|attempt| {
+        std::thread::sleep(std::time::Duration::from_millis(attempt));
+        let children = proc::descendants(pid);
+        !children.is_empty() && children.iter().all(sleeps)
+    })
 }
 
 fn sleeps_only_in_polls(script: &str) -> bool {

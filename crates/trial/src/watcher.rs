@@ -295,6 +295,7 @@ fn annotate(scene: &mut Scene, board: &Board) {
         ranks.insert(process.pid, (process.rank, process.world_size));
         process.position = board.positions.get(&process.pid).cloned().unwrap_or_default().or(&process.position);
     }
+    scene.at_seconds = board.clock.now();
     scene.ended = board.ended.iter().filter(|ending| ending.leads_rank || ending.is_bad()).cloned().collect();
     for zombie in
         scene.processes.iter().filter(|process| process.threads.iter().all(|thread| thread.state == ThreadState::Dead))

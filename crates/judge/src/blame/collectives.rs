@@ -4,7 +4,7 @@ use super::vote::{self, Choice, Party};
 use super::{Blame, leads};
 use crate::assess::Case;
 use crate::describe::{grouped, listed};
-use hangdog_model::{Certainty, Collective, Process, Thread, library_call};
+use hangdog_model::{Certainty, Collective, Process, Thread, blocking_call, library_call};
 use std::fmt;
 
 /// The communication call that a thread is in.
@@ -34,13 +34,14 @@ fn unfinished(process: &Process) -> Option<&Collective> {
 
 pub fn call_of(process: &Process, thread: &Thread) -> Option<Call> {
     let library = library_call(&thread.stack);
-    let mpi = library.iter().rev().find_map(|frame| frame.mpi_call());
+    let unnamed_mpi = || library.iter().any(|frame| frame.is_in_mpi_library()).then(|| "an MPI wait".to_owned());
+    let mpi = library.iter().rev().find_map(|frame| frame.mpi_call()).or_else(unnamed_mpi);
     let torch = library.iter().rev().find(|frame| frame.is_in("distributed/distributed_c10d.py"));
-    let in_torch = torch.is_some() || library.iter().any(|frame| frame.is_blocking_call());
+    let in_torch = torch.is_some() || blocking_call(&thread.stack).is_some();
     let named = mpi.clone().or_else(|| Some(torch?.bare_name().to_owned()));
     let is_point_to_point = named.as_ref().is_some_and(|op| {
         let op = op.to_lowercase();
-        ["send", "recv", "probe", "_wait", "_test"].iter().any(|part| op.contains(part))
+        ["send", "recv", "probe", "wait", "_test"].iter().any(|part| op.contains(part))
     });
     // On a GPU the call has returned long since, and the thread waits wherever it next needs the result.
     let is_awaited =

@@ -17,7 +17,14 @@ pub fn awaited(case: &Case, tid: Pid) -> Vec<Pid> {
         tids.find(|&tid| case.activity(tid) != Activity::Dead)
             .filter(|&tid| case.activity(tid) != Activity::Housekeeping)
     };
-    peers.filter_map(live_thread).collect()
+    let (process, thread) = case.threads[&tid];
+    // Where a process holds both ends of a pipe, any of its threads may be the other party.
+    let is_vague = |peer: &&Pid| {
+        **peer == process.pid
+            && process.threads.len() > 1
+            && matches!(activity::wait_kind(thread), Some(WaitKind::Read | WaitKind::Write))
+    };
+    peers.filter(|peer| !is_vague(peer)).filter_map(live_thread).collect()
 }
 
 /// The same, with the holders of Python locks as their source names them.

@@ -9,7 +9,9 @@ use crate::activity::{self, Activity};
 use crate::assess::Case;
 use crate::describe::{listed, process_name};
 use crate::failure;
-use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Verdict, WaitKind, words};
+use hangdog_model::{
+    Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind, library_call, words,
+};
 use std::collections::HashSet;
 use vote::{Choice, Party};
 
@@ -84,12 +86,15 @@ pub fn diagnose(case: &Case) -> Finding {
 
 fn find(case: &Case) -> Blame {
     let ranks = parties::ranks(case);
-    dead_ranks(case, &ranks, Ending::is_bad)
-        .or_else(|| stopped(case))
+    let blame = dead_ranks(case, &ranks, Ending::is_bad)
+        .or_else(|| stopped(case, |process| process.rank.is_some() || case.roles.is_launcher(process)))
         .or_else(|| lock_cycle(case))
         .or_else(|| departed_ranks(case, &ranks))
         .or_else(|| collectives::blame(case, &ranks))
-        .unwrap_or_else(|| if ranks.is_empty() { among_processes(case) } else { among_ranks(case, &ranks) })
+        .unwrap_or_else(|| if ranks.is_empty() { among_processes(case) } else { among_ranks(case, &ranks) });
+    // Any other stopped process may be a bystander, and is blamed only for want of a better explanation.
+    let is_unexplained = blame.certainty == Certainty::Suspected;
+    stopped(case, |_| is_unexplained).unwrap_or(blame)
 }
 
 /// Whether a thread that the job cannot end without waits, with no timeout, on a cycle of locks with known owners.
@@ -166,10 +171,11 @@ fn on_the_dead(case: &Case, dead: &[&Ending], waiting: &[Pid]) -> Blame {
         .proven("dead-peer")
 }
 
-fn stopped(case: &Case) -> Option<Blame> {
-    let mains =
-        case.with(|activity| activity == Activity::Stopped).filter(|(process, thread)| thread.tid == process.pid);
-    let stopped: Vec<Pid> = mains.map(|(_, thread)| thread.tid).collect();
+fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
+    let stopped = case
+        .with(|activity| activity == Activity::Stopped)
+        .filter(|(process, thread)| thread.tid == process.pid && counts(process));
+    let stopped: Vec<Pid> = stopped.map(|(_, thread)| thread.tid).collect();
     (!stopped.is_empty()).then(|| Blame::on_threads(stopped.clone(), case.clauses(&stopped)).proven("stopped"))
 }
 
@@ -198,7 +204,9 @@ fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
     tids.iter().all(is_closed)
 }
 
-fn wait_cycle(case: &Case, members: Vec<Pid>) -> Blame {
+fn wait_cycle(case: &Case, mut members: Vec<Pid>) -> Blame {
+    // A thread that joins another only passes the wait on.
+    members.retain(|tid| activity::wait_kind(case.threads[tid].1) != Some(WaitKind::Join));
     let summary = match members.len() {
         1 => format!("{}, and only it holds the other end", case.clauses(&members)),
         _ => format!("they wait for each other: {}", case.clauses(&members)),
@@ -242,23 +250,23 @@ fn among_processes(case: &Case) -> Blame {
         .unwrap_or_else(|| Blame::from_choice(case, vote::choose(case, &suspects, &suspects), &suspects, &suspects))
 }
 
-/// A worker that died violently, where its parent or its siblings are the ones left waiting.
+/// A worker that ended badly, where its parent or its siblings are the ones left waiting. It must have been a pool's,
+/// or have gone just as they began to wait: a job may well outlive a helper that failed.
 fn dead_child(case: &Case, waiting: &[Pid]) -> Option<Blame> {
-    let is_kin = |ending: &&Ending| {
-        waiting
+    const LAG_SECONDS: f64 = 2.0;
+    let was_needed = |ending: &Ending, tid: &Pid| {
+        let (process, thread) = case.threads[tid];
+        let is_kin = ending.parent == process.pid || ending.parent == process.parent;
+        let in_pool = library_call(&thread.stack)
             .iter()
-            .map(|tid| case.threads[tid].0)
-            .any(|process| ending.parent == process.pid || ending.parent == process.parent)
+            .any(|frame| frame.file.as_ref().is_some_and(|file| file.contains("/multiprocessing/")));
+        let is_unreaped = case.scene.process(ending.pid).is_some();
+        let is_recent = ending.ended_seconds > case.scene.at_seconds - thread.idle_seconds - LAG_SECONDS;
+        let is_twin = ending.name == process.name && (is_recent || case.activity(*tid) != Activity::Blocked);
+        is_kin && (in_pool && (is_unreaped || failure::is_violent(ending)) || is_unreaped && is_twin)
     };
-    let is_unreaped = |ending: &Ending| case.scene.process(ending.pid).is_some();
-    let in_pool = waiting.iter().any(|tid| {
-        case.threads[tid]
-            .1
-            .stack
-            .iter()
-            .any(|frame| frame.file.as_ref().is_some_and(|file| file.contains("/multiprocessing/")))
-    });
-    let matters = |ending: &&Ending| ending.is_bad() && (is_unreaped(ending) || in_pool && failure::is_violent(ending));
-    let dead: Vec<&Ending> = case.scene.ended.iter().filter(is_kin).filter(matters).collect();
+    let dead =
+        case.scene.ended.iter().filter(|ending| ending.is_bad() && waiting.iter().any(|tid| was_needed(ending, tid)));
+    let dead = failure::without_fallout(dead.collect());
     (!dead.is_empty()).then(|| on_the_dead(case, &dead, waiting))
 }

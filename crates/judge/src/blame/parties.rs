@@ -4,19 +4,24 @@ use super::graph::{self, Terminal};
 use super::vote::Party;
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use hangdog_model::{LoopShape, Pid, Process, Thread, Trace, WaitKind};
+use hangdog_model::{Frame, LoopShape, Pid, Process, Thread, Trace, WaitKind, library_call, user_frame};
 
 fn first_live_thread(case: &Case, process: &Process) -> Option<Pid> {
     process.threads.iter().map(|thread| thread.tid).find(|&tid| case.activity(tid) != Activity::Dead)
 }
 
-/// A pool's worker carries its parent's frames from the fork, and those are not its own.
 fn runs_own_code(thread: &Thread) -> bool {
-    let mut own = thread
-        .stack
-        .iter()
-        .take_while(|frame| !frame.is_in("multiprocessing/process.py") || frame.bare_name() != "_bootstrap");
-    own.any(|frame| frame.user)
+    user_frame(&thread.stack).is_some()
+}
+
+fn is_in_any(frames: &[Frame], files: [&str; 2]) -> bool {
+    frames.iter().any(|frame| files.iter().any(|file| frame.is_in(file)))
+}
+
+/// Whether `waiter` awaits a task of a thread pool, and `worker` is running one.
+fn runs_awaited_task(waiter: &Thread, worker: &Thread) -> bool {
+    is_in_any(library_call(&waiter.stack), ["concurrent/futures/_base.py", "multiprocessing/pool.py"])
+        && is_in_any(&worker.stack, ["concurrent/futures/thread.py", "multiprocessing/pool.py"])
 }
 
 pub fn ranks(case: &Case) -> Vec<Party> {
@@ -77,13 +82,13 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
         && lead.trace.is_none()
         && waits_for_anyone(case, lead.tid);
     let is_stuck = |thread: &Thread| {
-        let is_idle = thread
-            .stack
-            .iter()
-            .take_while(|frame| !frame.user)
-            .any(|frame| frame.is_in("/queue.py") || frame.is_in("/queues.py"));
+        let is_idle = is_in_any(library_call(&thread.stack), ["/queue.py", "/queues.py"]);
         let reads = activity::wait_kind(thread) == Some(WaitKind::Read) && !is_idle;
-        runs_own_code(thread) && (is_caught(thread) || reads || activity::loop_shape(thread) == Some(LoopShape::Poll))
+        runs_own_code(thread)
+            && (is_caught(thread)
+                || reads
+                || runs_awaited_task(lead, thread)
+                || activity::loop_shape(thread) == Some(LoopShape::Poll))
     };
     let others = case
         .with(Activity::is_waiting)
@@ -120,7 +125,7 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
             owner.pid == process.pid
                 && other.tid != tid
                 && runs_own_code(other)
-                && is_caught(other)
+                && (is_caught(other) || runs_awaited_task(thread, other))
                 && !graph::awaited_or_named(case, other.tid).contains(&tid)
         };
         let may_wait_for_threads = activity::wait_kind(thread) == Some(WaitKind::Condition);
@@ -134,9 +139,8 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
 }
 
 fn waits_for_work(case: &Case, main: &Thread, parent: &Process) -> bool {
-    let on_queue = hangdog_model::library_call(&main.stack)
-        .iter()
-        .any(|frame| frame.is_in("/queues.py") && frame.bare_name() == "get");
+    let on_queue =
+        library_call(&main.stack).iter().any(|frame| frame.is_in("/queues.py") && frame.bare_name() == "get");
     on_queue
         || activity::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid)
 }

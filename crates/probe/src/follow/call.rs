@@ -4,7 +4,7 @@
 use super::tracee::{Resume, Stop, Tracee};
 use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign};
 use crate::native::Walk;
-use hangdog_model::{Pid, Trace, library_call};
+use hangdog_model::{Pid, Trace, blocking_call, library_call};
 use std::time::{Duration, Instant};
 
 const GLANCES: u32 = 8;
@@ -24,7 +24,7 @@ pub struct CallWatch {
 /// Where the outermost blocking call returns to, and the stack pointer there.
 fn return_place(walk: &Walk) -> Option<(u64, u64)> {
     let library = library_call(&walk.frames);
-    let index = library.iter().rposition(|frame| frame.is_blocking_call())?;
+    let index = blocking_call(&walk.frames)?;
     // A library's own worker thread lives inside such functions for good.
     let was_called = library.len() < walk.frames.len()
         || walk.frames[index..]

@@ -1,6 +1,7 @@
 //! Turns several samples of an interpreter into facts about each thread.
 
 use super::loops::{self, Loop};
+use super::stacks::own_frames;
 use super::{is_standard_library, is_users_file, locks};
 use crate::memory::Memory;
 use crate::sources::Sources;
@@ -47,10 +48,11 @@ pub fn read_threads(samples: &[HashMap<Pid, StackTrace>], memory: &Memory, sourc
         .collect();
     let mut readings = Readings::default();
     for (&tid, trace) in last {
-        let stacks: Vec<&[Frame]> = samples.iter().filter_map(|sample| Some(&sample.get(&tid)?.frames[..])).collect();
+        let stacks: Vec<&[Frame]> =
+            samples.iter().filter_map(|sample| Some(own_frames(&sample.get(&tid)?.frames))).collect();
         let (mut facts, surroundings) = read_loop(&stacks, memory, sources).unwrap_or_default();
-        facts.moves = stacks.iter().any(|stack| !places(stack).eq(places(&trace.frames)));
-        (facts.wants_lock, facts.holds_locks) = read_locks(&trace.frames, memory, sources);
+        facts.moves = stacks.iter().any(|stack| !places(stack).eq(places(own_frames(&trace.frames))));
+        (facts.wants_lock, facts.holds_locks) = read_locks(own_frames(&trace.frames), memory, sources);
         let reading = Reading {
             frames: trace.frames.clone(),
             name: trace.thread_name.clone(),

@@ -50,14 +50,29 @@ impl Interpreter {
     }
 }
 
+/// Without those below where a helper process began: the parent's from the fork, or a line of start-up code.
+pub fn own_frames(frames: &[py_spy::Frame]) -> &[py_spy::Frame] {
+    const BEGINNINGS: [(&str, &str); 4] = [
+        ("multiprocessing/process.py", "_bootstrap"),
+        ("multiprocessing/resource_tracker.py", "main"),
+        ("multiprocessing/forkserver.py", "main"),
+        ("execnet/gateway_base.py", "serve"),
+    ];
+    let begins = |frame: &py_spy::Frame| {
+        BEGINNINGS.iter().any(|(file, name)| frame.filename.ends_with(file) && frame.name.ends_with(name))
+    };
+    &frames[..frames.iter().position(begins).unwrap_or(frames.len())]
+}
+
 /// One stack from both, with each run of Python frames in the place of the native call that evaluates it.
 pub fn interleave(native: &[Frame], python: &[py_spy::Frame]) -> Vec<Frame> {
+    let own = own_frames(python).as_ptr_range();
     let convert = |frame: &py_spy::Frame| Frame {
         function: frame.name.clone(),
         file: Some(frame.filename.clone()),
         line: u32::try_from(frame.line).ok().filter(|&line| line > 0),
         python: true,
-        user: super::is_users_file(&frame.filename),
+        user: own.contains(&std::ptr::from_ref(frame)) && super::is_users_file(&frame.filename),
         ..Frame::default()
     };
     let evaluates =

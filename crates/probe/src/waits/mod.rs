@@ -228,6 +228,8 @@ impl Waiter<'_> {
             }
             all.peers.extend(one.peers);
         }
+        // An event loop listens to a pipe of its own, for other threads and signals to wake it by.
+        all.peers.retain(|&peer| peer != self.memory.pid);
         all.peers.sort_unstable();
         all.peers.dedup();
         all

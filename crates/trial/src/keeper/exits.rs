@@ -12,13 +12,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 const EVENT_OFFSET: usize = 16 + 20;
 
 pub enum Happening {
-    Fork {
-        parent: Pid,
-        child: Pid,
-    },
+    Fork { parent: Pid, child: Pid },
     Exec(Pid),
-    /// With the reading of the monotonic clock.
-    Exit(Pid, Exit, f64),
+    Exit(Pid, Exit),
 }
 
 pub struct Connector(pub OwnedFd);
@@ -56,16 +52,16 @@ impl Connector {
         Some(std::array::from_fn(|index| u32::from_ne_bytes(words[index])))
     }
 
-    /// Of processes on the whole machine, threads aside.
-    pub fn happenings(&self) -> impl Iterator<Item = Happening> {
-        let happening = |[kind, _, time_low, time_high, a, b, c, d]: [u32; 8]| match kind {
-            libc::PROC_EVENT_FORK if c == d => Some(Happening::Fork { parent: b as Pid, child: d as Pid }),
-            libc::PROC_EVENT_EXEC => Some(Happening::Exec(b as Pid)),
-            libc::PROC_EVENT_EXIT if a == b => {
-                let seconds = (u64::from(time_high) << 32 | u64::from(time_low)) as f64 / 1e9;
-                Some(Happening::Exit(b as Pid, Exit::from_wait_status(c as i32), seconds))
-            }
-            _ => None,
+    /// Of processes on the whole machine, threads aside, each with its reading of the monotonic clock.
+    pub fn happenings(&self) -> impl Iterator<Item = (Happening, f64)> {
+        let happening = |[kind, _, time_low, time_high, a, b, c, d]: [u32; 8]| {
+            let happening = match kind {
+                libc::PROC_EVENT_FORK if c == d => Some(Happening::Fork { parent: b as Pid, child: d as Pid }),
+                libc::PROC_EVENT_EXEC => Some(Happening::Exec(b as Pid)),
+                libc::PROC_EVENT_EXIT if a == b => Some(Happening::Exit(b as Pid, Exit::from_wait_status(c as i32))),
+                _ => None,
+            };
+            Some((happening?, (u64::from(time_high) << 32 | u64::from(time_low)) as f64 / 1e9))
         };
         std::iter::from_fn(|| self.receive()).take(20_000).filter_map(happening)
     }
@@ -96,9 +92,4 @@ pub fn status_of(pid: Pid, pidfd: Option<&OwnedFd>) -> Option<Exit> {
         (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
     };
     of_zombie.or_else(of_reaped).map(Exit::from_wait_status)
-}
-
-/// How many processes the kernel has killed for lack of memory, in any control group.
-pub fn oom_kills() -> Option<u64> {
-    proc::number(&proc::read_text("/proc/vmstat")?, "oom_kill")
 }

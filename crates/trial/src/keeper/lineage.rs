@@ -1,6 +1,7 @@
 //! Keeps track of a job's processes: who started whom, which are ranks, and how each ended.
 
 use super::exits::{self, Connector, Happening};
+use super::oom::OomKills;
 use crate::sweep;
 use crate::watcher::Board;
 use hangdog_model::{Ending, Exit, Pid};
@@ -8,35 +9,32 @@ use hangdog_probe::proc;
 use hangdog_probe::ranks::Environment;
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 const MOST_PIDFDS: usize = 400;
 const MOST_ENDINGS: usize = 4096;
-/// The kernel counts a kill when it sends the signal, and a large process takes a while to die of it.
-const OOM_KILL_SECONDS: f64 = 10.0;
 
 static OWN_ENVIRONMENT: LazyLock<Environment> =
     LazyLock::new(|| Environment::at_exec(sweep::own_pid()).unwrap_or_default());
-static OOM_KILLS: LazyLock<AtomicU64> = LazyLock::new(|| exits::oom_kills().unwrap_or(0).into());
 
 struct Member {
     ending: Ending,
     environment: Environment,
     pidfd: Option<OwnedFd>,
+    oom_counter: Option<PathBuf>,
 }
 
 pub struct Lineage<'a> {
     connector: Option<&'a Connector>,
     members: HashMap<Pid, Member>,
-    last_oom_kill: Option<f64>,
+    oom_kills: OomKills,
 }
 
 impl<'a> Lineage<'a> {
     pub fn new(connector: Option<&'a Connector>) -> Lineage<'a> {
-        LazyLock::force(&OOM_KILLS);
         connector.into_iter().flat_map(Connector::happenings).for_each(drop);
-        Lineage { connector, members: HashMap::new(), last_oom_kill: None }
+        Lineage { connector, members: HashMap::new(), oom_kills: OomKills::default() }
     }
 
     pub fn add_root(&mut self, pid: Pid, name: &str, rank: Option<u32>) {
@@ -48,11 +46,11 @@ impl<'a> Lineage<'a> {
             leads_rank: rank.is_some(),
             ..Ending::default()
         };
-        self.members.insert(pid, Member { ending, environment: OWN_ENVIRONMENT.clone(), pidfd: None });
+        self.members
+            .insert(pid, Member { ending, environment: OWN_ENVIRONMENT.clone(), pidfd: None, oom_counter: None });
     }
 
-    fn add(&mut self, board: &mut Board, pid: Pid, parent: Pid) {
-        let now = board.clock.now();
+    fn add(&mut self, board: &mut Board, pid: Pid, parent: Pid, now: f64) {
         let (name, rank, environment) = match self.members.get(&parent) {
             Some(above) => (above.ending.name.clone(), above.ending.rank, above.environment.clone()),
             None => (String::new(), None, OWN_ENVIRONMENT.clone()),
@@ -60,11 +58,12 @@ impl<'a> Lineage<'a> {
         let pidfd =
             (self.connector.is_none() && self.members.len() < MOST_PIDFDS).then(|| exits::open_pidfd(pid)).flatten();
         let ending = Ending { pid, parent, name, rank, started_seconds: now, ..Ending::default() };
-        self.members.insert(pid, Member { ending, environment, pidfd });
+        let oom_counter = self.members.get(&parent).and_then(|above| above.oom_counter.clone());
+        self.members.insert(pid, Member { ending, environment, pidfd, oom_counter });
         board.hints.last_process_change = now;
     }
 
-    /// Reads what a new program has changed: its name, and perhaps its rank.
+    /// Reads what a new program has changed: its name, and perhaps its rank and control group.
     fn refresh(&mut self, pid: Pid) {
         let Some(parent) = self.members.get(&pid).map(|member| member.ending.parent) else { return };
         let inherited = self.members.get(&parent).map_or(&*OWN_ENVIRONMENT, |above| &above.environment).clone();
@@ -73,29 +72,22 @@ impl<'a> Lineage<'a> {
             (member.ending.rank, member.ending.leads_rank) = (Some(rank.number), true);
         }
         member.environment = environment;
+        member.oom_counter = self.oom_kills.follow(pid);
         if let Some(name) = proc::read_text(format!("/proc/{pid}/comm")) {
             name.trim_end().clone_into(&mut member.ending.name);
         }
     }
 
-    fn count_oom_kills(&mut self, now: f64) {
-        if exits::oom_kills().is_some_and(|kills| OOM_KILLS.swap(kills, Ordering::Relaxed) < kills) {
-            self.last_oom_kill = Some(now);
-        }
-    }
-
     pub fn end(&mut self, board: &mut Board, pid: Pid, exit: Option<Exit>, at: f64) {
-        let Some(Member { mut ending, .. }) = self.members.remove(&pid) else {
+        let Some(Member { mut ending, oom_counter, .. }) = self.members.remove(&pid) else {
             // Its main thread may have been heard of first, with a status that was not yet the process's.
             let known = board.ended.iter_mut().rfind(|ending| ending.pid == pid);
             known.into_iter().for_each(|ending| ending.exit = exit.or(ending.exit));
             return;
         };
-        if exit == Some(Exit::Signal(libc::SIGKILL)) || exit.is_none() {
-            self.count_oom_kills(at);
-        }
+
         let was_killed = exit == Some(Exit::Signal(libc::SIGKILL));
-        ending.out_of_memory = was_killed && self.last_oom_kill.take().is_some_and(|kill| at - kill < OOM_KILL_SECONDS);
+        ending.out_of_memory = was_killed && oom_counter.is_some_and(|counter| self.oom_kills.claim(&counter, at));
         if let Some(rank) = board.ranks.remove(&pid) {
             (ending.rank, ending.leads_rank) = (Some(rank.number), true);
         }
@@ -113,8 +105,7 @@ impl<'a> Lineage<'a> {
 
     /// Whether the kernel has lately killed a process for memory that was not seen to die of it.
     pub fn has_unclaimed_oom_kill(&mut self, now: f64) -> bool {
-        self.count_oom_kills(now);
-        self.last_oom_kill.is_some_and(|kill| now - kill < OOM_KILL_SECONDS)
+        self.oom_kills.has_unclaimed(now)
     }
 
     /// What to wait on. A pid stands beside each pidfd.
@@ -132,14 +123,15 @@ impl<'a> Lineage<'a> {
     /// Takes in what the connector has heard, and gives the processes that have started new programs.
     pub fn listen(&mut self, board: &mut Board) -> Vec<Pid> {
         let mut renewed = Vec::new();
-        for happening in self.connector.into_iter().flat_map(Connector::happenings) {
+        for (happening, time) in self.connector.into_iter().flat_map(Connector::happenings) {
+            let at = board.clock.at(time);
             match happening {
                 Happening::Fork { parent, child } if self.members.contains_key(&parent) => {
-                    self.add(board, child, parent)
+                    self.add(board, child, parent, at)
                 }
                 Happening::Exec(pid) if self.members.contains_key(&pid) => renewed.push(pid),
-                Happening::Exit(pid, exit, time) if self.members.contains_key(&pid) => {
-                    self.end(board, pid, Some(exit), board.clock.at(time));
+                Happening::Exit(pid, exit) if self.members.contains_key(&pid) => {
+                    self.end(board, pid, Some(exit), at);
                 }
                 _ => {}
             }
@@ -161,10 +153,10 @@ impl<'a> Lineage<'a> {
         for &(pid, parent) in tree {
             let is_new = !self.members.contains_key(&pid) && (!ended.contains(&pid) || is_alive(pid));
             if is_new {
-                self.add(board, pid, parent);
+                self.add(board, pid, parent, now);
             }
             let is_young = self.members.get(&pid).is_some_and(|member| now - member.ending.started_seconds < 5.0);
-            renewed.extend((is_new || is_young && self.connector.is_none()).then_some(pid));
+            renewed.extend((is_new || is_young).then_some(pid));
         }
         let listed: HashSet<Pid> = tree.iter().map(|&(pid, _)| pid).collect();
         let is_unwatched =
@@ -178,9 +170,7 @@ impl<'a> Lineage<'a> {
         // The connector speaks a moment after the parent has been told.
         renewed.extend(self.listen(board));
         gone.into_iter().for_each(|pid| self.on_gone(board, pid));
-        if now > 0.5 {
-            self.count_oom_kills(now);
-        }
+        self.oom_kills.update(now);
         board.pids = tree.iter().map(|&(pid, _)| pid).collect();
         renewed
     }

@@ -9,6 +9,7 @@ mod exits;
 mod launch;
 mod lineage;
 mod marks;
+mod oom;
 mod output;
 
 use crate::clock::Clock;

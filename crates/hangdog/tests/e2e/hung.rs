@@ -184,3 +184,13 @@ fn torch_blames_only_members_of_the_group() {
 fn torch_data_loader_belongs_to_its_rank() {
     hangs(&torchrun(2, "loader_is_stuck"), blames("stall", &[1], 2, "__getitem__"));
 }
+
+#[test]
+fn the_readmes_example() {
+    let scratch = Scratch::new();
+    scratch.prepare("rustc --edition 2024 -g -o ring JOBS/../../../../examples/ring.rs");
+    scratch
+        .run("run --patience 1s --ranks 4 -- ./ring")
+        .exits(3)
+        .says("rank 2 is waiting on a condition in ring::next_batch (ring.rs:");
+}

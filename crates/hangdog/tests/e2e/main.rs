@@ -1,7 +1,16 @@
 //! The real program on real jobs. One test binary, because each takes seconds to link.
 
+mod bad_input;
+mod containment;
+mod failures;
 mod healthy;
 mod hung;
+mod inspect;
+mod looping;
+mod output;
+mod python;
+mod record;
 mod search;
+mod slow;
 mod stress;
 mod support;

@@ -179,3 +179,40 @@ pub fn build_for(scratch: &Scratch, job: &str, flags: &str) {
         scratch.prepare(&format!("{compiler} {flags} -pthread -o {name} JOBS/{name}.c"));
     }
 }
+
+/// A child of this process's cgroup, in the version 1 hierarchy of `controller`. Needs root.
+pub struct Cgroup(pub PathBuf);
+
+impl Cgroup {
+    pub fn new(controller: &str, scratch: &Scratch) -> Cgroup {
+        let groups = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = groups
+            .lines()
+            .find_map(|line| line.split_once(&format!(":{controller}:")))
+            .expect("a cgroup v1 hierarchy")
+            .1;
+        let name = format!("hangdog{}", scratch.0.path().file_name().unwrap().display());
+        let folder = PathBuf::from(format!("/sys/fs/cgroup/{controller}{own}/{name}"));
+        fs::create_dir(&folder).unwrap();
+        Cgroup(folder)
+    }
+
+    pub fn set(&self, file: &str, value: &str) {
+        fs::write(self.0.join(file), value).unwrap();
+    }
+
+    /// A command line that runs `job` inside it.
+    pub fn around(&self, job: &str) -> String {
+        format!("sh -c 'echo $$ > {}/cgroup.procs && exec {job}'", self.0.display())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::write(self.0.join("freezer.state"), "THAWED");
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while fs::remove_dir(&self.0).is_err() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+}

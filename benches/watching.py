@@ -1,0 +1,153 @@
+"""Measures what hangdog costs, each figure beside its baseline. Usage: watching.py HANGDOG [NAME...]
+
+Needs a C compiler, and a Python with torch and py-spy on PATH.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+HANGDOG = str(Path(sys.argv[1]).resolve())
+JOBS = Path(__file__).resolve().parent.parent / "crates/hangdog/tests/jobs"
+TRAINING = """
+import time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+open(f"ready{dist.get_rank()}", "w").close()
+for _ in range(10**6):
+    time.sleep(0.05)
+    dist.all_reduce(torch.ones(1000))
+"""
+BEATING = """
+import hangdog, timeit
+def step():
+    with hangdog.step("matmul-2"):
+        pass
+for name, mark in [("beat", lambda: hangdog.beat("matmul-2")), ("step, which is two beats", step)]:
+    print(f"{name}: {min(timeit.repeat(mark, number=100_000, repeat=9)) * 10:.2f} us")
+"""
+
+
+def wait_until(holds: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 300
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def seconds(*command: str) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
+    return time.perf_counter() - start
+
+
+@contextmanager
+def running(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen([HANGDOG, "run", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+        try:
+            yield run
+        finally:
+            run.terminate()
+
+
+def own_pids(supervisor: int) -> list[int]:
+    """The supervisor and its keeper."""
+    lists = Path(f"/proc/{supervisor}/task").glob("*/children")
+    return [supervisor, *(int(pid) for children in lists for pid in children.read_text().split())]
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    files = [file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+
+def peak_megabytes(*arguments: str) -> float:
+    peaks: dict[int, int] = {}
+    with running(*arguments) as run:
+        while run.poll() is None:
+            try:
+                for pid in own_pids(run.pid):
+                    peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+            except (OSError, IndexError):
+                pass
+            time.sleep(0.05)
+    return sum(peaks.values()) * 1024 / 1e6
+
+
+def watching() -> None:
+    for flags in [[], ["--patience", "10s"]]:
+        for stale in Path().glob("ready*"):
+            stale.unlink()
+        with running(*flags, "--ranks", "8", "--", "python3", "-c", TRAINING) as run:
+            wait_until(lambda: len(list(Path().glob("ready*"))) == 8)
+            pids, start = own_pids(run.pid), time.monotonic()
+            before = cpu_seconds(pids)
+            time.sleep(90)
+            share = (cpu_seconds(pids) - before) / (time.monotonic() - start)
+        print(f"watching 8 torch ranks, {' '.join(flags) or 'default patience'}: {share:.2%} of a core")
+
+
+def looping() -> None:
+    shell = "i=0; while [ $i -lt 3000 ]; do /bin/true; i=$((i+1)); done"
+    pairs = [(seconds(HANGDOG, "run", "-n", "3000", "--", "/bin/true"), seconds("sh", "-c", shell)) for _ in range(7)]
+    ours, theirs = (statistics.median(column) / 3 for column in zip(*pairs))
+    print(f"looping /bin/true: {ours:.2f} ms a trial, a shell loop {theirs:.2f} ms: {ours / theirs:.2f}x")
+
+
+def memory() -> None:
+    print(f"peak memory over 100,000 trials: {peak_megabytes('-n', '100000', '--', '/bin/true'):.0f} MB")
+    flood = ["sh", "-c", "yes a line of output | head -c 2147483648"]
+    print(f"peak memory under 2 GiB of output: {peak_megabytes('--progress', 'step', '--', *flood):.0f} MB")
+
+
+def held(*arguments: str) -> Any:
+    command = [HANGDOG, "run", "--json", "--hold", "--patience", "3s", *arguments]
+    return json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["held"]
+
+
+def capture_seconds(keeper: int) -> float:
+    """Start to exit of an `inspect` with no patience: two whole captures, the verdict and the record."""
+    times = [seconds(HANGDOG, "inspect", "--patience", "1ms", str(keeper)) for _ in range(5)]
+    assert json.loads(Path(".hangdog/latest/events.jsonl").read_text().splitlines()[1])["verdict"] == "hang"
+    return statistics.median(times)
+
+
+def capturing() -> None:
+    job = held("--ranks", "4", "--", "python3", str(JOBS / "distributed.py"), "one_is_in_another")
+    ours = capture_seconds(job["keeper_pid"])
+    dumps = [sum(seconds("py-spy", "dump", "--native", "--pid", str(pid)) for pid in job["pids"]) for _ in range(3)]
+    theirs = statistics.median(dumps)
+    os.kill(job["keeper_pid"], 15)
+    print(f"4 hung torch ranks: {ours:.2f} s, py-spy dump --native on each {theirs:.2f} s: {theirs / ours:.1f}x")
+
+    subprocess.run(["cc", "-g", "-O1", "-pthread", "-o", "hung", JOBS / "hung.c"], check=True)
+    job = held("--ranks", "256", "--", "./hung", "guilty")
+    print(f"256 hung C processes: {capture_seconds(job['keeper_pid']):.2f} s")
+    os.kill(job["keeper_pid"], 15)
+
+
+def beating() -> None:
+    subprocess.run([HANGDOG, "run", "--", "python3", "-c", BEATING], stderr=subprocess.DEVNULL, check=True)
+
+
+def main() -> None:
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for benchmark in [looping, memory, beating, capturing, watching]:
+            if benchmark.__name__ in sys.argv[2:] or not sys.argv[2:]:
+                benchmark()
+                sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -41,7 +41,7 @@ pub struct Answer {
     /// The signatures that counted as the failure.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hunted: Vec<String>,
-    /// Oldest first.
+    /// A range is given oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commits: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

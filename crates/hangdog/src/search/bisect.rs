@@ -220,7 +220,7 @@ impl Commits {
     /// Early on, no commit stands out, so the stretch that holds most of the suspicion is given too.
     fn add_leads(&self, answer: &mut Answer, bisect: &Bisect) {
         let (mut commits, mut probability) = (BTreeSet::new(), 0.0);
-        let leads = bisect.suspects(MOST_COMMITS_LISTED);
+        let leads = bisect.suspects(usize::MAX);
         for lead in leads.iter().take_while(|lead| lead.claim.direction == leads[0].claim.direction) {
             if probability < 0.95 * (1.0 - bisect.no_change_probability()) {
                 probability += lead.probability;
@@ -236,7 +236,11 @@ impl Commits {
             answer.summary +=
                 &format!("; the chance is {chance}% that it is one of {count} commits from {from} to {to}");
         }
-        answer.commits = commits.into_iter().map(|commit| self.names[commit].clone()).collect();
-        answer.confidence = confidence(probability);
+        if commits.len() > MOST_COMMITS_LISTED {
+            answer.commits = answer.suspects.iter().map(|suspect| suspect.name.clone()).collect();
+        } else {
+            answer.commits = commits.into_iter().map(|commit| self.names[commit].clone()).collect();
+            answer.confidence = confidence(probability);
+        }
     }
 }

@@ -26,7 +26,7 @@ fn the_job_runs_in_the_same_subfolder_and_a_forgotten_reproducer_is_pointed_out(
     project.write("sub/repro", "#!/bin/sh\n[ $(cat m) -lt 2 ]");
     project.sh("chmod +x sub/repro");
     project.try_sh("cd sub; hangdog bisect --good c0 -- ./repro").assert_refused("--copy");
-    let ran = project.try_sh("cd sub; hangdog bisect --json --good c0 --copy repro -- ./repro");
+    let ran = project.try_sh("cd sub; hangdog bisect --json --seed 1 --good c0 --copy repro -- ./repro");
     assert_eq!(ran.answer("found", 0)["commits"], project.commits("c2"));
 }
 

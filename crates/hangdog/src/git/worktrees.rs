@@ -44,7 +44,9 @@ impl Worktrees {
         }
         git(&tree, "checkout --quiet --force --detach").arg(commit).run()?;
         if !self.incremental {
-            git(&tree, "clean -ffdxq").run()?;
+            git(&tree, "clean -ffdxq")
+                .run()
+                .map_err(|error| error.hint("--incremental leaves what a build made in place"))?;
         }
         fill_submodules(&tree, &self.repository.top, !self.incremental)
     }

@@ -69,8 +69,8 @@ pub fn run(Planned { source, plan, range }: Planned, lab: &mut Lab) -> Result<An
     commits.builds.warn_of_uncommitted_changes(&commits.names[commits.names.len() - 1], lab)?;
     let mut engine = Engine::new(Bisect::new(history, 0, presumed), lab.settings());
     drive(&mut commits, &mut engine, lab)?;
-    let answer = commits.answer(&engine, presumed, lab)?;
-    commits.builds.close(lab)?;
+    let mut answer = commits.answer(&engine, presumed, lab)?;
+    commits.builds.close(&mut answer, lab)?;
     Ok(answer)
 }
 

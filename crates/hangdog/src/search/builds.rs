@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::git::{Extras, InPlace, Repository, Trouble, Worktrees};
 use crate::options::check_program;
 use hangdog_model::OsText;
+use hangdog_model::answer::Answer;
 use hangdog_model::search::{Build, SearchEvent, short};
 use hangdog_search::{Move, Stage};
 use hangdog_trial::Job;
@@ -256,7 +257,10 @@ impl<P: Clone + PartialEq> Builds<P> {
     }
 
     /// Removes the worktrees, or puts the user's checkout back.
-    pub fn close(self, lab: &mut Lab) -> Result<()> {
+    pub fn close(self, answer: &mut Answer, lab: &mut Lab) -> Result<()> {
+        if self.options.activate.is_some() {
+            answer.hints.push("--activate last ran for a commit under test; run it again in your checkout".into());
+        }
         let Trees::Borrowed(mut borrowed) = self.trees else { return Ok(()) };
         let returned = borrowed.give_back();
         if let Some(file) = borrowed.take_saved_changes().last() {

@@ -95,7 +95,9 @@ fn without_places(command: &[OsString], places: &[String]) -> Vec<String> {
 pub fn before(victim: &str, mut plan: Plan) -> Result<Plan> {
     // Started in a subfolder, pytest prints ids without the part that leads there.
     let (root, victim) = (plan.suite.as_ref().map_or("", |suite| &suite.root), victim.trim_start_matches("./"));
-    let from_here = |test: &String| test.splitn(root.matches("../").count() + 1, '/').last() == Some(victim) || format!("{root}{test}") == victim;
+    let from_here = |test: &String| {
+        test.splitn(root.matches("../").count() + 1, '/').last() == Some(victim) || format!("{root}{test}") == victim
+    };
     let exact = plan.items.iter().position(|test| test == victim);
     let at = exact.or_else(|| plan.items.iter().position(from_here)).ok_or_else(|| {
         Error::usage(format!("--victim {victim} is not among the tests collected"))

@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::git::{InPlace, Repository};
 use crate::units;
 use hangdog_model::search::Plan;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args, Clone, Debug)]
@@ -91,8 +92,22 @@ fn read_patch(patch: &Path, repository: &Repository) -> Result<Vec<u8>> {
             .and_then(|revision| repository.patch_of(revision))
             .ok_or_else(|| refuse("there is no such file or commit".into()));
     }
-    repository.check_patch(&std::path::absolute(patch)?).map_err(|error| refuse(error.to_string()))?;
-    Ok(std::fs::read(patch)?)
+    let content = as_git_wrote_it(std::fs::read(patch).map_err(|error| refuse(error.to_string()))?);
+    let mut copy = tempfile::NamedTempFile::new()?;
+    copy.write_all(&content)?;
+    repository.check_patch(copy.path()).map_err(|error| refuse(error.to_string()))?;
+    Ok(content)
+}
+
+/// Undoes what an editor or a Windows shell did to a patch. Where only some lines end in CRLF, those of the file do.
+fn as_git_wrote_it(mut patch: Vec<u8>) -> Vec<u8> {
+    if encoding_rs::Encoding::for_bom(&patch).is_some() {
+        patch = encoding_rs::UTF_8.decode(&patch).0.into_owned().into_bytes();
+    }
+    let lines: Vec<&[u8]> = patch.strip_suffix(b"\n").unwrap_or(&patch).split(|&byte| byte == b'\n').collect();
+    let was_converted = lines.iter().rev().skip(1).all(|line| line.ends_with(b"\r"));
+    let restored = lines.iter().map(|&line| line.strip_suffix(b"\r").filter(|_| was_converted).unwrap_or(line));
+    restored.flat_map(|line| [line, b"\n"]).flatten().copied().collect()
 }
 
 /// What lies outside the checkout is put in the job's folder.
@@ -111,4 +126,23 @@ fn place_copy(path: &Path, repository: &Repository, in_place: bool) -> Result<(P
         ));
     }
     Ok((source, place))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_as_people_save_it_reads_as_git_wrote_it() {
+        for clean in ["--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+b\n", "--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\r\n+b\r\n"] {
+            for saved in [
+                clean.to_owned(),
+                format!("\u{feff}{clean}"),
+                clean.replace('\n', "\r\n"),
+                clean[..clean.len() - 1].to_owned(),
+            ] {
+                assert_eq!(as_git_wrote_it(saved.into_bytes()), clean.as_bytes());
+            }
+        }
+    }
 }

@@ -100,10 +100,10 @@ pub fn run(Planned { options, plan, commits }: Planned, lab: &mut Lab) -> Result
     }
     let mut verify = Verify::new(options.below, lab.settings());
     drive(&mut sides, &mut verify, lab)?;
-    let answer = sides.answer(&verify, lab)?;
+    let mut answer = sides.answer(&verify, lab)?;
     if let Place::Commits(builds, [before, after]) = sides.place {
         builds.warn_of_patches(&[&before, &after], lab)?;
-        builds.close(lab)?;
+        builds.close(&mut answer, lab)?;
     }
     Ok(answer)
 }

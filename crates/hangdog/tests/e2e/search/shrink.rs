@@ -54,10 +54,13 @@ fn bad_input_is_refused_before_a_record_is_made() {
 fn a_victim_can_be_named_from_a_subfolder_past_a_test_that_always_fails() {
     let project = Project::new();
     project.write("pytest.ini", "");
-    let tests = "held = []\ndef test_broken(): assert 0\ndef test_leak(): held.append(1)\ndef test_victim(): assert not held\n";
+    let tests =
+        "held = []\ndef test_broken(): assert 0\ndef test_leak(): held.append(1)\ndef test_victim(): assert not held\n";
     project.write("tests/test_a.py", tests);
     let pytest = "env PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest";
-    let ran = project.try_sh(&format!("cd tests; hangdog shrink --json --seed 1 --pytest --victim test_a.py::test_victim -- {pytest}"));
+    let ran = project.try_sh(&format!(
+        "cd tests; hangdog shrink --json --seed 1 --pytest --victim test_a.py::test_victim -- {pytest}"
+    ));
     assert_eq!(ran.answer("found", 0)["items"], json!(["tests/test_a.py::test_leak", "tests/test_a.py::test_victim"]));
 }
 

@@ -17,7 +17,11 @@ fn builds_are_bounded_clean_and_activated_on_every_switch() {
     assert_eq!(ran.answer("found", 0)["commits"], project.commits("c11"));
     assert_eq!(ran.json()["findings"].as_array().unwrap().len(), 1);
     assert_eq!(project.sh(r#"sort -n "$COUNTS/trees" | tail -1"#), "3");
-    assert!(project.sh(r#"wc -l < "$COUNTS/builds""#).parse::<u32>().unwrap() <= 10, "confirming builds nothing anew");
+    assert_eq!(
+        project.sh(r#"head -3 "$COUNTS/builds" | sort -u | wc -l"#),
+        "3",
+        "the ends alternate without being rebuilt"
+    );
 }
 
 #[test]

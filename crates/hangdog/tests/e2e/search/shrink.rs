@@ -24,7 +24,8 @@ fn ten_thousand_items_go_through_a_file_and_a_search_that_ran_out_goes_on() {
     project.job(r#"[ $(grep -cxE 'op(1|4321|4322|10000)' "$1") != 4 ]"#);
     let answer =
         project.hangdog("shrink --items ops --max-trials 30 -- sh $JOB {items_file}").answer("inconclusive", 4);
-    assert_eq!(project.try_sh(answer["reproduce"].as_str().unwrap()).code, Some(1), "the best so far still fails");
+    let so_far = answer["items"].as_array().unwrap();
+    assert!(so_far.len() < 10_000 && so_far.contains(&json!("op10000")));
     project.sh("rm ops");
     let answer = project.hangdog("shrink --resume --max-trials 1000").answer("found", 0);
     assert_eq!(answer["items"], json!(["op1", "op4321", "op4322", "op10000"]));

@@ -46,7 +46,7 @@ class Job:
 
 
 def bayesect(job: Job) -> int | None:
-    """As `git bayesect run` does it: newest commit first, until one has 95%. Naming the good end is taken as "no change"."""
+    """As `git bayesect run` does it, until one commit has 95%. Naming the good end is taken as "no change"."""
     bisector = Bisector([1.0] * (COMMITS + 1))
     while len(job.tried) < MAX_TRIALS:
         index = bisector.select()
@@ -79,7 +79,10 @@ def main() -> None:
             trials = statistics.mean(len(job.tried) for job in jobs)
             cost, kept = (statistics.mean(job.cost(builds) for job in jobs) for builds in (1, 4))
             problem = f"{old:.0%} to {new:.0%}" + ", drift" * drift
-            print(f"| {problem} | {name} | {right:.1%} | {wrong:.1%} | {trials:.0f} | {cost:.0f} | {kept:.0f} |", flush=True)
+            print(
+                f"| {problem} | {name} | {right:.1%} | {wrong:.1%} | {trials:.0f} | {cost:.0f} | {kept:.0f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

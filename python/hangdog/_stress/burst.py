@@ -190,9 +190,8 @@ class Burst:
                         (rows,) if name == "ids" and not per_rank else (rows, width),
                     )
             if not (hasattr(count, "__index__") and math.prod(getattr(count, "shape", ())) == 1):
-                raise BadReturn(
-                    f"{type(self.adapter).__name__}.dispatch returned a {type(count).__name__} for count, not one integer"
-                )
+                name = type(self.adapter).__name__
+                raise BadReturn(f"{name}.dispatch returned a {type(count).__name__} for count, not one integer")
 
             def copy() -> None:
                 self.counts[index], taken = count + 0, min(rows, plan["capacity"])

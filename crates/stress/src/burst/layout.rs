@@ -13,6 +13,8 @@ use std::time::Duration;
 const LINE_BYTES: usize = 64;
 /// Room for rows that should not have arrived, so that they can be named.
 const SPARE_ROWS: usize = 4;
+/// How far a dispatch's tokens may be cut so that it fits.
+const MOST_HALVINGS: u32 = 3;
 
 /// What a buffer takes, with its guards and room to be misaligned.
 fn slot(bytes: usize) -> usize {
@@ -75,6 +77,32 @@ struct Draft {
     largest: Sizes,
 }
 
+/// What the rounds so far take.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    kept: usize,
+    inputs: usize,
+    working: Sizes,
+}
+
+impl Usage {
+    fn with(mut self, Draft { largest, routing, .. }: &Draft) -> Self {
+        self.kept += largest.kept();
+        self.inputs += slot(largest.input);
+        self.working.input = self.working.input.max(largest.input);
+        self.working.output = self.working.output.max(if routing.is_some() { 0 } else { largest.output });
+        self
+    }
+
+    fn prefilled(self) -> usize {
+        self.kept + self.inputs
+    }
+
+    fn reusing(self) -> usize {
+        self.kept + 2 * slot(self.working.input) + slot(self.working.output)
+    }
+}
+
 pub struct Planner<'a> {
     pub settings: &'a Settings,
     pub cases: &'a [Case],
@@ -92,22 +120,21 @@ impl Planner<'_> {
     pub fn plan(&self, request: &Request) -> (Vec<Round>, bool) {
         let label = if let [only] = request.cases { *only as u64 } else { u64::MAX };
         let random = Random::new(self.settings.seed).fork(label).fork(request.number);
-        let mut drafts = Vec::new();
-        let (mut kept, mut inputs, mut working) = (0, 0, Sizes::default());
+        let (mut drafts, mut usage) = (Vec::new(), Usage::default());
         // For each style, how many rounds fit; and the reused buffers that those need.
-        let (mut prefilled_fit, mut reusing_fit, mut reused) = (0, 0, working);
-        while drafts.len() < request.rounds && prefilled_fit.max(reusing_fit) == drafts.len() {
-            let draft = self.draft(request, random, drafts.len());
-            kept += draft.largest.kept();
-            inputs += slot(draft.largest.input);
-            working.input = working.input.max(draft.largest.input);
-            working.output = working.output.max(if draft.routing.is_some() { 0 } else { draft.largest.output });
+        let (mut prefilled_fit, mut reusing_fit, mut reused) = (0, 0, usage.working);
+        while drafts.len() < request.rounds {
+            // A lighter round still races the one before it, which no round at all would not.
+            let mut lighter = (0..=MOST_HALVINGS).map(|halvings| self.draft(request, random, drafts.len(), halvings));
+            let fits = |usage: Usage| usage.prefilled().min(usage.reusing()) <= self.arena_bytes;
+            let Some(draft) = lighter.find(|draft| fits(usage.with(draft))) else { break };
+            usage = usage.with(&draft);
             drafts.push(draft);
-            if kept + inputs <= self.arena_bytes {
+            if usage.prefilled() <= self.arena_bytes {
                 prefilled_fit = drafts.len();
             }
-            if kept + 2 * slot(working.input) + slot(working.output) <= self.arena_bytes {
-                (reusing_fit, reused) = (drafts.len(), working);
+            if usage.reusing() <= self.arena_bytes {
+                (reusing_fit, reused) = (drafts.len(), usage.working);
             }
         }
         let prefilled = request.must_prefill
@@ -118,7 +145,7 @@ impl Planner<'_> {
         (self.place(request, random, drafts, (!prefilled).then_some(reused)), prefilled)
     }
 
-    fn draft(&self, request: &Request, burst: Random, index: usize) -> Draft {
+    fn draft(&self, request: &Request, burst: Random, index: usize, halvings: u32) -> Draft {
         let ranks = self.settings.ranks;
         let mut random = burst.fork(0).fork(index as u64);
         let case_index = request.cases[random.below(request.cases.len())];
@@ -134,7 +161,8 @@ impl Planner<'_> {
             let sizes = Sizes::of(case, ranks, 0, 0);
             return Draft { case: case_index, op, routing: None, own: sizes, largest: sizes };
         };
-        let routing = Routing::new(moe, random, index == 0 && request.number.is_multiple_of(4));
+        let mut routing = Routing::new(moe, random, index == 0 && request.number.is_multiple_of(4));
+        routing.halvings = halvings;
         let arrivals = routing.arrivals();
         let most_tokens = (0..ranks).map(|rank| routing.tokens(rank)).max().unwrap_or(0);
         let own = Sizes::of(case, ranks, routing.tokens(self.rank), arrivals[self.rank]);

@@ -130,7 +130,9 @@ pub fn explain(checker: Checker, epoch: u64, expectation: &impl Expectation, out
 fn filler(evidence: &Evidence) -> Option<Diagnosis> {
     let run = if evidence.expected.is_empty() { evidence.found } else { evidence.wrong_run(1) };
     let is_all = |filler| run.iter().take(8).all(|&byte| byte == filler);
-    if is_all(POISON) {
+    if evidence.wrong_bits() == 1 {
+        None
+    } else if is_all(POISON) {
         Some(Diagnosis::new(MismatchKind::Unwritten, "still holds the poison it had before the call"))
     } else if run.len() < 2 {
         None

@@ -5,7 +5,7 @@ use super::members::{Identity, Members};
 use super::message::{Done, Failure, HEARTBEAT, Hello, Ready, Report, Setup, ToRank, VERSION};
 use super::outcome::{Outcome, Trouble};
 use super::schedule::{Next, Schedule};
-use super::stall::{Patience, Stall, diagnose};
+use super::stall::{Patience, STOPPED, Stall, diagnose};
 use super::tally::Account;
 use super::testimony::most_telling;
 use crate::backend::BackendChoice;
@@ -14,7 +14,7 @@ use crate::error::{Doing, Error, Result};
 use crate::memory::Budget;
 use crate::plan::{Cases, note_skipped};
 use crate::transport::door::Door;
-use hangdog_model::{CaseResult, CaseTally, Mismatch, StressSummary, words};
+use hangdog_model::{CaseResult, CaseTally, Certainty, Mismatch, StressSummary, words};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -137,10 +137,14 @@ impl Run<'_> {
         let still_for = self.members.still_for;
         // Before then, a position may be older than the standstill.
         let stall = (still_for > 4 * HEARTBEAT).then(|| diagnose(&self.members.signs(), still_for)).flatten();
-        let Some(stall) = stall else {
+        let Some(mut stall) = stall else {
             self.acquitted_at = self.acquitted_at.min(still_for);
             return Ok(());
         };
+        if stall.kind != STOPPED && !self.members.are_on_one_host() {
+            // What the ranks wait for may be held up in the network.
+            stall.certainty = Certainty::Suspected;
+        }
         if !self.wrong.is_empty() && still_for > GRACE {
             return Err(Trouble::Stuck(stall));
         }

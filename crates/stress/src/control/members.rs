@@ -33,8 +33,12 @@ impl Identity {
 
 /// Whether a signal has stopped this process of our host. A tracer's stop does not count: it may be ours.
 pub fn is_stopped(pid: u32) -> bool {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('T'))
+    state(pid) == Some('T')
+}
+
+/// Of its main thread.
+fn state(pid: u32) -> Option<char> {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
 }
 
 /// Counts only time in which its owner was running, so that being suspended is not taken for others' silence.
@@ -170,12 +174,18 @@ impl Members {
         self.news.extend(reports.into_iter().map(|report| (rank, Some(report))));
     }
 
+    pub fn are_on_one_host(&self) -> bool {
+        self.iter().all(|member| member.hello.identity.is_beside(&self.own))
+    }
+
     pub fn signs(&self) -> Vec<Sign> {
         let sign = |Member { hello: Hello { identity, .. }, position, silent_for, .. }: &Member| match (
             identity.is_beside(&self.own),
             *silent_for > 3 * HEARTBEAT,
         ) {
             (_, false) if position.phase == Phase::Stopped => Sign::Stopped,
+            // Its wait is over, since it would sleep otherwise; it only has yet to get a core.
+            (true, false) if position.awaited != 0 && state(identity.pid) == Some('R') => Sign::Starved,
             (_, false) => Sign::Answers(*position),
             (true, true) if is_stopped(identity.pid) => Sign::Stopped,
             (true, true) => Sign::Starved,

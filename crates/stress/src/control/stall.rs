@@ -5,6 +5,8 @@ use hangdog_model::{Certainty, words};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub const STOPPED: &str = "stopped";
+
 /// How long nothing may move before each kind of hang is called.
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
@@ -35,7 +37,7 @@ pub enum Sign {
     Stopped,
     /// It does not answer, and is on another host.
     Unreachable,
-    /// It does not answer, but is not stopped: it is starved of processor or memory.
+    /// It could go on, but is starved of processor or memory.
     Starved,
 }
 
@@ -102,7 +104,7 @@ pub fn diagnose(signs: &[Sign], length: Duration) -> Option<Stall> {
         (those(&|rank| signs[rank] == Sign::Stopped), those(&|rank| signs[rank] == Sign::Unreachable));
 
     let (certainty, kind, blamed, reason) = if !stopped.is_empty() {
-        (Certainty::Proven, "stopped", stopped, "stopped".to_owned())
+        (Certainty::Proven, STOPPED, stopped, "stopped".to_owned())
     } else if !unreachable.is_empty() {
         (Certainty::Suspected, "unreachable", unreachable, "not answering".to_owned())
     } else {

@@ -10,6 +10,8 @@ pub struct Routing {
     random: Random,
     /// Every rank has `max_tokens`, and no expert is favoured.
     full: bool,
+    /// Token counts are halved this many times.
+    pub halvings: u32,
 }
 
 /// One rank's choices: for each token, `top_k` pairs of expert id and weight.
@@ -35,17 +37,18 @@ impl Routes {
 
 impl Routing {
     pub fn new(moe: Moe, random: Random, full: bool) -> Self {
-        Self { moe, random, full }
+        Self { moe, random, full, halvings: 0 }
     }
 
     pub fn tokens(&self, rank: usize) -> usize {
         let mut random = self.random.fork(rank as u64).fork(0);
-        match random.below(8) {
+        let tokens = match random.below(8) {
             _ if self.full => self.moe.max_tokens,
             0 => 0,
             1 => self.moe.max_tokens,
             _ => 1 + random.below(self.moe.max_tokens),
-        }
+        };
+        tokens >> self.halvings
     }
 
     pub fn routes(&self, rank: usize) -> Routes {

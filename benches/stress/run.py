@@ -72,7 +72,7 @@ def proportional_bytes(pid: int) -> int:
 def memory(hangdog: str) -> None:
     grid = "workloads=['dispatch-combine']\ncontracts=['per-rank']\ntokens=[2048]\nhidden=[7168]\n"
     Path("largest.toml").write_text(f"ranks=8\n[[grid]]\n{grid}experts-per-rank=[32]\ntop-k=[8]\n")
-    command = [hangdog, "stress", "--plan=largest.toml", f"--memory={MEMORY_BOUND}", "--for=20s"]
+    command = [hangdog, "stress", "--plan=largest.toml", f"--memory={MEMORY_BOUND}", "--rounds=58"]
     peak = 0
     with subprocess.Popen(command) as run:
         while run.poll() is None:

@@ -1,11 +1,13 @@
 //! What each thread is doing, as far as a hang is concerned.
 
-use hangdog_model::{LoopShape, Pid, Process, Scene, Thread, ThreadState, Trace, Wait, WaitKind, blocking_call};
+use hangdog_model::{
+    LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, ThreadState, Trace, Wait, WaitKind, blocking_call,
+};
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
 
-/// A timeout up to this long is part of the job's plan, and is waited out. A longer one is its way of giving up.
-pub const SHORT_TIMEOUT_SECONDS: f64 = 60.0;
+/// A sleep this long that nothing waits for is a watchdog's, or keeps a helper alive.
+const DORMANT_SECONDS: f64 = 300.0;
 const BUSY_SHARE: f64 = 0.2;
 /// Programs that pass on what they read and decide nothing.
 const FILTERS: [&str; 9] = ["tee", "cat", "ts", "sed", "awk", "mawk", "gawk", "grep", "logger"];
@@ -186,6 +188,9 @@ impl<'a> Roles<'a> {
             Some(LoopShape::Retry) if !is_busy && self.only_times_out(process, thread) => return Activity::Polling,
             _ => {}
         }
+        if !matters && self.is_dormant(process, thread) {
+            return Activity::Housekeeping;
+        }
         let runs_users_code = thread.stack.iter().any(|frame| frame.user);
         let supervises = self.is_launcher(process) && !runs_users_code && !thread.stack.is_empty();
         if share < BUSY_SHARE && thread.wait.is_some() && (supervises || self.is_library_helper(process, thread)) {
@@ -194,6 +199,15 @@ impl<'a> Roles<'a> {
         let has_short_period = timeout(thread).is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
         let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && runs_users_code);
         if !moves && (is_busy || may_poll) { Activity::Undecided } else { advancing }
+    }
+
+    fn is_dormant(&self, process: &Process, thread: &Thread) -> bool {
+        let sleeps_long = wait_kind(thread) == Some(WaitKind::Sleep) && timeout(thread) >= Some(DORMANT_SECONDS);
+        let runs_task = thread.stack.iter().any(|frame| {
+            frame.file.as_ref().is_some_and(|file| file.contains("/concurrent/") || file.contains("/multiprocessing/"))
+        });
+        let mut waits = self.scene.threads().filter_map(|(_, other)| other.wait.as_ref());
+        sleeps_long && !runs_task && !(thread.tid == process.pid && waits.any(|wait| wait.peers.contains(&process.pid)))
     }
 
     /// Whether a thread that retries a timed wait wakes no more often than its timeout explains, and gets nothing.

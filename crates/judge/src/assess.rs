@@ -1,8 +1,10 @@
 //! Is anything in this scene getting anywhere?
 
-use crate::activity::{self, Activity, Roles, SHORT_TIMEOUT_SECONDS};
+use crate::activity::{self, Activity, Roles};
 use crate::blame;
-use hangdog_model::{Finding, LoopShape, Pid, Process, Scene, Thread, Trace, WaitKind, library_call};
+use hangdog_model::{
+    Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind, library_call,
+};
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
 
@@ -147,10 +149,11 @@ impl<'a> Case<'a> {
     }
 
     fn grace(&self, process: &Process, thread: &Thread, activity: Activity) -> f64 {
-        let may_get_alarm = process.catches_alarm && process.position.test.is_none() && !process.shell_polls;
+        // Under pytest such a timer is the test's timeout, and shells catch the signal as a matter of course.
+        let may_get_alarm = process.has_timer && process.position.test.is_none() && !process.shell_polls;
         let polls = matches!(activity, Activity::Polling | Activity::Spinning);
-        let waits_for_signal = matches!(activity::wait_kind(thread), Some(WaitKind::Signal | WaitKind::Sleep));
-        if may_get_alarm && (polls && thread.trace != Some(Trace::StaysInCall) || waits_for_signal) {
+        let only_relays = activity == Activity::Listening || activity::wait_kind(thread) == Some(WaitKind::Child);
+        if may_get_alarm && !only_relays && thread.trace != Some(Trace::StaysInCall) {
             return SHORT_TIMEOUT_SECONDS;
         }
         // What a poll waits for may have happened since it last looked.

@@ -18,22 +18,26 @@ impl Ledger {
     }
 
     /// Ticks that straddle an end of the stretch are left out, unless there are no others.
-    fn between(&self, from: f64, to: f64) -> BTreeMap<Pid, Spending> {
+    pub fn between(&self, from: f64, to: f64) -> Vec<Spending> {
         let sum = |slack: f64| {
             let mut totals: BTreeMap<Pid, Spending> = BTreeMap::new();
             let is_inside = |(at, spent): &&(f64, Spending)| {
                 at - spent.seconds * (1.0 - slack) >= from && at - spent.seconds * slack <= to
             };
             self.0.iter().filter(is_inside).for_each(|(_, spent)| *totals.entry(spent.pid).or_default() += spent);
-            totals
+            totals.into_values().collect::<Vec<_>>()
         };
         Some(sum(0.0)).filter(|totals| !totals.is_empty()).unwrap_or_else(|| sum(0.5))
     }
 
     /// The weightiest cause that any process showed over a stretch, with its figures.
     pub fn cause(&self, from: f64, to: f64) -> Option<(SlowCause, String)> {
-        self.between(from, to).values().map(cause).max_by_key(|(cause, _)| *cause)
+        weightiest(&self.between(from, to))
     }
+}
+
+fn weightiest(spent: &[Spending]) -> Option<(SlowCause, String)> {
+    spent.iter().map(cause).max_by_key(|(cause, _)| *cause)
 }
 
 fn cause(spent: &Spending) -> (SlowCause, String) {
@@ -80,12 +84,12 @@ pub fn in_words(cause: SlowCause) -> &'static str {
     }
 }
 
-/// For a job that was not hung when its time ran out. `from` and `to` bound the stretch that the figures are over.
-pub fn explain_slowness(case: &Case, ledger: &Ledger, (from, to): (f64, f64)) -> Finding {
-    let totals = ledger.between(from, to);
+/// For a job that was not hung when its time ran out.
+pub fn explain_slowness(case: &Case) -> Finding {
+    let totals: BTreeMap<Pid, &Spending> = case.scene.spent.iter().map(|spent| (spent.pid, spent)).collect();
     let cause_of = |tid: Pid| {
         let (process, thread) = case.threads[&tid];
-        match totals.get(&process.pid).map(cause) {
+        match totals.get(&process.pid).copied().map(cause) {
             Some((SlowCause::Sleeping, _)) | None if case.moves_data(process) => (SlowCause::Io, "over TCP".to_owned()),
             Some((SlowCause::Sleeping, _)) if crate::activity::wait_kind(thread) == Some(WaitKind::Disk) => {
                 (SlowCause::Io, "waiting for the disk".to_owned())
@@ -116,8 +120,7 @@ pub fn explain_slowness(case: &Case, ledger: &Ledger, (from, to): (f64, f64)) ->
                 SlowCause::Unknown,
                 format!("everything waits, but not yet for long enough to call a hang: {}", case.diagnose().summary),
             ),
-            _ => ledger
-                .cause(from, to)
+            _ => weightiest(&case.scene.spent)
                 .map_or((SlowCause::Unknown, "nothing was seen at work".to_owned()), |(cause, figures)| {
                     (cause, format!("the job is {}: {figures}", in_words(cause)))
                 }),

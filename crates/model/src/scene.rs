@@ -1,9 +1,12 @@
 //! What one examination saw of a job. The judge works from this alone.
 
-use crate::{Ending, Frame, Position, is_default};
+use crate::{Ending, Frame, Position, Spending, is_default};
 use serde::{Deserialize, Serialize};
 
 pub type Pid = i32;
+
+/// A timeout up to this long is part of the job's plan, and is waited out. A longer one is its way of giving up.
+pub const SHORT_TIMEOUT_SECONDS: f64 = 60.0;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,6 +20,9 @@ pub struct Scene {
     pub processes: Vec<Process>,
     /// Ranks that have ended, and other processes that ended badly, in order.
     pub ended: Vec<Ending>,
+    /// What each process spent in the last seconds before a timeout.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spent: Vec<Spending>,
     /// What could not be read, each with its remedy.
     pub blind_spots: Vec<String>,
 }
@@ -52,8 +58,9 @@ pub struct Process {
     /// It has an accelerator or an RDMA adapter open.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_device: bool,
+    /// It has a timer, or awaits a timer's signal. When that will come cannot be seen.
     #[serde(skip_serializing_if = "is_default")]
-    pub catches_alarm: bool,
+    pub has_timer: bool,
     /// A shell that is sleeping, and whose script sleeps only in loops that cannot end by themselves.
     #[serde(skip_serializing_if = "is_default")]
     pub shell_polls: bool,

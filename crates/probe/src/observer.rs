@@ -94,6 +94,8 @@ impl Observer {
             let from_parent = inherited.get(&parent).cloned().unwrap_or((outer.clone(), None, None));
             let (mut process, environment) = self.describe_process(pid, &descriptors, from_parent);
             process.parent = parent;
+            process.has_timer |=
+                threads.iter().any(|seen| seen.call.is_some_and(|call| call.awaits_alarm(&self.spaces[&pid].memory)));
             process.name.clone_from(&threads[0].thread.name);
             let family = (&process_of, children.get(&pid).map_or(&[][..], Vec::as_slice));
             process.threads =
@@ -158,7 +160,10 @@ impl Observer {
             world_size: given.map_or(world_size, |given| given.world_size),
             position: environment.position(&at_exec),
             uses_device: descriptors.uses_device(pid),
-            catches_alarm: proc::mask_has(&status, "SigCgt", libc::SIGALRM),
+            has_timer: [libc::SIGALRM, libc::SIGVTALRM]
+                .into_iter()
+                .any(|signal| proc::mask_has(&status, "SigCgt", signal))
+                || proc::read_text(format!("/proc/{pid}/timers")).is_some_and(|timers| !timers.is_empty()),
             shell_polls: shell::only_polls(memory, &mut self.sources),
             ..Process::default()
         };

@@ -1,12 +1,14 @@
 //! The job's source files, read once each.
 
 use crate::memory::Memory;
-use crate::python::Outline;
+use crate::python::{Outline, is_users_file};
 use hangdog_model::{Frame, words};
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 use std::rc::Rc;
 
+const MOST_IMPORTS: usize = 16;
 const LARGEST_BYTES: u64 = 4 << 20;
 
 pub struct Source {
@@ -15,8 +17,19 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn outline(&self) -> &Outline {
-        self.outline.get_or_init(|| Outline::parse(&self.text))
+    /// Of `file`, followed by the modules beside it that it imports: what a loop calls is often defined there.
+    pub fn outline(&self, memory: &Memory, file: &str) -> &Outline {
+        self.outline.get_or_init(|| {
+            let own = Outline::parse(&self.text);
+            let imports = own.statements.iter().filter(|statement| ["import", "from"].contains(&statement.keyword()));
+            let modules: BTreeSet<&str> = imports.flat_map(|statement| statement.operand().split([' ', ','])).collect();
+            let beside = |module: &str| {
+                let path = Path::new(file).with_file_name(module.trim_start_matches('.').replace('.', "/") + ".py");
+                read(memory, path.to_str().filter(|&path| path != file && is_users_file(file))?)
+            };
+            let imported: Vec<String> = modules.into_iter().filter_map(beside).take(MOST_IMPORTS).collect();
+            if imported.is_empty() { own } else { Outline::parse(&format!("{}\n{}", self.text, imported.join("\n"))) }
+        })
     }
 }
 

@@ -266,9 +266,12 @@ impl Watcher {
 
     /// Time is up: the job is slow, unless it is proven hung.
     fn last_look(&mut self) -> (Finding, Scene) {
-        let scene = self.examine(Effort { call_seconds: 0.6, exhaustive: true }, self.shared.now() + LAST_LOOK_SECONDS);
-        let (case, board) = (Case::new(&scene, &self.brief.ignore), self.shared.board());
+        let mut scene =
+            self.examine(Effort { call_seconds: 0.6, exhaustive: true }, self.shared.now() + LAST_LOOK_SECONDS);
+        let board = self.shared.board();
         let now = board.clock.now();
+        scene.spent = board.ledger.between(now - SLOW_FIGURES_SECONDS.min(now / 2.0 + 0.5), now);
+        let case = Case::new(&scene, &self.brief.ignore);
         let stalled_seconds = match case.assess() {
             Assessment::Stalled(stall) => stall.quiet_seconds.min(now - board.last_mark),
             _ => 0.0,
@@ -277,7 +280,7 @@ impl Watcher {
             (stalled_seconds >= 1.0).then(|| case.diagnose()).filter(|hang| hang.certainty == Some(Certainty::Proven));
         let mut finding = match proof {
             Some(hang) => Finding { stalled_seconds: Some(stalled_seconds), ..hang },
-            None => explain_slowness(&case, &board.ledger, (now - SLOW_FIGURES_SECONDS.min(now / 2.0 + 0.5), now)),
+            None => explain_slowness(&case),
         };
         finding.position = finding.position.or(&board.job_position);
         drop(board);

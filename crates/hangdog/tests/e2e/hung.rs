@@ -125,7 +125,7 @@ fn a_shell_that_polls_through_a_filter() {
 #[test]
 fn ignored_work_does_not_acquit() {
     hangs(
-        "--ignore ^sleep$ -- sh -c 'sleep 1000 & exec python3 JOBS/hung.py guilty'",
+        "--ignore ^sleep$ -- sh -c 'sleep 200 & exec python3 JOBS/hung.py guilty'",
         blames("stall", &[], 1, "guilty"),
     );
 }

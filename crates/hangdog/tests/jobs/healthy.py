@@ -10,6 +10,8 @@ import sys
 import threading
 import time
 
+from device import Device
+
 SECONDS = 4
 
 
@@ -41,16 +43,8 @@ def says_that_it_waits():
         left -= 1
 
 
-class Device:
-    def __init__(self):
-        self.done_at = time.monotonic() + SECONDS
-
-    def is_idle(self):
-        return time.monotonic() > self.done_at
-
-
 def polls_a_device():
-    device = Device()
+    device = Device(SECONDS)
     while not device.is_idle():
         time.sleep(0.05)
 

@@ -45,6 +45,7 @@ def among_housekeeping():
     in_background(monitor, threading.Event())
     in_background(queue.Queue().get)
     threading.Timer(600, print).start()
+    in_background(time.sleep, 3600)
     guilty()
 
 

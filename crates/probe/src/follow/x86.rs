@@ -85,12 +85,17 @@ pub fn describe(instruction: &Instruction, at: &Registers, tracee: &Tracee, memo
     };
     let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
     let is_float = ["sd", "ss", "pd", "ps"].iter().any(|end| name.ends_with(end)) && name.contains("add");
+    // With one register twice, it only clears it.
+    let mixes = name == "xor"
+        && instruction.op0_register() != instruction.op1_register()
+        && instruction.op1_register().is_gpr();
     let mut step = Step {
         pc: at.rip,
         sp: at.rsp,
         flow,
         registers: general(at),
         computes: is_float
+            || mixes
             || ["mul", "div", "madd", "sqrt", "rol", "ror", "crc", "aes"].iter().any(|part| name.contains(part)),
         pauses: instruction.mnemonic() == Mnemonic::Pause,
         ..Step::default()

@@ -1,43 +1,25 @@
 //! Reads a Python loop to see whether it can end by itself.
 //!
-//! From outside, a loop that polls a flag and one that paces its work look the same. Their source does not. Whatever
-//! is not recognised here counts as advancing, so a gap in these lists misses a hang and never invents one.
+//! From outside, a loop that polls a flag and one that paces its work look the same. Their source does not.
 
+use super::effects::*;
 use super::outline::{Outline, Statement, calls, names};
-use hangdog_model::LoopShape;
+use hangdog_model::{LoopShape, SHORT_TIMEOUT_SECONDS};
 use std::collections::HashSet;
 use std::ops::Range;
 
-/// Calls that answer differently each time by their nature.
-const MOVING: &str = "time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time thread_time \
-    clock_gettime now utcnow Wtime default_timer next random randint randrange uniform choice urandom times";
-/// Calls that only look, pause or tell.
-const HARMLESS: &str = "sleep wait sched_yield print debug info warning warn error log flush write strftime format \
-    ctime isoformat len any all min max sum abs int float str bool list set sorted round repr isinstance getattr \
-    hasattr enumerate zip open close strip split join startswith endswith get items keys values Path exists lexists \
-    isfile isdir access stat getsize getmtime listdir glob iterdir read_text read_bytes poll empty full qsize done \
-    ready locked acquire release flock lockf trylock query check Test test Testall Iprobe iprobe Get_status kill \
-    waitpid active_count active_children getpid get_rank get_lock unpack unpack_from from_bytes item connect \
-    connect_ex create_connection socket";
-const HANDS_OVER: &str = "put put_nowait send sendall sendto send_bytes notify notify_all set_result submit \
-    call_soon_threadsafe Send Isend isend kill";
-const RECEIVES: &str = "get get_nowait recv recv_bytes recvfrom accept select poll acquire result join readline";
-const MUTATES: &str = "append appendleft add extend update insert pop popleft remove discard clear set release";
-const SUPERVISES: &str = "poll is_alive exitcode returncode waitpid";
-const STOP_WORDS: [&str; 7] = ["stop", "shutdown", "running", "closed", "killed", "quit", "cancel"];
-const DEEPEST_CALL: u32 = 2;
+/// A limit on attempts up to this may be reached soon. A higher one is a way of giving up.
+const FEW_ATTEMPTS: f64 = 1000.0;
 
-fn is_one_of(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| listed == word)
-}
-
-fn calls_any(text: &str, list: &str) -> bool {
-    calls(text).any(|call| is_one_of(list, call))
-}
-
-/// Whether a statement waits for something to arrive, as opposed to waiting for time to pass.
-pub fn receives(statement: &Statement) -> bool {
-    calls_any(&statement.text, RECEIVES) && !calls_any(&statement.text, "sleep")
+/// What the stack says of a loop.
+pub struct Circumstances<'a> {
+    /// The thread is waiting for something to arrive.
+    pub is_receiving: bool,
+    /// Whatever lies between the loop and that wait only looks.
+    pub is_direct: bool,
+    pub is_users: bool,
+    /// The numbers that the loop's function was called with.
+    pub arguments: &'a dyn Fn(&str) -> Option<f64>,
 }
 
 fn is_endless_for(statement: &Statement) -> bool {
@@ -49,27 +31,6 @@ pub fn around(outline: &Outline, index: usize) -> Option<usize> {
     let find =
         |wanted: fn(&Statement) -> bool| outline.within_function(index).find(|&at| wanted(&outline.statements[at]));
     find(|s| s.keyword() == "while" || is_endless_for(s)).or_else(|| find(|s| s.keyword() == "for"))
-}
-
-/// Whether `statements` change nothing that outlives them, other than plain variables.
-pub fn only_look(outline: &Outline, mut statements: Range<usize>, depth: u32) -> bool {
-    statements.all(|index| {
-        let statement = &outline.statements[index];
-        let is_harmless = |call: &str| {
-            let mut own = outline.definitions(call).peekable();
-            if own.peek().is_some() {
-                return depth < DEEPEST_CALL && own.all(|body| only_look(outline, body, depth + 1));
-            }
-            let is_question = call.starts_with("is_") || call.starts_with("has_");
-            let is_error = call.ends_with("Error") || call.ends_with("Exception");
-            let is_clock = is_one_of(MOVING, call) && call != "next";
-            is_question || is_error || is_clock || is_one_of(HARMLESS, call)
-        };
-        let stores = statement.assignment().is_some_and(|(target, ..)| target.contains(['.', '[']));
-        let keeps_state = depth > 0 && (stores || ["global", "nonlocal", "while"].contains(&statement.keyword()));
-        let is_paced = statement.keyword() == "for" && calls_any(&statement.text, "range");
-        !keeps_state && !is_paced && statement.keyword() != "yield" && calls(&statement.text).all(is_harmless)
-    })
 }
 
 pub struct Loop<'a> {
@@ -101,54 +62,97 @@ impl<'a> Loop<'a> {
         })
     }
 
-    /// `is_receiving`: the thread is in a wait for something to arrive. `is_direct`: whatever lies between the loop
-    /// and that wait only looks.
-    pub fn shape(&self, is_receiving: bool, is_direct: bool) -> LoopShape {
+    pub fn shape(&self, around: &Circumstances) -> LoopShape {
         let header = &self.outline.statements[self.header];
         if header.keyword() == "for" && !is_endless_for(header) {
             return LoopShape::Advancing;
         }
-        let exits = self.exit_conditions();
+        let exits = self.exit_conditions(around);
         let inputs: HashSet<&str> = exits.iter().flat_map(|text| names(text)).collect();
-        let is_counted =
-            header.keyword() == "for" && names(&header.text).next().is_some_and(|name| inputs.contains(name));
-        if is_counted || exits.iter().any(|text| self.moves_by_itself(text, 0)) {
-            return LoopShape::Advancing;
-        }
         let changed: Vec<usize> =
             self.statements().filter(|&(at, s)| self.changes(at, s, &inputs)).map(|(at, _)| at).collect();
-        let on_every_lap = |&index: &usize| {
-            let parent = self.outline.statements[index].parent.unwrap_or(self.header);
-            parent == self.header
-                || ["except", "finally", "else", "with"].contains(&self.outline.statements[parent].keyword())
-        };
+        let idle_lap = self.idle_lap();
+        let is_counted =
+            header.keyword() == "for" && names(&header.text).next().is_some_and(|name| inputs.contains(name));
         let mentions = |list| self.statements().any(|(_, s)| names(&s.text).any(|name| is_one_of(list, name)));
-        if changed.iter().any(on_every_lap) {
-            return LoopShape::Advancing;
-        } else if is_receiving {
-            return LoopShape::Retry;
-        } else if is_direct && mentions(SUPERVISES) && !mentions("Popen Process start run") && !self.feeds_others() {
-            return LoopShape::Poll;
-        } else if !changed.is_empty() || !is_direct || self.feeds_others() {
+        let grows_what_it_measures = mentions("write open file")
+            && exits.iter().any(|text| calls_any(text, "getsize stat listdir glob iterdir"));
+        if is_counted
+            || grows_what_it_measures
+            || exits.iter().any(|text| self.moves_by_itself(text, 0))
+            || changed.iter().any(|index| idle_lap.contains(index))
+        {
             return LoopShape::Advancing;
         }
-        let is_stop_flag = |text: &&str| STOP_WORDS.iter().any(|word| text.to_lowercase().contains(word));
-        let ends_only_when_told = exits.iter().all(is_stop_flag);
-        let only_looks =
-            only_look(self.outline, self.header + usize::from(header.keyword() == "for")..self.body.end, 0);
-        let consumes =
-            self.statements().any(|(_, s)| calls_any(&s.text, "recv recv_bytes get_nowait pop popleft readline"));
-        match (only_looks, ends_only_when_told) {
-            (true, true) if exits.is_empty() => LoopShape::Endless,
-            (true, true) => LoopShape::Idle,
-            (true, false) => LoopShape::Poll,
-            (false, true) if !consumes => LoopShape::Chore,
-            (false, _) => LoopShape::Advancing,
+        let does_nothing =
+            |&index: &usize| receives(&self.outline.statements[index]) || only_look(self.outline, index..index + 1, 0);
+        if around.is_receiving {
+            return if !around.is_users || idle_lap.iter().all(does_nothing) {
+                LoopShape::Retry
+            } else {
+                LoopShape::Advancing
+            };
+        } else if !around.is_direct || self.feeds_others() {
+            return LoopShape::Advancing;
+        } else if mentions(SUPERVISES) && idle_lap.iter().all(does_nothing) && !mentions("Popen Process start run") {
+            return LoopShape::Poll;
+        } else if !changed.is_empty() || self.statements().any(|(_, statement)| takes_item(statement)) {
+            return LoopShape::Advancing;
+        }
+        let has_stop_flag = exits.iter().all(|text| STOP_WORDS.iter().any(|word| text.to_lowercase().contains(word)));
+        match only_look(self.outline, self.header + usize::from(header.keyword() == "for")..self.body.end, 0) {
+            true if exits.is_empty() => LoopShape::Endless,
+            true if has_stop_flag => LoopShape::Idle,
+            true => LoopShape::Poll,
+            false if has_stop_flag || exits.iter().all(|text| self.is_others_event(text)) => LoopShape::Chore,
+            false => LoopShape::Advancing,
         }
     }
 
-    /// Every expression on which leaving the loop depends. Giving up with an exception is no way out.
-    fn exit_conditions(&self) -> Vec<&'a str> {
+    /// An event that the loop only ever looks at can be set by nobody but another thread.
+    fn is_others_event(&self, text: &str) -> bool {
+        let only_asks = calls(text).next().is_some() && calls(text).all(|call| ["wait", "is_set"].contains(&call));
+        let mentions = self.statements().filter(|(_, s)| names(&s.text).any(|name| names(text).next() == Some(name)));
+        only_asks && mentions.count() == 1
+    }
+
+    /// The statements of a lap on which nothing has arrived: not those that a `try` or a positive test guards, nor
+    /// those after a `continue`.
+    fn idle_lap(&self) -> Vec<usize> {
+        let statements = &self.outline.statements;
+        let is_skipped = |around: usize| {
+            let test = statements[around].operand();
+            let is_negative = test.starts_with("not ") || test.ends_with(" is None");
+            statements[around].keyword() == "try"
+                || ["if", "elif"].contains(&statements[around].keyword()) && !is_negative
+        };
+        let runs = |&index: &usize| {
+            !self.outline.within(index).skip(1).take_while(|&around| around > self.header).any(is_skipped)
+        };
+        let lap = self.body.clone().filter(runs).take_while(|&index| statements[index].keyword() != "continue");
+        lap.chain([self.header].into_iter().filter(|_| statements[self.header].keyword() == "while")).collect()
+    }
+
+    /// Whether a statement raises an error or kills a child on a condition that may be met soon.
+    fn gives_up_soon(&self, index: usize, around: &Circumstances) -> bool {
+        let statement = &self.outline.statements[index];
+        if !["raise", "assert"].contains(&statement.keyword())
+            && !calls_any(&statement.text, "terminate kill send_signal fail")
+        {
+            return false;
+        }
+        let test = [self.guards(index), vec![&statement.text]].concat().join(" ");
+        let reads_clock = self.moves_by_itself(&test, 0)
+            || self
+                .statements()
+                .filter_map(|(_, s)| s.assignment())
+                .any(|(target, value, _)| calls_any(value, MOVING) && names(&test).any(|name| name == target));
+        let limit = largest_constant(self.outline, self.outline.function_of(index), &test, around.arguments, 0);
+        limit <= if reads_clock { SHORT_TIMEOUT_SECONDS } else { FEW_ATTEMPTS }
+    }
+
+    /// Every expression on which leaving the loop depends.
+    fn exit_conditions(&self, around: &Circumstances) -> Vec<&'a str> {
         let header = &self.outline.statements[self.header];
         let mut conditions = Vec::new();
         if header.keyword() == "while" && !["True", "1"].contains(&header.operand()) {
@@ -158,8 +162,9 @@ impl<'a> Loop<'a> {
         loop {
             let inputs: HashSet<&str> = conditions.iter().flat_map(|text| names(text)).collect();
             let matters = |&(index, statement): &(usize, &Statement)| {
-                let leaves =
-                    ["break", "return"].contains(&statement.keyword()) || calls_any(&statement.text, "exit _exit");
+                let leaves = ["break", "return"].contains(&statement.keyword())
+                    || calls_any(&statement.text, "exit _exit")
+                    || around.is_users && self.gives_up_soon(index, around);
                 let sets_input = match statement.assignment() {
                     Some((target, ..)) => names(target).any(|name| inputs.contains(name)),
                     None => self.changes(index, statement, &inputs),
@@ -170,6 +175,7 @@ impl<'a> Loop<'a> {
             taken.insert(index);
             conditions.extend(statement.assignment().map(|(_, value, _)| value));
             conditions.extend(self.guards(index));
+            conditions.extend((statement.keyword() == "assert").then(|| statement.operand()));
         }
     }
 
@@ -221,7 +227,14 @@ impl<'a> Loop<'a> {
         let later_targets = self.outline.statements[index..self.body.end].iter().filter_map(Statement::assignment);
         let carried: HashSet<&str> = later_targets.flat_map(|(target, ..)| names(target)).collect();
         let takes = calls_any(value, "pop popleft read readline");
-        is_input(target) && (updates || takes || names(value).any(|name| carried.contains(name)))
+        let follows_own_state = || {
+            self.guards(index).iter().any(|guard| {
+                !guard.contains('(')
+                    && names(guard).any(|name| carried.contains(name))
+                    && names(guard).any(|name| names(target).any(|own| own == name))
+            })
+        };
+        is_input(target) && (updates || takes || follows_own_state() || names(value).any(|name| carried.contains(name)))
     }
 
     /// Whether it hands anything to another thread, or changes something that a test elsewhere in the file reads.
@@ -235,7 +248,12 @@ impl<'a> Loop<'a> {
         let elsewhere = all[..self.header].iter().chain(&all[self.body.end..]);
         let tests = elsewhere.filter(|s| ["while", "if", "elif"].contains(&s.keyword()) || s.text.contains("wait"));
         let tested: HashSet<&str> = tests.flat_map(|statement| names(&statement.text)).collect();
-        self.statements().any(|(_, statement)| {
+        let called = self
+            .statements()
+            .flat_map(|(_, s)| calls(&s.text))
+            .flat_map(|name| self.outline.definitions(name).flatten());
+        (self.header..self.body.end).chain(called).any(|index| {
+            let statement = &all[index];
             let text = &statement.text;
             let changed = match statement.assignment() {
                 Some((target, ..)) if target.contains(['.', '[']) || declared.contains(target) => target,
@@ -260,7 +278,10 @@ mod tests {
         let outline = Outline::parse(source);
         let line = source.lines().position(|line| line.ends_with("#<")).unwrap() as u32 + 1;
         let index = outline.at(line).unwrap();
-        Loop::new(&outline, around(&outline, index).unwrap()).shape(receives(&outline.statements[index]), true)
+        let is_receiving = receives(&outline.statements[index]);
+        let arguments = |name: &str| (name == "timeout").then_some(600.0);
+        let circumstances = Circumstances { is_receiving, is_direct: true, is_users: true, arguments: &arguments };
+        Loop::new(&outline, around(&outline, index).unwrap()).shape(&circumstances)
     }
 
     fn assert_all(expected: LoopShape, sources: &[&str]) {
@@ -275,8 +296,9 @@ mod tests {
             Poll,
             &[
                 "while not flag: pass #<",
+                "LIMIT = 30 * 60\nwhile not up:\n sleep(1) #<\n assert time.time() - began < LIMIT",
                 "while marker.exists():\n time.sleep(1) #<\n n += 1\n print(f'{time.time()}', n)",
-                "while True:\n if os.path.exists(p):\n  break\n if time.time() > end:\n  raise TimeoutError()\n sleep(1) #<",
+                "end = time.time() + timeout\nwhile True:\n if os.path.exists(p):\n  break\n if time.time() > end:\n  raise TimeoutError()\n sleep(1) #<",
                 "def ready():\n return state['x'] == 2\nwhile not ready():\n time.sleep(delay) #<\n delay = min(delay * 2, 1)",
                 "while True:\n try:\n  os.open(p, os.O_EXCL)\n  return\n except FileExistsError:\n  time.sleep(1) #<",
                 "while live:\n for p in list(live):\n  if p.poll() is not None:\n   live.remove(p)\n time.sleep(1) #<",
@@ -299,6 +321,15 @@ mod tests {
                 "while x != 1:\n x = x // 2 if x % 2 == 0 else 3 * x + 1 #<",
                 "while a < 9:\n t = a + b\n a = b\n b = t #<",
                 "while solver.step(): pass #<",
+                "while True:\n item = q.get()\n time.sleep(1) #<\n use(item)",
+                "while not q.empty():\n print(q.get())\n time.sleep(1) #<",
+                "while tokens.acquire(blocking=False):\n time.sleep(1) #<",
+                "while os.path.getsize(p) < 99:\n out.write(b)\n time.sleep(1) #<",
+                "while p.poll() is None:\n if time.time() - began > 8:\n  p.terminate()\n time.sleep(1) #<",
+                "end = time.time() + 8\nwhile not up:\n time.sleep(1) #<\n if time.time() > end:\n  raise TimeoutError",
+                "while state != 3:\n time.sleep(1) #<\n if state == 1:\n  state = 2\n elif state == 2:\n  state = 3",
+                "while not self.finished:\n select.select(fds, [], [], 1) #<\n self.tick()",
+                "while True:\n time.sleep(1) #<\n os.unlink(files[n])",
                 "def ready(self):\n return time.time() > self.at\nwhile not device.ready():\n time.sleep(1) #<",
                 "def ready(self):\n self.n += 1\n return self.n > 9\nwhile not device.ready():\n time.sleep(1) #<",
                 "while not done:\n time.sleep(1) #<\n n += 1\n if n > 9:\n  done = True",
@@ -306,6 +337,8 @@ mod tests {
                 "while True:\n time.sleep(1) #<\n n += 1\n if n < 9:\n  continue\n break",
                 "while True:\n time.sleep(1) #<\n n += 1\n if n < 9:\n  pass\n else:\n  break",
                 "while True:\n time.sleep(1) #<\n batches.put(1)",
+                "def emit():\n batches.put(1)\nwhile True:\n time.sleep(1) #<\n emit()",
+                "while not done.wait(1): #<\n advance(done)",
                 "while True:\n time.sleep(1) #<\n shared.value += 1\nwhile shared.value < 9: pass",
                 "while chunk := source.read(9):\n time.sleep(1) #<",
                 "for n in itertools.count():\n if n > 9:\n  break\n time.sleep(1) #<",
@@ -318,7 +351,13 @@ mod tests {
     fn housekeeping_and_retries_are_recognised() {
         assert_all(Endless, &["while True:\n time.sleep(9) #<"]);
         assert_all(Idle, &["while not stop.wait(1): #<\n print('alive')"]);
-        assert_all(Chore, &["while True:\n time.sleep(1) #<\n json.dump(stats(), file)\n self.beats += 1"]);
+        assert_all(
+            Chore,
+            &[
+                "while not done.wait(1): #<\n dump_statistics()",
+                "while True:\n time.sleep(1) #<\n json.dump(stats(), file)\n self.beats += 1",
+            ],
+        );
         assert_all(Retry, &["while got < n:\n try:\n  use(q.get(timeout=1)) #<\n  got += 1\n except Empty:\n  pass"]);
     }
 }

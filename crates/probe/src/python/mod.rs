@@ -1,5 +1,6 @@
 //! Python stacks, read from memory without stopping the interpreter, and what their source says about them.
 
+mod effects;
 mod locks;
 mod loops;
 mod outline;

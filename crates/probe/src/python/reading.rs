@@ -1,16 +1,14 @@
 //! Turns several samples of an interpreter into facts about each thread.
 
-use super::loops::{self, Loop};
+use super::effects;
+use super::loops::{self, Circumstances, Loop};
 use super::stacks::own_frames;
 use super::{is_standard_library, is_users_file, locks};
 use crate::memory::Memory;
 use crate::sources::Sources;
-use hangdog_model::{LoopShape, Pid, PythonFacts};
+use hangdog_model::{LoopShape, Pid, PythonFacts, SHORT_TIMEOUT_SECONDS};
 use py_spy::{Frame, StackTrace};
 use std::collections::HashMap;
-
-/// A timeout that is waited out, as the judge waits out a short one that it can see.
-const SHORT_TIMEOUT_SECONDS: f64 = 60.0;
 
 pub struct Reading {
     pub frames: Vec<Frame>,
@@ -79,9 +77,9 @@ fn read_locks(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> (Opti
     let (mut wanted, mut held) = (None, Vec::new());
     for (depth, frame) in frames.iter().enumerate().filter(|(_, frame)| !is_standard_library(&frame.filename)) {
         let Some(source) = sources.get(memory, &frame.filename) else { continue };
-        let mut here = locks::held(source.outline(), frame.line as u32);
+        let mut here = locks::held(source.outline(memory, &frame.filename), frame.line as u32);
         if depth == 0 {
-            wanted = locks::wanted(source.outline(), frame.line as u32);
+            wanted = locks::wanted(source.outline(memory, &frame.filename), frame.line as u32);
             if let Some(position) = here.iter().rposition(|lock| Some(lock) == wanted.as_ref()) {
                 here.remove(position);
             }
@@ -118,11 +116,12 @@ fn read_loop(stacks: &[&[Frame]], memory: &Memory, sources: &mut Sources) -> Opt
             }
         }
         let source = sources.get(memory, &frame.filename)?;
-        let outline = source.outline();
+        let outline = source.outline(memory, &frame.filename);
         let index = outline.at(frame.line as u32)?;
-        let is_receiving = *is_receiving.get_or_insert(loops::receives(&outline.statements[index]));
+        let is_receiving = *is_receiving.get_or_insert(effects::receives(&outline.statements[index]));
         let Some(header) = loops::around(outline, index) else {
-            is_direct &= outline.function_of(index).is_some_and(|def| loops::only_look(outline, outline.body(def), 1));
+            is_direct &=
+                outline.function_of(index).is_some_and(|def| effects::only_look(outline, outline.body(def), 1));
             continue;
         };
         let found = Loop::new(outline, header);
@@ -143,7 +142,10 @@ fn read_loop(stacks: &[&[Frame]], memory: &Memory, sources: &mut Sources) -> Opt
         let values: Vec<_> =
             variables.map(|variable| (variable.addr, variable.repr.as_ref().filter(is_scalar))).collect();
         let surroundings = crate::digest((header, values, places(outer).collect::<Vec<_>>()));
-        let facts = facts(found.shape(is_receiving, is_direct), !stacks.iter().all(stays));
+        let arguments = |name: &str| variable(frame, name).filter(|variable| variable.arg)?.repr.as_ref()?.parse().ok();
+        let circumstances =
+            Circumstances { is_receiving, is_direct, is_users: is_users_file(&frame.filename), arguments: &arguments };
+        let facts = facts(found.shape(&circumstances), !stacks.iter().all(stays));
         return Some((facts, frame.locals.is_some().then_some(surroundings)));
     }
     None

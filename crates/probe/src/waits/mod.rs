@@ -50,6 +50,12 @@ impl Syscall {
         Some(Syscall { number, arguments: arguments.try_into().unwrap_or_default(), sp, pc })
     }
 
+    /// Whether it is a `sigwait` for SIGALRM in particular, and not for signals in general.
+    pub fn awaits_alarm(&self, memory: &Memory) -> bool {
+        let awaited = (self.number == libc::SYS_rt_sigtimedwait).then(|| memory.read_u64(self.arguments[0])).flatten();
+        awaited.is_some_and(|set| set >> (libc::SIGALRM - 1) & 1 == 1 && set.count_ones() < 8)
+    }
+
     /// Whether the kernel resumes this call unnoticed after a ptrace stop. A write would return short.
     pub fn survives_a_stop(&self) -> bool {
         use libc::*;

@@ -56,6 +56,14 @@ pub fn wait_kind(thread: &Thread) -> Option<WaitKind> {
     thread.wait.as_ref().map(|wait| wait.on)
 }
 
+/// A side thread that says by its name that it only shows the job to be alive.
+fn is_heartbeat(process: &Process, thread: &Thread) -> bool {
+    let says_so = |name: &String| {
+        ["heartbeat", "keepalive"].iter().any(|word| name.to_lowercase().replace(['_', '-'], "").contains(word))
+    };
+    thread.tid != process.pid && (says_so(&thread.name) || thread.stack.iter().any(|frame| says_so(&frame.function)))
+}
+
 /// The parts that processes and threads play in the job.
 pub struct Roles<'a> {
     scene: &'a Scene,
@@ -124,7 +132,10 @@ impl<'a> Roles<'a> {
     fn only_listens(&self, process: &Process, thread: &Thread, wait: &Wait) -> bool {
         let polls = |pid: &Pid| {
             let threads = self.by_pid.get(pid).into_iter().flat_map(|peer| &peer.threads);
-            threads.into_iter().any(|thread| loop_shape(thread) == Some(LoopShape::Poll))
+            threads.into_iter().any(|other| {
+                loop_shape(other) == Some(LoopShape::Poll)
+                    || thread.tid != process.pid && is_heartbeat(self.by_pid[pid], other)
+            })
         };
         let reads_chatter = |thread: &Thread| {
             thread.wait.as_ref().is_some_and(|wait| wait.on != WaitKind::Child && wait.peers.iter().any(polls))
@@ -188,7 +199,7 @@ impl<'a> Roles<'a> {
             Some(LoopShape::Retry) if !is_busy && self.only_times_out(process, thread) => return Activity::Polling,
             _ => {}
         }
-        if !matters && self.is_dormant(process, thread) {
+        if !matters && (self.is_dormant(process, thread) || !is_busy && is_heartbeat(process, thread)) {
             return Activity::Housekeeping;
         }
         let runs_users_code = thread.stack.iter().any(|frame| frame.user);

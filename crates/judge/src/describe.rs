@@ -94,6 +94,7 @@ impl Case<'_> {
                 format!("waiting for {lock}{}", wait.detail.as_ref().map(|why| format!(" ({why})")).unwrap_or_default())
             }
             _ if is_in("/queue.py") || is_in("/queues.py") => "waiting on a queue".to_owned(),
+            _ if is_in("/asyncio/base_events.py") => "idle in its event loop".to_owned(),
             WaitKind::Gil => "waiting for the GIL".to_owned(),
             WaitKind::Join => "waiting for a thread to end".to_owned(),
             WaitKind::Condition => "waiting on a condition".to_owned(),

@@ -49,6 +49,11 @@ fn crashed_in_test(ending: &Ending) -> bool {
     is_violent(ending) && ending.position.is_in_test()
 }
 
+fn lost_a_worker(exception: &Exception) -> bool {
+    exception.kind == "BrokenProcessPool"
+        || ["SIGKILL", "signal: Killed"].iter().any(|word| exception.message.contains(word))
+}
+
 fn lost_a_peer(exception: &Exception) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
@@ -112,7 +117,16 @@ impl<'a> Aftermath<'a> {
         };
         let bad =
             || self.children(parent).filter(|child| child.is_bad() && (is_recent(child) || crashed_in_test(child)));
-        if let Some(&first) = without_fallout(bad().filter(|child| child.leads_rank).collect()).first() {
+        let ranks: Vec<&Ending> = bad().filter(|child| child.leads_rank).collect();
+        // A launcher dismisses all its ranks alike, so one that alone got a gentle signal, and first, got it elsewhere.
+        let is_alone = |first: &&&Ending| {
+            ranks.len() > 2
+                && first.signal().is_some()
+                && ranks[1..].iter().all(|later| later.signal() == Some(libc::SIGKILL) && later.exit != first.exit)
+        };
+        if let Some(&first) = ranks.first().filter(is_alone).filter(|_| parent.exception.is_none()) {
+            return Some(first);
+        } else if let Some(&first) = without_fallout(ranks).first() {
             return (!self.is_dismissal(parent, first)).then_some(first);
         }
         let candidates: Vec<&Ending> = bad().filter(|child| self.explains(child, parent)).collect();
@@ -146,7 +160,10 @@ impl<'a> Aftermath<'a> {
             Some(_) => {
                 let is_close =
                     is_soon || child.out_of_memory || self.failed_test.is_some_and(|test| test.pid == parent.pid);
-                has_fault(child) && parent.signal().is_none() && is_close && !was_got_over
+                (has_fault(child) || is_violent(child) && parent.exception.as_ref().is_some_and(lost_a_worker))
+                    && parent.signal().is_none()
+                    && is_close
+                    && !was_got_over
             }
             None => mirrors(parent, child) && is_soon && !has_own_error && !was_got_over,
         }

@@ -60,6 +60,7 @@ struct ThreadHistory {
 struct ProcessHistory {
     totals: Usage,
     throttled_periods: Option<u64>,
+    reaped_faults: Option<u64>,
     threads: HashMap<Pid, ThreadHistory>,
 }
 
@@ -105,6 +106,11 @@ impl ProcessHistory {
         let totals = Usage { cpu_seconds: reaped_cpu, major_faults: stat.majflt, ..Usage::default() };
         let totals = with_io(totals, proc::read_text(format!("/proc/{pid}/io")));
         spent.usage = totals.since(std::mem::replace(&mut self.totals, totals));
+        // Starting a program reads its libraries, and a parent is booked with that when it reaps the child.
+        let has_seen_a_start = self.reaped_faults.replace(stat.cminflt) != Some(stat.cminflt);
+        if has_seen_a_start && spent.usage.read_bytes < 1 << 20 {
+            spent.usage.read_bytes = 0;
+        }
         // Children are booked when reaped, and the long-lived ones have been counted already.
         spent.usage.cpu_seconds = spent.usage.cpu_seconds.min(seconds);
 

@@ -33,8 +33,9 @@ fn is_pausing(pid: Pid) -> bool {
 fn sleeps_only_in_polls(script: &str) -> bool {
     static COMMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^\s*#.*$").expect("a valid pattern"));
     static POLL: LazyLock<Regex> = LazyLock::new(|| {
-        let condition = r"(?:true|false|:|(?:! +)?(?:\[\[?|test) +(?:! +)?-[efdsSp] +[^\s;&|(`]+(?: +\]\]?)?)";
-        let statement = r"(?:sleep|echo|printf|date)\b[^;\n&|>]*(?:>&2)?[;\s]+";
+        let condition = r"(?:true|false|:|(?:! +)?(?:\[\[?|test) +(?:! +)?-[efdsSp] +[^\s;&|(`]+(?: +\]\]?)?|(?:! +)?grep +-q[^;\n&|(`]*)";
+        let statement =
+            r"(?:sleep|echo|printf|date|free|uptime|ps|nvidia-smi)\b[^;\n&|>]*(?:>&2|>> *[^\s;]*log\b[^\s;]*)?[;\s]+";
         Regex::new(&format!(r"\b(?:while|until) +{condition}[;\s]+do\s+(?:{statement})+done\b"))
             .expect("a valid pattern")
     });
@@ -55,6 +56,7 @@ mod tests {
         assert!(!sleeps_only_in_polls("i=0; while [ $i -lt 9 ]; do sleep 1; i=$((i+1)); done"));
         assert!(!sleeps_only_in_polls("while true; do sleep 1; step || break; done"));
         assert!(!sleeps_only_in_polls("(sleep 9; touch x) & until test -e x; do sleep 1; done"));
+        assert!(sleeps_only_in_polls("(while true; do date >> monitor.log; sleep 1; done) & job"));
         assert!(!sleeps_only_in_polls("sleep 5"));
     }
 }

@@ -74,6 +74,7 @@ hung!(c, "./hung":
     ranks_child_is_stuck => blames("stall", &[2], 1, "guilty"),
     one_leaves_early => blames("dead-peer", &[1], 1, ""),
     one_is_stopped => blames("stopped", &[0], 1, "one_is_stopped"),
+    thread_misses_the_barrier => blames("stall", &[], 1, "guilty"),
     main_thread_leaves => blames("stall", &[], 1, "guilty"),
 );
 
@@ -88,6 +89,8 @@ hung!(python, "python3 JOBS/hung.py":
     awaits_for_ever => blames("stall", &[], 1, "awaits_for_ever"),
     pool_worker_is_stuck => blames("stall", &[], 1, "guilty"),
     pool_thread_is_stuck => blames("stall", &[], 1, "guilty"),
+    exits_with_a_thread_stuck => blames("stall", &[], 1, "guilty"),
+    process_lock_cycle => blames("lock-cycle", &[], 2, "transfer"),
     pool_worker_dies => blames("dead-peer", &[], 1, ""),
     joins_before_draining => blames("wait-cycle", &[], 2, "joins_before_draining"),
     child_is_stuck => blames("stall", &[], 1, "guilty"),

@@ -46,15 +46,15 @@ def one_misses_its_subgroup(rank):
 
 class Stuck(torch.utils.data.Dataset):
     def __len__(self):
-        return 1
+        return 2
 
     def __getitem__(self, index):
-        threading.Event().wait()
+        return index or threading.Event().wait()
 
 
 def loader_is_stuck(rank):
     if rank == 1:
-        next(iter(torch.utils.data.DataLoader(Stuck(), num_workers=1)))
+        next(iter(torch.utils.data.DataLoader(Stuck(), num_workers=2)))
     reduce()
 
 

@@ -170,6 +170,17 @@ FN void main_thread_leaves(void) {
     pthread_exit(NULL);
 }
 
+FN void *arrive(void *is_late) {
+    if (is_late) guilty();
+    pthread_barrier_wait(&together);
+    return is_late;
+}
+
+FN void thread_misses_the_barrier(void) {
+    pthread_barrier_init(&together, NULL, 3);
+    start(arrive, 0), start(arrive, 1), arrive(NULL);
+}
+
 FN void cannot_be_read(void) {
     prctl(PR_SET_DUMPABLE, 0);
     guilty();
@@ -181,6 +192,6 @@ int main(int argc, char **argv) {
     SCENARIO(forgets_to_close) SCENARIO(both_send_first) SCENARIO(spins_with_backoff) SCENARIO(counts_its_spins)
     SCENARIO(polls_and_chatters) SCENARIO(polls_slowly) SCENARIO(two_miss_the_barrier) SCENARIO(one_misses_the_spin)
     SCENARIO(hub_waits_for_a_spoke) SCENARIO(ranks_child_is_stuck) SCENARIO(one_leaves_early) SCENARIO(one_is_stopped)
-    SCENARIO(main_thread_leaves) SCENARIO(cannot_be_read)
+    SCENARIO(main_thread_leaves) SCENARIO(thread_misses_the_barrier) SCENARIO(cannot_be_read)
     return 2;
 }

@@ -127,6 +127,17 @@ def pool_thread_is_stuck():
         list(pool.map(second_is_guilty, range(3)))
 
 
+def exits_with_a_thread_stuck():
+    in_background(queue.Queue().get)
+    threading.Thread(target=guilty).start()
+
+
+def process_lock_cycle():
+    first, second, together = multiprocessing.Lock(), multiprocessing.Lock(), multiprocessing.Barrier(2)
+    multiprocessing.Process(target=transfer, args=(first, second, together)).start()
+    transfer(second, first, together)
+
+
 def die(_):
     os.kill(os.getpid(), signal.SIGSEGV)
 

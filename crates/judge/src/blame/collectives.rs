@@ -132,6 +132,11 @@ fn mismatch(case: &Case, parties: &[Party], certainty: Certainty) -> Blame {
     if odd.is_empty() {
         odd = parties.iter().filter(is_leaving).cloned().collect();
     }
+    // The root of a gather, or a sub-communicator, is rightly left behind by a rank that is in no collective at all.
+    let exchanges = |party: &Party| call(case, party).is_some_and(|call| call.is_point_to_point);
+    if odd.iter().any(exchanges) {
+        odd.retain(exchanges);
+    }
     let is_odd = |party: &Party| odd.iter().any(|odd| odd.lead() == party.lead());
     let (odd, rest): (Vec<Party>, Vec<Party>) = parties.iter().cloned().partition(is_odd);
     let calls = calls_in_words(case, &[&odd[..], &rest].concat());

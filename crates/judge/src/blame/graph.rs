@@ -2,7 +2,7 @@
 
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use hangdog_model::{Pid, Thread, WaitKind};
+use hangdog_model::{Frame, Pid, Thread, WaitKind, library_call, user_frame};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 use std::collections::{BTreeSet, HashSet};
@@ -27,17 +27,31 @@ pub fn awaited(case: &Case, tid: Pid) -> Vec<Pid> {
     peers.filter(|peer| !is_vague(peer)).filter_map(live_thread).collect()
 }
 
-/// The same, with the holders of Python locks as their source names them.
+/// The same, with guesses where a wait records no owner.
 pub fn awaited_or_named(case: &Case, tid: Pid) -> Vec<Pid> {
+    let known = awaited(case, tid);
+    match wanted_python_lock(case.threads[&tid].1) {
+        _ if !known.is_empty() => known,
+        Some(wanted) => python_lock_holders(case, tid, wanted),
+        None => latecomers(case, tid),
+    }
+}
+
+fn wanted_python_lock(thread: &Thread) -> Option<&str> {
+    let is_blocked = matches!(activity::wait_kind(thread), Some(WaitKind::Lock | WaitKind::SharedCondition));
+    thread.python.as_ref()?.wants_lock.as_deref().filter(|_| is_blocked)
+}
+
+/// As their source names them.
+fn python_lock_holders(case: &Case, tid: Pid, wanted: &str) -> Vec<Pid> {
     let (process, thread) = case.threads[&tid];
-    let takes_lock = |thread: &Thread| activity::wait_kind(thread) == Some(WaitKind::Lock);
-    let wanted = thread.python.as_ref().and_then(|python| python.wants_lock.as_deref()).filter(|_| takes_lock(thread));
-    let Some(wanted) = wanted else { return awaited(case, tid) };
+    let is_shared = activity::wait_kind(thread) == Some(WaitKind::SharedCondition);
     let holders = |matches: &dyn Fn(&Thread, &str) -> bool| -> Vec<Pid> {
         let holds = |other: &&Thread| {
             other.python.iter().flat_map(|python| &python.holds_locks).any(|lock| matches(other, lock))
         };
-        process.threads.iter().filter(holds).map(|other| other.tid).collect()
+        let within_reach = if is_shared { &case.scene.processes[..] } else { std::slice::from_ref(process) };
+        within_reach.iter().flat_map(|process| &process.threads).filter(holds).map(|other| other.tid).collect()
     };
     let attribute = |lock: &str| lock.rsplit('.').next().map(str::to_owned);
     // One lock can go by several names, so each guess is looser than the one before.
@@ -45,9 +59,52 @@ pub fn awaited_or_named(case: &Case, tid: Pid) -> Vec<Pid> {
         holders(&|other, lock| other.tid != tid && lock == wanted),
         holders(&|other, lock| other.tid == tid && lock == wanted),
         holders(&|other, lock| other.tid != tid && attribute(lock) == attribute(wanted)),
-        holders(&|other, _| other.tid != tid && takes_lock(other)),
+        holders(&|other, _| other.tid != tid && wanted_python_lock(other).is_some()),
     ];
     guesses.into_iter().find(|holders| !holders.is_empty()).unwrap_or_default()
+}
+
+/// Whether a thread is in a wait whose whole purpose is to let other threads of its process finish something.
+fn gathers(thread: &Thread) -> bool {
+    const FILES: [&str; 5] =
+        ["/barrier", "/latch", "/future", "concurrent/futures/_base.py", "multiprocessing/pool.py"];
+    const FUNCTIONS: [&str; 5] = ["pthread_barrier_wait", "GOMP_", "__kmpc_", "Barrier.", "std::__atomic_futex"];
+    let says_so = |frame: &Frame| {
+        FILES.iter().any(|file| frame.is_in(file))
+            || FUNCTIONS.iter().any(|start| frame.function.starts_with(start))
+            || frame.module.as_ref().is_some_and(|module| module.contains("/libgomp"))
+            || frame.is_in("/queue.py") && frame.bare_name() == "join"
+            || is_shutting_down(frame)
+    };
+    activity::wait_kind(thread) == Some(WaitKind::Condition) && library_call(&thread.stack).iter().any(says_so)
+}
+
+fn is_shutting_down(frame: &Frame) -> bool {
+    frame.is_in("/threading.py") && frame.function == "_shutdown"
+}
+
+pub fn is_idle_on_queue(thread: &Thread) -> bool {
+    library_call(&thread.stack)
+        .iter()
+        .any(|frame| (frame.is_in("/queue.py") || frame.is_in("/queues.py")) && frame.bare_name() == "get")
+}
+
+/// The threads in the user's code that have not come to the barrier, future or exit at which `tid` waits.
+fn latecomers(case: &Case, tid: Pid) -> Vec<Pid> {
+    let (process, thread) = case.threads[&tid];
+    if !gathers(thread) {
+        return Vec::new();
+    }
+    let is_late = |other: &&Thread| {
+        let is_stuck = matches!(case.activity(other.tid), Activity::Blocked | Activity::Spinning)
+            && activity::wait_kind(other) != Some(WaitKind::Join);
+        is_stuck && user_frame(&other.stack).is_some() && !gathers(other)
+    };
+    let (idle, busy): (Vec<&Thread>, Vec<&Thread>) =
+        process.threads.iter().filter(is_late).partition(|other| is_idle_on_queue(other));
+    // Python cannot exit before an idle worker does, unless that is a daemon.
+    let late = if busy.is_empty() && thread.stack.iter().any(is_shutting_down) { idle } else { busy };
+    late.iter().map(|other| other.tid).collect()
 }
 
 /// Where following `edges` from `starts` ends: a node that waits for nobody, or nodes that wait only for each other.
@@ -82,6 +139,10 @@ pub fn terminals(starts: impl IntoIterator<Item = Pid>, edges: impl Fn(Pid) -> V
 }
 
 pub fn is_lock_wait(case: &Case, tid: Pid) -> bool {
-    let kind = activity::wait_kind(case.threads[&tid].1);
-    matches!(kind, Some(WaitKind::Lock | WaitKind::Gil | WaitKind::Join | WaitKind::FileLock))
+    let thread = case.threads[&tid].1;
+    let has_owner = matches!(
+        activity::wait_kind(thread),
+        Some(WaitKind::Lock | WaitKind::Gil | WaitKind::Join | WaitKind::FileLock)
+    );
+    has_owner || wanted_python_lock(thread).is_some()
 }

@@ -233,7 +233,11 @@ fn among_ranks(case: &Case, ranks: &[Party]) -> Blame {
     let (suspects, wait_for_each_other) = vote::without_victims(case, ranks);
     let blame = Blame::from_choice(case, vote::choose(case, &suspects, ranks), &suspects, ranks);
     let has_own_cycle = suspects.iter().all(|party| party.leads.len() > 1);
-    if is_cycle && (wait_for_each_other || has_own_cycle) { blame.proven("wait-cycle") } else { blame }
+    if is_cycle && (wait_for_each_other || has_own_cycle) {
+        Blame { summary: format!("the waits form a cycle; {}", blame.summary), ..blame }.proven("wait-cycle")
+    } else {
+        blame
+    }
 }
 
 fn among_processes(case: &Case) -> Blame {

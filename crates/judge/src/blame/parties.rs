@@ -4,7 +4,7 @@ use super::graph::{self, Terminal};
 use super::vote::Party;
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use hangdog_model::{Frame, LoopShape, Pid, Process, Thread, Trace, WaitKind, library_call, user_frame};
+use hangdog_model::{LoopShape, Pid, Process, Thread, Trace, WaitKind, user_frame};
 
 fn first_live_thread(case: &Case, process: &Process) -> Option<Pid> {
     process.threads.iter().map(|thread| thread.tid).find(|&tid| case.activity(tid) != Activity::Dead)
@@ -12,16 +12,6 @@ fn first_live_thread(case: &Case, process: &Process) -> Option<Pid> {
 
 fn runs_own_code(thread: &Thread) -> bool {
     user_frame(&thread.stack).is_some()
-}
-
-fn is_in_any(frames: &[Frame], files: [&str; 2]) -> bool {
-    frames.iter().any(|frame| files.iter().any(|file| frame.is_in(file)))
-}
-
-/// Whether `waiter` awaits a task of a thread pool, and `worker` is running one.
-fn runs_awaited_task(waiter: &Thread, worker: &Thread) -> bool {
-    is_in_any(library_call(&waiter.stack), ["concurrent/futures/_base.py", "multiprocessing/pool.py"])
-        && is_in_any(&worker.stack, ["concurrent/futures/thread.py", "multiprocessing/pool.py"])
 }
 
 pub fn ranks(case: &Case) -> Vec<Party> {
@@ -82,13 +72,9 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
         && lead.trace.is_none()
         && waits_for_anyone(case, lead.tid);
     let is_stuck = |thread: &Thread| {
-        let is_idle = is_in_any(library_call(&thread.stack), ["/queue.py", "/queues.py"]);
+        let is_idle = graph::is_idle_on_queue(thread);
         let reads = activity::wait_kind(thread) == Some(WaitKind::Read) && !is_idle;
-        runs_own_code(thread)
-            && (is_caught(thread)
-                || reads
-                || runs_awaited_task(lead, thread)
-                || activity::loop_shape(thread) == Some(LoopShape::Poll))
+        runs_own_code(thread) && (is_caught(thread) || reads || activity::loop_shape(thread) == Some(LoopShape::Poll))
     };
     let others = case
         .with(Activity::is_waiting)
@@ -125,7 +111,7 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
             owner.pid == process.pid
                 && other.tid != tid
                 && runs_own_code(other)
-                && (is_caught(other) || runs_awaited_task(thread, other))
+                && is_caught(other)
                 && !graph::awaited_or_named(case, other.tid).contains(&tid)
         };
         let may_wait_for_threads = activity::wait_kind(thread) == Some(WaitKind::Condition);
@@ -139,8 +125,6 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
 }
 
 fn waits_for_work(case: &Case, main: &Thread, parent: &Process) -> bool {
-    let on_queue =
-        library_call(&main.stack).iter().any(|frame| frame.is_in("/queues.py") && frame.bare_name() == "get");
-    on_queue
+    graph::is_idle_on_queue(main)
         || activity::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid)
 }

@@ -39,8 +39,11 @@ fn routine(name: &str) -> Option<Routine> {
     };
     let prints = name.contains("printf")
         || ["std::ostream::", "std::operator<<", "std::basic_ostream::"].iter().any(|start| name.starts_with(start));
-    let kinds =
-        [(prints || is_in(OUTPUT), Routine::Output), (is_in(CLOCK), Routine::Clock), (is_in(WAIT), Routine::Wait)];
+    let kinds = [
+        (prints || is_in(OUTPUT), Routine::Output),
+        (is_in(CLOCK), Routine::Clock),
+        (is_in(WAIT) || name.contains("_M_futex_wait_until"), Routine::Wait),
+    ];
     kinds.into_iter().find_map(|(matches, kind)| matches.then_some(kind))
 }
 
@@ -138,7 +141,7 @@ impl Stepper {
     }
 
     /// Records the next instruction and lets it run. Nothing where the burst goes on, else whether it was completed.
-    fn advance(&mut self, tracee: &mut Tracee, context: &Context) -> Option<bool> {
+    fn advance(&mut self, tracee: &mut Tracee, context: &mut Context) -> Option<bool> {
         let Some(at) = tracee.registers() else { return Some(false) };
         if x86::will_restart(&at) {
             tracee.resume(Resume::ToSyscall);
@@ -162,7 +165,12 @@ impl Stepper {
             });
         }
         if self.skipping_until.is_none() {
-            let step = x86::describe(&instruction, &at, tracee, memory);
+            let mut step = x86::describe(&instruction, &at, tracee, memory);
+            if matches!(step.flow, Flow::Branch | Flow::Select)
+                && context.space.is_in_timed_wait(context.binaries, at.rip)
+            {
+                step.flow = Flow::Straight;
+            }
             let flow = step.flow;
             self.has_jumped = flow == Flow::Jump;
             self.burst.push(step);

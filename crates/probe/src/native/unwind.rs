@@ -120,6 +120,15 @@ impl Space {
         Some(binary.describe(address.wrapping_sub(bias)))
     }
 
+    /// Whether `address` is in one of C++'s timed waits, which are compiled into their caller and compare the clock
+    /// with a deadline of their own.
+    pub fn is_in_timed_wait(&mut self, binaries: &Binaries, address: u64) -> bool {
+        const HEADERS: [&str; 5] =
+            ["/condition_variable", "/atomic_futex.h", "/future", "/this_thread_sleep.h", "/std_mutex.h"];
+        let frames = self.enter(binaries, address).unwrap_or_default();
+        hangdog_model::library_call(&frames).iter().any(|frame| HEADERS.iter().any(|header| frame.is_in(header)))
+    }
+
     /// The name of the function at `address`.
     pub fn function(&self, binaries: &Binaries, address: u64) -> Option<String> {
         let (binary, bias) = binaries.at(&self.memory, self.memory.mapping(address)?)?;

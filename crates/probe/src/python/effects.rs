@@ -17,7 +17,8 @@ const HARMLESS: &str = "sleep wait sched_yield print debug info warning warn err
     isfile isdir access stat getsize getmtime listdir glob iterdir read_text read_bytes poll empty full qsize done \
     ready locked acquire release flock lockf trylock query check Test test Testall Iprobe iprobe Get_status kill \
     waitpid active_count active_children getpid get_rank get_lock unpack unpack_from from_bytes item connect \
-    connect_ex create_connection socket";
+    connect_ex create_connection socket getLogger gethostname current_thread get_ident basename dirname abspath dumps \
+    upper lower suppress";
 pub const HANDS_OVER: &str = "put put_nowait send sendall sendto send_bytes notify notify_all set_result submit \
     call_soon_threadsafe Send Isend isend kill task_done unlink rename rmdir mkdir makedirs move";
 const RECEIVES: &str = "get get_nowait recv recv_bytes recvfrom accept select poll acquire result join readline";
@@ -50,8 +51,9 @@ pub fn only_look(outline: &Outline, mut statements: Range<usize>, depth: u32) ->
             }
             let is_question = call.starts_with("is_") || call.starts_with("has_");
             let is_error = call.ends_with("Error") || call.ends_with("Exception");
+            let rereads = ["read", "load", "loads"].contains(&call) && has_just_opened(outline, index);
             let is_clock = is_one_of(MOVING, call) && call != "next";
-            is_question || is_error || is_clock || is_one_of(HARMLESS, call)
+            is_question || rereads || is_error || is_clock || is_one_of(HARMLESS, call)
         };
         let stores = statement.assignment().is_some_and(|(target, ..)| target.contains(['.', '[']));
         let keeps_state = depth > 0 && (stores || ["global", "nonlocal", "while"].contains(&statement.keyword()));
@@ -62,6 +64,16 @@ pub fn only_look(outline: &Outline, mut statements: Range<usize>, depth: u32) ->
             && statement.keyword() != "yield"
             && calls(&statement.text).all(is_harmless)
     })
+}
+
+/// Whether a statement reads a file afresh, as opposed to reading on in one.
+pub fn has_just_opened(outline: &Outline, index: usize) -> bool {
+    let is_loop = |at: &usize| outline.statements[*at].keyword() == "while";
+    let outermost = outline.within_function(index).find(is_loop).unwrap_or(0);
+    outline
+        .within_function(index)
+        .take_while(|&at| at >= outermost)
+        .any(|at| calls_any(&outline.statements[at].text, "open"))
 }
 
 /// Whether a statement uses something up: an item of a queue, or a permit that the loop goes on for as long as it gets.

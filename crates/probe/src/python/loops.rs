@@ -74,6 +74,13 @@ impl<'a> Loop<'a> {
         let idle_lap = self.idle_lap();
         let is_counted =
             header.keyword() == "for" && names(&header.text).next().is_some_and(|name| inputs.contains(name));
+        if around.is_receiving
+            && !around.is_users
+            && !self.moves_by_itself(header.operand(), 0)
+            && self.retries_unconditionally()
+        {
+            return LoopShape::Retry;
+        }
         let mentions = |list| self.statements().any(|(_, s)| names(&s.text).any(|name| is_one_of(list, name)));
         let grows_what_it_measures = mentions("write open file")
             && exits.iter().any(|text| calls_any(text, "getsize stat listdir glob iterdir"));
@@ -87,11 +94,9 @@ impl<'a> Loop<'a> {
         let does_nothing =
             |&index: &usize| receives(&self.outline.statements[index]) || only_look(self.outline, index..index + 1, 0);
         if around.is_receiving {
-            return if !around.is_users || idle_lap.iter().all(does_nothing) {
-                LoopShape::Retry
-            } else {
-                LoopShape::Advancing
-            };
+            let retries = !idle_lap.iter().any(|&index| self.ends_on_timeout(index))
+                && (!around.is_users || idle_lap.iter().all(does_nothing));
+            return if retries { LoopShape::Retry } else { LoopShape::Advancing };
         } else if !around.is_direct || self.feeds_others() {
             return LoopShape::Advancing;
         } else if mentions(SUPERVISES) && idle_lap.iter().all(does_nothing) && !mentions("Popen Process start run") {
@@ -107,6 +112,22 @@ impl<'a> Loop<'a> {
             false if has_stop_flag || exits.iter().all(|text| self.is_others_event(text)) => LoopShape::Chore,
             false => LoopShape::Advancing,
         }
+    }
+
+    /// Whether the loop begins with a `try` whose only answer to an error is to go round again.
+    fn retries_unconditionally(&self) -> bool {
+        let keywords = self.idle_lap().into_iter().map(|index| self.outline.statements[index].keyword());
+        keywords.eq(["try", "except", "while"])
+            && self.statements().any(|(_, statement)| statement.keyword() == "continue")
+    }
+
+    /// Whether a statement of the idle lap leaves the loop, or lets the error of a timeout do so.
+    fn ends_on_timeout(&self, index: usize) -> bool {
+        let statements = &self.outline.statements;
+        let is_suppressed = self.outline.within(index).any(|around| calls_any(&statements[around].text, "suppress"));
+        let leaves = ["break", "return", "raise"].contains(&statements[index].keyword());
+        !is_suppressed
+            && (leaves || calls_any(&statements[index].text, "result accept") || takes_item(&statements[index]))
     }
 
     /// An event that the loop only ever looks at can be set by nobody but another thread.
@@ -226,7 +247,7 @@ impl<'a> Loop<'a> {
         };
         let later_targets = self.outline.statements[index..self.body.end].iter().filter_map(Statement::assignment);
         let carried: HashSet<&str> = later_targets.flat_map(|(target, ..)| names(target)).collect();
-        let takes = calls_any(value, "pop popleft read readline");
+        let takes = calls_any(value, "pop popleft read readline") && !has_just_opened(self.outline, index);
         let follows_own_state = || {
             self.guards(index).iter().any(|guard| {
                 !guard.contains('(')
@@ -257,12 +278,16 @@ impl<'a> Loop<'a> {
             let text = &statement.text;
             let changed = match statement.assignment() {
                 Some((target, ..)) if target.contains(['.', '[']) || declared.contains(target) => target,
+                _ if statement.keyword() == "del" => statement.operand(),
                 _ if calls_any(text, MUTATES) => {
                     text.split('(').next().and_then(|call| call.rsplit_once('.')).map_or("", |(object, _)| object)
                 }
                 _ => "",
             };
-            let signals = text.contains(".set()") || text.contains("os.write(") || statement.keyword() == "yield";
+            let gives_permit =
+                text.contains(".release(") && !self.statements().any(|(_, s)| calls_any(&s.text, "acquire"));
+            let signals =
+                gives_permit || text.contains(".set()") || text.contains("os.write(") || statement.keyword() == "yield";
             signals || calls_any(text, HANDS_OVER) || names(changed).any(|name| tested.contains(name))
         })
     }
@@ -296,6 +321,7 @@ mod tests {
             Poll,
             &[
                 "while not flag: pass #<",
+                "while json.load(open(p))[k] != 1: sleep(1) #<",
                 "LIMIT = 30 * 60\nwhile not up:\n sleep(1) #<\n assert time.time() - began < LIMIT",
                 "while marker.exists():\n time.sleep(1) #<\n n += 1\n print(f'{time.time()}', n)",
                 "end = time.time() + timeout\nwhile True:\n if os.path.exists(p):\n  break\n if time.time() > end:\n  raise TimeoutError()\n sleep(1) #<",
@@ -321,6 +347,10 @@ mod tests {
                 "while x != 1:\n x = x // 2 if x % 2 == 0 else 3 * x + 1 #<",
                 "while a < 9:\n t = a + b\n a = b\n b = t #<",
                 "while solver.step(): pass #<",
+                "with open(p) as f:\n while f.read(9): sleep(1) #<",
+                "while True:\n try:\n  q.get(timeout=8) #<\n except Empty:\n  break",
+                "while True:\n use(q.get(timeout=8)) #<",
+                "while True:\n time.sleep(4) #<\n permits.release()",
                 "while True:\n item = q.get()\n time.sleep(1) #<\n use(item)",
                 "while not q.empty():\n print(q.get())\n time.sleep(1) #<",
                 "while tokens.acquire(blocking=False):\n time.sleep(1) #<",

@@ -97,7 +97,7 @@ fn standard_loop(frame: &Frame) -> Option<LoopShape> {
     let timeout = || variable(frame, "timeout")?.repr.as_ref()?.parse::<f64>().ok();
     if is("/base_events.py", "_run_once") || is("/sched.py", "run") {
         Some(LoopShape::Advancing)
-    } else if is("/socketserver.py", "serve_forever") {
+    } else if is("/socketserver.py", "serve_forever") || is("/managers.py", "serve_forever") {
         Some(LoopShape::Retry)
     } else {
         (is("/subprocess.py", "_wait") && timeout()? > SHORT_TIMEOUT_SECONDS).then_some(LoopShape::Poll)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -15,7 +16,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 HANGDOG = str(Path(sys.argv[1]).resolve())
 JOBS = Path(__file__).resolve().parent.parent / "crates/hangdog/tests/jobs"
@@ -109,30 +109,39 @@ def memory() -> None:
     print(f"peak memory under 2 GiB of output: {peak_megabytes('--progress', 'step', '--', *flood):.0f} MB")
 
 
-def held(*arguments: str) -> Any:
-    command = [HANGDOG, "run", "--json", "--hold", "--patience", "3s", *arguments]
-    return json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["held"]
+@contextmanager
+def hung(*job: str) -> Iterator[list[int]]:
+    """The launcher, and then its ranks."""
+    command = [HANGDOG, "run", "--json", "--hold", "--patience", "3s", "--", *job]
+    held = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["held"]
+    try:
+        yield sorted(held["pids"])
+    finally:
+        os.kill(held["keeper_pid"], signal.SIGTERM)
 
 
-def capture_seconds(keeper: int) -> float:
+def capture_seconds(launcher: int) -> float:
     """Start to exit of an `inspect` with no patience: two whole captures, the verdict and the record."""
-    times = [seconds(HANGDOG, "inspect", "--patience", "1ms", str(keeper)) for _ in range(5)]
-    assert json.loads(Path(".hangdog/latest/events.jsonl").read_text().splitlines()[1])["verdict"] == "hang"
+    times = [seconds(HANGDOG, "inspect", "--patience", "1ms", str(launcher)) for _ in range(5)]
+    assert '"verdict":"hang"' in Path(".hangdog/latest/events.jsonl").read_text()
     return statistics.median(times)
 
 
+def launched(ranks: int, command: str) -> list[str]:
+    variables = f"WORLD_SIZE={ranks} MASTER_ADDR=127.0.0.1 MASTER_PORT=29537"
+    return ["sh", "-c", f"for rank in $(seq 0 {ranks - 1}); do RANK=$rank {variables} {command} & done; wait"]
+
+
 def capturing() -> None:
-    job = held("--ranks", "4", "--", "python3", str(JOBS / "distributed.py"), "one_is_in_another")
-    ours = capture_seconds(job["keeper_pid"])
-    dumps = [sum(seconds("py-spy", "dump", "--native", "--pid", str(pid)) for pid in job["pids"]) for _ in range(3)]
+    with hung(*launched(4, f"python3 -B '{JOBS}/distributed.py' one_is_in_another")) as (launcher, *ranks):
+        ours = capture_seconds(launcher)
+        dumps = [sum(seconds("py-spy", "dump", "--native", "--pid", str(pid)) for pid in ranks) for _ in range(3)]
     theirs = statistics.median(dumps)
-    os.kill(job["keeper_pid"], 15)
     print(f"4 hung torch ranks: {ours:.2f} s, py-spy dump --native on each {theirs:.2f} s: {theirs / ours:.1f}x")
 
     subprocess.run(["cc", "-g", "-O1", "-pthread", "-o", "hung", JOBS / "hung.c"], check=True)
-    job = held("--ranks", "256", "--", "./hung", "guilty")
-    print(f"256 hung C processes: {capture_seconds(job['keeper_pid']):.2f} s")
-    os.kill(job["keeper_pid"], 15)
+    with hung(*launched(256, "./hung guilty")) as (launcher, *_):
+        print(f"256 hung C processes: {capture_seconds(launcher):.2f} s")
 
 
 def beating() -> None:

@@ -6,6 +6,7 @@ use hangdog_trial::Stream;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -25,6 +26,8 @@ struct Backlog {
     spooled: std::ops::Range<u64>,
     dropped_bytes: u64,
     is_writing: bool,
+    /// The stream of the last output, if that stopped in the middle of a line.
+    unfinished_line: Option<Stream>,
 }
 
 impl Backlog {
@@ -87,7 +90,6 @@ impl Shared {
 
 /// Unbuffered and unlocked, so that hangdog's own words never wait behind it.
 fn write_all(stream: Stream, mut bytes: &[u8]) {
-    use std::os::fd::AsFd;
     let (stdout, stderr) = (io::stdout(), io::stderr());
     let fd = if stream == Stream::Stdout { stdout.as_fd() } else { stderr.as_fd() };
     while !bytes.is_empty() {
@@ -116,6 +118,7 @@ impl Passthrough {
     pub fn send(&self, stream: Stream, bytes: Vec<u8>) {
         let is_full = |backlog: &Backlog| backlog.queued_bytes >= MEMORY_BYTES;
         let mut backlog = self.shared.wait_while(BRIEF_WAIT, |backlog| is_full(backlog) && backlog.spooled.is_empty());
+        backlog.unfinished_line = Some(stream).filter(|_| !bytes.ends_with(b"\n"));
         if !is_full(&backlog) && backlog.spooled.is_empty() {
             backlog.queued_bytes += bytes.len();
             match backlog.queue.back_mut().filter(|(last, pending)| *last == stream && pending.len() < 4096) {
@@ -135,6 +138,13 @@ impl Passthrough {
         while is_busy(&mut backlog) && !gives_up() {
             drop(backlog);
             backlog = self.shared.wait_while(Duration::from_millis(200), is_busy);
+        }
+        let file = |fd: BorrowedFd| rustix::fs::fstat(fd).ok().map(|about| (about.st_dev, about.st_ino));
+        if backlog
+            .unfinished_line
+            .is_some_and(|stream| stream == Stream::Stderr || file(io::stdout().as_fd()) == file(io::stderr().as_fd()))
+        {
+            let _ = writeln!(io::stderr());
         }
         if backlog.dropped_bytes > 0 {
             let _ = writeln!(

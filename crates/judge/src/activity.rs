@@ -109,7 +109,9 @@ impl<'a> Roles<'a> {
         let mut names = [&process.name, &thread.name].into_iter().chain(functions);
         let is_our_shim =
             thread.stack.iter().any(|frame| frame.is_in("/hangdog/_flight.py") && frame.function == "_serve");
-        is_our_shim || names.any(|name| self.ignore.iter().any(|pattern| pattern.is_match(name)))
+        is_our_shim
+            || process.name == "hd-keeper"
+            || names.any(|name| self.ignore.iter().any(|pattern| pattern.is_match(name)))
     }
 
     /// Whether the job cannot end without this thread.

@@ -1,0 +1,37 @@
+//! Scenes saved from real jobs, some under pressure that most machines cannot stage.
+
+use hangdog_judge::{Assessment, Case, explain_slowness};
+use hangdog_model::{Scene, SlowCause};
+
+fn scene(name: &str) -> Scene {
+    let path = format!("{}/tests/scenes/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+}
+
+#[test]
+fn each_kind_of_slowness_is_no_hang_and_has_its_cause() {
+    use SlowCause::*;
+    for cause in [Paging, Throttled, Starved, Io, Computing] {
+        let scene = scene(&cause.to_string());
+        let case = Case::new(&scene, &[]);
+        assert!(matches!(case.assess(), Assessment::Progress), "{cause}");
+        assert_eq!(explain_slowness(&case).cause, Some(cause));
+    }
+}
+
+#[test]
+fn of_mpi_ranks_that_all_use_a_core_only_the_straggler_is_named() {
+    let scene = scene("computing");
+    let finding = explain_slowness(&Case::new(&scene, &[]));
+    assert_eq!(finding.culprits.iter().map(|culprit| culprit.rank).collect::<Vec<_>>(), [Some(1)]);
+}
+
+#[test]
+fn a_mismatch_is_proof_only_where_every_rank_is_seen() {
+    let mut scene = scene("mpi-mismatch");
+    assert_eq!(Case::new(&scene, &[]).diagnose().signature, "hang:collective-mismatch");
+    scene.processes.iter_mut().for_each(|process| process.world_size = process.world_size.map(|size| 2 * size));
+    let case = Case::new(&scene, &[]);
+    assert!(matches!(case.assess(), Assessment::Stalled(stall) if stall.on_unseen));
+    assert_eq!(case.diagnose().signature, "hang:stall");
+}

@@ -5,7 +5,7 @@ use crate::patience::Limits;
 use hangdog_model::Certainty;
 
 /// Examining may take this share of a core, where the patience allows.
-const EXAMINING_SHARE: f64 = 0.005;
+const EXAMINING_SHARE: f64 = 0.002;
 const LONGEST_UNWATCHED_SECONDS: f64 = 60.0;
 const LONGEST_CALL_WATCH_SECONDS: f64 = 20.0;
 const SHORTEST_CALL_WATCH_SECONDS: f64 = 1.0;

@@ -2,9 +2,16 @@
 
 use crate::proc;
 use hangdog_model::Pid;
+use std::cell::RefCell;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+thread_local! {
+    /// Only one stays open: a job may have more processes than we may have descriptors.
+    static LAST_OPENED: RefCell<Option<(Rc<str>, File)>> = const { RefCell::new(None) };
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
@@ -45,7 +52,8 @@ pub struct Memory {
     /// A thread that is alive, since `/proc/PID` shows no memory once the main thread has exited.
     pub live_tid: Pid,
     pub mappings: Vec<Mapping>,
-    file: Option<File>,
+    /// Empty where access is denied.
+    file: Option<Rc<str>>,
 }
 
 impl Memory {
@@ -53,7 +61,8 @@ impl Memory {
         let maps_of = |tid| Some((tid, proc::task_text(pid, tid, "maps").filter(|maps| !maps.is_empty())?));
         let found = maps_of(pid).or_else(|| proc::threads(pid).into_iter().take(3).find_map(maps_of));
         let (live_tid, maps) = found.unwrap_or((pid, String::new()));
-        let file = File::open(format!("/proc/{pid}/task/{live_tid}/mem")).ok();
+        let file = Some(Rc::<str>::from(format!("/proc/{pid}/task/{live_tid}/mem")))
+            .filter(|path| File::open(&**path).is_ok());
         Memory { pid, live_tid, mappings: maps.lines().filter_map(Mapping::parse).collect(), file }
     }
 
@@ -69,7 +78,13 @@ impl Memory {
     /// As many of the bytes as can be read.
     pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
-        let count = self.file.as_ref().and_then(|file| file.read_at(&mut bytes, address).ok());
+        let count = LAST_OPENED.with_borrow_mut(|last| {
+            let path = self.file.as_ref()?;
+            if !last.as_ref().is_some_and(|(opened, _)| Rc::ptr_eq(opened, path)) {
+                *last = Some((path.clone(), File::open(&**path).ok()?));
+            }
+            last.as_ref()?.1.read_at(&mut bytes, address).ok()
+        });
         bytes.truncate(count.unwrap_or(0));
         bytes
     }

@@ -51,7 +51,8 @@ pub fn read(folder: &Path, mut on_event: impl FnMut(Event)) -> Result<u64> {
             }
             Ok(event) => on_event(event),
             Err(_) if json.is_empty() => {}
-            Err(_) if !text.ends_with(b"\n") => break,
+            // A machine that went down may have left zeroes in place of the last bytes.
+            Err(error) if !text.ends_with(b"\n") && (error.is_eof() || text.contains(&0)) => break,
             Err(source) => return Err(Error::Damaged { path, line, source }),
         }
         whole_bytes += text.len() as u64;

@@ -1,6 +1,6 @@
 //! Hangs whose kind and culprits are known. Nobody else may be blamed.
 
-use crate::support::{MPIRUN, Scratch, TORCHRUN, build_for};
+use crate::support::{Finished, HANGDOG, MPIRUN, Scratch, TORCHRUN, build_for};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
@@ -196,4 +196,18 @@ fn the_readmes_example() {
         .run("run --patience 1s --ranks 4 -- ./ring")
         .exits(3)
         .says("rank 2 is waiting on a condition in ring::next_batch (ring.rs:");
+}
+
+#[test]
+fn more_processes_than_descriptors() {
+    let scratch = Scratch::new();
+    build_for(&scratch, "./hung", "-g");
+    scratch.write("job", "for rank in $(seq 0 99); do RANK=$rank ./hung guilty & done; wait");
+    let script = "ulimit -n 60; exec \"$0\" run --json --patience 500ms -- sh job";
+    let hangdog = scratch.command("sh").args(["-c", script, HANGDOG]).spawn().unwrap();
+    let finding = Finished::of(hangdog).exits(3).json()["findings"][0].take();
+    assert!(
+        finding["summary"].as_str().unwrap().starts_with("ranks 0-99 are waiting on a condition in wait_for_nothing"),
+        "{finding}"
+    );
 }

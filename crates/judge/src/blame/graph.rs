@@ -76,7 +76,11 @@ fn gathers(thread: &Thread) -> bool {
             || frame.is_in("/queue.py") && frame.bare_name() == "join"
             || is_shutting_down(frame)
     };
-    activity::wait_kind(thread) == Some(WaitKind::Condition) && library_call(&thread.stack).iter().any(says_so)
+    // A tail call can leave nothing of C++'s barrier, or of its caller, but the wait itself.
+    let is_bare_wait =
+        user_frame(&thread.stack).is_none() && thread.stack.iter().any(|frame| frame.is_in("/atomic_wait.h"));
+    activity::wait_kind(thread) == Some(WaitKind::Condition)
+        && (is_bare_wait || library_call(&thread.stack).iter().any(says_so))
 }
 
 fn is_shutting_down(frame: &Frame) -> bool {

@@ -218,9 +218,10 @@ impl Attempt<'_> {
 
     /// Often at first, when ranks are being started, and then once a tick.
     fn scan(&mut self, now: f64) {
-        let tree = proc::descendants(sweep::own_pid());
+        let needs_scan = self.lineage.needs_scan(&self.shared.board());
+        let tree = needs_scan.then(|| proc::descendants(sweep::own_pid()));
         let mut board = self.shared.board();
-        let renewed = self.lineage.scan(&mut board, &tree);
+        let renewed = tree.map(|tree| self.lineage.scan(&mut board, &tree)).unwrap_or_default();
         self.marks.read_pages(&mut board, self.channel);
         let tick = watcher::tick_seconds(&self.spec.patience.limits(board.running_tests.values().map(String::as_str)));
         self.next_scan = now + (now / 2.0).min(tick);

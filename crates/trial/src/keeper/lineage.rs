@@ -12,9 +12,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-const MOST_PIDFDS: usize = 400;
+/// How long a new process is looked at again, in case it has started another program.
+const YOUTH_SECONDS: f64 = 5.0;
 const MOST_ENDINGS: usize = 4096;
 
+/// A quarter of our descriptors, which leaves room for the job's pipes and for reading `/proc`.
+static MOST_PIDFDS: LazyLock<u64> = LazyLock::new(|| {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.map_or(1024, |limit| (limit / 4).min(1024))
+});
 static OWN_ENVIRONMENT: LazyLock<Environment> =
     LazyLock::new(|| Environment::at_exec(sweep::own_pid()).unwrap_or_default());
 
@@ -29,12 +34,13 @@ pub struct Lineage<'a> {
     connector: Option<&'a Connector>,
     members: HashMap<Pid, Member>,
     oom_kills: OomKills,
+    last_scan: f64,
 }
 
 impl<'a> Lineage<'a> {
     pub fn new(connector: Option<&'a Connector>) -> Lineage<'a> {
         connector.into_iter().flat_map(Connector::happenings).for_each(drop);
-        Lineage { connector, members: HashMap::new(), oom_kills: OomKills::default() }
+        Lineage { connector, members: HashMap::new(), oom_kills: OomKills::default(), last_scan: 0.0 }
     }
 
     pub fn add_root(&mut self, pid: Pid, name: &str, rank: Option<u32>) {
@@ -55,8 +61,9 @@ impl<'a> Lineage<'a> {
             Some(above) => (above.ending.name.clone(), above.ending.rank, above.environment.clone()),
             None => (String::new(), None, OWN_ENVIRONMENT.clone()),
         };
-        let pidfd =
-            (self.connector.is_none() && self.members.len() < MOST_PIDFDS).then(|| exits::open_pidfd(pid)).flatten();
+        let pidfd = (self.connector.is_none() && (self.members.len() as u64) < *MOST_PIDFDS)
+            .then(|| exits::open_pidfd(pid))
+            .flatten();
         let ending = Ending { pid, parent, name, rank, started_seconds: now, ..Ending::default() };
         let oom_counter = self.members.get(&parent).and_then(|above| above.oom_counter.clone());
         self.members.insert(pid, Member { ending, environment, pidfd, oom_counter });
@@ -144,6 +151,14 @@ impl<'a> Lineage<'a> {
         pids.iter().for_each(|&pid| self.refresh(pid));
     }
 
+    /// Whether to walk the tree. With the connector listening, a settled job needs that only now and then.
+    pub fn needs_scan(&self, board: &Board) -> bool {
+        let now = board.clock.now();
+        self.connector.is_none()
+            || now - board.hints.last_process_change < YOUTH_SECONDS
+            || now - self.last_scan > YOUTH_SECONDS
+    }
+
     /// Catches up with `tree`, and gives the processes that may have started new programs.
     pub fn scan(&mut self, board: &mut Board, tree: &[(Pid, Pid)]) -> Vec<Pid> {
         let mut renewed = self.listen(board);
@@ -155,7 +170,8 @@ impl<'a> Lineage<'a> {
             if is_new {
                 self.add(board, pid, parent, now);
             }
-            let is_young = self.members.get(&pid).is_some_and(|member| now - member.ending.started_seconds < 5.0);
+            let is_young =
+                self.members.get(&pid).is_some_and(|member| now - member.ending.started_seconds < YOUTH_SECONDS);
             renewed.extend((is_new || is_young).then_some(pid));
         }
         let listed: HashSet<Pid> = tree.iter().map(|&(pid, _)| pid).collect();
@@ -171,6 +187,7 @@ impl<'a> Lineage<'a> {
         renewed.extend(self.listen(board));
         gone.into_iter().for_each(|pid| self.on_gone(board, pid));
         self.oom_kills.update(now);
+        self.last_scan = now;
         board.pids = tree.iter().map(|&(pid, _)| pid).collect();
         renewed
     }

@@ -106,8 +106,9 @@ pub fn largest_constant(
     let of_name = |name: &str| {
         let in_scope =
             (0..outline.statements.len()).filter(|&index| [None, function].contains(&outline.function_of(index)));
-        let values =
-            in_scope.filter_map(|index| outline.statements[index].assignment()).filter(|(target, ..)| *target == name);
+        let values = in_scope
+            .filter_map(|index| outline.statements[index].assignment())
+            .filter(|(target, ..)| target.split(',').any(|one| one.trim() == name));
         let assigned = values.map(|(_, value, _)| largest_constant(outline, function, value, arguments, depth + 1));
         arguments(name).unwrap_or_else(|| assigned.fold(0.0, f64::max))
     };

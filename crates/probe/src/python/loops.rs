@@ -137,13 +137,16 @@ impl<'a> Loop<'a> {
         only_asks && mentions.count() == 1
     }
 
-    /// The statements of a lap on which nothing has arrived: not those that a `try` or a positive test guards, nor
-    /// those after a `continue`.
+    /// The statements of a lap on which nothing has arrived: not those after a `continue`, nor those that a `try`
+    /// guards, or any test other than one for an empty result.
     fn idle_lap(&self) -> Vec<usize> {
         let statements = &self.outline.statements;
+        let received = self.statements().filter(|(_, s)| receives(s)).filter_map(|(_, s)| s.assignment());
+        let results: HashSet<&str> = received.flat_map(|(target, ..)| names(target)).collect();
         let is_skipped = |around: usize| {
             let test = statements[around].operand();
-            let is_negative = test.starts_with("not ") || test.ends_with(" is None");
+            let is_about_result = receives(&statements[around]) || names(test).any(|name| results.contains(name));
+            let is_negative = is_about_result && (test.starts_with("not ") || test.ends_with(" is None"));
             statements[around].keyword() == "try"
                 || ["if", "elif"].contains(&statements[around].keyword()) && !is_negative
         };
@@ -162,7 +165,9 @@ impl<'a> Loop<'a> {
         {
             return false;
         }
-        let test = [self.guards(index), vec![&statement.text]].concat().join(" ");
+        let mut tests = self.guards(index);
+        tests.extend((statement.keyword() == "assert").then(|| statement.operand()));
+        let test = tests.join(" ");
         let reads_clock = self.moves_by_itself(&test, 0)
             || self
                 .statements()
@@ -321,6 +326,7 @@ mod tests {
             Poll,
             &[
                 "while not flag: pass #<",
+                "n, end = 0, time() + 1800\nwhile not up:\n n += 1\n if time() > end:\n  raise Error(n)\n sleep(1) #<",
                 "while json.load(open(p))[k] != 1: sleep(1) #<",
                 "LIMIT = 30 * 60\nwhile not up:\n sleep(1) #<\n assert time.time() - began < LIMIT",
                 "while marker.exists():\n time.sleep(1) #<\n n += 1\n print(f'{time.time()}', n)",
@@ -347,6 +353,7 @@ mod tests {
                 "while x != 1:\n x = x // 2 if x % 2 == 0 else 3 * x + 1 #<",
                 "while a < 9:\n t = a + b\n a = b\n b = t #<",
                 "while solver.step(): pass #<",
+                "while True:\n ready = select(fds, 8) #<\n if not ready:\n  break",
                 "with open(p) as f:\n while f.read(9): sleep(1) #<",
                 "while True:\n try:\n  q.get(timeout=8) #<\n except Empty:\n  break",
                 "while True:\n use(q.get(timeout=8)) #<",
@@ -388,6 +395,12 @@ mod tests {
                 "while True:\n time.sleep(1) #<\n json.dump(stats(), file)\n self.beats += 1",
             ],
         );
-        assert_all(Retry, &["while got < n:\n try:\n  use(q.get(timeout=1)) #<\n  got += 1\n except Empty:\n  pass"]);
+        assert_all(
+            Retry,
+            &[
+                "while 1:\n if not nodes:\n  stop()\n  raise Error()\n try:\n  x = q.get(timeout=2) #<\n  break\n except Empty:\n  continue",
+                "while got < n:\n try:\n  use(q.get(timeout=1)) #<\n  got += 1\n except Empty:\n  pass",
+            ],
+        );
     }
 }

@@ -152,10 +152,12 @@ impl Loop<'_> {
         if self.options.most_trials() == Some(1) {
             return waiting;
         }
-        let of_trials = self.options.trials.map(|most| format!(" of {most}")).unwrap_or_default();
+        let done = counts.total();
+        let trials =
+            self.options.trials.map_or(words::counted(done, "trial"), |most| format!("{done} of {most} trials"));
         let of_time =
             self.options.duration.map(|seconds| format!(" of {}", words::duration(seconds))).unwrap_or_default();
-        let progress = format!("{}{of_trials} trials in {elapsed}{of_time}", counts.total());
+        let progress = format!("{trials} in {elapsed}{of_time}");
         let parts = [Some(progress), Some(text::counts(counts)).filter(|counts| !counts.is_empty()), waiting];
         Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
     }

@@ -45,6 +45,8 @@ struct Attempt<'a> {
     is_told_to_end: bool,
     is_told_to_kill: bool,
     is_held: bool,
+    /// Off after a verdict: what the job prints as we end it is our doing, and would read as the cause.
+    forwards_output: bool,
 }
 
 /// Says whether any process survived.
@@ -70,6 +72,7 @@ pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&C
         is_told_to_end: false,
         is_told_to_kill: false,
         is_held: false,
+        forwards_output: spec.forward_output,
     };
     let reply = match attempt.start() {
         Ok(()) => attempt.supervise(),
@@ -124,6 +127,7 @@ impl Attempt<'_> {
             let outcome = Outcome { trial: self.conclude(seconds, Some(finding)), scene: Some(scene) };
             self.link.send(&Reply::Log(self.output.log()));
             self.link.send(&Reply::Judged(Box::new(outcome)));
+            self.forwards_output = false;
             while !self.must_end() && (self.has_children || !self.is_held) {
                 self.turn(1.0);
             }
@@ -211,7 +215,7 @@ impl Attempt<'_> {
             source.lines.feed(bytes, |line| self.marks.on_output_line(&mut board, pattern, line));
         }
         drop(board);
-        if self.spec.forward_output && !self.is_held {
+        if self.forwards_output {
             self.link.send(&Reply::Output(source.stream, bytes.to_vec()));
         }
     }

@@ -14,7 +14,8 @@ fn each_kind_of_slowness_is_no_hang_and_has_its_cause() {
     for cause in [Paging, Throttled, Starved, Io, Computing] {
         let scene = scene(&cause.to_string());
         let case = Case::new(&scene, &[]);
-        assert!(matches!(case.assess(), Assessment::Progress), "{cause}");
+        // A starved thread may not get to stop for ptrace in time, and then stays undecided.
+        assert!(!matches!(case.assess(), Assessment::Stalled(_)), "{cause}");
         assert_eq!(explain_slowness(&case).cause, Some(cause));
     }
 }

@@ -35,6 +35,10 @@ impl Activity {
         matches!(self, Activity::Sleeping | Activity::Working)
     }
 
+    pub fn may_be_at_work(self) -> bool {
+        self.acquits() || self == Activity::Undecided
+    }
+
     pub fn is_waiting(self) -> bool {
         matches!(self, Activity::Blocked | Activity::Listening | Activity::Polling | Activity::Spinning)
     }

@@ -56,19 +56,18 @@ impl<'a> Case<'a> {
 
     /// A proven hang stands whatever else ticks.
     fn set_aside_what_cannot_help(&mut self) {
-        let is_at_work = |activity: Activity| activity.acquits() || activity == Activity::Undecided;
-        if !self.activities.values().any(|&activity| is_at_work(activity)) {
+        if !self.activities.values().any(|&activity| activity.may_be_at_work()) {
             return;
         }
         let as_seen = self.activities.clone();
         self.overruled = blame::has_fatal_lock_cycle(self);
-        for (tid, activity) in self.activities.iter_mut().filter(|(_, activity)| is_at_work(**activity)) {
+        for (tid, activity) in self.activities.iter_mut().filter(|(_, activity)| activity.may_be_at_work()) {
             let (process, thread) = self.threads[tid];
             if self.overruled || *tid != process.pid && !self.roles.is_on_main_path(process, thread) {
                 *activity = Activity::Housekeeping;
             }
         }
-        let mains_wait = !self.activities.values().any(|&activity| is_at_work(activity));
+        let mains_wait = !self.activities.values().any(|&activity| activity.may_be_at_work());
         self.overruled |= mains_wait && blame::is_beyond_help(self);
         if !self.overruled {
             self.activities = as_seen;

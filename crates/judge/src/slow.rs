@@ -97,8 +97,8 @@ pub fn explain_slowness(case: &Case) -> Finding {
             found => found.unwrap_or((SlowCause::Unknown, "just started".to_owned())),
         }
     };
-    let is_at_work = |activity: Activity| activity.acquits() || activity == Activity::Undecided;
-    let mut workers: Vec<Pid> = case.with(is_at_work).map(|(_, thread)| thread.tid).collect();
+
+    let mut workers: Vec<Pid> = case.with(Activity::may_be_at_work).map(|(_, thread)| thread.tid).collect();
     if workers.is_empty() {
         // Threads that are forever being woken are at work too, although each is found waiting.
         let woken = case.with(|activity| activity == Activity::Blocked).filter(|(_, thread)| thread.sleeps > 0);

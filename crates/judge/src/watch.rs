@@ -85,10 +85,6 @@ impl Watch {
         left.clamp(SHORTEST_CALL_WATCH_SECONDS, LONGEST_CALL_WATCH_SECONDS)
     }
 
-    pub fn is_suspicious(&self) -> bool {
-        self.suspicion.is_some()
-    }
-
     /// An examination from `began` to `now` found everything waiting.
     pub fn consider(
         &mut self,

@@ -55,6 +55,10 @@ pub fn is_zombie(stat: &Stat) -> bool {
     thread_state(stat) == ThreadState::Dead && stat.num_threads <= 1
 }
 
+pub fn is_alive(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| !is_zombie(&stat))
+}
+
 /// The first word after `key` on the line that starts with it.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([':', ' '])?.split_whitespace().next())

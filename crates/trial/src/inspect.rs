@@ -30,7 +30,7 @@ pub fn inspect(
     let shared = Shared::new();
     let for_watcher = shared.clone();
     let watcher = std::thread::spawn(move || Watcher::new(brief, for_watcher).run());
-    let is_alive = || proc::stat(pid).is_some_and(|stat| !proc::is_zombie(&stat));
+    let is_alive = || proc::is_alive(pid);
     let give_up_at = 2.0 * patience_seconds + 60.0;
     while !watcher.is_finished() && shared.now() < give_up_at {
         if is_interrupted() || !is_alive() {

@@ -65,8 +65,7 @@ impl Sweep {
     /// Also gives the number of processes that were alive.
     pub fn begin() -> (Sweep, usize) {
         let tree = proc::descendants(own_pid());
-        let alive =
-            tree.iter().filter(|&&(pid, _)| proc::stat(pid).is_some_and(|stat| !proc::is_zombie(&stat))).count();
+        let alive = tree.iter().filter(|&&(pid, _)| proc::is_alive(pid)).count();
         signal_all(&tree, &[Signal::TERM, Signal::CONT]);
         let kill_from = Instant::now() + GRACE;
         (Sweep { kill_from, next_kill: kill_from }, alive)

@@ -30,9 +30,7 @@ pub struct Options {
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
     let status = proc::read_text(format!("/proc/{}/status", options.pid)).unwrap_or_default();
     // A thread's id stands for its process.
-    let pid = proc::number(&status, "Tgid")
-        .map(|pid| pid as Pid)
-        .filter(|&pid| proc::stat(pid).is_some_and(|stat| !proc::is_zombie(&stat)));
+    let pid = proc::number(&status, "Tgid").map(|pid| pid as Pid).filter(|&pid| proc::is_alive(pid));
     let pid = pid.ok_or_else(|| {
         Error::usage(format!("no process with pid {} is running", options.pid))
             .hint("`ps f` shows the pid of the job's launcher")
@@ -45,10 +43,8 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
             session.append(&Event::Trial(Box::new(outcome.trial)))
         }
         None if interrupts::is_stopping() => Ok(()),
-        None if proc::stat(pid).is_some_and(|stat| !proc::is_zombie(&stat)) => {
-            Err(Error::internal(format!("pid {pid} could not be read in time"))
-                .hint("it may be stuck in the kernel: see /proc/PID/wchan"))
-        }
+        None if proc::is_alive(pid) => Err(Error::internal(format!("pid {pid} could not be read in time"))
+            .hint("it may be stuck in the kernel: see /proc/PID/wchan")),
         None => Err(Error::usage(format!("pid {pid} ended while it was watched, so it was not hung"))),
     };
     let summary = session.close(&result);

@@ -164,9 +164,8 @@ impl<'a> Lineage<'a> {
         let mut renewed = self.listen(board);
         let now = board.clock.now();
         let ended: HashSet<Pid> = board.ended.iter().map(|ending| ending.pid).collect();
-        let is_alive = |pid| proc::stat(pid).is_some_and(|stat| !proc::is_zombie(&stat));
         for &(pid, parent) in tree {
-            let is_new = !self.members.contains_key(&pid) && (!ended.contains(&pid) || is_alive(pid));
+            let is_new = !self.members.contains_key(&pid) && (!ended.contains(&pid) || proc::is_alive(pid));
             if is_new {
                 self.add(board, pid, parent, now);
             }
@@ -180,7 +179,7 @@ impl<'a> Lineage<'a> {
         let gone: Vec<Pid> = self
             .members
             .iter()
-            .filter(|(pid, member)| is_unwatched(pid, member) && !is_alive(**pid))
+            .filter(|(pid, member)| is_unwatched(pid, member) && !proc::is_alive(**pid))
             .map(|(&pid, _)| pid)
             .collect();
         // The connector speaks a moment after the parent has been told.

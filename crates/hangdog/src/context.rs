@@ -86,6 +86,7 @@ pub fn start(arguments: &[OsString], seed: u64) -> Start {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: verb(arguments).unwrap_or_default(),
         arguments: arguments.iter().map(OsText::new).collect(),
+        profile: None,
         folder: OsText::new(std::env::current_dir().unwrap_or_default()),
         started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         host: proc::hostname(),

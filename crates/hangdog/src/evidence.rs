@@ -1,7 +1,7 @@
 //! The files that are kept of a trial. Failing to keep one is said, and changes no verdict.
 
 use crate::session::Session;
-use hangdog_model::{Note, NoteKind, Scene, Trial, telling_frame};
+use hangdog_model::{Note, NoteKind, Scene, Timeline, Trial, telling_frame};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
@@ -52,6 +52,12 @@ pub fn save_scene(session: &Session, trial: &mut Trial, scene: &Scene) {
     save(session, trial, "a file of stacks", |folder| {
         fs::write(folder.join("stacks.txt"), hangdog_report::stacks(scene))?;
         fs::write(folder.join("scene.json"), serde_json::to_vec(scene)?)
+    });
+}
+
+pub fn save_timeline(session: &Session, trial: &mut Trial, timeline: &Timeline) {
+    save(session, trial, "the timeline", |folder| {
+        fs::write(folder.join("timeline.json"), serde_json::to_vec(timeline)?)
     });
 }
 

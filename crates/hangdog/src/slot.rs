@@ -212,8 +212,10 @@ impl<'a> Slot<'a> {
     /// What hangdog saw comes first: a hook that asks a hung device questions may bring the machine down.
     fn keep_evidence(&mut self, trial: &mut Trial, scene: Option<&Scene>, log: &[u8], job: &Job) {
         let is_wanted = evidence::is_wanted(self.session, trial);
+        let timeline = trial.timeline.take();
         if is_wanted || trial.verdict == Verdict::Pass {
             evidence::save_log(self.session, trial, log);
+            timeline.inspect(|timeline| evidence::save_timeline(self.session, trial, timeline));
         }
         if let Some(scene) = scene.filter(|_| is_wanted) {
             evidence::save_scene(self.session, trial, scene);

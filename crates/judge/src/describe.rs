@@ -2,11 +2,13 @@
 
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use crate::blame::collectives;
+use crate::blame::{collectives, graph};
 use hangdog_model::{Culprit, Frame, Pid, Process, StackGroup, Trace, WaitKind, telling_frame, words};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 const MOST_GROUPS: usize = 32;
+/// How many of a group's threads are asked whom they wait for.
+const WAITERS_PER_GROUP: usize = 16;
 const FRAMES_PER_GROUP: usize = 6;
 
 pub fn process_name(rank: Option<u32>, name: &str, pid: Pid) -> String {
@@ -163,13 +165,17 @@ impl Case<'_> {
             (blamed_set.contains(tid), self.doing(*tid), sites.collect::<Vec<_>>())
         };
         let all = blamed.iter().copied().chain(others.iter().map(|(_, thread)| thread.tid));
-        let group = |((blamed, doing, _), tids): ((bool, String, _), Vec<Pid>)| StackGroup {
-            who: self.who(&tids),
-            doing,
-            blamed,
-            frames: shown(&tids[0]).cloned().collect(),
+        let mut groups = grouped(all, key);
+        groups.truncate(MOST_GROUPS);
+        let members = groups.iter().enumerate().flat_map(|(at, (_, tids))| tids.iter().map(move |&tid| (tid, at)));
+        let group_of: HashMap<Pid, usize> = members.collect();
+        let group = |((blamed, doing, _), tids): ((bool, String, _), Vec<Pid>)| {
+            let awaited = tids.iter().take(WAITERS_PER_GROUP).flat_map(|&tid| graph::awaited_or_named(self, tid));
+            let waits_for: BTreeSet<usize> = awaited.filter_map(|tid| group_of.get(&tid).copied()).collect();
+            let frames = shown(&tids[0]).cloned().collect();
+            StackGroup { who: self.who(&tids), doing, blamed, frames, waits_for: waits_for.into_iter().collect() }
         };
-        grouped(all, key).into_iter().take(MOST_GROUPS).map(group).collect()
+        groups.into_iter().map(group).collect()
     }
 }
 

@@ -2,10 +2,11 @@
 
 use crate::exit_code;
 use crate::search::Direction;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum AnswerOutcome {
     Found,
@@ -31,7 +32,7 @@ impl AnswerOutcome {
 }
 
 /// With the outcome `inconclusive`, `commits`, `factors` and `items` are only the best guess so far.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Answer {
     pub outcome: AnswerOutcome,
@@ -86,7 +87,7 @@ impl Answer {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Suspect {
     /// A commit, a combination of levels, or an item.
@@ -98,7 +99,7 @@ pub struct Suspect {
 }
 
 /// The trials of one commit, configuration, list or side.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sample {
     pub of: String,
@@ -110,7 +111,7 @@ pub struct Sample {
 }
 
 /// The failing configuration with one factor changed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Workaround {
     pub changed: String,

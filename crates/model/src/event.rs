@@ -1,6 +1,7 @@
 //! The lines of a record's log.
 
 use crate::{StressSummary, Trial, is_default};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -37,6 +38,9 @@ pub struct Start {
     pub command: String,
     /// hangdog's own arguments, the job's command line among them.
     pub arguments: Vec<OsText>,
+    /// The profile of `hangdog.toml` that some of the arguments came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
     pub folder: OsText,
     pub started: String,
     pub host: String,
@@ -52,7 +56,7 @@ pub struct Start {
     pub environment: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct End {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,10 +1,11 @@
 //! What went wrong in a trial, and who is to blame.
 
 use crate::{Certainty, Frame, Mismatch, Pid, SlowCause, Verdict, is_default};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One trial's failure or, in a summary, all that share its signature.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Finding {
     pub verdict: Verdict,
@@ -39,7 +40,7 @@ impl Finding {
 }
 
 /// How far a job had come, by its own account.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Position {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,7 +90,7 @@ impl Position {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Culprit {
     pub host: String,
@@ -103,7 +104,7 @@ pub struct Culprit {
 }
 
 /// Threads that are at the same place.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct StackGroup {
     /// `ranks 0-4,6-7`
@@ -113,6 +114,9 @@ pub struct StackGroup {
     pub blamed: bool,
     /// The user's own frames, or the innermost ones where there are none.
     pub frames: Vec<Frame>,
+    /// The positions of the groups that hold what it waits for, where that is known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waits_for: Vec<usize>,
 }
 
 /// How a process ended.

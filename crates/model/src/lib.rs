@@ -11,6 +11,7 @@ pub mod search;
 mod stack;
 mod stress;
 mod summary;
+mod timeline;
 mod trial;
 mod verdict;
 pub mod words;
@@ -18,9 +19,12 @@ pub mod words;
 pub use event::*;
 pub use finding::*;
 pub use scene::*;
+#[doc(hidden)]
+pub use schemars;
 pub use stack::*;
 pub use stress::*;
 pub use summary::*;
+pub use timeline::*;
 pub use trial::*;
 pub use verdict::*;
 

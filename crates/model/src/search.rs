@@ -1,6 +1,7 @@
 //! What a search keeps in the record.
 
 use crate::answer::Answer;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a trial says about the failure that a search hunts.
@@ -81,7 +82,7 @@ pub enum Side {
 }
 
 /// What a commit did to the failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Direction {
     Broke,
@@ -105,6 +106,7 @@ pub enum SearchEvent {
     },
     Build(Build),
     Step(Step),
+    Outlook(Outlook),
     Warning {
         text: String,
     },
@@ -154,6 +156,30 @@ pub struct Build {
     /// Why the commit cannot be tested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+}
+
+/// What a bisect believes of its range, written now and then and when it ends.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outlook {
+    /// Oldest first.
+    pub stretches: Vec<Stretch>,
+}
+
+/// One commit or, in a long range, several in a row.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stretch {
+    /// Its likeliest commit, abbreviated.
+    pub commit: String,
+    pub commits: u64,
+    /// That the change is in it.
+    pub probability: f64,
+    pub failures: u64,
+    pub trials: u64,
+    /// Only for a likely one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
 }
 
 /// One thing that a search asked for, and what it was told.

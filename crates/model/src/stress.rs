@@ -1,5 +1,6 @@
 //! What `hangdog stress` stores and publishes.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Declares an enum whose variants have one name on the command line, in files and in text.
@@ -19,6 +20,16 @@ macro_rules! named_enum {
                 match self {
                     $(Self::$variant => $text,)+
                 }
+            }
+        }
+
+        impl $crate::schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut $crate::schemars::SchemaGenerator) -> $crate::schemars::Schema {
+                $crate::schemars::json_schema!({ "type": "string", "enum": [$($text),+] })
             }
         }
 
@@ -103,7 +114,7 @@ named_enum! {
 }
 
 /// The wrong result that best shows a run's fault: the earliest of the commonest kind.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Mismatch {
     pub kind: MismatchKind,
     /// The round whose result is wrong. Epochs number all the rounds of a run, from 1.
@@ -130,7 +141,7 @@ pub struct Mismatch {
 }
 
 /// How much of one case, or of the mixed bursts, was run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CaseTally {
     /// Collectives that were right on every rank.
     pub verified_ops: u64,
@@ -153,7 +164,7 @@ named_enum! {
 }
 
 /// Time inside the call, over all ranks and the rounds that no delay of ours touched.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Timing {
     pub mean_us: f64,
     pub p50_us: f64,
@@ -165,7 +176,7 @@ pub struct Timing {
     pub slowest_rank: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CaseResult {
     pub workload: Workload,
     /// What one rank contributes.
@@ -180,14 +191,20 @@ pub struct CaseResult {
     pub timing: Option<Timing>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WrongResults {
+    pub rank: u32,
+    pub epochs: Vec<u64>,
+}
+
 /// The cases that were left out for one reason.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub reason: String,
     pub cases: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StressSummary {
     pub backend: String,
     /// What the back end says it is, such as an MPI library's version.
@@ -200,6 +217,9 @@ pub struct StressSummary {
     pub mixed: Option<CaseTally>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<Skipped>,
+    /// For each rank that held a wrong result, the first epochs in which it did.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wrong_results: Vec<WrongResults>,
     /// The command that runs the same plan with the same seed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rerun: String,

@@ -1,9 +1,10 @@
 //! The document that `--json` prints.
 
 use crate::{Counts, End, Finding, Note, Pid, StressSummary};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Summary {
     pub format: u32,
@@ -32,7 +33,7 @@ pub struct Summary {
 }
 
 /// A share of the decided trials. With no failure the interval is one-sided, else two-sided; both hold at 95%.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RateEstimate {
     pub estimate: f64,
     pub low: f64,
@@ -40,7 +41,7 @@ pub struct RateEstimate {
 }
 
 /// The trials that share a signature, described by the first of them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FindingGroup {
     #[serde(flatten)]
@@ -58,21 +59,21 @@ pub struct FindingGroup {
     pub evidence: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Site {
     pub site: String,
     pub count: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Spread {
     pub min: u64,
     pub median: u64,
     pub max: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SlotCounts {
     pub slot: u32,
@@ -81,7 +82,7 @@ pub struct SlotCounts {
     pub failure_rate: Option<RateEstimate>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TestCounts {
     pub test: String,
@@ -90,7 +91,7 @@ pub struct TestCounts {
     pub failure_rate: Option<RateEstimate>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NoteGroup {
     #[serde(flatten)]
@@ -100,7 +101,7 @@ pub struct NoteGroup {
 }
 
 /// A hung job that `--hold` left alive.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Held {
     /// Sending this process SIGTERM ends the whole job.

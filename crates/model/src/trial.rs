@@ -1,6 +1,7 @@
 //! One run of the job, as the record keeps it.
 
 use crate::{Finding, Pid, SlowCause, Usage, Verdict, is_default};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,6 +32,9 @@ pub struct Trial {
     pub notes: Vec<Note>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestRun>,
+    /// On its way from the keeper only: the record keeps it as a file among the evidence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<crate::Timeline>,
     /// The folder of its log and stacks, relative to the record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
@@ -59,7 +63,7 @@ impl TestRun {
 }
 
 /// Something worth knowing that changes no verdict.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Note {
     pub kind: NoteKind,
@@ -76,7 +80,7 @@ impl Note {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum NoteKind {
     Stall,
@@ -104,12 +108,16 @@ pub struct Spending {
     pub throttled_seconds: f64,
     pub memory_bytes: u64,
     pub swapped_bytes: u64,
+    /// A signal had stopped it when the stretch ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopped: bool,
 }
 
 impl std::ops::AddAssign<&Spending> for Spending {
     fn add_assign(&mut self, later: &Spending) {
         self.usage += later.usage;
         self.seconds += later.seconds;
+        self.stopped = later.stopped;
         self.disk_wait_seconds += later.disk_wait_seconds;
         self.memory_wait_seconds += later.memory_wait_seconds;
         self.throttled_seconds += later.throttled_seconds;

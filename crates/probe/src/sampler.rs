@@ -102,6 +102,7 @@ impl ProcessHistory {
         let stat = proc::stat(pid)?;
         let page = rustix::param::page_size() as u64;
         let mut spent = Spending { pid, seconds, memory_bytes: stat.rss * page, ..Spending::default() };
+        spent.stopped = stat.state == 'T';
         let reaped_cpu = ticks_to_seconds((stat.cutime + stat.cstime).max(0) as u64);
         let totals = Usage { cpu_seconds: reaped_cpu, major_faults: stat.majflt, ..Usage::default() };
         let totals = with_io(totals, proc::read_text(format!("/proc/{pid}/io")));

@@ -78,6 +78,11 @@ impl Bisect {
         self.tallies.get(&commit).copied().unwrap_or_default()
     }
 
+    /// That this commit is the one that changed the rate, in either direction.
+    pub fn probability(&self, commit: usize) -> f64 {
+        self.beliefs[commit].iter().map(|belief| belief.probability).sum()
+    }
+
     pub fn obstacle_at(&self, commit: usize) -> Option<Obstacle> {
         let is_end = self.bad_and_good().contains(&commit);
         self.tally(commit).obstacle(if is_end { PATIENCE_AT_AN_END } else { PATIENCE_ELSEWHERE })

@@ -10,6 +10,7 @@ mod keeper;
 mod protocol;
 pub mod signals;
 pub mod sweep;
+mod timeline;
 mod watcher;
 
 pub use client::{Keeper, Remote};

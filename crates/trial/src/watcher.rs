@@ -33,6 +33,7 @@ pub struct Board {
     pub is_over: bool,
 
     pub ledger: Ledger,
+    pub timeline: crate::timeline::Recorder,
     pub watch: Watch,
     pub traces: u32,
     pub status: Option<String>,
@@ -55,6 +56,7 @@ impl Shared {
             ended: Vec::new(),
             is_over: false,
             ledger: Ledger::default(),
+            timeline: Default::default(),
             watch: Watch::default(),
             traces: 0,
             status: None,
@@ -148,6 +150,7 @@ impl Watcher {
         if spent.iter().any(is_busy) {
             board.hints.last_busy = now;
         }
+        board.timeline.tick(now, &spent);
         board.ledger.add(now, spent);
     }
 

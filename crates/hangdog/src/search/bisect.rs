@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::git::Range;
 use hangdog_model::Trial;
 use hangdog_model::answer::{Answer, AnswerOutcome, Suspect};
-use hangdog_model::search::{Direction, Outcome, Plan, Probe, short};
+use hangdog_model::search::{Direction, Outcome, Outlook, Plan, Probe, Stretch, short};
 use hangdog_model::words::counted;
 use hangdog_search::bisect::{Bisect, Change};
 use hangdog_search::{Conclusion, Engine, Obstacle, Problem, SMALLEST_CHANGE, Stage, Tally};
@@ -19,6 +19,7 @@ use std::collections::{BTreeSet, HashMap};
 
 const NAME: &str = "bisect";
 const MOST_COMMITS_LISTED: usize = 500;
+const MOST_STRETCHES: usize = 160;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct BisectOptions {
@@ -107,6 +108,24 @@ impl Subject for Commits {
     fn judge(&mut self, trial: &Trial, lab: &mut Lab) -> Result<Outcome> {
         self.builds.after_trial(lab)?;
         lab.outcome_of(trial)
+    }
+
+    fn outlook(&self, engine: &Engine<Bisect>) -> Option<Outlook> {
+        let (bisect, all) = (engine.problem(), Vec::from_iter(0..self.names.len()));
+        let stretch = |commits: &[usize]| {
+            let odds = || commits.iter().map(|&commit| (commit, bisect.probability(commit)));
+            let (likeliest, most) = odds().max_by(|a, b| a.1.total_cmp(&b.1))?;
+            let tallies = || commits.iter().map(|&commit| bisect.tally(commit));
+            Some(Stretch {
+                commit: self.short(likeliest).to_owned(),
+                commits: commits.len() as u64,
+                probability: (odds().map(|(_, share)| share).sum::<f64>() * 1e4).round() / 1e4,
+                failures: tallies().map(|tally| u64::from(tally.hits)).sum(),
+                trials: tallies().map(|tally| u64::from(tally.decided())).sum(),
+                subject: (most >= 0.1).then(|| self.builds.repository.subject(&self.names[likeliest])),
+            })
+        };
+        Some(Outlook { stretches: all.chunks(all.len().div_ceil(MOST_STRETCHES)).filter_map(stretch).collect() })
     }
 
     fn progress(&self, engine: &Engine<Bisect>) -> String {

@@ -3,10 +3,12 @@
 use super::lab::Lab;
 use crate::error::{Error, Result};
 use hangdog_model::Trial;
-use hangdog_model::search::{Outcome, Probe, SearchEvent, Step};
+use hangdog_model::search::{Outcome, Outlook, Probe, SearchEvent, Step};
 use hangdog_search::{Search, Stage};
 use hangdog_trial::Job;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+const BETWEEN_OUTLOOKS: Duration = Duration::from_secs(120);
 
 type ProbeOf<S> = <<S as Subject>::Search as Search>::Probe;
 
@@ -28,6 +30,10 @@ pub trait Subject {
     fn has_enough(&self) -> bool {
         false
     }
+    /// What the search believes, for reports of a record that has no answer yet, and for their charts.
+    fn outlook(&self, _: &Self::Search) -> Option<Outlook> {
+        None
+    }
     /// The leading suspects, for the status line.
     fn progress(&self, search: &Self::Search) -> String;
 }
@@ -44,6 +50,7 @@ pub fn drive<S: Subject>(subject: &mut S, search: &mut S::Search, lab: &mut Lab)
         search.tell(&hangdog_search::Trial { probe, block: step.block }, step.outcome, step.seconds);
         number = number.max(step.number);
     }
+    let mut last_outlook = Instant::now();
     while !search.is_over() && !subject.has_enough() && lab.stop().is_none() {
         number += 1;
         let progress = subject.progress(search);
@@ -72,6 +79,14 @@ pub fn drive<S: Subject>(subject: &mut S, search: &mut S::Search, lab: &mut Lab)
             block: asked.block,
         }))?;
         search.tell(&asked, outcome, seconds);
+        if number >= 16 && number.is_power_of_two() || last_outlook.elapsed() > BETWEEN_OUTLOOKS {
+            last_outlook = Instant::now();
+            record_outlook(subject, search, lab)?;
+        }
     }
-    Ok(())
+    record_outlook(subject, search, lab)
+}
+
+fn record_outlook<S: Subject>(subject: &S, search: &S::Search, lab: &Lab) -> Result<()> {
+    subject.outlook(search).map_or(Ok(()), |outlook| lab.record(SearchEvent::Outlook(outlook)))
 }

@@ -1,7 +1,7 @@
 //! Names the culprit of a stall. The rules run from the surest to the least sure, and the first that applies wins.
 
 pub mod collectives;
-mod graph;
+pub mod graph;
 mod parties;
 mod vote;
 

@@ -6,7 +6,7 @@ use super::message::{Done, Failure, HEARTBEAT, Hello, Ready, Report, Setup, ToRa
 use super::outcome::{Outcome, Trouble};
 use super::schedule::{Next, Schedule};
 use super::stall::{Patience, STOPPED, Stall, diagnose};
-use super::tally::Account;
+use super::tally::{Account, note_wrong};
 use super::testimony::most_telling;
 use crate::backend::BackendChoice;
 use crate::burst::{Settings, round_bytes};
@@ -81,6 +81,7 @@ impl Coordinator {
             verified_ops: 0,
         };
         let ended = run.set_up().and_then(|runnable| run.run_cases(&runnable)).and_then(|()| run.shut_down());
+        run.wrong.iter().for_each(|mismatch| note_wrong(&mut run.summary, mismatch.rank, &[mismatch.epoch]));
         // Wrong data explains whatever followed it.
         let trouble =
             most_telling(&run.wrong).map(|mismatch| Trouble::Wrong(Box::new(mismatch.clone()))).or(ended.err());
@@ -271,6 +272,9 @@ impl Run<'_> {
                     self.members.send(|_| ToRank::Run(order.clone()));
                     ended = self.collect(|report| if let Report::Done(done) = report { Some(done) } else { None }).map(
                         |reports: Vec<Done>| {
+                            for (rank, done) in (0..).zip(&reports) {
+                                note_wrong(&mut self.summary, rank, &done.wrong_epochs);
+                            }
                             accounts[slot].add(&reports, sent.elapsed(), order.rounds, *rounds);
                             schedule.record(&order, sent.elapsed(), start.elapsed());
                         },

@@ -2,13 +2,27 @@
 
 use super::message::Done;
 use crate::case::Case;
-use hangdog_model::{BurstLimit, CaseResult, CaseTally, Timing};
+use hangdog_model::{BurstLimit, CaseResult, CaseTally, StressSummary, Timing, WrongResults};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// Durations keep this many leading bits, so a percentile is within 1%.
 const PRECISION_BITS: u32 = 7;
+const WRONG_EPOCHS_PER_RANK: usize = 256;
+
+pub fn note_wrong(summary: &mut StressSummary, rank: u32, epochs: &[u64]) {
+    if epochs.is_empty() {
+        return;
+    }
+    let results = &mut summary.wrong_results;
+    let at = results.binary_search_by_key(&rank, |known| known.rank).unwrap_or_else(|at| {
+        results.insert(at, WrongResults { rank, epochs: Vec::new() });
+        at
+    });
+    let all: BTreeSet<u64> = results[at].epochs.iter().chain(epochs).copied().collect();
+    results[at].epochs = all.into_iter().take(WRONG_EPOCHS_PER_RANK).collect();
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Histogram {

@@ -345,7 +345,10 @@ impl Attempt<'_> {
                 "the job was suspended, while its own timeouts kept running".to_owned(),
             ));
         }
+        let known = board.ended.iter().map(|ended| (ended, false)).chain(self.lineage.living().map(|it| (it, true)));
+        let is_kept = self.spec.keep_log || verdict != Verdict::Pass;
         Trial {
+            timeline: is_kept.then(|| board.timeline.finish(seconds, known, &board.ranks)).flatten(),
             verdict,
             seconds,
             longest_gap_seconds: self.marks.longest_gap.max(seconds - board.last_mark),

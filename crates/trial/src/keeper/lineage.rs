@@ -110,6 +110,10 @@ impl<'a> Lineage<'a> {
         board.ended.push(Ending { exit, ended_seconds: at, ..ending });
     }
 
+    pub fn living(&self) -> impl Iterator<Item = &Ending> {
+        self.members.values().map(|member| &member.ending)
+    }
+
     /// Whether the kernel has lately killed a process for memory that was not seen to die of it.
     pub fn has_unclaimed_oom_kill(&mut self, now: f64) -> bool {
         self.oom_kills.has_unclaimed(now)

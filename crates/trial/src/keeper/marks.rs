@@ -71,6 +71,7 @@ impl Marks {
         board.last_mark = board.last_mark.max(at);
         let position = if pid == JOB { &mut board.job_position } else { board.positions.entry(pid).or_default() };
         change(position);
+        board.timeline.beat(pid, at, position);
         if let Some((from, position)) = self.last_marks.insert(pid, (at, position.clone())) {
             // Once full, only the gaps that could be outliers are still added.
             if self.gaps.len() < MOST_GAPS || at - from > 1.0 && self.gaps.len() < 2 * MOST_GAPS {

@@ -23,6 +23,8 @@ pub enum Event {
     },
     /// The rows of `hangdog stress`, after its one trial.
     Stress(Box<StressSummary>),
+    /// The rows of `hangdog link`, after its one trial.
+    Link(Box<crate::LinkSummary>),
     End(End),
     /// Written by a later version.
     #[serde(other)]

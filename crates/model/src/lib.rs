@@ -6,6 +6,7 @@
 pub mod answer;
 mod event;
 mod finding;
+mod link;
 mod scene;
 pub mod search;
 mod stack;
@@ -18,6 +19,7 @@ pub mod words;
 
 pub use event::*;
 pub use finding::*;
+pub use link::*;
 pub use scene::*;
 #[doc(hidden)]
 pub use schemars;

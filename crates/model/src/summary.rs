@@ -28,6 +28,9 @@ pub struct Summary {
     pub answer: Option<crate::answer::Answer>,
     #[serde(flatten)]
     pub stress: Option<StressSummary>,
+    /// Never read back, since its `cases` would be taken for those of `stress`.
+    #[serde(flatten, skip_deserializing)]
+    pub link: Option<crate::LinkSummary>,
     #[serde(flatten)]
     pub end: End,
 }

@@ -32,6 +32,7 @@ pub struct Tally {
     end: End,
     answer: Option<Answer>,
     stress: Option<StressSummary>,
+    link: Option<hangdog_model::LinkSummary>,
     groups: BTreeMap<String, Group>,
     slots: BTreeMap<u32, Counts>,
     tests: BTreeMap<String, Counts>,
@@ -71,6 +72,7 @@ impl Tally {
             Event::Trial(trial) => self.add_trial(trial),
             Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
             Event::Stress(stress) => self.stress = Some((**stress).clone()),
+            Event::Link(link) => self.link = Some((**link).clone()),
             Event::End(end) => self.end = end.clone(),
             Event::Search(SearchEvent::Answer(answer)) => self.answer = Some((**answer).clone()),
             Event::Search(_) | Event::Unknown => {}
@@ -142,6 +144,7 @@ impl Tally {
             notes: self.notes.clone(),
             answer: self.answer.clone(),
             stress: self.stress.clone(),
+            link: self.link.clone(),
             end: self.end.clone(),
             ..Summary::default()
         }

@@ -191,6 +191,8 @@ pub fn footer(summary: &Summary) -> String {
     let mut row = |label: &str, text: String| rows.push(vec![label.to_owned(), plain(&text)]);
     if let Some(stress) = &summary.stress {
         row("again", stress.rerun.clone());
+    } else if let Some(link) = &summary.link {
+        row("again", link.rerun.clone());
     } else if let Some(signal) = summary.end.interrupted_by {
         row(
             "stopped",
@@ -212,6 +214,9 @@ pub fn footer(summary: &Summary) -> String {
 }
 
 pub fn summary(summary: &Summary) -> String {
+    if let Some(link) = &summary.link {
+        return crate::link::summary(link, summary);
+    }
     if let Some(rows) = &summary.stress {
         return crate::stress::table(rows, &summary.seed) + &crate::stress::conclusion(summary);
     }

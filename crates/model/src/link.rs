@@ -1,6 +1,7 @@
 //! What `hangdog link` stores and publishes.
 
 use crate::{Pid, named_enum};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,7 +28,7 @@ named_enum! {
 }
 
 /// The model whose traffic is imitated. A row is `hidden` 32-bit floats.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LinkShape {
     pub hidden: u32,
@@ -43,7 +44,7 @@ pub struct LinkShape {
 }
 
 /// From sending one's own rows to having the peer's, over both ends. Skew, filling and checking are left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     pub mean_us: f64,
     pub p50_us: f64,
@@ -52,7 +53,7 @@ pub struct Latency {
 }
 
 /// The exchanges of one kind and size.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkCase {
     pub workload: ExchangeKind,
     pub rows: u32,
@@ -72,7 +73,7 @@ pub struct LinkCase {
     pub gib_per_s_1_to_0: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LinkEnd {
     pub rank: u32,
@@ -87,7 +88,7 @@ pub struct LinkEnd {
 }
 
 /// One exchange of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkPlace {
     /// From 1, and on through a soak.
     pub phase: u64,
@@ -108,7 +109,7 @@ impl fmt::Display for LinkPlace {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LinkSummary {
     pub transport: LinkTransport,
     pub shape: LinkShape,

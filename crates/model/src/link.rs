@@ -115,7 +115,8 @@ pub struct LinkSummary {
     pub shape: LinkShape,
     /// By rank.
     pub ends: Vec<LinkEnd>,
-    /// By kind, then by size.
+    /// The rows of `hangdog stress`, or those of `hangdog link` by kind and then by size.
+    #[schemars(schema_with = "cases_of_either_verb")]
     pub cases: Vec<LinkCase>,
     /// Where the finding struck.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -123,6 +124,12 @@ pub struct LinkSummary {
     /// The command that runs the same test with the same seed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rerun: String,
+}
+
+/// Both verbs' summaries are flattened into one document, in whose schema the later field replaces the earlier.
+fn cases_of_either_verb(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let either = [generator.subschema_for::<crate::CaseResult>(), generator.subschema_for::<LinkCase>()];
+    schemars::json_schema!({ "type": "array", "items": { "anyOf": either } })
 }
 
 impl LinkSummary {

@@ -28,8 +28,16 @@ pub enum Command {
     Search(commands::search::Verb),
     /// Race collectives back to back, and explain any wrong data
     Stress(Box<commands::stress::Options>),
-    /// Show a record again
+    /// Show a record as text, JSON, Markdown, HTML, JUnit or a trace
     Report(commands::report::Options),
+    /// List the records, with their verdicts
+    List(commands::list::Options),
+    /// Remove old records
+    Clean(commands::clean::Options),
+    /// Print completions for a shell
+    Completions(commands::manual::CompletionsOptions),
+    /// Print or install the manual pages
+    Man(commands::manual::ManOptions),
 }
 
 /// Nothing where help or the version was asked for, and has been printed.

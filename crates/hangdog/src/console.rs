@@ -1,7 +1,9 @@
 //! hangdog's own words: results on stdout, progress on stderr. A closed stream is no reason to stop.
 
+use crate::error::{Error, Result};
 use anstream::{AutoStream, ColorChoice};
-use hangdog_report::text::plain;
+use hangdog_report::text::{BOLD, plain};
+use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
@@ -28,7 +30,27 @@ pub fn set_colour(flag: clap::ColorChoice) {
 
 /// Writes to stdout, without colour codes unless they are wanted.
 pub fn print(text: &str) {
-    let _ = AutoStream::auto(io::stdout().lock()).write_all(text.as_bytes());
+    let _ = AutoStream::auto(io::stdout().lock()).write_all(for_the_log(text).as_bytes());
+}
+
+/// Writes to stdout exactly. Since it is usually bound for a file, failing to is an error, unless the reader has left.
+pub fn print_document(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::internal(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn for_the_log(text: &str) -> Cow<'_, str> {
+    if crate::actions::is_watching() { hangdog_report::github::defused(text).into() } else { text.into() }
+}
+
+/// Writes GitHub's workflow commands, which nothing else that is printed can pass for.
+pub fn command_the_runner(lines: &str) {
+    write_error(lines, false);
 }
 
 fn write_error(text: &str, is_status: bool) {
@@ -41,7 +63,11 @@ fn write_error(text: &str, is_status: bool) {
 
 /// Writes a line to stderr.
 pub fn say(line: &str) {
-    write_error(&format!("{line}\n"), false);
+    write_error(&for_the_log(&format!("{line}\n")), false);
+}
+
+pub fn warn(text: &str) {
+    say(&format!("{BOLD}warning:{BOLD:#} {}", plain(text)));
 }
 
 pub fn clear_status() {
@@ -82,9 +108,11 @@ pub fn with_status<T>(may_redraw: bool, status: impl Fn() -> Option<String> + Se
     })
 }
 
-/// With every control character escaped, as JSON requires of only some.
-pub fn print_json(summary: &hangdog_model::Summary) {
-    let text = serde_json::to_string_pretty(summary).unwrap_or_default();
-    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.to_string() };
-    let _ = writeln!(io::stdout(), "{}", text.chars().map(escape).collect::<String>());
+/// With every control character escaped, as JSON requires of only some, and with nothing that a CI runner obeys.
+pub fn json(document: &impl serde::Serialize) -> String {
+    let (pretty, mut text) = (serde_json::to_string_pretty(document).unwrap_or_default(), String::new());
+    for c in pretty.chars() {
+        if c.is_control() && c != '\n' { text += &format!("\\u{:04x}", c as u32) } else { text.push(c) }
+    }
+    text.replace("##[", "##\\u005b") + "\n"
 }

@@ -2,6 +2,7 @@
 //!
 //! Its Rust interface is internal. What is offered is the command line, its JSON, the record and the Python package.
 
+mod actions;
 mod cli;
 mod commands;
 mod console;
@@ -12,6 +13,7 @@ mod git;
 mod interrupts;
 mod options;
 mod passthrough;
+mod reading;
 mod resume;
 mod search;
 mod session;
@@ -46,5 +48,9 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         Command::Search(verb) => commands::search::run(&verb, &invocation),
         Command::Stress(options) => commands::stress::run(&options, &invocation),
         Command::Report(options) => commands::report::run(&options),
+        Command::List(options) => commands::list::run(&options),
+        Command::Clean(options) => commands::clean::run(&options),
+        Command::Completions(options) => commands::manual::completions(&options),
+        Command::Man(options) => commands::manual::man(&options),
     }
 }

@@ -3,16 +3,20 @@
 use crate::error::Result;
 use crate::options::RecordOptions;
 use crate::resume::Invocation;
-use crate::{console, context, interrupts};
+use crate::{actions, console, context, interrupts, reading};
 use hangdog_judge::Patience;
-use hangdog_model::{End, Event, Summary, exit_code};
+use hangdog_model::{End, Event, Summary, Unfinished, exit_code};
 use hangdog_record::Record;
-use hangdog_report::Tally;
+use hangdog_report::{Dossier, Tally};
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+
+/// The page of a running record is renewed this often, or less where that would take over 0.2% of the time.
+const BETWEEN_PAGES_SECONDS: f64 = 30.0;
+const PAGE_COST_FACTOR: f64 = 500.0;
 
 pub struct State {
     record: Record,
@@ -21,6 +25,7 @@ pub struct State {
     /// What each slot's job is waiting on, while a hang is suspected.
     pub waiting: BTreeMap<u32, String>,
     last_number: u64,
+    next_page_seconds: f64,
 }
 
 pub struct Session {
@@ -68,6 +73,7 @@ impl Session {
             state: Mutex::new(State {
                 record,
                 last_number: tally.last_number,
+                next_page_seconds: tally.elapsed_seconds + BETWEEN_PAGES_SECONDS,
                 tally,
                 patience,
                 waiting: BTreeMap::new(),
@@ -93,14 +99,34 @@ impl Session {
     /// The event counts towards the summary even if it cannot be written.
     pub fn append(&self, event: &Event) -> Result<()> {
         let elapsed_seconds = self.elapsed_seconds();
-        let State { record, tally, patience, .. } = &mut *self.state();
+        let mut state = self.state();
+        let State { record, tally, patience, next_page_seconds, .. } = &mut *state;
         absorb(tally, patience, event);
         record.append(event)?;
         if elapsed_seconds - tally.elapsed_seconds >= 1.0 {
             tally.elapsed_seconds = elapsed_seconds;
             record.append(&Event::Clock { elapsed_seconds })?;
         }
+        // So that a run that is killed in the night leaves a page too.
+        if matches!(event, Event::Trial(_)) && elapsed_seconds >= *next_page_seconds {
+            *next_page_seconds = f64::INFINITY;
+            drop(state);
+            let _ = self.write_page(Some(Unfinished::Running));
+            let cost = self.elapsed_seconds() - elapsed_seconds;
+            self.state().next_page_seconds = elapsed_seconds + BETWEEN_PAGES_SECONDS.max(PAGE_COST_FACTOR * cost);
+        }
         Ok(())
+    }
+
+    fn dossier(&self, unfinished: Option<Unfinished>) -> Dossier {
+        let tally = &self.state().tally;
+        Dossier::new(tally, Summary { unfinished, ..tally.summary(&self.folder.to_string_lossy()) })
+    }
+
+    fn write_page(&self, unfinished: Option<Unfinished>) -> (Summary, hangdog_record::Result<PathBuf>) {
+        let dossier = reading::with_exhibits(self.dossier(unfinished), &self.folder);
+        let page = hangdog_record::write_page(&self.folder, &hangdog_report::html(&dossier));
+        (dossier.summary, page)
     }
 
     /// Ends the record, with the error that ended the work if there was one. Every slot must have been dropped.
@@ -108,7 +134,9 @@ impl Session {
         let end = End { interrupted_by: interrupts::signal(), error: result.as_ref().err().map(ToString::to_string) };
         // On a full disk the record simply ends at its last trial.
         let _ = self.append(&Event::End(end));
-        self.state().tally.summary(&self.folder.to_string_lossy())
+        let (summary, page) = self.write_page(None);
+        let page = page.inspect_err(|error| console::warn(&error.to_string())).ok();
+        Summary { report: page.map(|page| page.to_string_lossy().into_owned()), ..summary }
     }
 
     /// Prints the summary, and gives the exit code: `code`, unless an error or a signal ended the work.
@@ -122,9 +150,12 @@ impl Session {
         code: u8,
     ) -> Result<u8> {
         if self.json {
-            console::print_json(summary);
+            let _ = console::print_document(&console::json(summary));
         } else if result.is_ok() || summary.counts.total() > 0 {
             if job_owns_stdout { console::say(text.trim_end()) } else { console::print(text) }
+        }
+        if actions::is_watching() {
+            actions::publish(&self.dossier(None));
         }
         result.map(|()| summary.end.interrupted_by.map_or(code, exit_code::interrupted))
     }

@@ -22,6 +22,19 @@ pub enum AnswerOutcome {
 }
 
 impl AnswerOutcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Found => "found",
+            Self::Range => "range",
+            Self::NoChange => "no-change",
+            Self::NotReproduced => "not-reproduced",
+            Self::Fixed => "fixed",
+            Self::Improved => "improved",
+            Self::NotFixed => "not-fixed",
+            Self::Inconclusive => "inconclusive",
+        }
+    }
+
     pub fn exit_code(self) -> u8 {
         match self {
             Self::Found | Self::Range | Self::Fixed => exit_code::OK,

@@ -6,6 +6,7 @@
 pub mod answer;
 mod event;
 mod finding;
+pub mod inventory;
 mod link;
 mod scene;
 pub mod search;

@@ -4,12 +4,21 @@ use crate::{Counts, End, Finding, Note, Pid, StressSummary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// What `--json` prints, for every command that makes or reports a record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Summary {
     pub format: u32,
     pub command: String,
     pub record: String,
+    /// The page in the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<Unfinished>,
+    /// Only in a report of several records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     pub seed: String,
     pub counts: Counts,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,4 +119,31 @@ pub struct Held {
     /// Sending this process SIGTERM ends the whole job.
     pub keeper_pid: Pid,
     pub pids: Vec<Pid>,
+}
+
+crate::named_enum! {
+    /// Why a record has no end.
+    Unfinished as "state" {
+        Running = "running",
+        Killed = "killed",
+        /// Its lock cannot be seen from this host.
+        Unknown = "unknown",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Comparison {
+    pub records: Vec<NamedCounts>,
+    pub commits: Vec<NamedCounts>,
+    pub hosts: Vec<NamedCounts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NamedCounts {
+    pub name: String,
+    pub counts: Counts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_rate: Option<RateEstimate>,
 }

@@ -46,6 +46,16 @@ pub enum LaneState {
     Waiting,
 }
 
+impl LaneState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Working => "working",
+            Self::Stopped => "stopped",
+            Self::Waiting => "waiting",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Beat {

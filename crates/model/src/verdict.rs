@@ -34,18 +34,22 @@ impl Verdict {
     pub fn is_failure(self) -> bool {
         self > Self::Slow
     }
-}
 
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Pass => "pass",
             Self::Slow => "slow",
             Self::Fail => "fail",
             Self::Crash => "crash",
             Self::Wrong => "wrong",
             Self::Hang => "hang",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 
@@ -132,6 +136,11 @@ impl Counts {
 
     pub fn add(&mut self, verdict: Verdict) {
         *self.slot(verdict) += 1;
+    }
+
+    pub fn plus(mut self, more: Counts) -> Counts {
+        Verdict::MOST_SEVERE_FIRST.into_iter().for_each(|verdict| *self.slot(verdict) += more.of(verdict));
+        self
     }
 
     pub fn of(mut self, verdict: Verdict) -> u64 {

@@ -1,17 +1,22 @@
-//! The committed schema of `--json` is generated from the types that print it.
+//! The committed schemas of `--json` are generated from the types that print it.
 
 use hangdog_model::Summary;
+use hangdog_model::inventory::{Checkup, Listing};
+use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 
-const SCHEMA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/summary.schema.json");
-
-#[test]
-fn the_committed_schema_is_current() {
-    let schema = SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<Summary>();
+fn is_current<T: JsonSchema>(name: &str) -> bool {
+    let file = format!("{}/../../docs/{name}.schema.json", env!("CARGO_MANIFEST_DIR"));
+    let schema = SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<T>();
     let current = serde_json::to_string_pretty(&schema).unwrap() + "\n";
     if std::env::var_os("RENEW_SCHEMA").is_some() {
-        std::fs::write(SCHEMA, &current).unwrap();
+        std::fs::write(&file, &current).unwrap();
     }
-    let is_current = std::fs::read_to_string(SCHEMA).unwrap() == current;
-    assert!(is_current, "renew it with `RENEW_SCHEMA=1 cargo test --workspace --test schema`");
+    std::fs::read_to_string(file).unwrap() == current
+}
+
+#[test]
+fn the_committed_schemas_are_current() {
+    let current = [is_current::<Summary>("summary"), is_current::<Listing>("list"), is_current::<Checkup>("doctor")];
+    assert_eq!(current, [true; 3], "renew them with `RENEW_SCHEMA=1 cargo test --workspace --test schema`");
 }

@@ -3,16 +3,22 @@
 //! This crate is internal to hangdog and has no stable interface. A kill at any instant loses at most the trial in
 //! flight, and leaves a record that opens.
 
+mod evidence;
+mod prune;
 mod read;
 mod write;
 
-pub use read::{find, list, read, starts};
-pub use write::Record;
+pub use evidence::Evidence;
+pub use prune::Stored;
+pub use read::{find, first_start, is_being_written, list, read, starts};
+pub use write::{Record, write_page};
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 pub const LOG_NAME: &str = "events.jsonl";
+pub const PAGE_NAME: &str = "report.html";
+const DRAFT_PAGE_NAME: &str = "report.html.new";
 const LATEST: &str = "latest";
 
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use crate::{Error, LATEST, LOG_NAME, Result, failed};
 use hangdog_model::{Event, FORMAT, Start};
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
@@ -34,30 +34,68 @@ pub fn find(dir: &Path, named: Option<&Path>) -> Result<PathBuf> {
     folder.canonicalize().map_err(failed("open", &folder))
 }
 
+/// Whether a hangdog holds the record's lock. Nothing where the file system has no locks.
+pub fn is_being_written(folder: &Path) -> Option<bool> {
+    match File::open(folder.join(LOG_NAME)).ok()?.try_lock_shared() {
+        Ok(()) => Some(false),
+        Err(TryLockError::WouldBlock) => Some(true),
+        Err(TryLockError::Error(_)) => None,
+    }
+}
+
+/// A newer format may have changed any field but its number.
+fn format_of(json: &[u8]) -> Option<u32> {
+    let line: serde_json::Value = serde_json::from_slice(json).ok()?;
+    line["format"].as_u64().filter(|_| line["event"] == "start")?.try_into().ok()
+}
+
 /// Gives each event to `on_event`, and returns the length of the log without any torn last line.
 pub fn read(folder: &Path, mut on_event: impl FnMut(Event)) -> Result<u64> {
+    read_while(folder, |event| {
+        on_event(event);
+        true
+    })
+}
+
+fn read_while(folder: &Path, mut wants_more: impl FnMut(Event) -> bool) -> Result<u64> {
     let path = folder.join(LOG_NAME);
     let mut log = BufReader::new(File::open(&path).map_err(failed("open", &path))?);
-    let (mut text, mut whole_bytes) = (Vec::new(), 0);
+    let (mut text, mut whole_bytes, mut goes_on) = (Vec::new(), 0, true);
     for line in 1.. {
         text.clear();
-        if log.read_until(b'\n', &mut text).map_err(failed("read", &path))? == 0 {
+        if !goes_on || log.read_until(b'\n', &mut text).map_err(failed("read", &path))? == 0 {
             break;
         }
         let json = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii();
+        let mut is_last = || !text.ends_with(b"\n") || log.fill_buf().is_ok_and(<[u8]>::is_empty);
         match serde_json::from_slice(json) {
             Ok(Event::Start(start)) if start.format > FORMAT => {
                 return Err(Error::Newer { path, format: start.format });
             }
-            Ok(event) => on_event(event),
+            Ok(event) => goes_on = wants_more(event),
             Err(_) if json.is_empty() => {}
+            Err(_) if let Some(format) = format_of(json).filter(|&format| format > FORMAT) => {
+                return Err(Error::Newer { path, format });
+            }
             // A machine that went down may have left zeroes in place of the last bytes.
-            Err(error) if !text.ends_with(b"\n") && (error.is_eof() || text.contains(&0)) => break,
+            Err(error) if (error.is_eof() || text.contains(&0)) && is_last() => break,
             Err(source) => return Err(Error::Damaged { path, line, source }),
         }
         whole_bytes += text.len() as u64;
     }
     Ok(whole_bytes)
+}
+
+/// How a record was started, without reading the rest of it.
+pub fn first_start(folder: &Path) -> Result<Start> {
+    let mut first = None;
+    read_while(folder, |event| {
+        if let Event::Start(start) = event {
+            first = Some(*start);
+        }
+        first.is_none()
+    })?;
+    first.ok_or_else(|| Error::Missing(folder.to_owned()))
 }
 
 /// How a record was started, and each time that it was resumed.

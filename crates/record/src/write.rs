@@ -1,6 +1,6 @@
 //! Appends to a record.
 
-use crate::{Error, LATEST, LOG_NAME, Result, failed};
+use crate::{DRAFT_PAGE_NAME, Error, LATEST, LOG_NAME, PAGE_NAME, Result, failed};
 use hangdog_model::Event;
 use rustix::fs::FlockOperation;
 use std::fs::{self, File};
@@ -11,6 +11,25 @@ use std::time::{Duration, Instant};
 
 /// A hung accelerator often ends in a reboot.
 const BETWEEN_SYNCS: Duration = Duration::from_secs(5);
+/// A reader takes the lock for an instant, to see whether anyone holds it.
+const READERS_GLANCE: Duration = Duration::from_millis(300);
+
+/// Where links cannot be made, readers take the newest name instead.
+pub(crate) fn make_latest(folder: &Path) {
+    let (Some(name), link) = (folder.file_name(), folder.join(LATEST)) else { return };
+    let latest = folder.with_file_name(LATEST);
+    if (latest.is_symlink() || !latest.exists()) && std::os::unix::fs::symlink(name, &link).is_ok() {
+        let _ = fs::rename(link, latest);
+    }
+}
+
+/// Replaces the record's page at one stroke, and gives its path.
+pub fn write_page(folder: &Path, page: &str) -> Result<PathBuf> {
+    let (draft, path) = (folder.join(DRAFT_PAGE_NAME), folder.join(PAGE_NAME));
+    let written = fs::write(&draft, page).and_then(|()| fs::rename(&draft, &path));
+    written.inspect_err(|_| drop(fs::remove_file(draft))).map_err(failed("write", &path))?;
+    Ok(path)
+}
 
 pub struct Record {
     folder: PathBuf,
@@ -42,7 +61,7 @@ impl Record {
             let mut record = Record::open(&folder)?;
             record.append(first).map(|()| record)
         };
-        begin().inspect(Record::become_latest).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+        begin().inspect(|_| make_latest(&folder)).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
     }
 
     /// Opens a record to add to it, giving `on_event` what it holds. A torn last line is cut off.
@@ -50,7 +69,7 @@ impl Record {
         let mut record = Record::open(folder)?;
         record.length = crate::read(folder, on_event)?;
         record.end_with_whole_line().map_err(failed("write to", folder))?;
-        record.become_latest();
+        make_latest(folder);
         Ok(record)
     }
 
@@ -64,24 +83,19 @@ impl Record {
         Ok(())
     }
 
-    fn open(folder: &Path) -> Result<Record> {
+    pub(crate) fn open(folder: &Path) -> Result<Record> {
         let path = folder.join(LOG_NAME);
         let log =
             File::options().read(true).append(true).create(true).open(&path).map_err(failed("write to", &path))?;
         // Some network file systems have no locks. Only a lock that is held is a reason to stop.
-        if rustix::fs::flock(&log, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK) {
-            return Err(Error::InUse(folder.to_owned()));
+        let began = Instant::now();
+        while rustix::fs::flock(&log, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK) {
+            if began.elapsed() > READERS_GLANCE {
+                return Err(Error::InUse(folder.to_owned()));
+            }
+            std::thread::sleep(Duration::from_millis(5));
         }
         Ok(Record { folder: folder.to_owned(), log, length: 0, last_sync: Instant::now() })
-    }
-
-    /// Where links cannot be made, readers take the newest name instead.
-    fn become_latest(&self) {
-        let (Some(name), link) = (self.folder.file_name(), self.folder.join(LATEST)) else { return };
-        let latest = self.folder.with_file_name(LATEST);
-        if (latest.is_symlink() || !latest.exists()) && std::os::unix::fs::symlink(name, &link).is_ok() {
-            let _ = fs::rename(link, latest);
-        }
     }
 
     pub fn folder(&self) -> &Path {

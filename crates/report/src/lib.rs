@@ -1,13 +1,36 @@
-//! Turns a record's events into the summary that `--json` prints, and that into text.
+//! Turns a record's events into the summary that `--json` prints, and into every other kind of report.
 //!
 //! This crate is internal to hangdog and has no stable interface. It depends on the record alone.
 
 mod answer;
+mod charts;
+mod course;
+mod document;
+mod dossier;
+pub mod github;
+mod html;
+mod junit;
 pub mod link;
+mod markdown;
+mod pages;
+mod pool;
 mod stacks;
 pub mod stress;
 mod tally;
 pub mod text;
+mod trace;
 
+pub use dossier::{Dossier, Exhibit, is_search};
+pub use junit::junit;
+pub use pool::Pool;
 pub use stacks::stacks;
 pub use tally::Tally;
+pub use trace::Trace;
+
+pub fn html(dossier: &Dossier) -> String {
+    html::page(&pages::document(dossier))
+}
+
+pub fn markdown(dossier: &Dossier) -> String {
+    markdown::ticket(&pages::document(dossier))
+}

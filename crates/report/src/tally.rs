@@ -1,5 +1,6 @@
 //! Adds up a record's events, one at a time and in bounded memory.
 
+use crate::course::Course;
 use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
@@ -29,6 +30,8 @@ pub struct Tally {
     pub counts: Counts,
     pub last_number: u64,
     pub elapsed_seconds: f64,
+    pub has_ended: bool,
+    pub(crate) course: Course,
     end: End,
     answer: Option<Answer>,
     stress: Option<StressSummary>,
@@ -39,13 +42,13 @@ pub struct Tally {
     notes: Vec<NoteGroup>,
 }
 
-fn rate(failures: u64, trials: u64) -> Option<RateEstimate> {
+pub(crate) fn rate(failures: u64, trials: u64) -> Option<RateEstimate> {
     let rate = Some(Rate { failures, trials }).filter(|_| trials > 0)?;
     let (low, high) = if failures == 0 { (0.0, rate.upper_bound()) } else { rate.interval() };
     Some(RateEstimate { estimate: rate.estimate(), low, high })
 }
 
-fn failure_rate(counts: Counts) -> Option<RateEstimate> {
+pub(crate) fn failure_rate(counts: Counts) -> Option<RateEstimate> {
     rate(counts.failures(), counts.decided())
 }
 
@@ -67,15 +70,16 @@ impl Tally {
         match event {
             Event::Start(start) => {
                 self.start.get_or_insert_with(|| (**start).clone());
-                (self.end, self.answer) = Default::default();
+                (self.end, self.answer, self.has_ended) = Default::default();
             }
             Event::Trial(trial) => self.add_trial(trial),
             Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
             Event::Stress(stress) => self.stress = Some((**stress).clone()),
             Event::Link(link) => self.link = Some((**link).clone()),
-            Event::End(end) => self.end = end.clone(),
+            Event::End(end) => (self.end, self.has_ended) = (end.clone(), true),
             Event::Search(SearchEvent::Answer(answer)) => self.answer = Some((**answer).clone()),
-            Event::Search(_) | Event::Unknown => {}
+            Event::Search(event) => self.course.add_search(event),
+            Event::Unknown => {}
         }
     }
 
@@ -84,7 +88,15 @@ impl Tally {
         self.groups.get(signature).map_or(0, |group| group.group.count)
     }
 
+    /// Those at which the trials of a signature struck, sorted.
+    pub(crate) fn iterations_of(&self, signature: &str) -> Vec<u64> {
+        let mut sorted = self.groups.get(signature).map(|group| group.iterations.clone()).unwrap_or_default();
+        sorted.sort_unstable();
+        sorted
+    }
+
     fn add_trial(&mut self, trial: &Trial) {
+        self.course.add_trial(trial);
         self.counts.add(trial.verdict);
         self.last_number = self.last_number.max(trial.number);
         self.slots.entry(trial.slot).or_default().add(trial.verdict);
@@ -122,11 +134,13 @@ impl Tally {
             (Reverse((group.first.verdict, group.first.certainty, group.count)), group.first_trial)
         });
         let slots = self.slots.iter().filter(|_| self.slots.len() > 1);
-        let mut tests: Vec<TestCounts> = self
-            .tests
-            .iter()
-            .map(|(test, &counts)| TestCounts { test: test.clone(), counts, failure_rate: failure_rate(counts) })
-            .collect();
+        // Most of a large suite's tests have the same counts, and an exact interval is dear.
+        let mut rates = BTreeMap::new();
+        let of_test = |(test, &counts): (&String, &Counts)| {
+            let rate = rates.entry((counts.failures(), counts.decided())).or_insert_with(|| failure_rate(counts));
+            TestCounts { test: test.clone(), counts, failure_rate: *rate }
+        };
+        let mut tests: Vec<TestCounts> = self.tests.iter().map(of_test).collect();
         tests.sort_by_key(|test| Reverse((test.counts.failures(), test.counts.slow)));
         let start = self.start.clone().unwrap_or_default();
         Summary {
@@ -150,11 +164,10 @@ impl Tally {
         }
     }
 
-    fn sum_up(&self, Group { group, sites, iterations }: &Group) -> FindingGroup {
+    fn sum_up(&self, Group { group, sites, .. }: &Group) -> FindingGroup {
         let mut sites: Vec<Site> = sites.iter().map(|(site, &count)| Site { site: site.clone(), count }).collect();
         sites.sort_by_key(|site| Reverse(site.count));
-        let mut sorted = iterations.clone();
-        sorted.sort_unstable();
+        let sorted = self.iterations_of(&group.first.signature);
         let iterations = sorted.last().map(|&max| Spread { min: sorted[0], median: sorted[sorted.len() / 2], max });
         let trials = if group.first.verdict == Verdict::Slow { self.counts.total() } else { self.counts.decided() };
         FindingGroup { rate: rate(group.count, trials), sites, iterations, ..group.clone() }

@@ -1,7 +1,7 @@
 //! The summary for a terminal. It carries colour codes, which the writer strips where they are not wanted.
 
 use anstyle::{AnsiColor, Style};
-use hangdog_model::{Counts, Finding, FindingGroup, Frame, RateEstimate, Summary, Verdict, words};
+use hangdog_model::{Counts, Finding, FindingGroup, Frame, NoteGroup, RateEstimate, Summary, Verdict, words};
 use std::fmt::Write;
 
 const SHOWN_FINDINGS: usize = 6;
@@ -18,12 +18,17 @@ pub fn plain(text: &str) -> String {
         match character {
             '\x1b' if characters.next_if_eq(&'[').is_some() => drop(characters.find(|last| ('@'..='~').contains(last))),
             '\t' | '\n' => kept.push(' '),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {}
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => {}
             _ if character.is_control() => {}
             _ => kept.push(character),
         }
     }
     kept
+}
+
+/// The same for each line.
+pub(crate) fn plain_lines(text: &str) -> String {
+    text.split('\n').map(plain).collect::<Vec<_>>().join("\n")
 }
 
 /// With as many decimals as it takes not to read as nothing, or as everything.
@@ -71,8 +76,8 @@ fn frame_cells(frame: &Frame) -> [String; 3] {
     [cell(&frame.function), cell(&frame.place()), words::clipped(&plain(frame.source.as_deref().unwrap_or("")), 60)]
 }
 
-fn evidence(finding: &Finding) -> String {
-    let mut text = String::new();
+/// Each group with its innermost frames or, failing groups, the first culprit's own frames.
+pub(crate) fn stack_rows(finding: &Finding) -> Vec<Vec<String>> {
     let mut rows = Vec::new();
     for group in finding.groups.iter().take(SHOWN_GROUPS) {
         let mark = if group.blamed { ">" } else { " " };
@@ -90,6 +95,11 @@ fn evidence(finding: &Finding) -> String {
     for [function, place, source] in raised_in.filter(|frame| frame.user).take(SHOWN_ROWS).map(frame_cells) {
         rows.push(vec![format!("  {function}"), place, source]);
     }
+    rows
+}
+
+fn evidence(finding: &Finding) -> String {
+    let (mut text, mut rows) = (String::new(), stack_rows(finding));
     if rows.is_empty() {
         rows.extend(finding.last_lines.iter().map(|line| vec![format!("  | {}", plain(line))]));
     }
@@ -147,16 +157,27 @@ pub fn findings(summary: &Summary) -> String {
     text
 }
 
+pub(crate) fn rate_row(name: String, seen: Counts, estimate: Option<RateEstimate>) -> Vec<String> {
+    vec![name, counts(seen), estimate.as_ref().map(rate).unwrap_or_default()]
+}
+
+/// Which trials a note is about, to follow its words.
+pub(crate) fn note_trials(note: &NoteGroup, is_loop: bool) -> String {
+    match note.count {
+        _ if !is_loop => String::new(),
+        1 => format!(" (trial {})", note.first_trial),
+        count => format!(" (trial {}, and {} more like it)", note.first_trial, count - 1),
+    }
+}
+
 fn breakdown(summary: &Summary) -> String {
-    let row = |name: String, seen: Counts, estimate: Option<RateEstimate>| {
-        vec![name, counts(seen), estimate.as_ref().map(rate).unwrap_or_default()]
-    };
-    let slots = summary.slots.iter().map(|slot| row(format!("slot {}", slot.slot), slot.counts, slot.failure_rate));
+    let slots =
+        summary.slots.iter().map(|slot| rate_row(format!("slot {}", slot.slot), slot.counts, slot.failure_rate));
     let troubled =
         summary.tests.iter().filter(|test| test.counts.total() > 1 && test.counts.pass < test.counts.total());
     let tests = troubled
         .take(SHOWN_ROWS)
-        .map(|test| row(words::clipped(&plain(&test.test), 90), test.counts, test.failure_rate));
+        .map(|test| rate_row(words::clipped(&plain(&test.test), 90), test.counts, test.failure_rate));
     table("  ", &slots.chain(tests).collect::<Vec<_>>())
 }
 
@@ -164,11 +185,7 @@ fn breakdown(summary: &Summary) -> String {
 pub fn totals(summary: &Summary) -> String {
     let (mut text, all) = (String::new(), summary.counts);
     for note in summary.notes.iter().take(SHOWN_ROWS) {
-        let trials = match note.count {
-            _ if all.total() == 1 => String::new(),
-            1 => format!(" (trial {})", note.first_trial),
-            count => format!(" (trial {}, and {} more like it)", note.first_trial, count - 1),
-        };
+        let trials = note_trials(note, all.total() > 1);
         let _ = writeln!(text, "note: {}{trials}", plain(&note.first.summary));
     }
     let trials = words::counted(all.total(), "trial");
@@ -199,7 +216,11 @@ pub fn footer(summary: &Summary) -> String {
             format!("by {}; `hangdog {} --resume` continues", hangdog_model::signal_name(signal), summary.command),
         );
     }
+    if summary.unfinished.is_some() {
+        row("unfinished", crate::pages::opening::cautions(summary).join(" "));
+    }
     row("record", format!("{} (seed {})", summary.record, summary.seed));
+    summary.report.iter().for_each(|page| row("report", page.clone()));
     if let Some(evidence) = summary.findings.first().and_then(|group| group.evidence.as_ref()) {
         row("evidence", format!("{}/{evidence}", summary.record));
     }
@@ -214,6 +235,9 @@ pub fn footer(summary: &Summary) -> String {
 }
 
 pub fn summary(summary: &Summary) -> String {
+    if let Some(comparison) = &summary.comparison {
+        return findings(summary) + &totals(summary) + &crate::pool::rates(comparison);
+    }
     if let Some(link) = &summary.link {
         return crate::link::summary(link, summary);
     }

@@ -1,6 +1,9 @@
 //! One module for each verb. Each has its `Options`, and a `run` that gives the exit code.
 
+pub mod clean;
 pub mod inspect;
+pub mod list;
+pub mod manual;
 pub mod report;
 pub mod run;
 pub mod search;

@@ -1,23 +1,45 @@
 //! `hangdog report`
 
-use crate::console;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::DEFAULT_DIR;
+use crate::{console, reading};
 use clap::{Args, ValueEnum};
-use hangdog_model::exit_code;
-use hangdog_report::{Tally, text};
-use std::path::PathBuf;
+use hangdog_model::{OsText, Start, exit_code};
+use hangdog_record::Evidence;
+use hangdog_report::{Dossier, Pool, Trace, text};
+use std::path::{Path, PathBuf};
+
+const EXAMPLES: &str = "Examples:
+  hangdog report
+  hangdog report --format markdown | gh issue create --title 'Hang in all_reduce' --body-file -
+  hangdog report --format junit > junit.xml
+  hangdog report --all --format html > nightly.html";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
     Text,
     Json,
+    /// For a ticket
+    #[value(alias = "md")]
+    Markdown,
+    /// One page that needs no network
+    Html,
+    /// For a CI system
+    Junit,
+    /// For Perfetto
+    Trace,
 }
 
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Options {
-    /// The record's folder or name [default: the latest]
-    record: Option<PathBuf>,
+    /// A record's folder or name. Several of one job give rates by commit, host and test [default: the latest]
+    #[arg(value_name = "RECORD")]
+    records: Vec<PathBuf>,
+    /// Add every other record of the same job
+    #[arg(long)]
+    all: bool,
+    /// What to print
     #[arg(long, default_value = "text")]
     format: Format,
     /// The same as --format json
@@ -28,15 +50,72 @@ pub struct Options {
     dir: PathBuf,
 }
 
+/// The verb, and the command after `--`.
+fn job_of(start: &Start) -> (&str, Vec<&OsText>) {
+    (&start.command, start.arguments.iter().skip_while(|word| word.to_os_string() != "--").collect())
+}
+
+/// Oldest first, each once.
+fn chosen(options: &Options) -> Result<Vec<PathBuf>> {
+    let named = options.records.iter().map(|name| Some(name.as_path()));
+    let names = named.chain(options.records.is_empty().then_some(None));
+    let mut folders: Vec<PathBuf> =
+        names.map(|name| hangdog_record::find(&options.dir, name)).collect::<Result<_, _>>()?;
+    let first = hangdog_record::first_start(&folders[0])?;
+    for folder in &folders[1..] {
+        if job_of(&hangdog_record::first_start(folder)?) != job_of(&first) {
+            let message =
+                format!("{} and {} are records of different commands", folders[0].display(), folder.display());
+            return Err(Error::usage(message).hint("`hangdog list` shows each one's; --all takes those that match"));
+        }
+    }
+    if options.all {
+        let is_alike =
+            |folder: &PathBuf| hangdog_record::first_start(folder).is_ok_and(|it| job_of(&it) == job_of(&first));
+        let others = hangdog_record::list(folders[0].parent().unwrap_or(&options.dir)).into_iter().filter(is_alike);
+        folders.extend(others.filter_map(|folder| folder.canonicalize().ok()));
+    }
+    folders.sort_by(|a, b| (a.file_name(), a).cmp(&(b.file_name(), b)));
+    folders.dedup();
+    if folders.len() > 1 && hangdog_report::is_search(&first.command) {
+        let message =
+            format!("`hangdog {}` chooses its trials, so the rates of its records cannot be added", first.command);
+        return Err(Error::usage(message).hint("give one record at a time"));
+    }
+    Ok(folders)
+}
+
+fn pooled(folders: &[PathBuf]) -> Result<Dossier> {
+    let mut pool = Pool::default();
+    for folder in folders {
+        hangdog_record::read(folder, |event| pool.add(folder, event))?;
+    }
+    Ok(pool.finish(folders[0].parent().unwrap_or(Path::new("/"))))
+}
+
+fn trace(folders: &[PathBuf]) -> Result<String> {
+    let mut trace = Trace::default();
+    for folder in folders {
+        let mut evidence = Evidence::of(folder);
+        hangdog_record::read(folder, |event| trace.add(&event, |trial| evidence.timeline(trial)))?;
+    }
+    Ok(trace.finish())
+}
+
 pub fn run(options: &Options) -> Result<u8> {
-    let folder = hangdog_record::find(&options.dir, options.record.as_deref())?;
-    let mut tally = Tally::default();
-    hangdog_record::read(&folder, |event| tally.add(&event))?;
-    let summary = tally.summary(&folder.to_string_lossy());
-    if options.json || options.format == Format::Json {
-        console::print_json(&summary)
-    } else {
-        console::print(&text::summary(&summary))
+    let (folders, format) = (chosen(options)?, if options.json { Format::Json } else { options.format });
+    let dossier = || match &folders[..] {
+        [one] if format == Format::Html => reading::read(one).map(|dossier| reading::with_exhibits(dossier, one)),
+        [one] => reading::read(one),
+        several => pooled(several),
+    };
+    match format {
+        Format::Text => console::print(&text::summary(&dossier()?.summary)),
+        Format::Json => console::print_document(&console::json(&dossier()?.summary))?,
+        Format::Markdown => console::print_document(&hangdog_report::markdown(&dossier()?))?,
+        Format::Html => console::print_document(&hangdog_report::html(&dossier()?))?,
+        Format::Junit => console::print_document(&hangdog_report::junit(&dossier()?))?,
+        Format::Trace => console::print_document(&trace(&folders)?)?,
     }
     Ok(exit_code::OK)
 }

@@ -11,7 +11,7 @@ use crate::{console, interrupts, units};
 use hangdog_model::answer::Answer;
 use hangdog_model::search::{Outcome, Plan, SearchEvent};
 use hangdog_model::{Event, Exit, OsText, Trial, exit_code, signal_name, words};
-use hangdog_report::text::{self, BOLD, plain};
+use hangdog_report::text::{self, plain};
 use hangdog_search::Settings;
 use hangdog_trial::{HookEnd, Job};
 use regex::Regex;
@@ -157,7 +157,7 @@ impl Lab<'_> {
         if self.past.warnings.contains(&text) {
             return Ok(());
         }
-        console::say(&format!("{BOLD}warning:{BOLD:#} {}", plain(&text)));
+        console::warn(&text);
         self.past.warnings.push(text.clone());
         self.record(SearchEvent::Warning { text })
     }

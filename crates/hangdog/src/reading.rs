@@ -1,0 +1,33 @@
+//! From a record on disk to what reports are made of.
+
+use crate::error::Result;
+use hangdog_model::{Event, Summary, Unfinished};
+use hangdog_record::{Evidence, PAGE_NAME};
+use hangdog_report::{Dossier, Exhibit, Tally};
+use std::path::Path;
+
+pub fn read(folder: &Path) -> Result<Dossier> {
+    // Asked first, so that a run that ends meanwhile is not taken for a killed one.
+    let is_locked = hangdog_record::is_being_written(folder);
+    let (mut tally, mut host) = (Tally::default(), String::new());
+    hangdog_record::read(folder, |event| {
+        tally.add(&event);
+        if let Event::Start(start) = event {
+            host = start.host;
+        }
+    })?;
+    let unfinished = (!tally.has_ended).then(|| match is_locked {
+        Some(true) => Unfinished::Running,
+        // A network file system may keep each host's locks apart.
+        Some(false) if host == hangdog_probe::proc::hostname() => Unfinished::Killed,
+        _ => Unfinished::Unknown,
+    });
+    let page = Some(folder.join(PAGE_NAME)).filter(|page| page.is_file() && tally.has_ended);
+    let report = page.map(|page| page.to_string_lossy().into_owned());
+    Ok(Dossier::new(&tally, Summary { unfinished, report, ..tally.summary(&folder.to_string_lossy()) }))
+}
+
+pub fn with_exhibits(dossier: Dossier, folder: &Path) -> Dossier {
+    let mut evidence = Evidence::of(folder);
+    dossier.with_exhibits(|trial| Exhibit { scene: evidence.scene(trial), timeline: evidence.timeline(trial) })
+}

@@ -1,0 +1,201 @@
+//! What each rank did over a trial: a row for each, or for a band of neighbours where there are many.
+
+use super::{Px, RIGHT, Scale, Unit, WIDTH, frame, label, legend, rect, x_axis};
+use hangdog_model::{Finding, Lane, LaneState, Scene, Timeline, Verdict, words};
+use maud::{Markup, html};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+const LEFT: f64 = 150.0;
+const TOP: f64 = 24.0;
+const CELLS: usize = 393;
+const CELL: f64 = (RIGHT - LEFT) / CELLS as f64;
+const MOST_BLAMED_ROWS: usize = 8;
+const MOST_RANK_ROWS: usize = 16;
+const MOST_OTHER_ROWS: usize = 8;
+/// Of a long trial, only this many times its final stall is shown.
+const STALLS_SHOWN: f64 = 12.0;
+
+/// Where processes share a row, the last of these that any is in is shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Shade {
+    Absent,
+    Waiting,
+    Working,
+    Spinning,
+    Stopped,
+}
+
+impl Shade {
+    const ALL: [Shade; 5] = [Shade::Absent, Shade::Waiting, Shade::Working, Shade::Spinning, Shade::Stopped];
+
+    fn class_and_meaning(self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Shade::Absent => None,
+            Shade::Waiting => Some(("waiting", "waiting")),
+            Shade::Working => Some(("working", "working")),
+            Shade::Spinning => Some(("spinning", "on a core, without progress")),
+            Shade::Stopped => Some(("stopped", "stopped")),
+        }
+    }
+
+    fn draw(self, (x, middle): (f64, f64), width: f64) -> Markup {
+        let height = if self == Shade::Waiting { 4.0 } else { 12.0 };
+        html! { @if let Some((class, _)) = self.class_and_meaning() {
+            (rect(class, (x, middle - height / 2.0), (width, height)))
+        } }
+    }
+}
+
+struct Row {
+    name: String,
+    ranks: Vec<u32>,
+    is_blamed: bool,
+    shades: Vec<Shade>,
+    beats: BTreeSet<usize>,
+}
+
+/// The stretch of a trial that is drawn, in seconds.
+struct Window {
+    from: f64,
+    to: f64,
+    stalled_from: Option<f64>,
+}
+
+impl Window {
+    fn cell(&self, seconds: f64) -> f64 {
+        ((seconds - self.from) / (self.to - self.from) * CELLS as f64).clamp(0.0, CELLS as f64)
+    }
+
+    fn paint(&self, lane: &Lane, row: &mut Row) {
+        let stalled_from = self.stalled_from.map_or(CELLS, |from| self.cell(from).round() as usize);
+        for span in lane.spans.iter().filter(|span| span.to > self.from) {
+            let from = (self.cell(span.from).round() as usize).min(CELLS - 1);
+            for cell in from..(self.cell(span.to).round() as usize).max(from + 1) {
+                row.shades[cell] = row.shades[cell].max(match span.state {
+                    LaneState::Working if cell >= stalled_from => Shade::Spinning,
+                    LaneState::Working => Shade::Working,
+                    LaneState::Waiting => Shade::Waiting,
+                    LaneState::Stopped => Shade::Stopped,
+                });
+            }
+        }
+        let beats = lane.beats.iter().filter(|beat| beat.at >= self.from);
+        row.beats.extend(beats.map(|beat| self.cell(beat.at) as usize / 2 * 2));
+    }
+}
+
+/// At each moment, the state that most of the rows are in.
+fn band(rows: &[Row]) -> Row {
+    let commonest = |cell: usize| {
+        let count = |shade: &Shade| rows.iter().filter(|row| row.shades[cell] == *shade).count();
+        Shade::ALL.into_iter().max_by_key(count).unwrap_or(Shade::Absent)
+    };
+    let ranks = Vec::from_iter(rows.iter().flat_map(|row| row.ranks.iter().copied()));
+    Row {
+        name: words::ranks(ranks.iter().copied()),
+        ranks,
+        is_blamed: rows.iter().all(|row| row.is_blamed),
+        shades: (0..CELLS).map(commonest).collect(),
+        beats: rows.iter().flat_map(|row| row.beats.iter().copied()).collect(),
+    }
+}
+
+fn banded(rows: Vec<Row>, most: usize) -> Vec<Row> {
+    rows.chunks(rows.len().div_ceil(most).max(1)).map(band).collect()
+}
+
+fn rows(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene>, window: &Window) -> Vec<Row> {
+    let culprits =
+        || finding.iter().filter(|finding| finding.verdict.is_failure()).flat_map(|finding| &finding.culprits);
+    let blamed_ranks = BTreeSet::from_iter(culprits().filter_map(|culprit| culprit.rank));
+    let blamed_pids = BTreeSet::from_iter(culprits().map(|culprit| culprit.pid));
+    // An examination also knows the ranks that were numbered after they had started.
+    let examined: HashMap<_, _> = scene
+        .iter()
+        .flat_map(|scene| &scene.processes)
+        .filter_map(|process| Some((process.pid, process.rank?)))
+        .collect();
+    let (mut ranks, mut others) = (BTreeMap::new(), Vec::new());
+    for lane in &timeline.lanes {
+        let new = |name, ranks, is_blamed| Row {
+            name,
+            ranks,
+            is_blamed,
+            shades: vec![Shade::Absent; CELLS],
+            beats: BTreeSet::new(),
+        };
+        let row = match lane.rank.or(examined.get(&lane.pid).copied().filter(|_| lane.host.is_none())) {
+            Some(rank) => {
+                ranks.entry(rank).or_insert_with(|| new(String::new(), vec![rank], blamed_ranks.contains(&rank)))
+            }
+            None if lane.pid == 0 => others.push_mut(new("the job".to_owned(), Vec::new(), false)),
+            None => {
+                others.push_mut(new(format!("{} {}", lane.name, lane.pid), Vec::new(), blamed_pids.contains(&lane.pid)))
+            }
+        };
+        window.paint(lane, row);
+    }
+    let presence = |row: &Row| row.shades.iter().filter(|&&shade| shade != Shade::Absent).count();
+    others.retain(|row| presence(row) > 0 || !row.beats.is_empty());
+    others.sort_by_key(|row| std::cmp::Reverse((row.is_blamed, !row.beats.is_empty(), presence(row) * 10 / CELLS)));
+    others.truncate(if ranks.is_empty() { 2 * MOST_OTHER_ROWS } else { MOST_OTHER_ROWS / 2 });
+    let (blamed, rest) = ranks.into_values().partition(|row| row.is_blamed);
+    let mut rows = Vec::from_iter(banded(blamed, MOST_BLAMED_ROWS).into_iter().chain(banded(rest, MOST_RANK_ROWS)));
+    rows.sort_by_key(|row| row.ranks[0]);
+    rows.into_iter().chain(others).collect()
+}
+
+fn draw_row(row: &Row, middle: f64) -> Markup {
+    let mut x = LEFT;
+    let runs = row.shades.chunk_by(|a, b| a == b).map(|run| {
+        x += run.len() as f64 * CELL;
+        run[0].draw((x - run.len() as f64 * CELL, middle), run.len() as f64 * CELL)
+    });
+    html! {
+        text.name.blamed[row.is_blamed] x=(Px(LEFT - 10.0)) y=(Px(middle + 4.0)) text-anchor="end" {
+            @if row.is_blamed { "▸ " } (label(&row.name, 21))
+        }
+        @for run in runs { (run) }
+        @if !row.beats.is_empty() {
+            path.beat d={ @for &cell in &row.beats { "M" (Px(LEFT + cell as f64 * CELL)) " " (Px(middle + 7.0)) "h1v4h-1z" } } {}
+        }
+    }
+}
+
+pub fn draw(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene>) -> Option<Markup> {
+    let to =
+        timeline.lanes.iter().filter_map(|lane| Some(lane.spans.last()?.to)).reduce(f64::max).filter(|&to| to > 0.0)?;
+    let stalled =
+        finding.filter(|finding| finding.verdict == Verdict::Hang).and_then(|finding| finding.stalled_seconds);
+    let stalled = stalled.filter(|&seconds| seconds > 1e-3);
+    let from = stalled.map_or(0.0, |seconds| (to - STALLS_SHOWN * seconds).max(0.0));
+    let window = Window { from, to, stalled_from: stalled.map(|seconds| to - seconds) };
+    let (rows, x) =
+        (rows(timeline, finding, scene, &window), Scale::linear(Unit::Seconds, (from, to), (LEFT, RIGHT), 10));
+    let (top, pitch) = (if stalled.is_some() { TOP } else { 4.0 }, if rows.len() > 10 { 21.0 } else { 26.0 });
+    let bottom = top + rows.len() as f64 * pitch + 4.0;
+    let content = html! {
+        @if let Some(seconds) = stalled {
+            (rect("stall", (x.at(to - seconds), 0.0), (RIGHT - x.at(to - seconds), bottom)))
+            text.blamed x=(Px(RIGHT - 8.0)) y="16" text-anchor="end" { "no progress for " (words::duration(seconds)) }
+        }
+        @for (index, row) in rows.iter().enumerate() { (draw_row(row, top + (index as f64 + 0.5) * pitch)) }
+        (x_axis(x.ticks(), (LEFT, bottom), "time since the trial began"))
+    };
+    let ending = |row: &Row| {
+        format!("{}: {}", row.name, row.shades[CELLS - 1].class_and_meaning().map_or("ended", |shade| shade.1))
+    };
+    let description = format!("At the end, {}", rows.iter().map(ending).collect::<Vec<_>>().join("; "));
+    let used = Shade::ALL.into_iter().filter(|shade| rows.iter().any(|row| row.shades.contains(shade)));
+    let mut key =
+        Vec::from_iter(used.filter_map(|shade| Some((shade.draw((1.0, 7.0), 20.0), shade.class_and_meaning()?.1))));
+    key.extend(
+        rows.iter()
+            .any(|row| !row.beats.is_empty())
+            .then(|| (html! { path.beat d="M5 4h1v6h-1zm5 0h1v6h-1zm5 0h1v6h-1z" {} }, "beats")),
+    );
+    Some(html! {
+        (frame((WIDTH, bottom + 42.0), &description, content))
+        (legend(key.into_iter().map(|(sample, meaning)| (sample, meaning.to_owned()))))
+    })
+}

@@ -1,0 +1,108 @@
+//! All that a report is made from.
+
+use crate::Tally;
+use crate::course::Course;
+use hangdog_model::inventory::Listed;
+use hangdog_model::{Scene, Start, Summary, Timeline, Verdict};
+use std::collections::BTreeMap;
+
+/// Findings after these get a row in a table, and no section.
+pub const DETAILED_FINDINGS: usize = 8;
+
+/// Whether a command runs its trials at commits, settings or lists of its own choosing.
+pub fn is_search(command: &str) -> bool {
+    ["bisect", "isolate", "shrink", "verify", "hunt"].contains(&command)
+}
+
+/// The files that were kept of one trial.
+#[derive(Default)]
+pub struct Exhibit {
+    pub scene: Option<Scene>,
+    pub timeline: Option<Timeline>,
+}
+
+pub struct Dossier {
+    pub summary: Summary,
+    pub start: Start,
+    pub(crate) seconds: f64,
+    pub(crate) course: Course,
+    /// By signature, sorted.
+    pub(crate) iterations: BTreeMap<String, Vec<u64>>,
+    /// By the trial's number.
+    pub(crate) exhibits: BTreeMap<u64, Exhibit>,
+}
+
+impl Dossier {
+    pub fn new(tally: &Tally, summary: Summary) -> Dossier {
+        let detailed = summary.findings.iter().take(DETAILED_FINDINGS).map(|group| &group.first.signature);
+        let slots = summary.slots.len().max(1) as f64;
+        Dossier {
+            iterations: detailed.map(|signature| (signature.clone(), tally.iterations_of(signature))).collect(),
+            start: tally.start.clone().unwrap_or_default(),
+            // The clock is written only once a second.
+            seconds: tally.elapsed_seconds.max(tally.course.trial_seconds / slots),
+            course: tally.course.clone(),
+            exhibits: BTreeMap::new(),
+            summary,
+        }
+    }
+
+    /// Adds the files that a page draws from. `load` is given a trial's number.
+    pub fn with_exhibits(mut self, mut load: impl FnMut(u64) -> Exhibit) -> Dossier {
+        let firsts = self.summary.findings.iter().take(DETAILED_FINDINGS).map(|group| group.first_trial);
+        let pass = self.course.first_pass.filter(|_| self.summary.counts.worst() == Verdict::Pass);
+        self.exhibits = firsts.chain(pass).map(|trial| (trial, load(trial))).collect();
+        self
+    }
+
+    /// A search provokes failures to learn from them, so only its answer says how it went.
+    pub(crate) fn expects_failures(&self) -> bool {
+        is_search(&self.summary.command) && self.summary.command != "hunt"
+    }
+
+    pub fn listed(&self) -> Listed {
+        let (summary, (badge, sentence)) = (&self.summary, crate::pages::opening::verdict(self));
+        let verdict = match &summary.answer {
+            Some(answer) if self.expects_failures() => answer.outcome.name(),
+            _ if self.expects_failures() || summary.counts.total() == 0 => &badge.word,
+            _ => summary.counts.worst().name(),
+        };
+        Listed {
+            record: summary.record.clone(),
+            command: summary.command.clone(),
+            started: self.start.started.clone(),
+            verdict: verdict.to_owned(),
+            summary: sentence,
+            counts: summary.counts,
+            unfinished: summary.unfinished,
+            interrupted_by: summary.end.interrupted_by,
+            error: summary.end.error.clone(),
+            job: self.job(),
+        }
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        self.start.arguments.iter().map(|word| word.to_os_string().to_string_lossy().into_owned()).collect()
+    }
+
+    /// The job's command line or, where there is none, hangdog's own arguments after the verb.
+    fn job(&self) -> Vec<String> {
+        let words = self.arguments();
+        let at = words.iter().position(|word| word == "--").unwrap_or(0);
+        words.into_iter().skip(at + 1).filter(|word| at > 0 || word != "--json").collect()
+    }
+
+    /// The command that was run, with the seed that it was given or drew.
+    pub(crate) fn rerun(&self) -> String {
+        if let Some(stress) = self.summary.stress.as_ref().filter(|stress| !stress.rerun.is_empty()) {
+            return stress.rerun.clone();
+        }
+        let mut own = self.arguments();
+        let job = own.split_off(own.iter().position(|word| word == "--").unwrap_or(own.len()));
+        own.retain(|word| word != "--json");
+        if !job.is_empty() && !own.iter().any(|word| word.split('=').next() == Some("--seed")) {
+            own.extend(["--seed".to_owned(), self.start.seed.clone()]);
+        }
+        format!("hangdog {}", shell_words::join(own.iter().chain(&job)))
+    }
+}

@@ -1,0 +1,160 @@
+//! A section for each signature: who is to blame, the evidence, and where it strikes.
+
+use super::opening::finding_badge;
+use super::{share_cell, who};
+use crate::charts::columns::{Column, Columns};
+use crate::charts::{Unit, stack_tree, timeline, waits, wrong_map};
+use crate::document::{Block, Cell, Section};
+use crate::dossier::{DETAILED_FINDINGS, Exhibit};
+use crate::{Dossier, text};
+use hangdog_model::{Culprit, Finding, FindingGroup, Mismatch, Verdict, telling_frame, words};
+
+const MOST_BINS: u64 = 40;
+
+fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
+    let (finding, counts) = (&group.first, dossier.summary.counts);
+    let trials = if finding.verdict == Verdict::Slow { counts.total() } else { counts.decided() };
+    // A search picks its trials, so their share is no rate.
+    let rate = group.rate.filter(|_| dossier.course.plans.is_empty()).map(|rate| format!(": {}", text::rate(&rate)));
+    let seen = format!("{} of {trials} trials{}", group.count, rate.unwrap_or_default());
+    let position = &finding.position;
+    let test = position.test.as_ref().map(|test| match &position.phase {
+        Some(phase) => format!("{test} ({phase})"),
+        None => test.clone(),
+    });
+    let evidence = group.evidence.as_ref().map(|folder| std::path::Path::new(&dossier.summary.record).join(folder));
+    let is_loop = counts.total() > 1;
+    Block::facts([
+        ("Seen in", is_loop.then_some(Cell::Text(seen))),
+        ("Shown here", is_loop.then(|| Cell::Text(format!("trial {}, the first", group.first_trial)))),
+        ("Test", test.map(Cell::Code)),
+        ("Step", position.step.as_ref().map(Cell::code)),
+        ("Iteration", position.iteration.filter(|_| finding.mismatch.is_none()).map(Cell::prose)),
+        ("Evidence", evidence.map(|folder| Cell::code(folder.display()))),
+    ])
+}
+
+fn mismatch(mismatch: &Mismatch) -> Option<Block> {
+    let hexadecimal = |bytes: &String| (!bytes.is_empty()).then(|| Cell::code(bytes));
+    let held = format!("rank {}, epoch {}, offset {}", mismatch.rank, mismatch.epoch, mismatch.offset);
+    let source =
+        [mismatch.source_rank.map(|it| format!("rank {it}")), mismatch.source_epoch.map(|it| format!("epoch {it}"))];
+    Block::facts([
+        ("Wrong result", Some(Cell::Text(held))),
+        ("Source", source.into_iter().flatten().reduce(|rank, epoch| format!("{rank}, {epoch}")).map(Cell::Text)),
+        ("Found", hexadecimal(&mismatch.found)),
+        ("Expected", hexadecimal(&mismatch.expected)),
+    ])
+}
+
+fn culprits(finding: &Finding) -> Option<Block> {
+    let row = |culprit: &Culprit| {
+        let place = telling_frame(&culprit.stack).map(|frame| Cell::code(frame.place()));
+        let (pid, tid) = (culprit.rank.map(|_| culprit.pid), culprit.tid.filter(|&tid| tid != culprit.pid));
+        let [pid, tid] = [pid, tid].map(|id| Cell::or_empty(id.map(Cell::number)));
+        vec![
+            Cell::Text(who(culprit)),
+            Cell::code(&culprit.host),
+            pid,
+            tid,
+            Cell::prose(&culprit.reason),
+            Cell::or_empty(place),
+        ]
+    };
+    let title = if finding.verdict == Verdict::Slow { "Still at work" } else { "Culprits" };
+    Block::table(title, &["Who", "Host", "Pid", "Thread", "Why", "Where"], finding.culprits.iter().map(row))
+}
+
+fn sites(group: &FindingGroup) -> Option<Block> {
+    let row = |site: &hangdog_model::Site| {
+        let share = site.count as f64 / group.count as f64;
+        vec![Cell::code(&site.site), share_cell(share, format!("{} of {}", site.count, group.count))]
+    };
+    Block::table("Where it strikes", &["Place", "Trials"], group.sites.iter().map(row)).filter(|_| group.count > 1)
+}
+
+/// From iteration 0, so that "always near 1500" and "anywhere" look different.
+fn iterations(sorted: &[u64], verdict: Verdict) -> Option<Block> {
+    let [first, .., last] = *sorted else { return None };
+    let sizes = (0..19).flat_map(|power| [1, 2, 5].map(|round| round * 10u64.pow(power)));
+    let size = sizes.into_iter().find(|size| last / size < MOST_BINS)?;
+    let column = |bin: u64| {
+        let count = sorted.partition_point(|at| at / size <= bin) - sorted.partition_point(|at| at / size < bin);
+        let tip = format!("{} from iteration {}", words::counted(count as u64, "trial"), bin * size);
+        Column { name: (bin * size).to_string(), parts: vec![(verdict.name(), count as f64)], tip, ..Column::default() }
+    };
+    let caption = match first == last {
+        true => format!("Always at iteration {first}."),
+        false => format!("At iterations {first} to {last}, with a median of {}.", sorted[sorted.len() / 2]),
+    };
+    let chart = Columns {
+        columns: (0..=last / size + 1).map(column).collect(),
+        unit: Unit::Count,
+        height: 110.0,
+        x_title: "iteration",
+        description: caption.clone(),
+        key: Vec::new(),
+    };
+    Some(Block::Picture { title: "When it strikes".into(), picture: chart.draw(), as_text: caption.clone(), caption })
+}
+
+pub fn timeline(trial: u64, finding: Option<&Finding>, dossier: &Dossier) -> Option<Block> {
+    let Exhibit { scene, timeline } = dossier.exhibits.get(&trial)?;
+    let picture = timeline::draw(timeline.as_ref()?, finding, scene.as_ref())?;
+    let title =
+        if dossier.summary.counts.total() > 1 { format!("Timeline of trial {trial}") } else { "Timeline".into() };
+    Some(Block::picture(
+        title,
+        "Sampled from CPU and I/O counters, so a rank that spins counts as working until it is found stuck.",
+        picture,
+    ))
+}
+
+fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Section {
+    let finding = &group.first;
+    let scene = dossier.exhibits.get(&group.first_trial).and_then(|exhibit| exhibit.scene.as_ref());
+    let stacks = stack_tree::draw(finding, scene).map(|picture| Block::Picture {
+        title: "Stacks".into(),
+        caption: "Outermost call first. The tree branches where threads part ways.".into(),
+        picture,
+        as_text: text::table("", &text::stack_rows(finding)),
+    });
+    let stress = dossier.summary.stress.as_ref();
+    let map = stress
+        .filter(|_| finding.verdict == Verdict::Wrong)
+        .and_then(|it| wrong_map::draw(it.ranks, &it.wrong_results));
+    let lines = Some(finding.last_lines.clone()).filter(|lines| !lines.is_empty());
+    let blocks = [
+        (!is_headline).then(|| Block::Text(finding.summary.clone())),
+        facts(group, dossier),
+        finding.mismatch.as_ref().and_then(mismatch),
+        map.map(|map| {
+            Block::picture("Wrong data by rank and epoch", "A run ends soon after its first wrong result.", map)
+        }),
+        stacks,
+        waits::draw(finding).map(|graph| Block::picture("Who waits for whom", "", graph)),
+        timeline(group.first_trial, Some(finding), dossier)
+            .filter(|_| stress.is_none() || finding.verdict == Verdict::Hang),
+        culprits(finding),
+        sites(group),
+        dossier.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),
+        lines.map(|lines| Block::Output { title: "The end of its output", lines }),
+    ];
+    let blocks = blocks.into_iter().flatten().chain(Block::remarks("Not seen", &finding.blind_spots)).collect();
+    Section { title: finding.signature.clone(), badge: Some(finding_badge(finding)), blocks }
+}
+
+pub fn sections(dossier: &Dossier) -> Vec<Section> {
+    let (findings, leads) =
+        (&dossier.summary.findings, dossier.summary.answer.is_none() && !dossier.expects_failures());
+    let row = |group: &FindingGroup| {
+        let finding = &group.first;
+        let summary = Cell::Text(words::clipped(&finding.summary, 200));
+        vec![Cell::Badge(finding_badge(finding)), Cell::code(&finding.signature), Cell::number(group.count), summary]
+    };
+    let overview = Block::table("", &["Verdict", "Signature", "Trials", "The first of them"], findings.iter().map(row));
+    let overview = Section::of("Kinds of failure", overview.filter(|_| findings.len() > 1));
+    let detailed =
+        findings.iter().take(DETAILED_FINDINGS).map(|group| section(group, dossier, leads && findings.len() == 1));
+    overview.into_iter().chain(detailed).collect()
+}

@@ -1,0 +1,63 @@
+//! What a report says of each kind of record, for every format that is made from a document.
+
+mod comparison;
+mod findings;
+pub mod opening;
+mod search;
+mod setting;
+mod stress;
+mod trials;
+
+use crate::Dossier;
+use crate::document::{Cell, Document};
+use crate::text;
+use hangdog_model::{Culprit, RateEstimate};
+
+pub fn document(dossier: &Dossier) -> Document {
+    let mut document = opening::opening(dossier);
+    let sections = &mut document.sections;
+    sections.extend(comparison::section(dossier));
+    sections.extend(search::sections(dossier));
+    sections.extend(findings::sections(dossier));
+    sections.extend(stress::section(dossier));
+    sections
+        .extend([trials::section(dossier), trials::tests(dossier), setting::section(dossier)].into_iter().flatten());
+    document
+}
+
+pub fn who(culprit: &Culprit) -> String {
+    culprit.rank.map_or_else(|| format!("pid {}", culprit.pid), |rank| format!("rank {rank}"))
+}
+
+/// Rates with their intervals, on one scale.
+fn rate_cells(rates: impl IntoIterator<Item = Option<RateEstimate>>) -> Vec<Cell> {
+    let rates = Vec::from_iter(rates);
+    let scale = rates.iter().flatten().map(|rate| rate.high).fold(1e-9, f64::max);
+    let cell = |rate: RateEstimate| Cell::Meter {
+        text: text::rate(&rate),
+        value: rate.estimate / scale,
+        interval: Some((rate.low / scale, rate.high / scale)),
+    };
+    rates.into_iter().map(|rate| Cell::or_empty(rate.map(cell))).collect()
+}
+
+/// Rows of a name, its outcomes and its failure rate.
+fn rate_rows(rows: impl IntoIterator<Item = (Cell, hangdog_model::Counts, Option<RateEstimate>)>) -> Vec<Vec<Cell>> {
+    let rows = Vec::from_iter(rows);
+    let rates = rate_cells(rows.iter().map(|row| row.2));
+    rows.into_iter()
+        .zip(rates)
+        .map(|((name, counts, _), rate)| vec![name, Cell::Text(text::counts(counts)), rate])
+        .collect()
+}
+
+fn share_cell(share: f64, text: String) -> Cell {
+    Cell::Meter { text, value: share, interval: None }
+}
+
+/// `100,000`
+fn thousands(number: u64) -> String {
+    let digits = number.to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    groups.collect::<Vec<_>>().join(",")
+}

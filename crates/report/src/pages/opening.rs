@@ -1,0 +1,127 @@
+//! The top of a report: the answer in a sentence, a few figures, and the command that shows it again.
+
+use super::{thousands, who};
+use crate::document::{Badge, Block, Document, Figure, Tone};
+use crate::{Dossier, text};
+use hangdog_model::answer::{Answer, AnswerOutcome};
+use hangdog_model::{Finding, Summary, Unfinished, Verdict, exit_code, signal_name, telling_frame, words};
+
+pub fn finding_badge(finding: &Finding) -> Badge {
+    let qualifier = finding.certainty.map(|it| it.to_string()).or(finding.cause.map(|it| it.to_string()));
+    let word = qualifier.map_or(finding.verdict.to_string(), |qualifier| format!("{} ({qualifier})", finding.verdict));
+    Badge { word, tone: if finding.verdict.is_failure() { Tone::Bad } else { Tone::Unsure } }
+}
+
+pub fn answer_badge(answer: &Answer) -> Badge {
+    let tone = match answer.outcome.exit_code() {
+        exit_code::OK => Tone::Good,
+        exit_code::FAILED => Tone::Bad,
+        _ => Tone::Unsure,
+    };
+    Badge { word: answer.outcome.name().replace('-', " "), tone }
+}
+
+/// Why a record may not hold all that was planned.
+pub fn cautions(summary: &Summary) -> Vec<String> {
+    let unfinished = summary.unfinished.map(|unfinished| match unfinished {
+        Unfinished::Running => "It was still running when this report was made.".to_owned(),
+        Unfinished::Killed => "It was killed, or its machine went down, before it finished.".to_owned(),
+        Unfinished::Unknown => "It has not finished, and may still be running on another host.".to_owned(),
+    });
+    let interrupted =
+        summary.end.interrupted_by.map(|signal| format!("It was stopped early by {}.", signal_name(signal)));
+    let error = summary.end.error.as_ref().map(|error| format!("hangdog could not go on: {error}"));
+    [unfinished, interrupted, error].into_iter().flatten().collect()
+}
+
+/// The verdict in a word, and in a sentence.
+pub fn verdict(dossier: &Dossier) -> (Badge, String) {
+    let (summary, counts) = (&dossier.summary, dossier.summary.counts);
+    let open = |word: &str| Badge { word: word.to_owned(), tone: Tone::Unsure };
+    if let Some(answer) = &summary.answer {
+        return (answer_badge(answer), answer.summary.clone());
+    } else if dossier.expects_failures() {
+        let trials = words::counted(counts.total(), "trial");
+        return (open("no answer"), format!("The search has come to no answer in its {trials} so far."));
+    } else if let Some(group) = summary.findings.first() {
+        return (finding_badge(&group.first), group.first.summary.clone());
+    }
+    let sentence = match (&summary.stress, summary.failure_rate) {
+        _ if counts.total() == 0 => return (open("no verdict"), "No trial has finished.".to_owned()),
+        (Some(stress), _) => {
+            format!("All {} operations were checked on every rank, and were right.", thousands(stress.verified_ops()))
+        }
+        (None, Some(rate)) if counts.total() > 1 => {
+            format!("All {} trials passed, so the failure rate is {}.", thousands(counts.total()), text::rate(&rate))
+        }
+        _ => "The job passed.".to_owned(),
+    };
+    let so_far = if summary.unfinished.is_some() { "pass so far" } else { "pass" };
+    (Badge { word: so_far.to_owned(), tone: Tone::Good }, sentence)
+}
+
+fn culprit(finding: &Finding) -> Option<Figure> {
+    let first = finding.culprits.first()?;
+    let ranks: Option<Vec<u32>> = finding.culprits.iter().map(|culprit| culprit.rank).collect();
+    let is_alone = finding.culprits.iter().all(|culprit| culprit.pid == first.pid);
+    let name = match ranks.map(words::ranks) {
+        Some(ranks) if ranks.len() < 20 => ranks,
+        _ if is_alone && finding.culprits.len() == 1 => who(first),
+        _ => words::counted(finding.culprits.len() as u64, "thread"),
+    };
+    let place = telling_frame(&first.stack).map(|frame| frame.place()).unwrap_or(first.host.clone());
+    Some(Figure::new(if finding.verdict == Verdict::Slow { "Still at work" } else { "Culprit" }, name, place))
+}
+
+fn figures(dossier: &Dossier) -> Vec<Figure> {
+    let (summary, counts) = (&dossier.summary, dossier.summary.counts);
+    let first = summary.findings.first().map(|group| &group.first).filter(|_| !dossier.expects_failures());
+    let answer = summary.answer.as_ref().filter(|answer| answer.outcome != AnswerOutcome::Inconclusive);
+    let is_loop = counts.total() > 1 || dossier.expects_failures();
+    let rate = summary.failure_rate.filter(|_| is_loop && !dossier.expects_failures() && summary.answer.is_none());
+    let rate = rate.map(|rate| match counts.failures() {
+        0 => Figure::new("Failure rate", format!("under {}", text::bound(rate.high)), "at 95% confidence"),
+        _ => {
+            let interval = format!("95%: {} to {}", text::percent(rate.low), text::percent(rate.high));
+            Figure::new("Failure rate", text::percent(rate.estimate), interval)
+        }
+    });
+    let stress = summary.stress.iter().flat_map(|stress| {
+        let cases = format!("in {}", words::counted(stress.cases.len() as u64, "case"));
+        [
+            Figure::new("Verified operations", thousands(stress.verified_ops()), cases),
+            Figure::new("Ranks", stress.ranks.to_string(), format!("on {}", stress.backend)),
+        ]
+    });
+    let confidence = answer.and_then(|answer| answer.confidence);
+    let figures = [
+        first.and_then(culprit),
+        confidence.map(|share| Figure::new("Confidence", format!("{:.0}%", (share * 100.0).floor()), "")),
+        rate,
+        is_loop.then(|| Figure::new("Trials", thousands(counts.total()), text::counts(counts))),
+        first.and_then(|it| it.stalled_seconds).map(|time| Figure::new("No progress for", words::duration(time), "")),
+    ];
+    let started = dossier.start.started.get(..16).map(|time| format!("from {} UTC", time.replace('T', " ")));
+    let time = Figure::new("Time spent", words::duration(dossier.seconds), started.unwrap_or_default());
+    figures.into_iter().flatten().chain(stress).chain([time]).collect()
+}
+
+pub fn opening(dossier: &Dossier) -> Document {
+    let (summary, (badge, sentence)) = (&dossier.summary, verdict(dossier));
+    let (label, text) = match summary.answer.as_ref().and_then(|answer| answer.reproduce.clone()) {
+        Some(reproducer) => ("Reproduce", reproducer),
+        None if summary.findings.is_empty() || summary.command == "inspect" || dossier.expects_failures() => {
+            ("Command", dossier.rerun())
+        }
+        None => ("Reproduce", dossier.rerun()),
+    };
+    Document {
+        subject: format!("hangdog {}", summary.command),
+        badge,
+        sentence,
+        cautions: cautions(summary),
+        figures: figures(dossier),
+        lead: vec![Block::Command { label, text }],
+        sections: Vec::new(),
+    }
+}

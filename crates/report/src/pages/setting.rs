@@ -1,0 +1,27 @@
+//! Where and on what a record was made.
+
+use crate::Dossier;
+use crate::document::{Block, Cell, Section};
+
+pub fn section(dossier: &Dossier) -> Option<Section> {
+    let (start, summary) = (&dossier.start, &dossier.summary);
+    summary.comparison.is_none().then_some(())?;
+    let known = |text: &str| (!text.is_empty()).then(|| Cell::code(text));
+    let commit = start.commit.as_ref().map(|commit| format!("{commit}{}", if start.dirty { ", modified" } else { "" }));
+    let facts = Block::facts([
+        ("Command", summary.answer.as_ref().and_then(|answer| answer.reproduce.as_ref()).and(known(&dossier.rerun()))),
+        ("Profile", start.profile.as_deref().and_then(known)),
+        ("Folder", known(&start.folder.to_os_string().to_string_lossy())),
+        ("Commit", commit.map(Cell::Code)),
+        ("Library", summary.stress.as_ref().and_then(|stress| known(&stress.library))),
+        ("Host", known(&start.host)),
+        ("Kernel", known(&start.kernel)),
+        ("hangdog", known(&start.version)),
+        ("Started", known(&start.started)),
+        ("Seed", known(&start.seed)),
+        ("Record", known(&summary.record)),
+    ]);
+    let variables =
+        Block::facts(start.environment.iter().take(200).map(|(name, value)| (&**name, Some(Cell::code(value)))));
+    Section::of("Versions", facts.into_iter().chain(variables.map(|variables| variables.folded("Environment"))))
+}

@@ -16,6 +16,8 @@ pub struct Cli {
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto", display_order = 900)]
     pub color: ColorChoice,
+    #[command(flatten)]
+    _profile: crate::config::ProfileOptions,
 }
 
 #[derive(Subcommand)]
@@ -34,6 +36,8 @@ pub enum Command {
     List(commands::list::Options),
     /// Remove old records
     Clean(commands::clean::Options),
+    /// Say what works on this machine, and how to fix what does not
+    Doctor(commands::doctor::Options),
     /// Print completions for a shell
     Completions(commands::manual::CompletionsOptions),
     /// Print or install the manual pages
@@ -50,6 +54,11 @@ pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
         console::print(&error.render().ansi().to_string());
         return Ok(None);
     }
+    Err(explain(&error, arguments))
+}
+
+/// clap's complaint about `arguments`, as one sentence and a hint.
+pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     let whole = error.render().to_string();
     let verb =
         arguments.first().map(|verb| verb.to_string_lossy()).filter(|_| error.kind() != ErrorKind::InvalidSubcommand);
@@ -57,7 +66,7 @@ pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
         "see `hangdog {}--help`",
         verb.filter(|verb| !verb.starts_with('-')).map_or(String::new(), |verb| format!("{verb} "))
     );
-    Err(match (error.kind(), std::error::Error::source(&error).and_then(|source| source.downcast_ref::<Error>())) {
+    match (error.kind(), std::error::Error::source(error).and_then(|source| source.downcast_ref::<Error>())) {
         (ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand, _) => {
             console::say(whole.trim_end());
             Error::usage("no command was given")
@@ -74,5 +83,5 @@ pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
             Error::usage(first_paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
                 .hint(suggestion.map_or(see_help, |suggestion| format!("did you mean `{suggestion}`?")))
         }
-    })
+    }
 }

@@ -1,5 +1,6 @@
 //! Where and on what a record was made. Records get pasted into public issues, so little is taken.
 
+use crate::resume::Invocation;
 use hangdog_model::{FORMAT, OsText, Start};
 use hangdog_probe::proc;
 use std::collections::BTreeMap;
@@ -78,7 +79,7 @@ fn git(arguments: &[&str]) -> Option<String> {
     child.wait().ok()?.success().then_some(text.ok()?.trim().to_owned())
 }
 
-pub fn start(arguments: &[OsString], seed: u64) -> Start {
+pub fn start(Invocation { arguments, profile, .. }: &Invocation, seed: u64) -> Start {
     let commit = git(&["rev-parse", "--verify", "HEAD"]);
     let unbuffered = [("PYTHONUNBUFFERED".into(), "1".into())];
     Start {
@@ -86,7 +87,7 @@ pub fn start(arguments: &[OsString], seed: u64) -> Start {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: verb(arguments).unwrap_or_default(),
         arguments: arguments.iter().map(OsText::new).collect(),
-        profile: None,
+        profile: profile.clone(),
         folder: OsText::new(std::env::current_dir().unwrap_or_default()),
         started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         host: proc::hostname(),

@@ -5,6 +5,7 @@
 mod actions;
 mod cli;
 mod commands;
+mod config;
 mod console;
 mod context;
 mod error;
@@ -39,8 +40,13 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
-    let invocation = resume::resolve(arguments)?;
+    let config::Expanded { arguments, profile, is_only_shown } = config::expand(arguments)?;
+    let invocation = resume::resolve(arguments, profile)?;
     let Some(cli) = cli::parse(&invocation.arguments)? else { return Ok(exit_code::OK) };
+    if is_only_shown {
+        let words = invocation.arguments.iter().map(|word| word.to_string_lossy());
+        return console::print_document(&format!("hangdog {}\n", shell_words::join(words))).map(|()| exit_code::OK);
+    }
     console::set_colour(cli.color);
     match cli.command {
         Command::Run(options) => commands::run::run(&options, &invocation),
@@ -50,6 +56,7 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         Command::Report(options) => commands::report::run(&options),
         Command::List(options) => commands::list::run(&options),
         Command::Clean(options) => commands::clean::run(&options),
+        Command::Doctor(options) => commands::doctor::run(&options),
         Command::Completions(options) => commands::manual::completions(&options),
         Command::Man(options) => commands::manual::man(&options),
     }

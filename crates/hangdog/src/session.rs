@@ -55,7 +55,7 @@ impl Session {
         let resumed = invocation.resumed.as_ref().map(|folder| Record::resume(folder, replay)).transpose()?;
         let recorded_seed = tally.start.as_ref().and_then(|start| start.seed.parse().ok());
         let seed = recorded_seed.or(options.seed).unwrap_or_else(|| RandomState::new().hash_one(0) >> 33);
-        let start = context::start(&invocation.arguments, seed);
+        let start = context::start(invocation, seed);
         let name = format!("{}-{}", start.started[..19].replace(['-', ':'], "").replace('T', "-"), start.command);
         let start = Event::Start(Box::new(start));
         let record = match resumed {

@@ -81,6 +81,11 @@ impl Dossier {
         }
     }
 
+    /// Whether the ranks were hangdog's own, whose timeline says little.
+    pub(crate) fn has_own_ranks(&self) -> bool {
+        self.summary.stress.is_some() || self.summary.link.is_some()
+    }
+
     fn arguments(&self) -> Vec<String> {
         self.start.arguments.iter().map(|word| word.to_os_string().to_string_lossy().into_owned()).collect()
     }
@@ -94,8 +99,10 @@ impl Dossier {
 
     /// The command that was run, with the seed that it was given or drew.
     pub(crate) fn rerun(&self) -> String {
-        if let Some(stress) = self.summary.stress.as_ref().filter(|stress| !stress.rerun.is_empty()) {
-            return stress.rerun.clone();
+        let Summary { stress, link, .. } = &self.summary;
+        let recorded = stress.as_ref().map(|stress| &stress.rerun).or(link.as_ref().map(|link| &link.rerun));
+        if let Some(rerun) = recorded.filter(|rerun| !rerun.is_empty()) {
+            return rerun.clone();
         }
         let mut own = self.arguments();
         let job = own.split_off(own.iter().position(|word| word == "--").unwrap_or(own.len()));

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 const MOST_ANNOTATIONS: usize = 10;
 
 fn data(text: &str) -> String {
-    words::clipped(&plain(text), 2000).replace('%', "%25")
+    words::clipped(&plain(text), 2000).replace('%', "%25").replace("##[", "##\\[")
 }
 
 fn property(text: &str) -> String {

@@ -3,7 +3,7 @@
 use crate::pages::opening;
 use crate::text::{self, plain, plain_lines};
 use crate::{Dossier, answer};
-use hangdog_model::{CaseResult, CaseTally, FindingGroup, TestCounts, Unfinished, Verdict, words};
+use hangdog_model::{CaseResult, FindingGroup, TestCounts, Unfinished, Verdict, words};
 use maud::{Markup, PreEscaped, html};
 
 enum Outcome {
@@ -45,24 +45,29 @@ fn of_test(test: &TestCounts, dossier: &Dossier) -> Case {
     }
 }
 
-fn of_row(class: &str, name: &str, tally: &CaseTally) -> Case {
-    let outcome = match tally.wrong {
+fn of_row(class: &str, name: &str, wrong: u64, seconds: f64) -> Case {
+    let outcome = match wrong {
         0 => Outcome::Pass,
         wrong => Outcome::Failure { kind: "wrong".into(), message: words::counted(wrong, "wrong result") },
     };
-    Case { seconds: tally.seconds, ..Case::new(class, name, outcome) }
+    Case { seconds, ..Case::new(class, name, outcome) }
+}
+
+fn of_link(dossier: &Dossier) -> impl Iterator<Item = Case> {
+    let cases = dossier.summary.link.iter().flat_map(|link| &link.cases);
+    cases.map(|case| of_row(case.workload.name(), &words::counted(case.rows.into(), "row"), case.wrong, case.seconds))
 }
 
 fn of_stress(dossier: &Dossier) -> Vec<Case> {
     let Some(stress) = &dossier.summary.stress else { return Vec::new() };
     let row = |case: &CaseResult| {
         let name = format!("{} bytes of {} {}", case.bytes, case.dtype, case.detail);
-        of_row(case.workload.name(), name.trim_end(), &case.tally)
+        of_row(case.workload.name(), name.trim_end(), case.tally.wrong, case.tally.seconds)
     };
     let skipped = stress.skipped.iter().flat_map(|group| {
         group.cases.iter().map(|case| Case::new("skipped", case, Outcome::Skipped(group.reason.clone())))
     });
-    let mixed = stress.mixed.iter().map(|tally| of_row("mixed", "all cases, back to back", tally));
+    let mixed = stress.mixed.iter().map(|tally| of_row("mixed", "all cases, back to back", tally.wrong, tally.seconds));
     stress.cases.iter().map(row).chain(mixed).chain(skipped).collect()
 }
 
@@ -126,7 +131,7 @@ pub fn junit(dossier: &Dossier) -> String {
     let suites = [
         (class.clone(), dossier.seconds, of_command(&class, dossier)),
         (format!("{class}.tests"), 0.0, tests.map(|test| of_test(test, dossier)).collect()),
-        (format!("{class}.cases"), 0.0, of_stress(dossier)),
+        (format!("{class}.cases"), 0.0, of_link(dossier).chain(of_stress(dossier)).collect()),
     ];
     let properties = [
         ("command", Some(dossier.rerun())),

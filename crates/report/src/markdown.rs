@@ -28,11 +28,8 @@ fn prose(text: &str) -> String {
     let word = |(at, word): (usize, &str)| {
         let core = word.trim_end_matches([',', '.', ';', ':']);
         let is_harmless = core.chars().all(|c| c.is_alphanumeric() || ",.-'%()/=\"".contains(c));
-        let starts_a_list = at == 0 && !word.starts_with(char::is_alphanumeric)
-            || at == 0
-                && word.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['.', ')'])
-                && core.len() < 12
-                && word.ends_with(['.', ')']);
+        let after_digits = word.trim_start_matches(|c: char| c.is_ascii_digit());
+        let starts_a_list = at == 0 && (word.starts_with('-') || [".", ")"].contains(&after_digits));
         match is_harmless && !starts_a_list && !core.to_lowercase().contains("www.") {
             true => word.to_owned(),
             false => code(core) + &word[core.len()..],

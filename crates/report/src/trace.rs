@@ -3,7 +3,7 @@
 //! A record holds how long each trial took and not when it began, so each slot's trials are laid end to end.
 
 use crate::text::plain;
-use hangdog_model::{Event, Lane, StressSummary, Timeline, Trial, Verdict};
+use hangdog_model::{Event, Lane, Timeline, Trial, Verdict};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -17,6 +17,7 @@ pub struct Trace {
     events: Vec<String>,
     /// Where each slot's next trial begins, in microseconds.
     slots: BTreeMap<u32, u64>,
+    next_case: u64,
     passes: usize,
     others: usize,
     of_timelines: usize,
@@ -45,7 +46,17 @@ impl Trace {
     pub fn add(&mut self, event: &Event, timeline: impl FnOnce(u64) -> Option<Timeline>) {
         match event {
             Event::Trial(trial) => self.add_trial(trial, timeline),
-            Event::Stress(stress) => self.add_cases(stress),
+            Event::Stress(stress) => {
+                let cases =
+                    stress.cases.iter().map(|it| (format!("{} {} {}", it.workload, it.bytes, it.dtype), it.tally));
+                let all = cases.chain(stress.mixed.map(|tally| ("mixed".to_owned(), tally)));
+                self.add_cases(all.map(|(name, tally)| (name, tally.seconds, tally.verified_ops, tally.wrong)));
+            }
+            Event::Link(link) => self.add_cases(
+                link.cases
+                    .iter()
+                    .map(|it| (format!("{} {}", it.workload, it.bytes), it.seconds, it.verified_ops, it.wrong)),
+            ),
             _ => {}
         }
     }
@@ -98,21 +109,15 @@ impl Trace {
         }
     }
 
-    fn add_cases(&mut self, stress: &StressSummary) {
-        let (track, mut start) = ((CASES, CASES), 0);
-        self.name(track, "process_name", "stress");
-        self.name(track, "thread_name", "time given to each case");
-        let cases =
-            stress.cases.iter().map(|case| (format!("{} {} {}", case.workload, case.bytes, case.dtype), case.tally));
-        for (name, tally) in cases.chain(stress.mixed.map(|tally| ("mixed".to_owned(), tally))) {
-            let length = microseconds(tally.seconds);
-            self.slice(
-                track,
-                &name,
-                (start, length),
-                json!({"verified_ops": tally.verified_ops, "wrong": tally.wrong}),
-            );
-            start += length;
+    /// From the name, the seconds, and the right and wrong results of each.
+    fn add_cases(&mut self, cases: impl Iterator<Item = (String, f64, u64, u64)>) {
+        let track = (CASES, CASES);
+        self.name(track, "process_name", "cases");
+        self.name(track, "thread_name", "time given to each");
+        for (name, seconds, verified_ops, wrong) in cases {
+            let (start, length) = (self.next_case, microseconds(seconds));
+            self.slice(track, &name, (start, length), json!({"verified_ops": verified_ops, "wrong": wrong}));
+            self.next_case += length;
         }
     }
 

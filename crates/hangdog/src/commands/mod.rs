@@ -1,6 +1,7 @@
 //! One module for each verb. Each has its `Options`, and a `run` that gives the exit code.
 
 pub mod clean;
+pub mod doctor;
 pub mod inspect;
 pub mod list;
 pub mod manual;

@@ -79,6 +79,7 @@ impl Scratch {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env(MARKER, self.0.path()).stdin(Stdio::null());
         command.env("GLOO_SOCKET_IFNAME", "lo").env("PYTHONDONTWRITEBYTECODE", "1").env("NO_COLOR", "1");
+        command.env_remove("GITHUB_ACTIONS");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

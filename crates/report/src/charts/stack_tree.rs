@@ -35,7 +35,8 @@ impl<'a> Member<'a> {
             [own] if own.user => (&own.function, own.file.as_deref(), own.line),
             _ if self.steps.len() == 1 => (&telling_frame(step)?.function, None, None),
             [.., call] if depth + 1 == self.steps.len() => (&call.function, None, None),
-            _ => ("", None, None),
+            [.., call] => (&call.function, None, Some(step.len() as u32)),
+            [] => return None,
         })
     }
 }
@@ -164,6 +165,11 @@ impl Tree<'_> {
         let (is_leaf, is_blamed) = (parts.len() == 1, members.iter().all(|member| member.is_blamed));
         let rest = parts.split_off(parts.len().min(if self.rows_left > 0 { MOST_BRANCHES } else { 1 })).concat();
         let below = Vec::from_iter(parts.iter().filter(|_| !is_leaf).map(|part| self.branch(part, depth)));
+        let rest =
+            html! { @if !rest.is_empty() { li { p.who { b { (who(&rest)) } " " span { "at other places" } } } } };
+        if depth == 0 && !is_leaf {
+            return html! { @for branch in below { (branch) } (rest) };
+        }
         html! {
             li.blamed[is_blamed] {
                 p.who {
@@ -172,10 +178,7 @@ impl Tree<'_> {
                     @if is_leaf && is_blamed && self.finding.verdict.is_failure() { " " span.badge.bad { "culprit" } }
                 }
                 @for step in shared { (step) }
-                @if !is_leaf { ul {
-                    @for branch in below { (branch) }
-                    @if !rest.is_empty() { li { p.who { b { (who(&rest)) } " " span { "at other places" } } } }
-                } }
+                @if !is_leaf { ul { @for branch in below { (branch) } (rest) } }
             }
         }
     }

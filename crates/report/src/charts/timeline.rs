@@ -172,6 +172,8 @@ pub fn draw(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene
     let window = Window { from, to, stalled_from: stalled.map(|seconds| to - seconds) };
     let (rows, x) =
         (rows(timeline, finding, scene, &window), Scale::linear(Unit::Seconds, (from, to), (LEFT, RIGHT), 10));
+    // One process that simply ran and failed has nothing to show.
+    (rows.len() > 1 || finding.is_none_or(|it| matches!(it.verdict, Verdict::Hang | Verdict::Slow))).then_some(())?;
     let (top, pitch) = (if stalled.is_some() { TOP } else { 4.0 }, if rows.len() > 10 { 21.0 } else { 26.0 });
     let bottom = top + rows.len() as f64 * pitch + 4.0;
     let content = html! {

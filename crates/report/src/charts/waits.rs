@@ -111,7 +111,7 @@ pub fn draw(finding: &Finding) -> Option<Markup> {
             @let ((x, y), Node { lines: [who, doing, place], blamed }) = (corner(at), &nodes[at]);
             title { (label(&nodes[at].lines.join(", "), 400)) }
             rect.node.blamed[*blamed] x=(Px(x)) y=(Px(y)) width=(Px(node_width)) height=(Px(NODE_HEIGHT)) rx="8" {}
-            text.strong x=(Px(x + 12.0)) y=(Px(y + 21.0)) { (label(who, letters(7.4))) }
+            text.strong x=(Px(x + 12.0)) y=(Px(y + 21.0)) { (label(who, letters(6.9))) }
             text.name x=(Px(x + 12.0)) y=(Px(y + 40.0)) { (label(doing, letters(6.4))) }
             text.mono x=(Px(x + 12.0)) y=(Px(y + 58.0)) { (label(place, letters(7.3))) }
         } }

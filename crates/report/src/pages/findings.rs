@@ -134,7 +134,7 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         stacks,
         waits::draw(finding).map(|graph| Block::picture("Who waits for whom", "", graph)),
         timeline(group.first_trial, Some(finding), dossier)
-            .filter(|_| stress.is_none() || finding.verdict == Verdict::Hang),
+            .filter(|_| !dossier.has_own_ranks() || finding.verdict == Verdict::Hang),
         culprits(finding),
         sites(group),
         dossier.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),

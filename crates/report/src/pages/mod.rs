@@ -2,6 +2,7 @@
 
 mod comparison;
 mod findings;
+mod link;
 pub mod opening;
 mod search;
 mod setting;
@@ -19,7 +20,7 @@ pub fn document(dossier: &Dossier) -> Document {
     sections.extend(comparison::section(dossier));
     sections.extend(search::sections(dossier));
     sections.extend(findings::sections(dossier));
-    sections.extend(stress::section(dossier));
+    sections.extend(stress::section(dossier).or_else(|| link::section(dossier)));
     sections
         .extend([trials::section(dossier), trials::tests(dossier), setting::section(dossier)].into_iter().flatten());
     document
@@ -32,7 +33,8 @@ pub fn who(culprit: &Culprit) -> String {
 /// Rates with their intervals, on one scale.
 fn rate_cells(rates: impl IntoIterator<Item = Option<RateEstimate>>) -> Vec<Cell> {
     let rates = Vec::from_iter(rates);
-    let scale = rates.iter().flatten().map(|rate| rate.high).fold(1e-9, f64::max);
+    let highest = rates.iter().flatten().map(|rate| rate.high).fold(1e-9, f64::max);
+    let scale = if highest > 0.25 { 1.0 } else { highest };
     let cell = |rate: RateEstimate| Cell::Meter {
         text: text::rate(&rate),
         value: rate.estimate / scale,

@@ -48,6 +48,13 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
     }
     let sentence = match (&summary.stress, summary.failure_rate) {
         _ if counts.total() == 0 => return (open("no verdict"), "No trial has finished.".to_owned()),
+        _ if let Some(link) = &summary.link => {
+            format!(
+                "All {} exchanges over {} were checked, and were right.",
+                thousands(link.verified_ops()),
+                link.transport
+            )
+        }
         (Some(stress), _) => {
             format!("All {} operations were checked on every rank, and were right.", thousands(stress.verified_ops()))
         }
@@ -83,7 +90,8 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
         0 => Figure::new("Failure rate", format!("under {}", text::bound(rate.high)), "at 95% confidence"),
         _ => {
             let interval = format!("95%: {} to {}", text::percent(rate.low), text::percent(rate.high));
-            Figure::new("Failure rate", text::percent(rate.estimate), interval)
+            let label = if summary.findings.len() > 1 { "Failures of any kind" } else { "Failure rate" };
+            Figure::new(label, text::percent(rate.estimate), interval)
         }
     });
     let stress = summary.stress.iter().flat_map(|stress| {
@@ -93,6 +101,9 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
             Figure::new("Ranks", stress.ranks.to_string(), format!("on {}", stress.backend)),
         ]
     });
+    let link = summary.link.as_ref().map(|link| {
+        Figure::new("Verified exchanges", thousands(link.verified_ops()), format!("over {}", link.transport))
+    });
     let confidence = answer.and_then(|answer| answer.confidence);
     let figures = [
         first.and_then(culprit),
@@ -101,9 +112,9 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
         is_loop.then(|| Figure::new("Trials", thousands(counts.total()), text::counts(counts))),
         first.and_then(|it| it.stalled_seconds).map(|time| Figure::new("No progress for", words::duration(time), "")),
     ];
-    let started = dossier.start.started.get(..16).map(|time| format!("from {} UTC", time.replace('T', " ")));
+    let started = dossier.start.started.get(..16).map(|time| format!("{} UTC", time.replace('T', " ")));
     let time = Figure::new("Time spent", words::duration(dossier.seconds), started.unwrap_or_default());
-    figures.into_iter().flatten().chain(stress).chain([time]).collect()
+    figures.into_iter().flatten().chain(stress).chain(link).chain((dossier.seconds > 0.0).then_some(time)).collect()
 }
 
 pub fn opening(dossier: &Dossier) -> Document {

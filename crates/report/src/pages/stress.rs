@@ -5,8 +5,8 @@ use crate::Dossier;
 use crate::charts::Unit;
 use crate::charts::lines::{Lines, Point, Series};
 use crate::document::{Badge, Block, Cell, Section, Tone};
-use hangdog_model::{CaseResult, CaseTally, Skipped, StressSummary, Workload, words};
-use std::collections::BTreeMap;
+use hangdog_model::{CaseResult, Skipped, words};
+use std::collections::{BTreeMap, BTreeSet};
 
 const COLUMNS: [&str; 11] = [
     "Workload",
@@ -22,12 +22,14 @@ const COLUMNS: [&str; 11] = [
     "Detail",
 ];
 
-fn latency(stress: &StressSummary) -> Option<Block> {
-    let mut times: BTreeMap<Workload, BTreeMap<u64, Vec<f64>>> = BTreeMap::new();
-    for (case, timing) in stress.cases.iter().filter_map(|case| Some((case, case.timing?))) {
-        times.entry(case.workload).or_default().entry(case.bytes.max(1)).or_default().push(timing.p50_us.max(0.01));
+/// From the name, the bytes and the median microseconds of each case.
+pub fn latency(cases: impl Iterator<Item = (&'static str, u64, f64)>, caption: &str) -> Option<Block> {
+    let mut times: BTreeMap<&str, BTreeMap<u64, Vec<f64>>> = BTreeMap::new();
+    for (workload, bytes, microseconds) in cases {
+        times.entry(workload).or_default().entry(bytes.max(1)).or_default().push(microseconds.max(0.01));
     }
-    let series = |(workload, sizes): (Workload, BTreeMap<u64, Vec<f64>>)| {
+    let has_several_sizes = times.values().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>().len() > 1;
+    let series = |(workload, sizes): (&str, BTreeMap<u64, Vec<f64>>)| {
         let point = |(bytes, mut times): (u64, Vec<f64>)| {
             times.sort_by(f64::total_cmp);
             let middle = times[times.len() / 2];
@@ -46,16 +48,15 @@ fn latency(stress: &StressSummary) -> Option<Block> {
         x_title: "bytes from each rank",
         description: "Median latency against size for each workload. The table below has the figures.".into(),
     };
-    let caption = "The median time in a call. Where several types share a size, the middle one is drawn.";
-    (!chart.series.is_empty()).then(|| Block::picture("Latency against size", caption, chart.draw()))
+    has_several_sizes.then(|| Block::picture("Latency against size", caption, chart.draw()))
 }
 
-fn tally_cells(tally: &CaseTally) -> [Cell; 2] {
-    let result = match tally.wrong {
+pub fn result_cells(wrong: u64, verified_ops: u64) -> [Cell; 2] {
+    let result = match wrong {
         0 => Cell::prose("right"),
         wrong => Cell::Badge(Badge { word: format!("{wrong} wrong"), tone: Tone::Bad }),
     };
-    [result, Cell::Number(thousands(tally.verified_ops))]
+    [result, Cell::Number(thousands(verified_ops))]
 }
 
 fn row(case: &CaseResult) -> Vec<Cell> {
@@ -65,7 +66,12 @@ fn row(case: &CaseResult) -> Vec<Cell> {
     });
     let names = [Cell::code(case.workload), Cell::Number(thousands(case.bytes)), Cell::prose(case.dtype)];
     let figures = figures.unwrap_or_default().map(Cell::Number);
-    names.into_iter().chain(tally_cells(&case.tally)).chain(figures).chain([Cell::prose(&case.detail)]).collect()
+    names
+        .into_iter()
+        .chain(result_cells(case.tally.wrong, case.tally.verified_ops))
+        .chain(figures)
+        .chain([Cell::prose(&case.detail)])
+        .collect()
 }
 
 pub fn section(dossier: &Dossier) -> Option<Section> {
@@ -73,14 +79,15 @@ pub fn section(dossier: &Dossier) -> Option<Section> {
     let mixed = stress.mixed.iter().map(|tally| {
         let mut row = vec![Cell::prose(""); COLUMNS.len()];
         row[0] = Cell::code("mixed");
-        row.splice(3..5, tally_cells(tally));
+        row.splice(3..5, result_cells(tally.wrong, tally.verified_ops));
         (tally.wrong, row)
     });
     let mut rows = Vec::from_iter(stress.cases.iter().map(|case| (case.tally.wrong, row(case))).chain(mixed));
     rows.sort_by_key(|(wrong, _)| *wrong == 0);
     let skipped = |group: &Skipped| vec![Cell::number(group.cases.len()), Cell::prose(&group.reason)];
+    let times = stress.cases.iter().filter_map(|case| Some((case.workload.name(), case.bytes, case.timing?.p50_us)));
     let blocks = [
-        latency(stress),
+        latency(times, "The median time in a call. Where several types share a size, the middle one is drawn."),
         Block::table("Each case", &COLUMNS, rows.into_iter().map(|(_, row)| row)),
         Block::table("Skipped", &["Cases", "Why"], stress.skipped.iter().map(skipped)),
     ];

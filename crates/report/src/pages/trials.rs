@@ -66,7 +66,7 @@ fn note(note: &NoteGroup, is_loop: bool) -> Block {
 pub fn section(dossier: &Dossier) -> Option<Section> {
     let (summary, is_loop) = (&dossier.summary, dossier.summary.counts.total() > 1);
     let slots = summary.slots.iter().map(|it| (Cell::Text(format!("slot {}", it.slot)), it.counts, it.failure_rate));
-    let pass = dossier.course.first_pass.filter(|_| summary.stress.is_none());
+    let pass = dossier.course.first_pass.filter(|_| !dossier.has_own_ranks());
     let blocks = (summary.notes.iter().map(|each| note(each, is_loop)))
         .chain(if is_loop && summary.comparison.is_none() { over_time(dossier) } else { Vec::new() })
         .chain(pass.and_then(|trial| findings::timeline(trial, None, dossier)))
@@ -124,7 +124,7 @@ pub fn tests(dossier: &Dossier) -> Option<Section> {
     let greediest = dossier.course.greediest.as_ref();
     let blocks = [
         passed.map(|count| Block::Text(format!("{} passed every time.", words::counted(count as u64, "test")))),
-        Block::table("Tests that did not", &["Test", "Outcomes", "Failure rate"], rows),
+        Block::table("Tests that did not always pass", &["Test", "Outcomes", "Failure rate"], rows),
         greediest.and_then(|(trial, tests)| memory(*trial, tests)),
         greediest.and_then(|(_, tests)| growers(tests)),
     ];

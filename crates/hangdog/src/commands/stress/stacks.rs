@@ -35,7 +35,7 @@ pub fn of_launchers_job(launcher: u32, record: &Path) -> Option<(Finding, Scene)
     command
         .args(["inspect", &launcher.to_string(), "--json", &patience, "--ignore", HOUSEKEEPING, "--dir"])
         .arg(&folder);
-    let output = command.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+    let output = command.env_remove("GITHUB_ACTIONS").stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
     let read = || {
         let summary: Summary = serde_json::from_slice(&output.stdout).ok()?;
         let group = summary.findings.into_iter().next()?;

@@ -85,7 +85,7 @@ def test_the_keyboard_opens_every_fold(browser, records, tmp_path):
     visit(browser, records["hang"], tmp_path)
     closed = "document.querySelectorAll('details:not([open])').length"
     assert browser.value(closed) > 2
-    for _ in range(60):
+    for _ in range(browser.value("document.querySelectorAll('a, summary, [tabindex], .scrolls').length")):
         browser.press("Tab", 9)
         if browser.value("document.activeElement.matches('details:not([open]) > summary')"):
             browser.press("Enter", 13, "\r")

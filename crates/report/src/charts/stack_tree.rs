@@ -128,6 +128,8 @@ impl Tree<'_> {
             } }
         };
         let named = || step.iter().filter(|frame| !frame.function.starts_with("0x"));
+        // A decorator says less than the function that it wraps.
+        let call = named().rfind(|frame| !frame.function.contains("<locals>"));
         html! {
             @if step[0].user {
                 (row(&step[0], user_frame(member.stack).is_some_and(|own| std::ptr::eq(own, &step[0]))))
@@ -135,7 +137,7 @@ impl Tree<'_> {
                 details open[member.steps.len() == 1 && member.is_blamed] {
                     summary {
                         (words::counted(step.len() as u64, "library frame"))
-                        @if let Some((inner, outer)) = named().next().zip(named().next_back()).filter(|_| is_innermost) {
+                        @if let Some((inner, outer)) = named().next().zip(call).filter(|_| is_innermost) {
                             ": " code { (label(&outer.function, 50)) }
                             @if !std::ptr::eq(inner, outer) { " … " code { (label(&inner.function, 50)) } }
                         }

@@ -16,21 +16,24 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
     let trials = if finding.verdict == Verdict::Slow { counts.total() } else { counts.decided() };
     // A search picks its trials, so their share is no rate.
     let rate = group.rate.filter(|_| dossier.course.plans.is_empty()).map(|rate| format!(": {}", text::rate(&rate)));
-    let seen = format!("{} of {trials} trials{}", group.count, rate.unwrap_or_default());
+    let seen = format!(
+        "{} of {trials} trials{}; first in trial {}, which is shown",
+        group.count,
+        rate.unwrap_or_default(),
+        group.first_trial
+    );
     let position = &finding.position;
     let test = position.test.as_ref().map(|test| match &position.phase {
         Some(phase) => format!("{test} ({phase})"),
         None => test.clone(),
     });
-    let evidence = group.evidence.as_ref().map(|folder| std::path::Path::new(&dossier.summary.record).join(folder));
+
     let is_loop = counts.total() > 1;
     Block::facts([
         ("Seen in", is_loop.then_some(Cell::Text(seen))),
-        ("Shown here", is_loop.then(|| Cell::Text(format!("trial {}, the first", group.first_trial)))),
         ("Test", test.map(Cell::Code)),
         ("Step", position.step.as_ref().map(Cell::code)),
         ("Iteration", position.iteration.filter(|_| finding.mismatch.is_none()).map(Cell::prose)),
-        ("Evidence", evidence.map(|folder| Cell::code(folder.display()))),
     ])
 }
 
@@ -124,6 +127,7 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         .filter(|_| finding.verdict == Verdict::Wrong)
         .and_then(|it| wrong_map::draw(it.ranks, &it.wrong_results));
     let lines = Some(finding.last_lines.clone()).filter(|lines| !lines.is_empty());
+    let evidence = group.evidence.as_ref().map(|folder| std::path::Path::new(&dossier.summary.record).join(folder));
     let blocks = [
         (!is_headline).then(|| Block::Text(finding.summary.clone())),
         facts(group, dossier),
@@ -139,6 +143,7 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         sites(group),
         dossier.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),
         lines.map(|lines| Block::Output { title: "The end of its output", lines }),
+        Block::facts([("Evidence", evidence.map(|folder| Cell::code(folder.display())))]),
     ];
     let blocks = blocks.into_iter().flatten().chain(Block::remarks("Not seen", &finding.blind_spots)).collect();
     Section { title: finding.signature.clone(), badge: Some(finding_badge(finding)), blocks }

@@ -14,7 +14,8 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-/// The page of a running record is renewed this often, or less where that would take over 0.2% of the time.
+/// The page of a running record is renewed this often, more at first, and less where that would take over 0.2% of
+/// the time.
 const BETWEEN_PAGES_SECONDS: f64 = 30.0;
 const PAGE_COST_FACTOR: f64 = 500.0;
 
@@ -73,7 +74,7 @@ impl Session {
             state: Mutex::new(State {
                 record,
                 last_number: tally.last_number,
-                next_page_seconds: tally.elapsed_seconds + BETWEEN_PAGES_SECONDS,
+                next_page_seconds: tally.elapsed_seconds + 1.0,
                 tally,
                 patience,
                 waiting: BTreeMap::new(),
@@ -108,12 +109,14 @@ impl Session {
             record.append(&Event::Clock { elapsed_seconds })?;
         }
         // So that a run that is killed in the night leaves a page too.
-        if matches!(event, Event::Trial(_)) && elapsed_seconds >= *next_page_seconds {
+        if matches!(event, Event::Trial(_) | Event::Stress(_) | Event::Link(_)) && elapsed_seconds >= *next_page_seconds
+        {
             *next_page_seconds = f64::INFINITY;
             drop(state);
             let _ = self.write_page(Some(Unfinished::Running));
             let cost = self.elapsed_seconds() - elapsed_seconds;
-            self.state().next_page_seconds = elapsed_seconds + BETWEEN_PAGES_SECONDS.max(PAGE_COST_FACTOR * cost);
+            let pause = elapsed_seconds.min(BETWEEN_PAGES_SECONDS).max(PAGE_COST_FACTOR * cost);
+            self.state().next_page_seconds = elapsed_seconds + pause;
         }
         Ok(())
     }

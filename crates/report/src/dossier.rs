@@ -107,7 +107,8 @@ impl Dossier {
         let mut own = self.arguments();
         let job = own.split_off(own.iter().position(|word| word == "--").unwrap_or(own.len()));
         own.retain(|word| word != "--json");
-        if !job.is_empty() && !own.iter().any(|word| word.split('=').next() == Some("--seed")) {
+        let has_one_seed = !job.is_empty() && self.summary.comparison.is_none();
+        if has_one_seed && !own.iter().any(|word| word.split('=').next() == Some("--seed")) {
             own.extend(["--seed".to_owned(), self.start.seed.clone()]);
         }
         format!("hangdog {}", shell_words::join(own.iter().chain(&job)))

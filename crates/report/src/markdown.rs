@@ -22,15 +22,25 @@ fn code(text: &str) -> String {
     if text.is_empty() { String::new() } else { format!("{ticks}{space}{text}{space}{ticks}") }
 }
 
+/// An underscore inside a word is no emphasis, and a colon before a line's number begins no link or emoji.
+fn is_harmless(word: &str) -> bool {
+    let is_inside =
+        |at: usize| word[..at].ends_with(char::is_alphanumeric) && word[at + 1..].starts_with(char::is_alphanumeric);
+    word.char_indices().all(|(at, c)| match c {
+        '_' => is_inside(at),
+        ':' => is_inside(at) && word[at + 1..].trim_end_matches(')').bytes().all(|byte| byte.is_ascii_digit()),
+        _ => c.is_alphanumeric() || ",.-'%()/=\"".contains(c),
+    })
+}
+
 /// Any word that could be markup, a link, a mention or an emoji becomes code, which GitHub leaves alone.
 fn prose(text: &str) -> String {
     let text = clipped(&plain(text), LONGEST_TEXT);
     let word = |(at, word): (usize, &str)| {
         let core = word.trim_end_matches([',', '.', ';', ':']);
-        let is_harmless = core.chars().all(|c| c.is_alphanumeric() || ",.-'%()/=\"".contains(c));
         let after_digits = word.trim_start_matches(|c: char| c.is_ascii_digit());
         let starts_a_list = at == 0 && (word.starts_with('-') || [".", ")"].contains(&after_digits));
-        match is_harmless && !starts_a_list && !core.to_lowercase().contains("www.") {
+        match is_harmless(core) && !starts_a_list && !core.to_lowercase().contains("www.") {
             true => word.to_owned(),
             false => code(core) + &word[core.len()..],
         }
@@ -140,7 +150,8 @@ mod tests {
 
     #[test]
     fn only_what_could_be_markup_becomes_code() {
-        assert_eq!(prose("rank 1 is in all_reduce #8, (95%) @all"), "rank 1 is in `all_reduce` `#8`, (95%) `@all`");
+        assert_eq!(prose("rank 1 is in all_reduce #8, (a.py:9) @all"), "rank 1 is in all_reduce `#8`, (a.py:9) `@all`");
+        assert_eq!(prose("__init__ :100: http://a"), "`__init__` `:100`: `http://a`");
         assert_eq!(prose("1. a`b <i>"), "`1`. `` a`b `` `<i>`");
         assert_eq!(prose("- 2.5 s"), "`-` 2.5 s");
     }

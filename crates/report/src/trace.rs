@@ -3,7 +3,7 @@
 //! A record holds how long each trial took and not when it began, so each slot's trials are laid end to end.
 
 use crate::text::plain;
-use hangdog_model::{Event, Lane, Timeline, Trial, Verdict};
+use hangdog_model::{Event, Lane, LinkCase, Timeline, Trial, Verdict};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -17,7 +17,8 @@ pub struct Trace {
     events: Vec<String>,
     /// Where each slot's next trial begins, in microseconds.
     slots: BTreeMap<u32, u64>,
-    next_case: u64,
+    /// The name, the seconds, and the right and wrong results of each, as last recorded.
+    cases: Vec<(String, f64, u64, u64)>,
     passes: usize,
     others: usize,
     of_timelines: usize,
@@ -50,13 +51,13 @@ impl Trace {
                 let cases =
                     stress.cases.iter().map(|it| (format!("{} {} {}", it.workload, it.bytes, it.dtype), it.tally));
                 let all = cases.chain(stress.mixed.map(|tally| ("mixed".to_owned(), tally)));
-                self.add_cases(all.map(|(name, tally)| (name, tally.seconds, tally.verified_ops, tally.wrong)));
+                self.cases = all.map(|(name, tally)| (name, tally.seconds, tally.verified_ops, tally.wrong)).collect();
             }
-            Event::Link(link) => self.add_cases(
-                link.cases
-                    .iter()
-                    .map(|it| (format!("{} {}", it.workload, it.bytes), it.seconds, it.verified_ops, it.wrong)),
-            ),
+            Event::Link(link) => {
+                let row =
+                    |it: &LinkCase| (format!("{} {}", it.workload, it.bytes), it.seconds, it.verified_ops, it.wrong);
+                self.cases = link.cases.iter().map(row).collect();
+            }
             _ => {}
         }
     }
@@ -109,19 +110,21 @@ impl Trace {
         }
     }
 
-    /// From the name, the seconds, and the right and wrong results of each.
-    fn add_cases(&mut self, cases: impl Iterator<Item = (String, f64, u64, u64)>) {
-        let track = (CASES, CASES);
+    fn add_cases(&mut self) {
+        let (track, mut start) = ((CASES, CASES), 0);
         self.name(track, "process_name", "cases");
         self.name(track, "thread_name", "time given to each");
-        for (name, seconds, verified_ops, wrong) in cases {
-            let (start, length) = (self.next_case, microseconds(seconds));
+        for (name, seconds, verified_ops, wrong) in std::mem::take(&mut self.cases) {
+            let length = microseconds(seconds);
             self.slice(track, &name, (start, length), json!({"verified_ops": verified_ops, "wrong": wrong}));
-            self.next_case += length;
+            start += length;
         }
     }
 
-    pub fn finish(self) -> String {
+    pub fn finish(mut self) -> String {
+        if !self.cases.is_empty() {
+            self.add_cases();
+        }
         let about = json!({"trials_left_out": self.left_out});
         format!(
             "{{\"traceEvents\":[\n{}\n],\"displayTimeUnit\":\"ms\",\"otherData\":{about}}}\n",

@@ -89,9 +89,16 @@ impl File {
             return Err(file.refuse(file.line(at), "this is not UTF-8 text").hint("save the file as UTF-8"));
         }
         let top = DeTable::parse(&text).map_err(|error| {
-            let line = file.line(error.span().map_or(0, |span| span.start));
-            file.refuse(line, error.message())
-                .hint("the file is TOML, in which text and durations stand in \"straight quotes\"")
+            let at = error.span().map_or(0, |span| span.start);
+            // A curly quote or a no-break space is hard to see.
+            let odd = text.get(at..).unwrap_or_default().chars().take_while(|&c| c != '\n').find(|c| !c.is_ascii());
+            let hint = match odd {
+                Some(odd) => {
+                    format!("the line holds U+{:04X}; TOML needs plain spaces and straight quotes", odd as u32)
+                }
+                None => "the file is TOML, in which text and durations stand in quotes".to_owned(),
+            };
+            file.refuse(file.line(at), error.message()).hint(hint)
         })?;
         for (key, at, value) in in_order(top.get_ref()) {
             let Some(profiles) = value.get_ref().as_table().filter(|_| key == "profile") else {

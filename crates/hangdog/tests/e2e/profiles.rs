@@ -102,6 +102,7 @@ fn a_mistake_is_told_with_its_line_and_nothing_runs() {
         ("[profiles.a]", "line 1: unknown key `profiles`", "`profile`"),
         ("[profile.a]\npatience = 30", "line 2: --patience: `30` has no unit", "30s"),
         ("[profile.a]\npatience = 30s", "line 2", "quotes"),
+        ("[profile.a]\nhold\u{a0}= true", "line 2", "U+00A0"),
         ("[profile.a]\nhold = 'yes'", "line 2: hold", "true or false"),
         ("[profile.a]\ninherits = 'a'", "line 2", "inherits from itself"),
         ("[profile.a]\ncommand = 'make && ./job'", "line 2: command", "no shell"),

@@ -1,6 +1,7 @@
 //! What reports say. `tests/reports` has each format read by a program that really reads it.
 
-use crate::support::{Finished, HANGDOG, Scratch};
+use crate::support::{Finished, HANGDOG, Scratch, signal, wait_until};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 const FORMATS: [&str; 6] = ["text", "json", "markdown", "html", "junit", "trace"];
@@ -30,6 +31,16 @@ fn the_page_that_a_run_leaves_is_the_one_that_report_prints() {
     let page = std::fs::read_to_string(said["report"].as_str().unwrap()).unwrap();
     assert!(page.contains("its last words") && page.contains("2 of 3 trials"));
     assert_eq!(scratch.run("report --format html").exits(0).stdout, page);
+}
+
+#[test]
+fn a_loop_that_is_killed_has_left_a_page() {
+    let scratch = Scratch::new();
+    let hangdog = scratch.hangdog("run --for 1h -- sleep 0.1").spawn().unwrap();
+    wait_until("a page", || scratch.read(".hangdog/latest/report.html").contains("still running"));
+    signal(hangdog.id(), Signal::KILL);
+    Finished::of(hangdog);
+    scratch.run("report --format html").exits(0).says("It was killed");
 }
 
 #[test]

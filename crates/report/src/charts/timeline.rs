@@ -128,7 +128,7 @@ fn rows(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene>, w
             Some(rank) => {
                 ranks.entry(rank).or_insert_with(|| new(String::new(), vec![rank], blamed_ranks.contains(&rank)))
             }
-            None if lane.pid == 0 => others.push_mut(new("the job".to_owned(), Vec::new(), false)),
+            None if lane.pid == 0 => others.push_mut(new("the job's beats".to_owned(), Vec::new(), false)),
             None => {
                 others.push_mut(new(format!("{} {}", lane.name, lane.pid), Vec::new(), blamed_pids.contains(&lane.pid)))
             }
@@ -157,7 +157,7 @@ fn draw_row(row: &Row, middle: f64) -> Markup {
         }
         @for run in runs { (run) }
         @if !row.beats.is_empty() {
-            path.beat d={ @for &cell in &row.beats { "M" (Px(LEFT + cell as f64 * CELL)) " " (Px(middle + 7.0)) "h1v4h-1z" } } {}
+            path.beat d={ @for &cell in &row.beats { "M" (Px(LEFT + cell as f64 * CELL)) " " (Px(middle + 7.0)) "h1.5v5h-1.5z" } } {}
         }
     }
 }

@@ -5,6 +5,7 @@ use crate::document::{Badge, Block, Document, Figure, Tone};
 use crate::{Dossier, text};
 use hangdog_model::answer::{Answer, AnswerOutcome};
 use hangdog_model::{Finding, Summary, Unfinished, Verdict, exit_code, signal_name, telling_frame, words};
+use std::collections::BTreeSet;
 
 pub fn finding_badge(finding: &Finding) -> Badge {
     let qualifier = finding.certainty.map(|it| it.to_string()).or(finding.cause.map(|it| it.to_string()));
@@ -47,6 +48,12 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
         return (finding_badge(&group.first), group.first.summary.clone());
     }
     let sentence = match (&summary.stress, summary.failure_rate) {
+        _ if counts.total() == 0 && dossier.has_own_ranks() => {
+            return (
+                open("no verdict"),
+                "It has not come to its end. All that was checked before is counted below.".to_owned(),
+            );
+        }
         _ if counts.total() == 0 => return (open("no verdict"), "No trial has finished.".to_owned()),
         _ if let Some(link) = &summary.link => {
             format!(
@@ -70,11 +77,13 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
 fn culprit(finding: &Finding) -> Option<Figure> {
     let first = finding.culprits.first()?;
     let ranks: Option<Vec<u32>> = finding.culprits.iter().map(|culprit| culprit.rank).collect();
-    let is_alone = finding.culprits.iter().all(|culprit| culprit.pid == first.pid);
+    let processes = BTreeSet::from_iter(finding.culprits.iter().map(|culprit| (&culprit.host, culprit.pid)));
+    let is_alone = processes.len() == 1;
     let name = match ranks.map(words::ranks) {
         Some(ranks) if ranks.len() < 20 => ranks,
         _ if is_alone && finding.culprits.len() == 1 => who(first),
-        _ => words::counted(finding.culprits.len() as u64, "thread"),
+        _ if is_alone => words::counted(finding.culprits.len() as u64, "thread"),
+        _ => words::counted(processes.len() as u64, "process"),
     };
     let place = telling_frame(&first.stack).map(|frame| frame.place()).unwrap_or(first.host.clone());
     Some(Figure::new(if finding.verdict == Verdict::Slow { "Still at work" } else { "Culprit" }, name, place))
@@ -112,7 +121,12 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
         is_loop.then(|| Figure::new("Trials", thousands(counts.total()), text::counts(counts))),
         first.and_then(|it| it.stalled_seconds).map(|time| Figure::new("No progress for", words::duration(time), "")),
     ];
-    let started = dossier.start.started.get(..16).map(|time| format!("{} UTC", time.replace('T', " ")));
+    let started = dossier
+        .start
+        .started
+        .strip_suffix('Z')
+        .and_then(|time| time.get(..16))
+        .map(|time| format!("{} UTC", time.replace('T', " ")));
     let time = Figure::new("Time spent", words::duration(dossier.seconds), started.unwrap_or_default());
     figures.into_iter().flatten().chain(stress).chain(link).chain((dossier.seconds > 0.0).then_some(time)).collect()
 }
@@ -126,8 +140,10 @@ pub fn opening(dossier: &Dossier) -> Document {
         }
         None => ("Reproduce", dossier.rerun()),
     };
+    let records =
+        summary.comparison.as_ref().map(|it| format!(", over {}", words::counted(it.records.len() as u64, "record")));
     Document {
-        subject: format!("hangdog {}", summary.command),
+        subject: format!("hangdog {}{}", summary.command, records.unwrap_or_default()),
         badge,
         sentence,
         cautions: cautions(summary),

@@ -25,6 +25,9 @@ pub fn is_wanted(session: &Session, trial: &Trial) -> bool {
 
 /// Keeps of a finding only what rates and sites are counted from.
 pub fn thin(trial: &mut Trial) {
+    if let Some(run) = &mut trial.chaos {
+        run.stalls.clear();
+    }
     let Some(finding) = &mut trial.finding else { return };
     (finding.groups, finding.last_lines) = Default::default();
     for culprit in &mut finding.culprits {

@@ -3,6 +3,7 @@
 //! Its Rust interface is internal. What is offered is the command line, its JSON, the record and the Python package.
 
 mod actions;
+mod chaos;
 mod cli;
 mod commands;
 mod config;

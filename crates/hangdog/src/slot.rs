@@ -140,6 +140,7 @@ impl<'a> Slot<'a> {
         let mut job = job.clone();
         let seed = (self.session.seed % (1 << 31) + number) % (1 << 31);
         job.environment.extend([variable("TRIAL", number.to_string()), variable("SEED", seed.to_string())]);
+        job.chaos.iter_mut().for_each(|order| order.seed = seed);
         let request = Request::Trial(Box::new(self.spec(&job)));
         interrupts::begin(&started(&mut self.keeper)?.remote, &request);
 
@@ -173,6 +174,7 @@ impl<'a> Slot<'a> {
                 outcome.map(|outcome| *outcome).and_then(|outcome| Some((outcome, amend.take()?)))
             {
                 (trial.number, trial.slot) = (number, self.index);
+                hangdog_judge::mark_artefact(&mut trial, self.session.state().tally.chaos.healthy_seconds);
                 amend(&mut trial);
                 self.keep_evidence(&mut trial, scene.as_ref(), &log, &job);
                 recorded = self.session.append(&Event::Trial(Box::new(trial.clone()))).map(|()| Some(trial.clone()));

@@ -4,6 +4,7 @@
 //! scene is always judged the same.
 
 mod activity;
+mod artefact;
 mod assess;
 mod blame;
 mod describe;
@@ -14,6 +15,7 @@ mod slow;
 mod watch;
 
 pub use activity::Activity;
+pub use artefact::{is_artefact, mark_artefact};
 pub use assess::{Assessment, Case, Stall};
 pub use failure::{Aftermath, FailedTest, explain_failure};
 pub use notes::{Gap, memory_growth, outlier_stalls};

@@ -69,6 +69,10 @@ impl Watch {
         self.progress(now);
     }
 
+    pub fn is_suspicious(&self) -> bool {
+        self.suspicion.is_some()
+    }
+
     pub fn due_at(&self, limits: &Limits) -> f64 {
         self.next_look.unwrap_or(self.last_progress + limits.examine)
     }

@@ -4,10 +4,12 @@
 //! fields and variants may be added, never renamed or removed.
 
 pub mod answer;
+pub mod chaos;
 mod event;
 mod finding;
 pub mod inventory;
 mod link;
+pub mod recipe;
 mod scene;
 pub mod search;
 mod stack;

@@ -104,6 +104,10 @@ pub enum SearchEvent {
     Hunting {
         signature: String,
     },
+    /// What a bare `--chaos` has settled on, for all later trials.
+    Chaos {
+        recipe: String,
+    },
     Build(Build),
     Step(Step),
     Outlook(Outlook),

@@ -35,6 +35,8 @@ pub struct Summary {
     pub held: Option<Held>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<crate::answer::Answer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chaos: Option<crate::chaos::ChaosSummary>,
     #[serde(flatten)]
     pub stress: Option<StressSummary>,
     /// Never read back, since its `cases` would be taken for those of `stress`.

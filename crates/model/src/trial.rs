@@ -35,6 +35,8 @@ pub struct Trial {
     /// On its way from the keeper only: the record keeps it as a file among the evidence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<crate::Timeline>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chaos: Option<crate::chaos::ChaosRun>,
     /// The folder of its log and stacks, relative to the record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
@@ -88,6 +90,7 @@ pub enum NoteKind {
     Leftovers,
     Suspended,
     Evidence,
+    Chaos,
     #[default]
     #[serde(other)]
     Other,

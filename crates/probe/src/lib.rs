@@ -19,8 +19,11 @@ mod waits;
 mod window;
 
 pub use follow::Effort;
+pub use follow::stopped_call::StoppedCall;
+pub use follow::tracee::{Resume, Stop, Tracee};
 pub use observer::Observer;
 pub use python::is_users_file;
+pub use waits::Syscall;
 
 fn digest(value: impl std::hash::Hash) -> u64 {
     use std::hash::BuildHasher;

@@ -3,6 +3,7 @@
 //! This crate is internal to hangdog and has no stable interface. It depends on the record alone.
 
 mod answer;
+pub mod chaos;
 mod charts;
 mod course;
 mod document;

@@ -32,6 +32,7 @@ pub struct Tally {
     pub elapsed_seconds: f64,
     pub has_ended: bool,
     pub(crate) course: Course,
+    pub chaos: hangdog_search::chaos::Scores,
     end: End,
     answer: Option<Answer>,
     stress: Option<StressSummary>,
@@ -98,6 +99,7 @@ impl Tally {
     fn add_trial(&mut self, trial: &Trial) {
         self.course.add_trial(trial);
         self.counts.add(trial.verdict);
+        self.chaos.add(trial);
         self.last_number = self.last_number.max(trial.number);
         self.slots.entry(trial.slot).or_default().add(trial.verdict);
         for test in &trial.tests {
@@ -157,6 +159,7 @@ impl Tally {
             tests,
             notes: self.notes.clone(),
             answer: self.answer.clone(),
+            chaos: crate::chaos::sum_up(&self.chaos),
             stress: self.stress.clone(),
             link: self.link.clone(),
             end: self.end.clone(),

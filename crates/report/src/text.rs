@@ -199,7 +199,7 @@ pub fn totals(summary: &Summary) -> String {
             let _ = writeln!(text, "{BOLD}{trials}{BOLD:#}: {}\n{failed}; rate {}", counts(all), rate(&estimate));
         }
     }
-    text + &breakdown(summary)
+    text + &breakdown(summary) + &summary.chaos.as_ref().map(crate::chaos::text).unwrap_or_default()
 }
 
 /// Where the record is, and how it ended if not by itself.

@@ -4,6 +4,7 @@
 //! This crate is internal to hangdog and has no stable interface.
 
 pub mod bisect;
+pub mod chaos;
 mod cost;
 mod engine;
 mod evidence;

@@ -3,6 +3,7 @@
 //! This crate is internal to hangdog and has no stable interface. Every descendant of a job is reaped or reported,
 //! and no other process is ever signalled.
 
+mod chaos;
 mod client;
 mod clock;
 mod inspect;
@@ -16,4 +17,4 @@ mod watcher;
 pub use client::{Keeper, Remote};
 pub use inspect::inspect;
 pub use keeper::{KEEPER_ARGUMENT, serve};
-pub use protocol::{Hook, HookEnd, Job, Outcome, Reply, Request, Spec, Stream, Survivor};
+pub use protocol::{ChaosOrder, Hook, HookEnd, Job, Outcome, Reply, Request, Spec, Stream, Survivor};

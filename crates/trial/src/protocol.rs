@@ -17,6 +17,14 @@ pub struct Job {
     pub folder: Option<OsText>,
     /// Start this many copies, as torchrun would.
     pub ranks: Option<u32>,
+    pub chaos: Option<ChaosOrder>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChaosOrder {
+    pub recipe: String,
+    pub role: hangdog_model::chaos::ChaosRole,
+    pub seed: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 //! It has a thread of its own in the keeper, because reading a process can block for as long as that process is
 //! stuck, and because ptrace ties a thread to its tracees.
 
+use crate::chaos::Chaos;
 use crate::clock::Clock;
 use hangdog_judge::{Assessment, Case, Hints, Ledger, Limits, Patience, Ruling, Watch, explain_slowness};
 use hangdog_model::{Certainty, Ending, Exit, Finding, Pid, Position, Scene, Spending, ThreadState, words};
@@ -31,6 +32,7 @@ pub struct Board {
     pub ranks: HashMap<Pid, Rank>,
     pub ended: Vec<Ending>,
     pub is_over: bool,
+    pub chaos: Option<Chaos>,
 
     pub ledger: Ledger,
     pub timeline: crate::timeline::Recorder,
@@ -38,6 +40,13 @@ pub struct Board {
     pub traces: u32,
     pub status: Option<String>,
     pub verdict: Option<(Finding, Scene)>,
+}
+
+impl Board {
+    /// The time for which chaos has stalled the job, which `--timeout` does not count.
+    pub fn stalled_seconds(&self) -> f64 {
+        self.chaos.as_ref().map_or(0.0, Chaos::stalled_seconds)
+    }
 }
 
 pub struct Shared(Mutex<Board>, Condvar);
@@ -55,6 +64,7 @@ impl Shared {
             ranks: HashMap::new(),
             ended: Vec::new(),
             is_over: false,
+            chaos: None,
             ledger: Ledger::default(),
             timeline: Default::default(),
             watch: Watch::default(),
@@ -76,6 +86,19 @@ impl Shared {
     pub fn stop_watcher(&self) {
         self.board().is_over = true;
         self.1.notify_all();
+    }
+
+    /// A job is examined only while it runs freely, and is left so while it is under suspicion.
+    fn calm_chaos(&self) {
+        let Some(chaos) = self.board().chaos.clone() else { return };
+        chaos.calm();
+        let hints = &mut self.board().hints;
+        hints.last_process_change = hints.last_process_change.max(chaos.disturbed_until());
+    }
+
+    fn let_chaos_go_on(&self) {
+        let board = self.board();
+        board.chaos.iter().filter(|_| !board.watch.is_suspicious()).for_each(Chaos::go_on);
     }
 
     fn sleep(&self, seconds: f64) {
@@ -177,8 +200,8 @@ impl Watcher {
 
     /// Until there is a verdict, or the job is over.
     pub fn run(&mut self) -> Option<(Finding, Scene)> {
-        let timeout = self.brief.timeout_seconds.unwrap_or(f64::INFINITY);
         loop {
+            let timeout = self.brief.timeout_seconds.unwrap_or(f64::INFINITY) + self.shared.board().stalled_seconds();
             let (limits, clock) = (self.limits(), self.shared.board().clock);
             if self.shared.board().is_over {
                 return None;
@@ -192,6 +215,7 @@ impl Watcher {
             if now >= timeout {
                 return Some(self.last_look());
             } else if now < due {
+                self.shared.let_chaos_go_on();
                 self.shared.sleep(tick_seconds(&limits).min(due.min(timeout) - now));
             } else if let Some(verdict) = self.look(&limits, timeout) {
                 return Some(verdict);
@@ -230,6 +254,10 @@ impl Watcher {
     }
 
     fn look(&mut self, limits: &Limits, timeout: f64) -> Option<(Finding, Scene)> {
+        self.shared.calm_chaos();
+        if self.take_mark() || self.shared.board().is_over {
+            return None;
+        }
         let (began, cpu_before) = (self.shared.now(), own_cpu_seconds());
         let call_seconds = self.shared.board().watch.call_watch_seconds(began);
         let scene = self.examine(Effort { call_seconds, exhaustive: false }, timeout);
@@ -269,6 +297,7 @@ impl Watcher {
 
     /// Time is up: the job is slow, unless it is proven hung.
     fn last_look(&mut self) -> (Finding, Scene) {
+        self.shared.calm_chaos();
         let mut scene =
             self.examine(Effort { call_seconds: 0.6, exhaustive: true }, self.shared.now() + LAST_LOOK_SECONDS);
         let board = self.shared.board();

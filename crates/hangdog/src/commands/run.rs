@@ -1,5 +1,6 @@
 //! `hangdog run`
 
+use crate::chaos::{ChaosOption, Schedule};
 use crate::error::Result;
 use crate::options::{self, JobOptions, RecordOptions, ResumeOption, SlotOptions, TrialOptions};
 use crate::passthrough::Passthrough;
@@ -12,11 +13,13 @@ use hangdog_model::{Trial, words};
 use hangdog_report::text;
 use hangdog_trial::Job;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const EXAMPLES: &str = "Examples:
   hangdog run -- torchrun --nproc-per-node 8 train.py
   hangdog run --until-fail --reset 'tt-smi -r' -- pytest tests/ccl
   hangdog run -n 300 --patience 5s --ranks 4 -- python test_dispatch.py
+  hangdog run --chaos --for 10m -- mpirun -n 4 ./exchange
   hangdog run --for 8h --jobs 2 --slot-env CUDA_VISIBLE_DEVICES=0,1 -- ./soak
 
 Exit status: 0 pass, 1 fail or crash, 3 hang, 4 slow, 2 usage, 70 hangdog or a hook failed.";
@@ -39,6 +42,8 @@ pub struct Options {
     /// Pass the job's output through in a loop too
     #[arg(long, conflicts_with = "json")]
     show_output: bool,
+    #[command(flatten)]
+    chaos: ChaosOption,
     #[command(flatten)]
     slots: SlotOptions,
     #[command(flatten)]
@@ -63,6 +68,7 @@ struct Loop<'a> {
     job: Job,
     /// Trials that have finished or are in flight.
     claimed: AtomicU64,
+    schedule: Mutex<Schedule>,
 }
 
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
@@ -70,7 +76,8 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
     if options.trial.setup.is_none() {
         options::check_program(&options.job.command[0])?;
     }
-    let session = Session::open(&options.record, invocation, options.trial.patience, |_| {})?;
+    let mut schedule = Schedule::new();
+    let session = Session::open(&options.record, invocation, options.trial.patience, |event| schedule.replay(event))?;
     let shows_output = options.show_output || options.most_trials() == Some(1) && !options.record.json;
     let output = shows_output.then(|| Passthrough::start(&session.folder));
     let new_slot = |index| {
@@ -80,7 +87,7 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
     };
     let mut slots: Vec<Slot> = (0..options.slots.jobs).map(new_slot).collect();
     let claimed = session.state().tally.counts.total().into();
-    let trials = Loop { options, session: &session, job: options.job.job(), claimed };
+    let trials = Loop { options, session: &session, job: options.job.job(), claimed, schedule: schedule.into() };
     let result = console::with_status(!shows_output, || trials.status(), || trials.run(&mut slots));
 
     let held = slots.into_iter().filter_map(|slot| slot.held).reduce(|first, _| first);
@@ -120,9 +127,27 @@ impl Loop<'_> {
         is_wanted && self.claimed.fetch_add(1, Ordering::Relaxed) < self.options.most_trials().unwrap_or(u64::MAX)
     }
 
+    fn schedule(&self) -> MutexGuard<'_, Schedule> {
+        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn next_job(&self) -> Job {
+        let Some(wish) = &self.options.chaos.chaos else { return self.job.clone() };
+        let of_trials = self.options.trials.map(|most| self.claimed.load(Ordering::Relaxed) as f64 / most as f64);
+        let of_time = self.options.duration.map(|seconds| self.session.elapsed_seconds() / seconds);
+        let spent = of_trials.into_iter().chain(of_time).fold(0.0, f64::max);
+        self.schedule().perturb(
+            &self.job,
+            wish,
+            self.session.seed,
+            (self.options.most_trials() != Some(1)).then_some(spent),
+        )
+    }
+
     fn fill(&self, slot: &mut Slot) -> Result<()> {
         while self.claim() {
-            let Some(trial) = slot.run(&self.job)? else { break };
+            let Some(trial) = slot.run(&self.next_job())? else { break };
+            self.schedule().tell(&trial);
             if slot.held.is_some() || self.has_found_enough() {
                 interrupts::stop_all();
             } else {

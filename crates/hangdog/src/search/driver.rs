@@ -1,6 +1,7 @@
 //! Runs any search on real trials: replays the record, then asks, prepares, runs, records and tells.
 
 use super::lab::Lab;
+use super::warm_up::{Variants, settle_chaos};
 use crate::error::{Error, Result};
 use hangdog_model::Trial;
 use hangdog_model::search::{Outcome, Outlook, Probe, SearchEvent, Step};
@@ -38,8 +39,24 @@ pub trait Subject {
     fn progress(&self, search: &Self::Search) -> String;
 }
 
+/// Where a search that has been told nothing looks for the failure.
+struct Openings<'a, S: Subject>(&'a mut S, &'a mut S::Search);
+
+impl<S: Subject> Variants for Openings<'_, S> {
+    type Variant = ProbeOf<S>;
+
+    fn fresh(&mut self, number: u64) -> ProbeOf<S> {
+        self.1.ask(number, self.0.stage()).probe
+    }
+
+    fn prepare(&mut self, probe: &ProbeOf<S>, lab: &mut Lab) -> Result<Option<Job>> {
+        self.0.prepare(probe, lab)
+    }
+}
+
 /// Returns when the search is over, the budget is spent or the user interrupts.
 pub fn drive<S: Subject>(subject: &mut S, search: &mut S::Search, lab: &mut Lab) -> Result<()> {
+    settle_chaos(&mut Openings(subject, search), lab)?;
     let (name, mut number) = (subject.name(), 0);
     for step in lab.past.steps.extract_if(.., |step| step.search == name) {
         let misfit = || {

@@ -2,13 +2,17 @@
 
 use super::past::{Past, flags_in};
 use super::shell;
+use crate::chaos::{ChaosOption, Wish, with_recipe};
 use crate::error::{Error, Result};
 use crate::options::{self, JobOptions, RecordOptions, ResumeOption, TrialOptions};
 use crate::resume::Invocation;
 use crate::session::Session;
 use crate::slot::Slot;
 use crate::{console, interrupts, units};
+use hangdog_judge::is_artefact;
 use hangdog_model::answer::Answer;
+use hangdog_model::chaos::ChaosRole;
+use hangdog_model::recipe::Recipe;
 use hangdog_model::search::{Outcome, Plan, SearchEvent};
 use hangdog_model::{Event, Exit, OsText, Trial, exit_code, signal_name, words};
 use hangdog_report::text::{self, plain};
@@ -43,6 +47,8 @@ pub struct SearchOptions {
     /// Answer `not-reproduced` once the failure is shown to be rarer than this
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = units::rate, help_heading = "Search")]
     pub min_rate: f64,
+    #[command(flatten, next_help_heading = "Search")]
+    pub chaos: ChaosOption,
     #[command(flatten, next_help_heading = "Job")]
     pub job: JobOptions,
     #[command(flatten)]
@@ -134,7 +140,33 @@ impl Lab<'_> {
 
     /// The job with another command line and further variables.
     pub(super) fn job(&self, command: &[OsString], environment: Environment) -> Job {
-        Job { command: command.iter().map(OsText::new).collect(), environment, ..self.options.job.job() }
+        let job = Job { command: command.iter().map(OsText::new).collect(), environment, ..self.options.job.job() };
+        self.recipe().map(|recipe| with_recipe(&job, recipe, ChaosRole::Measure)).unwrap_or(job)
+    }
+
+    /// The one that every trial of a search gets.
+    pub(super) fn recipe(&self) -> Option<&Recipe> {
+        let given = if let Some(Wish::Replay(recipe)) = &self.options.chaos.chaos { Some(recipe) } else { None };
+        given.or(self.past.recipe.as_ref()).filter(|recipe| !recipe.is_plain())
+    }
+
+    pub(super) fn is_to_learn_chaos(&self) -> bool {
+        self.options.chaos.chaos == Some(Wish::Learn) && self.past.recipe.is_none()
+    }
+
+    pub(super) fn hold_recipe(&mut self, recipe: Recipe) -> Result<()> {
+        self.record(SearchEvent::Chaos { recipe: recipe.to_string() })?;
+        self.past.recipe = Some(recipe);
+        Ok(())
+    }
+
+    /// The share of `--for` or `--max-trials` that is gone.
+    pub(super) fn budget_spent(&self) -> f64 {
+        let of_trials = self.options.max_trials.map(|most| self.trials_run() as f64 / most as f64);
+        of_trials
+            .into_iter()
+            .chain(self.options.duration.map(|seconds| self.session.elapsed_seconds() / seconds))
+            .fold(0.0, f64::max)
     }
 
     pub(super) fn record(&self, event: SearchEvent) -> Result<()> {
@@ -232,17 +264,38 @@ impl Lab<'_> {
         }
     }
 
+    /// Whether a failure is the hunted one, or could yet become so.
+    pub(super) fn may_hunt(&self, signature: &str) -> bool {
+        let is_open = self.options.hunted.is_none() && self.past.hunted.is_none();
+        signature != SIGNATURE_OF_A_SKIP && !is_artefact(signature) && (is_open || self.is_hunted(signature))
+    }
+
+    /// Makes it the hunted one, unless there is one.
+    pub(super) fn hunt(&mut self, signature: &str) -> Result<()> {
+        if self.options.hunted.is_some() || self.past.hunted.is_some() {
+            return Ok(());
+        }
+        self.past.hunted = Some(signature.to_owned());
+        self.record(SearchEvent::Hunting { signature: signature.to_owned() })
+    }
+
+    pub(super) fn is_skipped(trial: &Trial) -> bool {
+        // A launcher hides the status of its ranks, which the signature still shows.
+        trial.exit == Some(CANNOT_BE_TESTED)
+            || trial.finding.as_ref().is_some_and(|finding| finding.signature == SIGNATURE_OF_A_SKIP)
+    }
+
     /// The first failure becomes the hunted one, unless one was asked for.
     pub(super) fn outcome_of(&mut self, trial: &Trial) -> Result<Outcome> {
         let Some(finding) = &trial.finding else { return Ok(Outcome::Miss) };
-        // A launcher hides the status of its ranks, which the signature still shows.
-        if trial.exit == Some(CANNOT_BE_TESTED) || finding.signature == SIGNATURE_OF_A_SKIP {
+        if Self::is_skipped(trial) {
             return Ok(Outcome::Skip);
+        } else if is_artefact(&finding.signature) {
+            return Ok(Outcome::Other);
         }
         let (signature, is_failure) = (&finding.signature, trial.verdict.is_failure());
         if is_failure && self.options.hunted.is_none() && self.past.hunted.is_none() {
-            self.past.hunted = Some(signature.clone());
-            self.record(SearchEvent::Hunting { signature: signature.clone() })?;
+            self.hunt(signature)?;
             self.say(&format!(
                 "hunting {signature}, the first failure seen ({}); --match chooses another",
                 finding.summary
@@ -282,10 +335,11 @@ impl Lab<'_> {
         command: &[OsString],
     ) -> Result<String> {
         let run = ["hangdog", "run", "--until-fail"].map(OsString::from);
+        let chaos = self.recipe().map(|recipe| OsString::from(format!("--chaos={recipe}")));
         let end_of_flags = OsString::from("--");
         steps.push(shell::command(
             environment,
-            run.iter().chain(&self.trial_flags).chain([&end_of_flags]).chain(command),
+            run.iter().chain(&chaos).chain(&self.trial_flags).chain([&end_of_flags]).chain(command),
         ));
         let line = steps.join(" && ");
         if line.len() <= LONGEST_PRINTED_COMMAND {
@@ -300,9 +354,11 @@ impl Lab<'_> {
         let findings = self.session.state().tally.summary("").findings;
         let (hunted, others): (Vec<_>, Vec<_>) =
             findings.iter().partition(|group| self.is_hunted(&group.first.signature));
-        let rivals = others
-            .iter()
-            .filter(|other| other.first.verdict.is_failure() && other.first.signature != SIGNATURE_OF_A_SKIP);
+        let rivals = others.iter().filter(|other| {
+            other.first.verdict.is_failure()
+                && other.first.signature != SIGNATURE_OF_A_SKIP
+                && !is_artefact(&other.first.signature)
+        });
         if let Some(rival) =
             rivals.max_by_key(|other| other.count).filter(|_| answer.outcome.exit_code() == exit_code::UNDECIDED)
         {

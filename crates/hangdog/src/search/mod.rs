@@ -20,6 +20,7 @@ mod source;
 mod stray;
 mod switch;
 pub mod verify;
+mod warm_up;
 
 pub use lab::{SearchOptions, conduct};
 pub use past::Past;

@@ -5,8 +5,10 @@ use crate::error::{Error, Result};
 use crate::resume::Invocation;
 use clap::CommandFactory;
 use clap::parser::ValueSource;
+use hangdog_model::chaos::ChaosRole;
+use hangdog_model::recipe::Recipe;
 use hangdog_model::search::{Build, Plan, SearchEvent, Step};
-use hangdog_model::{Event, OsText};
+use hangdog_model::{Event, OsText, Trial};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
@@ -36,6 +38,9 @@ pub struct Past {
     pub(super) builds: Vec<Build>,
     pub(super) hunted: Option<String>,
     pub(super) warnings: Vec<String>,
+    /// What a bare `--chaos` has settled on, and the trials that it has learned from.
+    pub(super) recipe: Option<Recipe>,
+    pub(super) exploring: Vec<Trial>,
 }
 
 impl Past {
@@ -49,6 +54,10 @@ impl Past {
             Event::Search(SearchEvent::Build(build)) => past.builds.push(build),
             Event::Search(SearchEvent::Hunting { signature }) => past.hunted = Some(signature),
             Event::Search(SearchEvent::Warning { text }) => past.warnings.push(text),
+            Event::Search(SearchEvent::Chaos { recipe }) => past.recipe = recipe.parse().ok(),
+            Event::Trial(trial) if trial.chaos.as_ref().is_some_and(|run| run.role == ChaosRole::Explore) => {
+                past.exploring.push(*trial)
+            }
             _ => {}
         })?;
         let then = flags_in(&first_arguments.iter().flatten().map(OsText::to_os_string).collect::<Vec<_>>());

@@ -5,7 +5,8 @@ mod call;
 mod laps;
 #[cfg(target_arch = "x86_64")]
 mod stepper;
-mod tracee;
+pub mod stopped_call;
+pub mod tracee;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

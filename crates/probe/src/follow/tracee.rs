@@ -1,6 +1,7 @@
 //! One thread under ptrace. Nothing here blocks: callers poll, and so keep their deadlines.
 #![allow(unsafe_code)]
 
+use super::stopped_call::StoppedCall;
 use crate::proc;
 use hangdog_model::Pid;
 use std::io;
@@ -19,6 +20,10 @@ pub enum Stop {
     Signal(i32),
     /// By SIGSTOP or its kin.
     Group,
+    /// After `report_births`: it has started this process or thread, which is traced too.
+    Born(Pid),
+    /// After `report_births`: it has started another program.
+    Exec,
     Gone,
 }
 
@@ -36,15 +41,46 @@ pub struct Tracee {
     stop: Option<Stop>,
     interrupting: bool,
     may_trap: bool,
+    is_stepping: bool,
+    /// The call that it is stopped in will start again, and its timeout with it.
+    pub will_restart_timeout: bool,
 }
 
 impl Tracee {
     /// Attaches and asks the thread to stop.
     pub fn seize(pid: Pid, tid: Pid) -> io::Result<Tracee> {
-        let mut tracee = Tracee { pid, tid, stop: None, interrupting: false, may_trap: false };
+        let mut tracee = Tracee { pid, ..Tracee::newborn(tid) };
         tracee.request(libc::PTRACE_SEIZE as _, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
         tracee.interrupt();
         Ok(tracee)
+    }
+
+    /// One that `Stop::Born` has told of. Its first stop is `Interrupted`.
+    pub fn newborn(tid: Pid) -> Tracee {
+        let status = proc::read_text(format!("/proc/{tid}/status")).unwrap_or_default();
+        let pid = proc::number(&status, "Tgid").map_or(tid, |pid| pid as Pid);
+        Tracee {
+            pid,
+            tid,
+            stop: None,
+            interrupting: false,
+            may_trap: false,
+            is_stepping: false,
+            will_restart_timeout: false,
+        }
+    }
+
+    /// For a thread that is stopped.
+    pub fn report_births(&self, of_threads: bool) {
+        let of_processes = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACEEXEC;
+        let options =
+            libc::PTRACE_O_TRACESYSGOOD | of_processes | if of_threads { libc::PTRACE_O_TRACECLONE } else { 0 };
+        let _ = self.request(libc::PTRACE_SETOPTIONS as _, 0, options as usize);
+    }
+
+    /// Whether it has stopped or will, as opposed to running until it meets something.
+    pub fn is_stopping(&self) -> bool {
+        self.interrupting || self.is_stepping || self.stop.is_some()
     }
 
     fn request(&self, request: libc::c_long, address: usize, data: usize) -> io::Result<()> {
@@ -96,9 +132,9 @@ impl Tracee {
             Err(_) => Stop::Gone,
         };
         self.stop = Some(stop);
-        if std::mem::take(&mut self.interrupting) && matches!(stop, Stop::Interrupted | Stop::Syscall) {
-            self.hide_interruption();
-        }
+        let is_ours = std::mem::take(&mut self.interrupting) && matches!(stop, Stop::Interrupted | Stop::Syscall);
+        // A signal that is ignored reaches a thread only while it is traced.
+        self.will_restart_timeout = (is_ours || matches!(stop, Stop::Signal(_))) && self.hide_interruption();
         self.stop
     }
 
@@ -107,6 +143,12 @@ impl Tracee {
         match signal {
             libc::SIGTRAP if event == libc::PTRACE_EVENT_STOP => Stop::Interrupted,
             _ if event == libc::PTRACE_EVENT_STOP => Stop::Group,
+            _ if event == libc::PTRACE_EVENT_EXEC => Stop::Exec,
+            _ if event != 0 => {
+                let mut child: libc::c_ulong = 0;
+                let _ = self.request(libc::PTRACE_GETEVENTMSG as _, 0, &raw mut child as usize);
+                Stop::Born(child as Pid)
+            }
             _ if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
             libc::SIGTRAP if self.may_trap && (libc::TRAP_BRKPT..=libc::TRAP_HWBKPT).contains(&self.signal_code()) => {
                 Stop::Trap
@@ -141,9 +183,43 @@ impl Tracee {
             Resume::Step => libc::PTRACE_SINGLESTEP,
             Resume::ToSyscall => libc::PTRACE_SYSCALL,
         };
-        self.may_trap |= how == Resume::Step;
+        self.is_stepping = how == Resume::Step;
+        self.may_trap |= self.is_stepping;
         let _ = self.request(request as _, 0, self.owed_signal());
         self.stop = None;
+    }
+
+    /// Has a stopped thread stop again before it runs any of its own code.
+    pub fn run_to_interruption(&mut self) {
+        let _ = self.request(libc::PTRACE_INTERRUPT as _, 0, 0);
+        self.resume(Resume::Run);
+        self.interrupting = true;
+    }
+
+    pub fn has_signal_pending(&self) -> bool {
+        let status = proc::task_text(self.pid, self.tid, "status").unwrap_or_default();
+        let mask = |key| proc::field(&status, key).and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0);
+        (mask("SigPnd") | mask("ShdPnd")) & !mask("SigBlk") != 0
+    }
+
+    pub fn whereabouts(&self) -> Option<[u64; 4]> {
+        self.registers().as_ref().map(Tracee::place)
+    }
+
+    /// Each step is a SIGTRAP, which the kernel forces on a thread whatever it has asked for that signal.
+    pub fn can_be_stepped(&self) -> bool {
+        let status = proc::task_text(self.pid, self.tid, "status").unwrap_or_default();
+        let has_asked = ["SigBlk", "SigIgn"].iter().any(|key| proc::mask_has(&status, key, libc::SIGTRAP));
+        cfg!(target_arch = "x86_64") && !has_asked
+    }
+
+    /// Whether the next instruction is x86's `syscall`, or cannot be read.
+    pub fn is_before_a_call(&self) -> bool {
+        let mut code = 0u64;
+        let is_read = self.whereabouts().is_some_and(|[pc, ..]| {
+            self.request(libc::PTRACE_PEEKTEXT as _, pc as usize, &raw mut code as usize).is_ok()
+        });
+        !is_read || code & 0xffff == 0x050f
     }
 
     fn owed_signal(&self) -> usize {
@@ -200,30 +276,34 @@ impl Tracee {
             && self.poke(debug_register(7), address.is_some().into())
     }
 
-    /// A few calls fail with EINTR after a stop, although no signal came. Have the kernel restart them like the rest.
-    fn hide_interruption(&self) {
-        use libc::*;
+    /// Nothing where the thread was stopped in its own code.
+    pub fn call(&self) -> Option<StoppedCall> {
+        let at = self.registers().filter(|at| at.orig_rax as i64 >= 0)?;
+        let arguments = [at.rdi, at.rsi, at.rdx, at.r10, at.r8, at.r9];
+        Some(StoppedCall { number: at.orig_rax as i64, arguments, result: at.rax as i64 })
+    }
+
+    /// Sets the thread back to make its last call again, for the bytes after the first `done`. Gives what it had.
+    pub fn repeat_call_from(&self, done: i64) -> Option<Registers> {
+        const CALL_LENGTH: u64 = 2;
+        let at = self.registers()?;
+        let (rsi, rdx) = (at.rsi.wrapping_add_signed(done), at.rdx.wrapping_add_signed(-done));
+        self.set_registers(Registers { rip: at.rip - CALL_LENGTH, rax: at.orig_rax, rsi, rdx, ..at }).then_some(at)
+    }
+
+    pub fn return_from_call(&self, at: Registers, result: i64) {
+        self.set_registers(Registers { rax: result as u64, ..at });
+    }
+
+    fn set_registers(&self, registers: Registers) -> bool {
+        self.request(libc::PTRACE_SETREGS as _, 0, &raw const registers as usize).is_ok()
+    }
+
+    /// Has the kernel restart a call that failed for the stop alone, as it does the rest.
+    fn hide_interruption(&self) -> bool {
         const RESTART_UNLESS_HANDLED: i64 = -514;
-        let failing = [
-            SYS_epoll_wait,
-            SYS_epoll_pwait,
-            SYS_epoll_pwait2,
-            SYS_rt_sigtimedwait,
-            SYS_semop,
-            SYS_semtimedop,
-            SYS_read,
-            SYS_recvfrom,
-            SYS_recvmsg,
-            SYS_accept,
-            SYS_accept4,
-            SYS_io_getevents,
-        ];
-        if self
-            .registers()
-            .is_some_and(|at| failing.contains(&(at.orig_rax as i64)) && at.rax as i64 == -i64::from(EINTR))
-        {
-            self.poke(std::mem::offset_of!(Registers, rax), RESTART_UNLESS_HANDLED as u64);
-        }
+        self.call().is_some_and(|call| call.has_failed_for_the_stop() && call.can_be_mended())
+            && self.poke(std::mem::offset_of!(Registers, rax), RESTART_UNLESS_HANDLED as u64)
     }
 }
 
@@ -237,5 +317,23 @@ impl Tracee {
         false
     }
 
-    fn hide_interruption(&self) {}
+    /// The first argument has given way to the result, and outside a call the number is a stale one.
+    pub fn call(&self) -> Option<StoppedCall> {
+        let at = self.registers()?.regs;
+        Some(StoppedCall {
+            number: at[8] as i64,
+            arguments: std::array::from_fn(|index| at[index]),
+            result: at[0] as i64,
+        })
+    }
+
+    pub fn repeat_call_from(&self, _: i64) -> Option<Registers> {
+        None
+    }
+
+    pub fn return_from_call(&self, _: Registers, _: i64) {}
+
+    fn hide_interruption(&self) -> bool {
+        false
+    }
 }

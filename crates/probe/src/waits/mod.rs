@@ -6,6 +6,7 @@ mod sockets;
 
 pub use descriptors::Descriptors;
 
+use crate::follow::stopped_call;
 use crate::memory::Memory;
 use crate::proc;
 use hangdog_model::{Frame, Pid, ThreadState, Wait, WaitKind};
@@ -78,6 +79,15 @@ impl Syscall {
             legacy::PAUSE,
         ];
         resumed.contains(&self.number)
+    }
+
+    /// Whether it survives a stop, or can be made to.
+    pub fn can_be_stalled(&self) -> bool {
+        let is_mended =
+            stopped_call::can_be_mended(self.number) && !stopped_call::waits_for_all(self.number, &self.arguments);
+        // A pipe takes this much whole or not at all.
+        let is_atomic = self.number == libc::SYS_write && self.arguments[2] <= libc::PIPE_BUF as u64;
+        self.survives_a_stop() || is_mended || is_atomic || self.number == -1
     }
 }
 

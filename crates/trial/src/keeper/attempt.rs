@@ -6,6 +6,7 @@ use super::lineage::Lineage;
 use super::marks::Marks;
 use super::output::Output;
 use super::{Link, launch};
+use crate::chaos::Chaos;
 use crate::protocol::{HEARTBEAT_SECONDS, Outcome, Reply, Request, Spec, Survivor};
 use crate::signals;
 use crate::sweep::{self, Sweep};
@@ -87,8 +88,10 @@ pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&C
 
 impl Attempt<'_> {
     fn start(&mut self) -> std::io::Result<()> {
+        let chaos = self.spec.job.chaos.as_ref().map(Chaos::start).transpose()?;
+        self.shared.board().chaos = chaos.clone();
         let mut started = Vec::new();
-        let result = launch::job(self.spec, self.channel, &mut started);
+        let result = launch::job(self.spec, self.channel, chaos.as_ref(), &mut started);
         let program = self.spec.job.command.first().map(|program| program.to_os_string()).unwrap_or_default();
         let name = std::path::Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
         for mut process in started {
@@ -115,7 +118,8 @@ impl Attempt<'_> {
     fn supervise(&mut self) -> Reply {
         let verdict = loop {
             self.turn(1.0);
-            let verdict = self.shared.board().verdict.take().or_else(|| self.overdue());
+            let verdict = self.shared.board().verdict.take();
+            let verdict = verdict.or_else(|| self.overdue());
             if self.must_end() || self.exit().is_some() {
                 break None;
             } else if verdict.is_some() {
@@ -153,7 +157,7 @@ impl Attempt<'_> {
     }
 
     fn overdue(&self) -> Option<(Finding, Scene)> {
-        let timeout = self.spec.timeout_seconds?;
+        let timeout = self.spec.timeout_seconds? + self.shared.board().stalled_seconds();
         let summary = "the job was still running, and examining it did not finish in time".to_owned();
         let finding = || Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, "unknown", summary) };
         (self.next_scan > timeout + WATCHER_DEADLINE_SECONDS).then(|| (finding(), Scene::default()))
@@ -265,6 +269,7 @@ impl Attempt<'_> {
     /// Gives the number of processes that were still alive, and those that could not be ended.
     fn end_job(&mut self) -> (usize, Vec<Survivor>) {
         self.shared.stop_watcher();
+        self.shared.board().chaos.iter().for_each(Chaos::end);
         let (mut left_over, mut survivors) = (0, None);
         if self.has_children {
             self.shared.board().clock.resume();
@@ -347,7 +352,7 @@ impl Attempt<'_> {
         }
         let known = board.ended.iter().map(|ended| (ended, false)).chain(self.lineage.living().map(|it| (it, true)));
         let is_kept = self.spec.keep_log || verdict != Verdict::Pass;
-        Trial {
+        let mut trial = Trial {
             timeline: is_kept.then(|| board.timeline.finish(seconds, known, &board.ranks)).flatten(),
             verdict,
             seconds,
@@ -359,6 +364,8 @@ impl Attempt<'_> {
             notes,
             tests: std::mem::take(&mut self.marks.tests),
             ..Trial::default()
-        }
+        };
+        board.chaos.iter().for_each(|chaos| chaos.account(&mut trial));
+        trial
     }
 }

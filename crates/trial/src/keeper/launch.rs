@@ -1,6 +1,7 @@
 //! Starts a job's processes.
 
 use super::channel::Channel;
+use crate::chaos::Chaos;
 use crate::protocol::{Hook, Spec, Stream};
 use hangdog_model::{OsText, Pid};
 use rustix::fs::{Mode, OFlags};
@@ -37,9 +38,9 @@ pub fn hook(hook: &Hook) -> io::Result<Pid> {
 }
 
 /// Those that were started are in `started` even if another could not be.
-pub fn job(spec: &Spec, channel: &Channel, started: &mut Vec<Started>) -> io::Result<()> {
+pub fn job(spec: &Spec, channel: &Channel, chaos: Option<&Chaos>, started: &mut Vec<Started>) -> io::Result<()> {
     let Some(world_size) = spec.job.ranks else {
-        started.push(start(spec, channel, None, &[])?);
+        started.push(start(spec, channel, chaos, None, &[])?);
         return Ok(());
     };
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
@@ -49,12 +50,18 @@ pub fn job(spec: &Spec, channel: &Channel, started: &mut Vec<Started>) -> io::Re
         variables
             .extend(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"].map(|name| (name, world_size.to_string())));
         variables.extend([("GROUP_RANK", "0".to_owned()), ("GROUP_WORLD_SIZE", "1".to_owned())]);
-        started.push(start(spec, channel, Some(rank), &variables)?);
+        started.push(start(spec, channel, chaos, Some(rank), &variables)?);
     }
     Ok(())
 }
 
-fn start(spec: &Spec, channel: &Channel, rank: Option<u32>, variables: &[(&str, String)]) -> io::Result<Started> {
+fn start(
+    spec: &Spec,
+    channel: &Channel,
+    chaos: Option<&Chaos>,
+    rank: Option<u32>,
+    variables: &[(&str, String)],
+) -> io::Result<Started> {
     let (program, arguments) =
         spec.job.command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
     let mut command = command(program.to_os_string(), &spec.job.environment, spec.job.folder.as_ref());
@@ -86,6 +93,7 @@ fn start(spec: &Spec, channel: &Channel, rank: Option<u32>, variables: &[(&str, 
         command.stdout(their_out).stderr(their_err);
         vec![(Stream::Stdout, out.into()), (Stream::Stderr, err.into())]
     };
+    chaos.inspect(|chaos| chaos.prepare(&mut command));
     let name = program.to_os_string();
     let child = command
         .spawn()

@@ -23,7 +23,12 @@ fn ranks_command(job: &Job, invocation: &Invocation, rendezvous: &Rendezvous) ->
     };
     let words = [launcher, vec![std::env::current_exe()?.into()], invocation.arguments.clone()].concat();
     let environment = vec![(MEETING_VARIABLE.to_owned(), OsText::new(rendezvous.to_string()))];
-    Ok(hangdog_trial::Job { command: words.into_iter().map(OsText::new).collect(), environment, ranks, folder: None })
+    Ok(hangdog_trial::Job {
+        command: words.into_iter().map(OsText::new).collect(),
+        environment,
+        ranks,
+        ..Default::default()
+    })
 }
 
 pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {

@@ -1,0 +1,163 @@
+/* Races that almost never fire by themselves, each of another kind. */
+#include "scenario.h"
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define ROUNDS 8
+#define EACH_ROUND for (int round = 1; round <= ROUNDS; round++)
+
+FN static void require(int holds, const char *what) {
+    if (!holds) { fprintf(stderr, "%s\n", what); exit(1); }
+}
+
+/* Makes no system call. */
+FN static void compute(int microseconds) {
+    for (double end = now() + microseconds / 1e6; now() < end;) {}
+}
+
+static pthread_mutex_t first = PTHREAD_MUTEX_INITIALIZER, second = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t bell = PTHREAD_COND_INITIALIZER;
+static sem_t done;
+static _Atomic int posted, table;
+
+/* The bell is rung without the lock, so it can ring between the look and the wait. */
+static void *serve(void *unused) {
+    EACH_ROUND {
+        pthread_mutex_lock(&first);
+        while (posted < round) { compute(100); pthread_cond_wait(&bell, &first); }
+        pthread_mutex_unlock(&first);
+        sem_post(&done);
+    }
+    return unused;
+}
+
+static void lost_wakeup(void) {
+    sem_init(&done, 0, 0);
+    start(serve, 0);
+    EACH_ROUND { usleep(9000); posted++; pthread_cond_signal(&bell); sem_wait(&done); }
+}
+
+static void *lock_both(void *is_reversed) {
+    EACH_ROUND {
+        if (is_reversed) sem_wait(&done); else sem_post(&done);
+        usleep(is_reversed ? 2000 : 11000);
+        pthread_mutex_lock(is_reversed ? &second : &first);
+        compute(100);
+        pthread_mutex_lock(is_reversed ? &first : &second);
+        pthread_mutex_unlock(&first);
+        pthread_mutex_unlock(&second);
+    }
+    return NULL;
+}
+
+static void lock_order(void) {
+    sem_init(&done, 0, 0);
+    pthread_t other = start(lock_both, 1);
+    lock_both(NULL);
+    pthread_join(other, NULL);
+}
+
+static void *fill_table(void *unused) { table = 1; return unused; }
+
+static void thread_start(void) {
+    pthread_t filler = start(fill_table, 0);
+    usleep(40000);
+    require(table, "the table is empty");
+    pthread_join(filler, NULL);
+}
+
+typedef struct { pthread_barrier_t barrier; volatile int values[32]; } Page;
+
+static Page *page_for(int ranks) {
+    Page *page = shared_page();
+    pthread_barrierattr_t shared;
+    pthread_barrierattr_init(&shared);
+    pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+    pthread_barrier_init(&page->barrier, &shared, ranks);
+    return page;
+}
+
+/* Ranks take turns by the clock. */
+static void lost_update(void) {
+    Page *page = page_for(3);
+    int rank = fork_ranks(3);
+    EACH_ROUND {
+        pthread_barrier_wait(&page->barrier);
+        usleep(1000 + rank * 8000);
+        int seen = page->values[0];
+        compute(60);
+        page->values[0] = seen + 1;
+    }
+    pthread_barrier_wait(&page->barrier);
+    require(page->values[0] == 3 * ROUNDS, "an update was lost");
+}
+
+static void torn_read(void) {
+    Page *page = page_for(2);
+    int rank = fork_ranks(2);
+    EACH_ROUND {
+        pthread_barrier_wait(&page->barrier);
+        usleep(rank ? 12000 : 1000);
+        if (rank) { page->values[2] |= page->values[0] != page->values[1]; continue; }
+        page->values[0] = round;
+        compute(200);
+        page->values[1] = round;
+    }
+    require(!page->values[2], "the halves differed");
+}
+
+static void early_connect(void) {
+    struct sockaddr_un address = {AF_UNIX};
+    snprintf(address.sun_path + 1, 40, "race-%d", getpid());
+    int rank = fork_ranks(2), end = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (rank == 0) {
+        require(!bind(end, (void *)&address, sizeof address) && !listen(end, 1), "listen");
+        usleep(100000);
+    } else {
+        usleep(40000);
+        require(!connect(end, (void *)&address, sizeof address), "connection refused");
+    }
+}
+
+/* Only the very end of the run is at risk. */
+static void early_teardown(void) {
+    Page *page = page_for(4);
+    int rank = fork_ranks(4);
+    page->values[0] = 1;
+    EACH_ROUND { usleep(8000); pthread_barrier_wait(&page->barrier); }
+    if (rank == 0) { usleep(40000); page->values[0] = 0; }
+    if (rank == 3) require(page->values[0], "the buffer is gone");
+}
+
+/* A ring of slots with no acknowledgement. */
+static void overrun(void) {
+    Page *page = page_for(2);
+    int ends[2], chunk;
+    require(!pipe(ends), "pipe");
+    if (fork_ranks(2) == 0)
+        for (chunk = 0; chunk < 96; chunk++) { usleep(700); page->values[chunk % 32] = chunk; require(write(ends[1], &chunk, 4) == 4, "write"); }
+    else
+        do require(read(ends[0], &chunk, 4) == 4 && page->values[chunk % 32] == chunk, "a slot was overwritten"); while (chunk < 95);
+}
+
+/* Rank 0 makes do with either of two replicas, so both must be late at once. */
+static void both_replicas(void) {
+    Page *page = page_for(3);
+    int rank = fork_ranks(3);
+    EACH_ROUND {
+        pthread_barrier_wait(&page->barrier);
+        usleep(rank ? 1000 : 20000);
+        if (rank) page->values[rank] = round;
+        else if (page->values[1] != round && page->values[2] != round) page->values[0] = 1;
+    }
+    require(!page->values[0], "no replica was ready");
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    SCENARIO(lost_wakeup) SCENARIO(lock_order) SCENARIO(thread_start) SCENARIO(lost_update) SCENARIO(torn_read)
+    SCENARIO(early_connect) SCENARIO(early_teardown) SCENARIO(overrun) SCENARIO(both_replicas)
+    return 2;
+}

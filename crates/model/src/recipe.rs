@@ -1,0 +1,297 @@
+//! A chaos recipe, as `--chaos=RECIPE` takes it and as people read it.
+
+use std::fmt::{self, Display, Formatter};
+use std::str::FromStr;
+use std::time::Duration;
+
+pub const LONGEST_STALL: Duration = Duration::from_secs(60);
+/// A shorter one is lost in what the scheduler does anyway: a job that cannot bear it has a race of its own.
+pub const LONG_STALL: Duration = Duration::from_millis(50);
+const MOST_MOVES: usize = 8;
+const NO_CHAOS: &str = "none";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    /// At any moment, with all its threads.
+    Stall,
+    /// As a wait ends.
+    Wake,
+    /// On the way into or out of a system call.
+    Call,
+    /// In its own code, a moment after a system call.
+    Preempt,
+    /// The same, a few instructions after.
+    Step,
+    /// Before its first instruction.
+    Late,
+    Squeeze,
+    Nice,
+}
+
+const KINDS: [(Kind, &str); 8] = [
+    (Kind::Stall, "stall"),
+    (Kind::Wake, "wake"),
+    (Kind::Call, "call"),
+    (Kind::Preempt, "preempt"),
+    (Kind::Step, "step"),
+    (Kind::Late, "late"),
+    (Kind::Squeeze, "squeeze"),
+    (Kind::Nice, "nice"),
+];
+
+impl Kind {
+    pub fn has_length(self) -> bool {
+        !matches!(self, Kind::Squeeze | Kind::Nice)
+    }
+
+    pub fn can_repeat(self) -> bool {
+        self.has_length() && self != Kind::Late
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Victim {
+    Rank(u32),
+    /// One of the living processes of that name, counted from 0, parents first.
+    Process(String, u32),
+    /// In each process that has several, counted from the main thread.
+    Thread(u32),
+    /// Every rank, or process, on its own.
+    Each,
+    /// Every thread on its own.
+    Threads,
+}
+
+impl Victim {
+    pub fn is_group(&self) -> bool {
+        matches!(self, Victim::Each | Victim::Threads)
+    }
+
+    /// A program's name with nothing in it that a recipe or a shell would act on.
+    pub fn process_name(name: &str) -> String {
+        name.chars()
+            .map(|letter| if letter.is_ascii_alphanumeric() || "._-".contains(letter) { letter } else { '_' })
+            .collect()
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Victim::Rank(rank) => format!("rank {rank}"),
+            Victim::Process(name, 0) => format!("process {name}"),
+            Victim::Process(name, ordinal) => format!("process {name} #{ordinal}"),
+            Victim::Thread(0) => "the main thread".to_owned(),
+            Victim::Thread(ordinal) => format!("thread {ordinal}"),
+            Victim::Each => "every rank".to_owned(),
+            Victim::Threads => "every thread".to_owned(),
+        }
+    }
+}
+
+impl Display for Victim {
+    fn fmt(&self, to: &mut Formatter) -> fmt::Result {
+        match self {
+            Victim::Rank(rank) => write!(to, "rank{rank}"),
+            Victim::Process(name, ordinal) => write!(to, "{name}@{ordinal}"),
+            Victim::Thread(ordinal) => write!(to, "thread{ordinal}"),
+            Victim::Each => to.write_str("each"),
+            Victim::Threads => to.write_str("threads"),
+        }
+    }
+}
+
+impl FromStr for Victim {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Victim, String> {
+        let numbered = |prefix| text.strip_prefix(prefix)?.parse().ok();
+        let process = || {
+            let (name, ordinal) = text.split_once('@').filter(|(name, _)| !name.is_empty())?;
+            Some(Victim::Process(Victim::process_name(name), ordinal.parse().ok()?))
+        };
+        match text {
+            "each" => Some(Victim::Each),
+            "threads" => Some(Victim::Threads),
+            _ => numbered("rank").map(Victim::Rank).or(numbered("thread").map(Victim::Thread)).or_else(process),
+        }
+        .ok_or_else(|| format!("`{text}` is no victim: write rankN, NAME@N, threadN, each or threads"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Move {
+    pub kind: Kind,
+    pub victim: Victim,
+    pub length: Duration,
+    /// The mean time between stalls. Without it there is one.
+    pub every: Option<Duration>,
+    /// Since the start of the trial.
+    pub from: Duration,
+    pub until: Option<Duration>,
+}
+
+impl Move {
+    pub fn new(kind: Kind, victim: Victim) -> Move {
+        Move { kind, victim, length: Duration::ZERO, every: None, from: Duration::ZERO, until: None }
+    }
+
+    fn describe(&self) -> String {
+        let (who, length) = (self.victim.describe(), span(self.length, " "));
+        let stalls = if self.every.is_some() { format!("{length} stalls") } else { format!("one {length} stall") };
+        let what = match self.kind {
+            Kind::Stall => format!("{stalls} of {who}"),
+            Kind::Wake => format!("{stalls} of {who} as it wakes"),
+            Kind::Call => format!("{stalls} of {who} at system calls"),
+            Kind::Preempt => format!("{stalls} of {who} between system calls"),
+            Kind::Step => format!("{stalls} of {who} just after system calls"),
+            Kind::Late => format!("{who} starting {length} late"),
+            Kind::Squeeze => format!("{who} on one core"),
+            Kind::Nice => format!("{who} at the lowest priority"),
+        };
+        let from = (!self.from.is_zero()).then(|| format!(" from {}", span(self.from, " ")));
+        let until = self.until.map(|until| format!(" until {}", span(until, " ")));
+        [Some(what), from, until].into_iter().flatten().collect()
+    }
+}
+
+/// In the largest unit that keeps it whole.
+fn span(length: Duration, gap: &str) -> String {
+    match length.as_micros() {
+        micros if micros % 1_000_000 == 0 => format!("{}{gap}s", micros / 1_000_000),
+        micros if micros % 1000 == 0 => format!("{}{gap}ms", micros / 1000),
+        micros => format!("{micros}{gap}us"),
+    }
+}
+
+fn read_span(text: &str) -> Result<Duration, String> {
+    let in_micros = |(unit, micros): (&str, f64)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * micros);
+    let micros = [("us", 1.0), ("ms", 1e3), ("s", 1e6), ("m", 6e7), ("h", 3.6e9)].into_iter().find_map(in_micros);
+    let micros = micros.filter(|micros| (0.0..1e13).contains(micros));
+    micros
+        .map(|micros| Duration::from_micros(micros.round() as u64))
+        .ok_or_else(|| format!("`{text}` is not a duration, like 300us, 10ms or 2s"))
+}
+
+impl Display for Move {
+    fn fmt(&self, to: &mut Formatter) -> fmt::Result {
+        let name = KINDS.iter().find(|(kind, _)| *kind == self.kind).map_or("", |(_, name)| name);
+        write!(to, "{name}:{}", self.victim)?;
+        let given = |length: Duration| Some(length).filter(|length| !length.is_zero());
+        let settings =
+            [("for", given(self.length)), ("every", self.every), ("from", given(self.from)), ("until", self.until)];
+        settings
+            .into_iter()
+            .try_for_each(|(key, value)| value.map_or(Ok(()), |value| write!(to, ",{key}={}", span(value, ""))))
+    }
+}
+
+impl FromStr for Move {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Move, String> {
+        let mut parts = text.split(',').map(str::trim);
+        let head = parts.next().unwrap_or_default();
+        let (name, victim) = head.split_once(':').unwrap_or((head, "each"));
+        let unknown = || format!("`{name}` is no kind of chaos: there are {}", KINDS.map(|(_, name)| name).join(", "));
+        let kind = KINDS.iter().find(|(_, known)| *known == name).ok_or_else(unknown)?.0;
+        let mut read = Move::new(kind, victim.parse()?);
+        for part in parts {
+            match part.split_once('=') {
+                Some(("for", value)) if kind.has_length() => read.length = read_span(value)?,
+                Some(("every", value)) if kind.can_repeat() => read.every = Some(read_span(value)?),
+                Some(("from", value)) if kind != Kind::Late => read.from = read_span(value)?,
+                Some(("until", value)) if kind != Kind::Late => read.until = Some(read_span(value)?),
+                _ => return Err(format!("`{name}` takes no `{part}`")),
+            }
+        }
+        match read {
+            Move { length, .. } if kind.has_length() && length.is_zero() => {
+                Err(format!("`{name}` needs a length, like for=10ms"))
+            }
+            Move { length, .. } if length > LONGEST_STALL => {
+                Err(format!("a stall lasts at most {}", span(LONGEST_STALL, "")))
+            }
+            Move { every: Some(Duration::ZERO), .. } => Err("with every=0 the victim would never run".to_owned()),
+            Move { from, until: Some(until), .. } if until <= from => Err("`until` must come after `from`".to_owned()),
+            read => Ok(read),
+        }
+    }
+}
+
+/// Moves that are made side by side. With none, the job is left alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Recipe(pub Vec<Move>);
+
+impl Recipe {
+    pub fn is_plain(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn longest_stall(&self) -> Duration {
+        self.0.iter().map(|step| step.length).max().unwrap_or_default()
+    }
+
+    /// `10 ms stalls of rank 1`
+    pub fn describe(&self) -> String {
+        self.0
+            .iter()
+            .map(Move::describe)
+            .reduce(|all, next| format!("{all}, with {next}"))
+            .unwrap_or("no chaos".to_owned())
+    }
+}
+
+impl Display for Recipe {
+    fn fmt(&self, to: &mut Formatter) -> fmt::Result {
+        let moves: Vec<String> = self.0.iter().map(Move::to_string).collect();
+        if moves.is_empty() { to.write_str(NO_CHAOS) } else { to.write_str(&moves.join("+")) }
+    }
+}
+
+impl FromStr for Recipe {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Recipe, String> {
+        match text.split('+').count() {
+            _ if text == NO_CHAOS => Ok(Recipe::default()),
+            ..=MOST_MOVES => text.split('+').map(str::parse).collect::<Result<_, _>>().map(Recipe),
+            _ => Err(format!("a recipe has at most {MOST_MOVES} moves")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recipe_reads_back_as_it_was_written() {
+        for text in [
+            "none",
+            "stall:rank1,for=10ms,every=300us,from=1s,until=2500ms",
+            "late:python3.12@2,for=1s+squeeze:each",
+            "call:thread0,for=1ms+nice:threads",
+        ] {
+            assert_eq!(text.parse::<Recipe>().unwrap().to_string(), text);
+        }
+        let recipe: Recipe = "stall:rank1,for=0.01s,every=5ms+squeeze".parse().unwrap();
+        assert_eq!(recipe.describe(), "10 ms stalls of rank 1, with every rank on one core");
+    }
+
+    #[test]
+    fn a_bad_recipe_is_refused_with_its_cause() {
+        let refusals = [
+            ("", "no kind"),
+            ("stall:rank1", "needs a length"),
+            ("stall:1,for=1ms", "no victim"),
+            ("stall,for=10", "not a duration"),
+            ("stall,for=NaNs", "not a duration"),
+            ("stall,for=2m", "at most 60s"),
+            ("late,for=1s,every=1s", "takes no `every=1s`"),
+            ("stall,for=1s,every=0s", "never run"),
+            ("squeeze,from=2s,until=1s", "after"),
+        ];
+        for (text, cause) in refusals {
+            assert!(text.parse::<Recipe>().is_err_and(|error| error.contains(cause)), "{text}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What `--chaos` has learned, as a summary and as text for a terminal.
+
+use crate::text::{self, BOLD, plain};
+use hangdog_model::chaos::ChaosSummary;
+use hangdog_model::recipe::Recipe;
+use hangdog_model::words::counted;
+use hangdog_search::Rate;
+use hangdog_search::chaos::Scores;
+
+pub fn sum_up(scores: &Scores) -> Option<ChaosSummary> {
+    let mut summary =
+        ChaosSummary { recipes_tried: scores.recipes_tried(), artefacts: scores.artefacts, ..ChaosSummary::default() };
+    let measured = scores.measured().map(|(recipe, signature, rate)| (recipe.clone(), signature.cloned(), rate));
+    summary.fresh = measured.is_some();
+    let best = measured.or_else(|| scores.winner(|_| true).map(|lead| (lead.recipe, Some(lead.signature), lead.rate)));
+    let (recipe, signature, rate) = best.unwrap_or_default();
+    let alone = scores.rate(&Recipe::default(), signature.as_deref().unwrap_or_default());
+    (summary.plain_failures, summary.plain_trials, summary.signature) = (alone.failures, alone.trials, signature);
+    if !recipe.is_plain() {
+        (summary.recipe, summary.description) = (Some(recipe.to_string()), Some(recipe.describe()));
+        (summary.failures, summary.trials) = (rate.failures, rate.trials);
+        summary.rate = crate::tally::rate(rate.failures, rate.trials).filter(|_| summary.fresh);
+    }
+    (scores.trials > 0).then_some(summary)
+}
+
+/// Whether the trials that were left alone failed about as often.
+fn is_no_better(chaos: &ChaosSummary) -> bool {
+    let alone = Rate { failures: chaos.plain_failures, trials: chaos.plain_trials };
+    alone.failures > 0 && Rate { failures: chaos.failures, trials: chaos.trials }.interval().0 <= alone.estimate()
+}
+
+/// One sentence, such as `10 ms stalls of rank 1: 57 of 60`.
+pub fn finding(chaos: &ChaosSummary) -> String {
+    let (failures, trials) = (chaos.failures, chaos.trials);
+    match (&chaos.description, &chaos.signature) {
+        (Some(what), _) if !chaos.fresh => format!("{what}: {failures} of {trials}, not yet measured on fresh trials"),
+        (Some(what), _) if is_no_better(chaos) => format!("{what}: {failures} of {trials}, which is no clear gain"),
+        (Some(what), _) => format!("{what}: {failures} of {trials}"),
+        (None, Some(_)) => "no recipe did better than leaving the job alone".to_owned(),
+        (None, None) => format!("{} made nothing fail", counted(chaos.recipes_tried, "recipe")),
+    }
+}
+
+pub fn text(chaos: &ChaosSummary) -> String {
+    let mut rows = vec![vec!["chaos".to_owned(), format!("{BOLD}{}{BOLD:#}", plain(&finding(chaos)))]];
+    let mut row = |label: &str, text: String| rows.push(vec![label.to_owned(), plain(&text)]);
+    if let Some(signature) = &chaos.signature {
+        let rate = chaos.rate.map(|rate| format!(" at {}", text::rate(&rate))).unwrap_or_default();
+        let alone = Some(chaos.plain_trials).filter(|&trials| trials > 0);
+        let alone =
+            alone.map(|trials| format!("; left alone, {} of {trials}", chaos.plain_failures)).unwrap_or_default();
+        row("", format!("{signature}{rate}{alone}"));
+    }
+    if chaos.artefacts > 0 {
+        row("", format!("{} may be the doing of chaos, and count for no recipe", counted(chaos.artefacts, "failure")));
+    }
+    if let Some(recipe) = chaos.recipe.as_ref().filter(|_| chaos.signature.is_some()) {
+        row("replay", format!("--chaos={recipe}"));
+    }
+    text::table("", &rows)
+}

@@ -1,0 +1,123 @@
+//! Learns which perturbation makes a job fail: tries the menu, follows up what failed, and varies the best.
+
+mod menu;
+mod scores;
+
+pub use menu::all_round;
+pub use scores::{Lead, Scores};
+
+use crate::{Settings, best_by};
+use fastrand::Rng;
+use hangdog_model::chaos::Artefact;
+use hangdog_model::recipe::{Kind, LONG_STALL, Recipe, Victim};
+use hangdog_model::{Trial, Verdict};
+use menu::{Menu, choose};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// One trial in this many is left alone, to learn the job and to compare with.
+const PLAIN_ONE_IN: u64 = 16;
+/// Single moves have had their turn after this many trials, and pairs get a share.
+const PAIRS_AFTER: u64 = 80;
+/// There is little to gain above this rate.
+const GOOD_ENOUGH: f64 = 0.7;
+
+#[derive(Clone, Debug)]
+pub struct Choice {
+    pub recipe: Recipe,
+    /// The lead that it repeats or varies.
+    pub follows: Option<Recipe>,
+}
+
+/// Its state changes only when it is told of a trial, so a record replays by telling alone.
+pub struct Learner {
+    menu: Menu,
+    pub scores: Scores,
+    tries: BTreeMap<(Kind, Victim), u32>,
+}
+
+impl Learner {
+    pub fn new(allows_moments: bool) -> Learner {
+        Learner { menu: Menu { allows_moments, ..Menu::default() }, scores: Scores::default(), tries: BTreeMap::new() }
+    }
+
+    pub fn tell(&mut self, trial: &Trial) {
+        let Some((recipe, run)) = self.scores.add(trial).zip(trial.chaos.as_ref()) else { return };
+        recipe.0.iter().for_each(|step| *self.tries.entry((step.kind, step.victim.clone())).or_default() += 1);
+        if recipe.is_plain() && (trial.verdict == Verdict::Pass || self.menu.healthy.is_none()) {
+            self.menu.cast = run.cast.iter().flat_map(|victim| victim.parse()).collect();
+        }
+        // The quickest, since load only ever adds.
+        if recipe.is_plain() && trial.verdict == Verdict::Pass {
+            let took = Duration::try_from_secs_f64(trial.seconds).unwrap_or_default().max(Duration::from_millis(1));
+            self.menu.healthy = Some(self.menu.healthy.map_or(took, |known| known.min(took)));
+        }
+        let longest = Some(recipe.longest_stall()).filter(|longest| *longest >= LONG_STALL);
+        if let Some(longest) = longest.filter(|_| run.artefact == Some(Artefact::OwnTimeout)) {
+            self.menu.too_long = Some(self.menu.too_long.map_or(longest, |known| known.min(longest)));
+        }
+    }
+
+    pub fn wants_plain(&self, number: u64) -> bool {
+        number.is_multiple_of(PLAIN_ONE_IN) || self.scores.tries(&Recipe::default()) == 0
+    }
+
+    /// `number` differs for each trial. Only failures that are wanted are pursued.
+    pub fn ask(&self, seed: u64, number: u64, is_wanted: impl Fn(&str) -> bool) -> Choice {
+        let rng = &mut Settings { seed, min_rate: 0.0 }.rng_for(number);
+        let leader = best_by(self.scores.leads(is_wanted), |lead| lead.mean + lead.doubt);
+        let mean = leader.as_ref().map_or(0.0, |lead| lead.mean);
+        let (repeat, vary) = match mean {
+            GOOD_ENOUGH.. => (0.85, 0.5),
+            _ => ((2.0 * mean).clamp(0.1, 0.5), (4.0 * mean).clamp(0.45, 0.9)),
+        };
+        let follows = leader.map(|lead| lead.recipe);
+        let recipe = match &follows {
+            _ if self.wants_plain(number) => Some(Recipe::default()),
+            Some(leader) if rng.f64() < repeat => Some(leader.clone()),
+            Some(leader) if rng.f64() < vary => self.vary(leader, rng),
+            _ => None,
+        };
+        recipe.map_or_else(|| Choice { recipe: self.explore(rng), follows: None }, |recipe| Choice { recipe, follows })
+    }
+
+    /// Now and then twice, since the right victim is no better with too short a stall, nor the other way round.
+    fn vary(&self, recipe: &Recipe, rng: &mut Rng) -> Option<Recipe> {
+        let near = self.least_tried(self.menu.near(recipe, rng), rng)?;
+        if rng.f64() < 0.35 { self.least_tried(self.menu.near(&near, rng), rng) } else { Some(near) }
+    }
+
+    fn least_tried(&self, mut recipes: Vec<(Recipe, f64)>, rng: &mut Rng) -> Option<Recipe> {
+        recipes.retain(|(recipe, _)| self.menu.allows(recipe));
+        recipes.iter_mut().for_each(|(recipe, weight)| *weight /= (1.0 + self.scores.tries(recipe) as f64).powi(2));
+        choose(recipes, rng)
+    }
+
+    fn explore(&self, rng: &mut Rng) -> Recipe {
+        let singles = self.menu.moves().into_iter().map(|(step, weight)| {
+            let tries = self.tries.get(&(step.kind, step.victim.clone())).copied().unwrap_or(0);
+            (Recipe(vec![step]), weight / (1.0 + f64::from(tries) / 3.0))
+        });
+        let singles: Vec<_> = singles.collect();
+        let is_pair = self.scores.trials >= PAIRS_AFTER && rng.f64() < 0.3;
+        let second = is_pair.then(|| self.least_tried(singles.clone(), rng)).flatten();
+        let mut moves: Vec<_> =
+            self.least_tried(singles, rng).into_iter().chain(second).flat_map(|recipe| recipe.0).collect();
+        moves.sort();
+        moves.dedup();
+        Recipe(moves)
+    }
+
+    /// The winner, if it has failed often enough to be more than luck.
+    pub fn winner(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Lead> {
+        self.scores.winner(is_wanted).filter(|lead| lead.rate.failures >= 2)
+    }
+
+    /// Whether more learning would cost more than it could save.
+    pub fn has_learned_enough(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let Some(winner) = self.winner(is_wanted) else { return false };
+        let leads = self.scores.leads(|signature| signature == winner.signature);
+        let failures: u64 = leads.iter().map(|lead| lead.rate.failures).sum();
+        winner.rate.failures >= 8 && winner.mean >= GOOD_ENOUGH || failures >= 30
+    }
+}

@@ -1,0 +1,136 @@
+//! How each recipe has fared, by the kind of failure.
+
+use crate::{Rate, best_by};
+use hangdog_model::chaos::ChaosRole;
+use hangdog_model::recipe::Recipe;
+use hangdog_model::{Trial, Verdict};
+use std::collections::BTreeMap;
+
+/// Later ones are not scored, which bounds the memory of an endless run.
+const MOST_RECIPES: usize = 50_000;
+/// How many trials the signature's usual luck is worth, beside a recipe's own.
+const PRIOR_TRIALS: f64 = 2.0;
+
+#[derive(Clone, Debug, Default)]
+struct Counts {
+    trials: u64,
+    failures: BTreeMap<String, u64>,
+}
+
+impl Counts {
+    fn add(&mut self, signature: Option<&String>) {
+        self.trials += 1;
+        signature.into_iter().for_each(|signature| *self.failures.entry(signature.clone()).or_default() += 1);
+    }
+
+    fn rate(&self, signature: &str) -> Rate {
+        Rate { failures: self.failures.get(signature).copied().unwrap_or(0), trials: self.trials }
+    }
+}
+
+/// A recipe under which a failure has been seen.
+#[derive(Clone, Debug)]
+pub struct Lead {
+    pub recipe: Recipe,
+    pub signature: String,
+    pub rate: Rate,
+    /// What the next trial is expected to give, and the standard deviation of that.
+    pub mean: f64,
+    pub doubt: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Scores {
+    all: BTreeMap<Recipe, Counts>,
+    /// The recipes that have failed.
+    leads: Vec<Recipe>,
+    measured: Option<(Recipe, Counts)>,
+    pub trials: u64,
+    pub artefacts: u64,
+    /// The longest that a passing trial has run, stalls aside.
+    pub healthy_seconds: Option<f64>,
+}
+
+impl Scores {
+    /// Gives the trial's recipe.
+    pub fn add(&mut self, trial: &Trial) -> Option<Recipe> {
+        let run = trial.chaos.as_ref()?;
+        let recipe: Recipe = run.recipe.parse().ok()?;
+        self.trials += 1;
+        self.artefacts += u64::from(run.artefact.is_some());
+        if trial.verdict == Verdict::Pass {
+            self.healthy_seconds = Some(self.healthy_seconds.unwrap_or(0.0).max(trial.seconds - run.stalled_seconds));
+        }
+        let is_failure = trial.verdict.is_failure() && run.artefact.is_none();
+        let signature = trial.finding.as_ref().filter(|_| is_failure).map(|finding| &finding.signature);
+        if run.role == ChaosRole::Measure {
+            self.measured.take_if(|(measured, _)| *measured != recipe);
+            self.measured.get_or_insert_with(|| (recipe.clone(), Counts::default())).1.add(signature);
+        }
+        if self.all.len() < MOST_RECIPES || self.all.contains_key(&recipe) {
+            let counts = self.all.entry(recipe.clone()).or_default();
+            self.leads.extend((signature.is_some() && counts.failures.is_empty()).then(|| recipe.clone()));
+            counts.add(signature);
+        }
+        Some(recipe)
+    }
+
+    pub fn recipes_tried(&self) -> u64 {
+        self.all.keys().filter(|recipe| !recipe.is_plain()).count() as u64
+    }
+
+    pub fn tries(&self, recipe: &Recipe) -> u64 {
+        self.all.get(recipe).map_or(0, |counts| counts.trials)
+    }
+
+    pub fn rate(&self, recipe: &Recipe, signature: &str) -> Rate {
+        self.all.get(recipe).map(|counts| counts.rate(signature)).unwrap_or_default()
+    }
+
+    /// The recipe that was settled on, with its commonest failure and that failure's rate since.
+    pub fn measured(&self) -> Option<(&Recipe, Option<&String>, Rate)> {
+        let (recipe, counts) = self.measured.as_ref()?;
+        let signature = best_by(&counts.failures, |(_, count)| **count as f64).map(|(signature, _)| signature);
+        Some((recipe, signature, counts.rate(signature.map_or("", |signature| signature))))
+    }
+
+    /// A recipe's first failure is what brought it to notice, so that one does not count. Until much has followed, it
+    /// is expected to do as the signature's other leads did, which soon ends the chase of one that strikes at random.
+    pub fn leads(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Lead> {
+        let seen = || {
+            let of_leads = self.leads.iter().filter_map(|recipe| self.all.get_key_value(recipe));
+            let all = of_leads.flat_map(|(recipe, counts)| {
+                counts.failures.keys().map(move |signature| (recipe, signature, counts.rate(signature)))
+            });
+            all.filter(|(_, signature, _)| is_wanted(signature))
+        };
+        let mut repeats: BTreeMap<&String, (f64, f64)> = BTreeMap::new();
+        for (_, signature, rate) in seen() {
+            let (failures, trials) = repeats.entry(signature).or_insert((0.5, 1.0));
+            // No single recipe is to speak for all.
+            let weight = (10.0 / rate.trials as f64).min(1.0);
+            *failures += weight * (rate.failures - 1) as f64;
+            *trials += weight * (rate.trials - 1) as f64;
+        }
+        let lead = |(recipe, signature, rate): (&Recipe, &String, Rate)| {
+            let usual = (repeats[signature].0 / repeats[signature].1).min(0.6);
+            let trials = (rate.trials - 1) as f64 + PRIOR_TRIALS;
+            let mean = ((rate.failures - 1) as f64 + PRIOR_TRIALS * usual) / trials;
+            Lead {
+                recipe: recipe.clone(),
+                signature: signature.clone(),
+                rate,
+                mean,
+                doubt: (mean * (1.0 - mean) / (trials + 1.0)).sqrt(),
+            }
+        };
+        seen().map(lead).collect()
+    }
+
+    /// The one that is surest to be good.
+    pub fn winner(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Lead> {
+        let leads = self.leads(is_wanted);
+        let has_repeated = leads.iter().any(|lead| lead.rate.failures > 1);
+        best_by(leads.into_iter().filter(|lead| lead.rate.failures > 1 || !has_repeated), |lead| lead.mean - lead.doubt)
+    }
+}

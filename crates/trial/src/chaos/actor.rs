@@ -1,0 +1,147 @@
+//! One move of a recipe against one party, on a thread of its own, since ptrace ties a thread to its tracees.
+
+use super::ambush::Ambush;
+use super::cast::Party;
+use super::gate::Gate;
+use super::grip::{Grip, Rest, backoff};
+use fastrand::Rng;
+use hangdog_model::Pid;
+use hangdog_model::recipe::{Kind, LONGEST_STALL, Move};
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Long enough for a thread to have left a call in which it could not be traced.
+const RETRY: Duration = Duration::from_millis(1);
+
+/// What an actor is told, and which outlives it.
+#[derive(Default)]
+pub struct Role {
+    /// Kept up to date by the director. None once the party is gone.
+    party: Mutex<Option<(Party, u32)>>,
+    pub is_played_out: AtomicBool,
+}
+
+impl Role {
+    /// `among` is the number of parties that the move is made against.
+    pub fn assign(&self, party: Option<(Party, u32)>) {
+        *self.party.lock().unwrap_or_else(PoisonError::into_inner) = party;
+    }
+
+    fn party(&self) -> Option<(Party, u32)> {
+        self.party.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+pub struct Actor<'a> {
+    step: &'a Move,
+    role: &'a Role,
+    gate: &'a Gate,
+    rng: Rng,
+    rests: HashMap<Pid, (Rest, bool)>,
+}
+
+impl<'a> Actor<'a> {
+    pub fn new(step: &'a Move, role: &'a Role, gate: &'a Gate, seed: u64) -> Actor<'a> {
+        Actor { step, role, gate, rng: Rng::with_seed(seed), rests: HashMap::new() }
+    }
+
+    /// The calling thread must end when this returns.
+    pub fn act(mut self) {
+        // Where that is allowed, so that a loaded machine does not make us miss the moment.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+        while let Some(party) = self.await_turn() {
+            let has_stalled = match self.step.kind {
+                Kind::Stall => self.stall_all(&party).map(|()| true),
+                _ => self.ambush(&party),
+            };
+            match has_stalled {
+                Some(true) if self.step.every.is_none() => {
+                    return self.role.is_played_out.store(true, Ordering::Relaxed);
+                }
+                Some(_) => {}
+                None => return,
+            }
+        }
+    }
+
+    fn is_past_window(&self) -> bool {
+        self.step.until.is_some_and(|until| self.gate.now() >= until)
+    }
+
+    /// Waits for a random moment, and then until the party has been seen to do something.
+    fn await_turn(&mut self) -> Option<Party> {
+        let start = self.gate.now().max(self.step.from);
+        let longest = match self.step.every {
+            // The more parties, the rarer each one's stalls, or the job would stand still.
+            Some(every) => every * 2 * self.role.party()?.1,
+            None => self.step.until.unwrap_or_default().saturating_sub(start),
+        };
+        let mut pause = (start + longest.mul_f64(self.rng.f64())).saturating_sub(self.gate.now());
+        let since = Instant::now();
+        while self.gate.rest(pause) && !self.is_past_window() {
+            let (party, _) = self.role.party()?;
+            if party.threads.iter().any(|&(pid, tid)| self.has_stirred(pid, tid)) {
+                return Some(party);
+            }
+            pause = backoff(since) * party.threads.len() as u32;
+        }
+        self.role.is_played_out.fetch_or(self.is_past_window(), Ordering::Relaxed);
+        None
+    }
+
+    fn has_stirred(&self, pid: Pid, tid: Pid) -> bool {
+        self.rests.get(&tid).is_none_or(|(rest, _)| rest.is_over(pid, tid))
+    }
+
+    fn release(&mut self, mut grip: Grip) -> Option<()> {
+        grip.stop_by(None)?;
+        self.rests.insert(grip.tracee.tid, (Rest::note(&grip), grip.tracee.will_restart_timeout));
+        Some(())
+    }
+
+    fn stall_all(&mut self, party: &Party) -> Option<()> {
+        self.rests.retain(|known, _| party.threads.iter().any(|(_, tid)| tid == known));
+        let is_spared = |&(pid, tid): &(Pid, Pid)| {
+            self.rests.get(&tid).is_some_and(|(_, restarts)| *restarts) && !self.has_stirred(pid, tid)
+        };
+        let threads = party.threads.iter().filter(|thread| !is_spared(thread));
+        let grips: Vec<Grip> = threads.filter_map(|&(pid, tid)| Grip::take(pid, tid, self.gate)).collect();
+        if !grips.is_empty() {
+            self.gate.stall(party.threads[0].0, party.rank, self.length());
+        }
+        // A thread that is slow to stop must not keep the others, one of which it may be waiting for.
+        let (mut waiting, since) = (grips, Instant::now());
+        loop {
+            let stopped = waiting.extract_if(.., |grip| grip.tracee.poll().is_some());
+            let mut stopped: Vec<(bool, Grip)> = stopped.map(|mut grip| (grip.cut_call().is_some(), grip)).collect();
+            // Nor must one that has a call to finish.
+            stopped.sort_by_key(|(is_cut, _)| *is_cut);
+            stopped.into_iter().try_for_each(|(_, grip)| self.release(grip))?;
+            if waiting.is_empty() {
+                return Some(());
+            }
+            self.gate.rest(backoff(since)).then_some(())?;
+        }
+    }
+
+    fn length(&mut self) -> Duration {
+        // Equal stalls of everyone would cancel out.
+        let share = if self.step.victim.is_group() { 0.2 + 1.6 * self.rng.f64() } else { 1.0 };
+        self.step.length.mul_f64(share).min(LONGEST_STALL)
+    }
+
+    /// Says whether the thread was stalled.
+    fn ambush(&mut self, party: &Party) -> Option<bool> {
+        let (pid, tid) = party.threads[0];
+        let Some(mut grip) = Grip::take(pid, tid, self.gate) else { return self.gate.rest(RETRY).then_some(false) };
+        let deadline = self.step.until.map(|until| Instant::now() + until.saturating_sub(self.gate.now()));
+        let is_caught = Ambush { grip: &mut grip, rng: &mut self.rng, deadline }.spring(self.step.kind)?;
+        if is_caught {
+            self.gate.stall(pid, party.rank, self.length());
+        }
+        self.release(grip)?;
+        (is_caught || self.gate.rest(RETRY)).then_some(is_caught)
+    }
+}

@@ -1,0 +1,98 @@
+//! Follows a thread from call to call, up to a place where a stall is likely to matter.
+//!
+//! A rank that mostly waits is almost never caught running by a stall at a random moment. And the thread waits for
+//! us at each of these places, so they are hit however loaded the machine is.
+
+use super::grip::{Grip, Rest};
+use fastrand::Rng;
+use hangdog_model::recipe::Kind;
+use hangdog_probe::{Resume, Stop};
+use std::time::{Duration, Instant};
+
+const MOST_STOPS_SKIPPED: f64 = 24.0;
+const MOST_STEPS: f64 = 400.0;
+/// The bounds of how long a thread runs before it is preempted.
+const SHORTEST_RUN: Duration = Duration::from_micros(8);
+const LONGEST_RUN: Duration = Duration::from_micros(800);
+
+pub struct Ambush<'a, 'gate> {
+    pub grip: &'a mut Grip<'gate>,
+    pub rng: &'a mut Rng,
+    pub deadline: Option<Instant>,
+}
+
+impl Ambush<'_, '_> {
+    /// Between 1 and `most`, with each order of magnitude as likely as the next.
+    fn up_to(&mut self, most: f64) -> f64 {
+        most.powf(self.rng.f64())
+    }
+
+    /// Leaves the thread stopped, and says whether that is at the place to stall it.
+    pub fn spring(&mut self, kind: Kind) -> Option<bool> {
+        let mut to_skip = if kind == Kind::Wake { 0 } else { self.up_to(MOST_STOPS_SKIPPED) as u32 - 1 };
+        let mut entry: Option<Rest> = None;
+        loop {
+            match self.grip.stop_by(self.deadline)? {
+                Stop::Gone | Stop::Group => return Some(false),
+                Stop::Syscall => {
+                    let (call, is_due) = (self.grip.tracee.call(), to_skip == 0);
+                    to_skip = to_skip.saturating_sub(1);
+                    match entry.take() {
+                        None if call.is_some_and(|call| call.is_untraceable()) => return Some(false),
+                        None if kind == Kind::Call && is_due => return Some(true),
+                        None => entry = Some(Rest::at_entry(self.grip)),
+                        // A signal is about to be delivered, and the call is not over.
+                        Some(_) if call.is_some_and(|call| call.will_restart() || call.has_failed_for_the_stop()) => {}
+                        Some(_) if !is_due => {}
+                        Some(rest) => match kind {
+                            Kind::Wake if !rest.is_over(self.grip.tracee.pid, self.grip.tracee.tid) => {}
+                            Kind::Preempt if self.run_a_little()? => return Some(true),
+                            Kind::Preempt => continue,
+                            Kind::Step => return self.step_a_little(),
+                            _ => return Some(true),
+                        },
+                    }
+                }
+                _ => {}
+            }
+            self.grip.resume(Resume::ToSyscall);
+        }
+    }
+
+    /// Says whether the thread was then stopped in its own code, and not by its next call.
+    fn run_a_little(&mut self) -> Option<bool> {
+        let start = self.grip.tracee.whereabouts();
+        let mut length = SHORTEST_RUN.mul_f64(self.up_to(LONGEST_RUN.div_duration_f64(SHORTEST_RUN)));
+        loop {
+            self.grip.resume(Resume::ToSyscall);
+            std::thread::sleep(length);
+            if self.grip.tracee.poll().is_none() {
+                self.grip.tracee.interrupt();
+            }
+            if self.grip.stop_by(None)? != Stop::Interrupted {
+                return Some(false);
+            } else if self.grip.tracee.whereabouts() != start || length > LONGEST_RUN {
+                return Some(true);
+            }
+            // It had not yet been given a core.
+            length = length.mul_f64(1.5);
+        }
+    }
+
+    /// The same, by the count of instructions, which reaches windows that are too short to be timed.
+    fn step_a_little(&mut self) -> Option<bool> {
+        if !self.grip.tracee.can_be_stepped() {
+            return Some(true);
+        }
+        for _ in 0..self.up_to(MOST_STEPS) as u32 {
+            if self.grip.tracee.is_before_a_call() {
+                return Some(true);
+            }
+            self.grip.resume(Resume::Step);
+            if self.grip.stop_by(None)? != Stop::Trap {
+                return Some(false);
+            }
+        }
+        Some(true)
+    }
+}

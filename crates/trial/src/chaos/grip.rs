@@ -1,0 +1,167 @@
+//! Stopping a thread so that it cannot tell.
+//!
+//! SIGSTOP would show: to the parent, to a SIGCONT handler, and as EINTR. A ptrace stop shows to none of them, and the
+//! kernel ends it when the tracing thread does, however that comes about.
+
+use super::gate::Gate;
+use hangdog_model::Pid;
+use hangdog_probe::{Resume, Stop, StoppedCall, Syscall, Tracee, proc};
+use std::time::{Duration, Instant};
+
+/// A starved thread must get a core before it can stop.
+const STOP_DEADLINE: Duration = Duration::from_secs(1);
+const SHORTEST_POLL: Duration = Duration::from_micros(15);
+const LONGEST_POLL: Duration = Duration::from_millis(2);
+
+/// How long to sleep between looks at something that has been awaited `since` then.
+pub fn backoff(since: Instant) -> Duration {
+    (since.elapsed() / 8).clamp(SHORTEST_POLL, LONGEST_POLL)
+}
+
+pub struct Grip<'a> {
+    pub tracee: Tracee,
+    gate: &'a Gate,
+    has_given_up: bool,
+}
+
+impl<'a> Grip<'a> {
+    pub fn of(tracee: Tracee, gate: &'a Gate) -> Grip<'a> {
+        Grip { tracee, gate, has_given_up: false }
+    }
+
+    /// Asks a thread to stop, unless it is in a call that would notice.
+    pub fn take(pid: Pid, tid: Pid, gate: &'a Gate) -> Option<Grip<'a>> {
+        let status = proc::read_text(format!("/proc/{pid}/task/{tid}/status"))?;
+        let is_free =
+            proc::number(&status, "TracerPid") == Some(0) && matches!(proc::field(&status, "State"), Some("R" | "S"));
+        if !is_free || Syscall::read(pid, tid).is_some_and(|call| !call.can_be_stalled()) {
+            return None;
+        }
+        let seized = Tracee::seize(pid, tid);
+        if seized.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPERM)) && proc::is_alive(pid) {
+            gate.state().was_denied = true;
+        }
+        Some(Grip::of(seized.ok()?, gate))
+    }
+
+    /// Waits for the thread's next stop, for as long as chaos may go on and `deadline` allows.
+    pub fn stop_by(&mut self, deadline: Option<Instant>) -> Option<Stop> {
+        let since = Instant::now();
+        loop {
+            match self.tracee.poll() {
+                Some(stop) => return Some(stop),
+                None if deadline.is_some_and(|deadline| Instant::now() > deadline) => return None,
+                None if !self.gate.rest(backoff(since)) => return None,
+                None => {}
+            }
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.tracee.call().is_some_and(|call| call.will_restart())
+    }
+
+    /// The call that our stop has made return with only a part of its bytes, or none.
+    pub fn cut_call(&mut self) -> Option<StoppedCall> {
+        let was_ours = matches!(self.tracee.poll(), Some(Stop::Interrupted | Stop::Signal(libc::SIGCHLD)));
+        self.tracee.call().filter(|call| was_ours && call.was_cut_short(self.tracee.pid))
+    }
+
+    /// Has the thread make the rest of such a call, and see the sum as its result.
+    fn mend(&mut self) {
+        let Some(call) = self.cut_call() else { return };
+        let is_whole = call.can_be_continued()
+            && self.tracee.repeat_call_from(call.result).is_some_and(|registers| {
+                let rest = self.see_call_through();
+                self.tracee.return_from_call(registers, call.result + rest.unwrap_or(0).max(0));
+                rest.is_some() && !self.has_given_up
+            });
+        if !is_whole {
+            self.gate.state().run.calls_cut_short += 1;
+        }
+    }
+
+    /// Gives the result of the call that the thread is about to make, and leaves it stopped.
+    fn see_call_through(&mut self) -> Option<i64> {
+        let mut is_inside = false;
+        loop {
+            self.tracee.resume(Resume::ToSyscall);
+            let stop = self.stop_by(None).or_else(|| {
+                self.has_given_up = true;
+                self.tracee.interrupt();
+                self.await_stop()
+            });
+            match stop? {
+                Stop::Syscall if is_inside => return self.tracee.call().map(|call| call.result),
+                Stop::Syscall => is_inside = true,
+                Stop::Interrupted if !self.has_given_up => {}
+                _ => return None,
+            }
+        }
+    }
+
+    /// For a thread that is sure to stop, whether or not chaos may go on.
+    fn await_stop(&mut self) -> Option<Stop> {
+        let since = Instant::now();
+        while self.tracee.poll().is_none() && since.elapsed() < STOP_DEADLINE {
+            std::thread::sleep(backoff(since));
+        }
+        self.tracee.poll()
+    }
+
+    pub fn resume(&mut self, how: Resume) {
+        self.mend();
+        self.tracee.resume(how);
+    }
+}
+
+impl Drop for Grip<'_> {
+    /// Lets go of a thread that stops. One that runs is not interrupted for that, but is freed as this thread ends.
+    fn drop(&mut self) {
+        while self.tracee.is_stopping()
+            && let Some(stop) = self.await_stop()
+        {
+            let would_notice =
+                || self.tracee.call().is_some_and(|call| call.can_be_mended()) || self.tracee.has_signal_pending();
+            if stop == Stop::Syscall && would_notice() {
+                // A signal that the job ignores reaches it while it is traced, and can be hidden only at its delivery.
+                self.tracee.run_to_interruption();
+                continue;
+            }
+            self.mend();
+            if self.tracee.try_release() {
+                return;
+            }
+        }
+    }
+}
+
+/// Tells whether a thread has done anything since it was let go, beyond going back to sleep.
+///
+/// Stalling one that has not would put off its timeouts for ever, and would hide that a job is hung.
+#[derive(Clone, Copy)]
+pub struct Rest {
+    sleeps: u64,
+}
+
+impl Rest {
+    fn read(pid: Pid, tid: Pid) -> Option<(u64, bool)> {
+        let status = proc::read_text(format!("/proc/{pid}/task/{tid}/status"))?;
+        Some((proc::number(&status, "voluntary_ctxt_switches")?, proc::field(&status, "State") == Some("R")))
+    }
+
+    /// To be taken while the thread is stopped.
+    pub fn note(grip: &Grip) -> Rest {
+        let sleeps = Rest::read(grip.tracee.pid, grip.tracee.tid).map_or(0, |(sleeps, _)| sleeps);
+        Rest { sleeps: sleeps + u64::from(grip.is_waiting()) }
+    }
+
+    /// On the way into a call. At the stop on the way out, `is_over` then says whether the call had to wait.
+    pub fn at_entry(grip: &Grip) -> Rest {
+        Rest { sleeps: Rest::read(grip.tracee.pid, grip.tracee.tid).map_or(0, |(sleeps, _)| sleeps) + 1 }
+    }
+
+    pub fn is_over(self, pid: Pid, tid: Pid) -> bool {
+        Rest::read(pid, tid).is_some_and(|(sleeps, is_running)| is_running || sleeps > self.sleeps)
+    }
+}

@@ -30,6 +30,8 @@ pub enum Command {
     Search(commands::search::Verb),
     /// Race collectives back to back, and explain any wrong data
     Stress(Box<commands::stress::Options>),
+    /// Test whether the link between two hosts can carry tensor-parallel inference
+    Link(Box<commands::link::Options>),
     /// Show a record as text, JSON, Markdown, HTML, JUnit or a trace
     Report(commands::report::Options),
     /// List the records, with their verdicts

@@ -34,6 +34,10 @@ impl Error {
         Error { hint: Some(hint.into()), ..self }
     }
 
+    pub fn with_code(self, code: u8) -> Error {
+        Error { code, ..self }
+    }
+
     pub fn about(self, subject: &str) -> Error {
         Error { message: format!("{subject}: {}", self.message), ..self }
     }

@@ -54,6 +54,7 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         Command::Inspect(options) => commands::inspect::run(&options, &invocation),
         Command::Search(verb) => commands::search::run(&verb, &invocation),
         Command::Stress(options) => commands::stress::run(&options, &invocation),
+        Command::Link(options) => commands::link::run(&options, &invocation),
         Command::Report(options) => commands::report::run(&options),
         Command::List(options) => commands::list::run(&options),
         Command::Clean(options) => commands::clean::run(&options),

@@ -8,6 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+#[derive(Clone)]
 pub struct Invocation {
     /// Without the program's name and without `--resume`.
     pub arguments: Vec<OsString>,

@@ -39,6 +39,10 @@ pub struct Session {
     state: Mutex<State>,
 }
 
+pub fn random_seed() -> u64 {
+    RandomState::new().hash_one(0) >> 33
+}
+
 impl Session {
     /// Makes a record, or opens the one to be resumed and gives `on_event` what it holds.
     pub fn open(
@@ -55,7 +59,7 @@ impl Session {
         };
         let resumed = invocation.resumed.as_ref().map(|folder| Record::resume(folder, replay)).transpose()?;
         let recorded_seed = tally.start.as_ref().and_then(|start| start.seed.parse().ok());
-        let seed = recorded_seed.or(options.seed).unwrap_or_else(|| RandomState::new().hash_one(0) >> 33);
+        let seed = recorded_seed.or(options.seed).unwrap_or_else(random_seed);
         let start = context::start(invocation, seed);
         let name = format!("{}-{}", start.started[..19].replace(['-', ':'], "").replace('T', "-"), start.command);
         let start = Event::Start(Box::new(start));

@@ -7,6 +7,13 @@ use memmap2::{Advice, MmapMut};
 /// Behind the last buffer, so that an overrun of it is reported and is not a crash.
 const SLACK_BYTES: usize = 4 << 20;
 
+pub fn private_memory(bytes: usize) -> std::io::Result<MmapMut> {
+    let map = MmapMut::map_anon(bytes)?;
+    // Only a matter of speed, and not every kernel has it.
+    let _ = map.advise(Advice::HugePage);
+    Ok(map)
+}
+
 pub enum Arena {
     Private(MmapMut),
     /// With a child process, which uses it only while it runs a burst.
@@ -18,10 +25,7 @@ impl Arena {
         if shared {
             return Mapping::create(bytes + SLACK_BYTES).map(Self::Shared).doing("allocate the buffers");
         }
-        let map = MmapMut::map_anon(bytes + SLACK_BYTES).doing("allocate the buffers")?;
-        // Only a matter of speed, and not every kernel has it.
-        let _ = map.advise(Advice::HugePage);
-        Ok(Self::Private(map))
+        private_memory(bytes + SLACK_BYTES).map(Self::Private).doing("allocate the buffers")
     }
 
     pub fn path(&self) -> Option<String> {

@@ -3,6 +3,7 @@
 pub mod clean;
 pub mod doctor;
 pub mod inspect;
+pub mod link;
 pub mod list;
 pub mod manual;
 pub mod report;

@@ -8,6 +8,7 @@ mod healthy;
 mod housekeeping;
 mod hung;
 mod inspect;
+mod link;
 mod looping;
 mod output;
 mod profiles;

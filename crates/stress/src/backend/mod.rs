@@ -14,6 +14,7 @@ use crate::case::{Case, Moe, Op};
 use crate::error::Result;
 use crate::payload::Expert;
 use crate::pulse::Pulse;
+use crate::transport::rdma::{Endpoint, Rdma, RdmaOptions};
 use crate::transport::{shm::Shm, tcp::Tcp};
 use embedded::Embedded;
 use hangdog_model::Dtype;
@@ -95,6 +96,10 @@ pub(crate) trait Calls {
 }
 
 impl<T: crate::transport::Transport> Backend for Embedded<T> {
+    fn library(&self) -> String {
+        self.hardware()
+    }
+
     fn run(&mut self, burst: &mut Burst) -> Result<()> {
         burst.drive(self)
     }
@@ -136,19 +141,25 @@ fn largest(cases: &[Case], measure: impl Fn(&Moe) -> usize) -> usize {
 pub enum BackendChoice {
     Shm(Option<Plant>),
     Tcp(Option<Plant>),
+    Rdma(Option<Plant>, RdmaOptions),
     Mpi(MpiOptions),
     Python(PythonOptions),
 }
 
 impl BackendChoice {
     pub fn max_ranks(&self) -> usize {
-        if matches!(self, Self::Shm(_) | Self::Tcp(_)) { MAX_EMBEDDED_RANKS } else { crate::payload::MAX_RANKS }
+        if matches!(self, Self::Shm(_) | Self::Tcp(_) | Self::Rdma(..)) {
+            MAX_EMBEDDED_RANKS
+        } else {
+            crate::payload::MAX_RANKS
+        }
     }
 
     /// The most memory that it takes in one rank, as far as that is in our hands.
     pub(crate) fn footprint(&self, ranks: usize, cases: &[Case]) -> usize {
         match self {
             Self::Shm(_) | Self::Tcp(_) => embedded::footprint(ranks, cases),
+            Self::Rdma(..) => embedded::window_bytes(ranks, cases) + Rdma::private_bytes(ranks),
             Self::Mpi(options) => mpi::footprint(options, ranks, cases),
             Self::Python(_) => python::footprint(ranks, cases),
         }
@@ -158,6 +169,10 @@ impl BackendChoice {
         Ok(match *self {
             Self::Shm(plant) => Box::new(Embedded::connect(world, plant, Shm::connect)?),
             Self::Tcp(plant) => Box::new(Embedded::connect(world, plant, Tcp::connect)?),
+            Self::Rdma(plant, ref options) => {
+                let endpoint = Endpoint::choose(options, Some(world.address))?;
+                Box::new(Embedded::connect(world, plant, |world, bytes| Rdma::connect(world, endpoint, bytes))?)
+            }
             Self::Mpi(ref options) => Box::new(mpi::Mpi::connect(world, options)?),
             Self::Python(ref options) => Box::new(python::Python::connect(world, options)?),
         })
@@ -169,6 +184,7 @@ impl fmt::Display for BackendChoice {
         match self {
             Self::Shm(_) => write!(f, "shm"),
             Self::Tcp(_) => write!(f, "tcp"),
+            Self::Rdma(..) => write!(f, "rdma"),
             Self::Mpi(_) => write!(f, "mpi"),
             Self::Python(options) => match &options.library {
                 PythonLibrary::Torch(backend) => write!(f, "torch:{backend}"),

@@ -1,6 +1,9 @@
 //! Seeded delays. Lengths are multiples of a round's own time, so that they open races at any size and cost little.
 
+use crate::error::{Doing, Result};
 use crate::random::Random;
+use crate::sys::stall::stop_here;
+use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -78,6 +81,18 @@ pub enum Action {
     Stop,
     Kill,
     Delay(Duration),
+}
+
+impl Action {
+    /// Does it to this process. `idle` lets time pass.
+    pub(crate) fn perform(self, idle: impl FnOnce(Duration) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Stop => stop_here(),
+            Self::Kill => kill_process(getpid(), Signal::KILL).doing("kill this rank")?,
+            Self::Delay(length) => idle(length)?,
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]

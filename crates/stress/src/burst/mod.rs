@@ -8,13 +8,12 @@ pub use layout::{Planner, Request, round_bytes};
 
 use crate::backend::{Call, Calls};
 use crate::case::Op;
-use crate::error::{Doing, Result};
+use crate::error::Result;
 use crate::payload::{Expert, GUARD, GUARD_BYTES, POISON, Pattern, Routing, SPENT, Sums, Term, write_records};
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::stall::StallTimer;
 use crate::sys::uncached::copy_uncached;
 use jitter::Delay;
-use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -167,12 +166,7 @@ impl Burst<'_> {
         let delay = round.delay.filter(|delay| round.routing.is_none() || delay.at_combine == is_combine);
         let barrier = || (self.exchange)(String::new()).map(drop);
         self.pulse.enter(round.epoch, operation, Phase::Working);
-        match round.action.take() {
-            Some(Action::Stop) => kill_process(getpid(), Signal::STOP).doing("stop this rank")?,
-            Some(Action::Kill) => kill_process(getpid(), Signal::KILL).doing("kill this rank")?,
-            Some(Action::Delay(length)) => library.idle(length)?,
-            None => {}
-        }
+        round.action.take().map_or(Ok(()), |action| action.perform(|length| library.idle(length)))?;
         if self.settings.synchronised {
             self.paused += timed(barrier)?;
         }

@@ -2,7 +2,6 @@
 
 use super::Checker;
 use super::evidence::{Diagnosis, Evidence, Expectation, WINDOW_BYTES, describe, guesses_for, neighbours};
-use crate::burst::Round;
 use crate::case::Op;
 use crate::payload::Origin;
 use std::iter::once;
@@ -16,13 +15,13 @@ pub struct Copies {
 }
 
 impl Copies {
-    pub fn of(checker: Checker, round: &Round) -> Self {
-        let pieces = match round.call.op {
+    pub fn of(checker: Checker, epoch: u64, op: Op, input_bytes: usize) -> Self {
+        let pieces = match op {
             Op::AllGather { runs, .. } => runs,
             Op::AllToAll => checker.ranks,
             _ => 1,
         };
-        Self { checker, epoch: round.epoch, op: round.call.op, piece_bytes: round.call.input.len() / pieces }
+        Self { checker, epoch, op, piece_bytes: input_bytes / pieces }
     }
 
     fn source(&self, at: usize) -> Origin {

@@ -8,8 +8,10 @@ mod sums;
 mod tests;
 
 use crate::burst::Round;
+use crate::case::Op;
 use crate::payload::{GUARD, GUARD_BYTES, Pattern};
 use crate::pulse::Operation;
+use copies::Copies;
 use evidence::{Diagnosis, Expectation, explain};
 use hangdog_model::{Mismatch, MismatchKind};
 use std::ops::Range;
@@ -43,24 +45,41 @@ impl Checker {
                 oracle
                     .check_dispatch(output, round.rows)
                     .or_else(|| check_guards(Operation::Combine, arena, combined))
-                    .or_else(|| self.compare(Operation::Combine, round, oracle.combined(), &arena[combined.clone()]))
+                    .or_else(|| {
+                        self.compare(Operation::Combine, round.epoch, oracle.combined(), &arena[combined.clone()])
+                    })
             }
             None if round.call.op.is_reduction() => {
-                self.compare(operation, round, sums::Total::of(self, round), output)
+                self.compare(operation, round.epoch, sums::Total::of(self, round), output)
             }
-            None => self.compare(operation, round, copies::Copies::of(self, round), output),
+            None => self.compare(
+                operation,
+                round.epoch,
+                Copies::of(self, round.epoch, round.call.op, round.call.input.len()),
+                output,
+            ),
         };
         check_guards(operation, arena, &round.kept).or_else(contents)
+    }
+
+    /// What the rank before this one has sent, in a place that has no guards.
+    pub fn check_received(self, epoch: u64, output: &[u8]) -> Option<Flaw<'_>> {
+        self.compare(
+            Operation::SendRecv,
+            epoch,
+            Copies::of(self, epoch, Op::SendRecv { shift: 1 }, output.len()),
+            output,
+        )
     }
 
     fn compare<'a>(
         self,
         operation: Operation,
-        round: &Round,
+        epoch: u64,
         expectation: impl Expectation + 'a,
         output: &'a [u8],
     ) -> Option<Flaw<'a>> {
-        let (at, epoch) = (expectation.first_wrong(output, 0)?, round.epoch);
+        let at = expectation.first_wrong(output, 0)?;
         Some(Flaw::new(operation, move || explain(self, epoch, &expectation, output, at)))
     }
 

@@ -1,9 +1,9 @@
 //! Leads a run: gathers the ranks, hands out bursts, merges every rank's verdict, and stops at the first trouble.
 
-use super::launch::{Rendezvous, secret};
 use super::members::{Identity, Members};
 use super::message::{Done, Failure, HEARTBEAT, Hello, Ready, Report, Setup, ToRank, VERSION};
 use super::outcome::{Outcome, Trouble};
+use super::rendezvous::Rendezvous;
 use super::schedule::{Next, Schedule};
 use super::stall::{Patience, STOPPED, Stall, diagnose};
 use super::tally::{Account, note_wrong};
@@ -13,13 +13,15 @@ use crate::burst::{Settings, round_bytes};
 use crate::error::{Doing, Error, Result};
 use crate::memory::Budget;
 use crate::plan::{Cases, note_skipped};
-use crate::transport::door::Door;
+use crate::transport::token::secret;
 use hangdog_model::{CaseResult, CaseTally, Certainty, Mismatch, StressSummary, words};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 /// Once a rank has seen wrong data or lost a peer, how long a standstill may last before that is the verdict.
 const GRACE: Duration = Duration::from_secs(2);
+/// A soak that is killed keeps its rows up to about this long before.
+pub const BETWEEN_SUMMARIES: Duration = Duration::from_secs(60);
 /// What a message between two ranks costs, in bytes of work.
 const MESSAGE_COST: usize = 4096;
 /// A call that shows no progress of its own is given time to move its bytes at this rate.
@@ -50,6 +52,8 @@ pub enum Event<'a> {
     Stalled(&'a Stall),
     Case(&'a CaseResult),
     Mixed(&'a CaseTally),
+    /// Now and then in a soak, with the rows that are not finished too.
+    SoFar(&'a StressSummary),
 }
 
 pub struct Coordinator {
@@ -58,8 +62,7 @@ pub struct Coordinator {
 
 impl Coordinator {
     pub fn open(rendezvous: &Rendezvous, ranks: usize) -> Result<Self> {
-        let refused = |cause| Error::Usage(format!("cannot listen for the other ranks at {rendezvous}: {cause}"));
-        Ok(Self { members: Members::new(Door::open(&rendezvous.address()?).map_err(refused)?, ranks) })
+        Ok(Self { members: Members::new(rendezvous.open()?, ranks) })
     }
 
     /// The ranks stay as they are afterwards, so that they can be looked at, until they are dismissed.
@@ -142,7 +145,8 @@ impl Run<'_> {
             self.acquitted_at = self.acquitted_at.min(still_for);
             return Ok(());
         };
-        if stall.kind != STOPPED && !self.members.are_on_one_host() {
+        let is_on_a_network = !self.members.are_on_one_host() || matches!(self.job.backend, BackendChoice::Rdma(..));
+        if stall.kind != STOPPED && is_on_a_network {
             // What the ranks wait for may be held up in the network.
             stall.certainty = Certainty::Suspected;
         }
@@ -190,7 +194,11 @@ impl Run<'_> {
             if self.members.still_for > self.job.patience.for_joining() {
                 let absent = (0..).zip(&self.members.seats).filter(|(_, seat)| seat.is_none()).map(|(rank, _)| rank);
                 let waited = words::duration(self.members.still_for.as_secs_f64());
-                return Err(usage(format!("{} did not join within {waited}", words::ranks(absent))));
+                return Err(usage(format!(
+                    "{} did not join within {waited}{}",
+                    words::ranks(absent),
+                    self.members.refusals()
+                )));
             }
         }
         let backend = &self.summary.backend;
@@ -225,11 +233,20 @@ impl Run<'_> {
         let arena_bytes = tightest
             .map_or(Ok(0), |budget| budget.arena_bytes(backend, cases, settings.ranks, *rounds))
             .map_err(usage)?;
-        let secret = secret();
+        let (secret, outward) = (secret(), self.members.outward_address());
         self.members.send(|Hello { identity, .. }| {
             let (local_rank, local_ranks) = (beside(identity, identity.rank), beside(identity, settings.ranks));
-            let (settings, cases) = (*settings, cases.clone());
-            ToRank::Setup(Box::new(Setup { settings, cases, secret, arena_bytes, local_rank, local_ranks }))
+            let (settings, cases, rank_0) = (*settings, cases.clone(), identities[0].clone());
+            ToRank::Setup(Box::new(Setup {
+                settings,
+                cases,
+                secret,
+                rank_0,
+                outward,
+                arena_bytes,
+                local_rank,
+                local_ranks,
+            }))
         });
 
         let ready: Vec<Ready> =
@@ -257,7 +274,15 @@ impl Run<'_> {
         let mut schedule = Schedule::new(&costs, *rounds > 1, *budget, *rounds, *may_shorten);
         let mut accounts = vec![Account::default(); runnable.len() + 1];
         let (start, mut shown, mut ended) = (Instant::now(), 0, Ok(()));
+        let mut last_summary = start;
         while let Some(next) = schedule.next().filter(|_| ended.is_ok() && self.wrong.is_empty()) {
+            if last_summary.elapsed() >= BETWEEN_SUMMARIES {
+                let begun = runnable.iter().zip(&accounts).filter(|(_, account)| account.tally.verified_ops > 0);
+                let cases = begun.map(|(&case, account)| account.result(&cases[case], ranks)).collect();
+                let mixed = accounts.last().map(|account| account.tally).filter(|tally| tally.verified_ops > 0);
+                let _ = (self.observer)(Event::SoFar(&StressSummary { cases, mixed, ..self.summary.clone() }));
+                last_summary = Instant::now();
+            }
             match next {
                 Next::Finished(slot) => {
                     self.publish(runnable.get(slot), &accounts[slot]);

@@ -1,8 +1,9 @@
 //! Which rank a launcher made of this process, and where it meets the others.
 
-use crate::error::{Doing, Error, Result};
-use socket2::SockAddr;
-use std::net::ToSocketAddrs;
+use super::rendezvous::Rendezvous;
+use crate::error::{Error, Result};
+use crate::random::Random;
+use std::ops::Range;
 
 /// A launcher's variables for the rank, the number of ranks, and the number on this host.
 /// The innermost launcher comes first: under torchrun or mpirun, Slurm's describe the launcher.
@@ -13,6 +14,8 @@ const LAUNCHERS: [[&str; 3]; 4] = [
     // A batch script has SLURM_PROCID and SLURM_NTASKS too, but is no step and has no peers.
     ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""],
 ];
+/// Below those that the kernel hands out, and torchrun's.
+const SLURM_PORTS: Range<usize> = 20_000..29_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Launch {
@@ -22,6 +25,8 @@ pub struct Launch {
     pub size_variable: &'static str,
     rank_variable: &'static str,
     spans_hosts: bool,
+    /// Where ranks on several hosts can meet, if the launcher tells enough.
+    address: Option<String>,
     /// The same for all of one job's ranks, where the launcher gives such a thing.
     job: Option<String>,
 }
@@ -46,22 +51,28 @@ impl Launch {
             if rank >= ranks {
                 return Err(Error::Usage(format!("{rank_variable} is {rank}, but {size_variable} is only {ranks}")));
             }
-            let spans_hosts = match local_variable {
-                // An interactive shell on a node is a step of one task.
-                "" if ranks == 1 => continue,
-                "" => number("SLURM_STEP_NUM_NODES")?.is_some_and(|nodes: usize| nodes > 1),
-                name => number(name)?.is_some_and(|local| local < ranks),
-            };
+            // An interactive shell on a node is a step of one task.
+            if local_variable.is_empty() && ranks == 1 {
+                continue;
+            }
+            // srun may set an inner launcher's variables too, and so may a script that it starts.
+            let slurm = |name| number(name).ok().flatten();
+            let is_task = slurm("SLURM_PROCID") == Some(rank) && slurm("SLURM_STEP_NUM_TASKS") == Some(ranks);
+            let spans_nodes = is_task && slurm("SLURM_STEP_NUM_NODES").is_some_and(|nodes: usize| nodes > 1);
+            let spans_hosts = spans_nodes || number(local_variable)?.is_some_and(|local| local < ranks);
+            let address = spans_nodes.then(|| slurm_address(&variable)).flatten();
             let job =
                 variable("MASTER_PORT").filter(|_| rank_variable == "RANK").map(|port| format!("port-{port:.16}"));
-            return Ok(Some(Self { rank, ranks, size_variable, rank_variable, spans_hosts, job }));
+            return Ok(Some(Self { rank, ranks, size_variable, rank_variable, spans_hosts, address, job }));
         }
         Ok(None)
     }
 
     /// Where this job's ranks meet if they are given no address.
     pub fn rendezvous(&self) -> Result<Rendezvous> {
-        if self.spans_hosts {
+        if let Some(address) = &self.address {
+            return Ok(Rendezvous::Network(address.clone()));
+        } else if self.spans_hosts {
             let remedy = "give every rank --coordinator HOST:PORT, with the host of rank 0 and a free port";
             return Err(Error::Usage(format!("this job spans several hosts; {remedy}")));
         }
@@ -86,49 +97,24 @@ impl Launch {
     }
 }
 
-/// Where the coordinator listens.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Rendezvous {
-    /// A name that only this user's processes on this host can meet at.
-    Local(String),
-    /// `HOST:PORT`
-    Network(String),
-}
-
-impl Rendezvous {
-    /// A local name that no other run has.
-    pub fn unique() -> Self {
-        Self::Local(format!("run-{:016x}", secret()))
-    }
-
-    pub(super) fn address(&self) -> Result<SockAddr> {
-        match self {
-            Self::Local(name) => {
-                let user = rustix::process::geteuid().as_raw();
-                SockAddr::unix(format!("\0hangdog-stress-{user}-{name}")).doing("name the coordinator's socket")
-            }
-            Self::Network(address) => {
-                let problem =
-                    |cause| Error::Usage(format!("--coordinator {address} is no HOST:PORT that can be found: {cause}"));
-                let found = address.to_socket_addrs().map_err(|cause| problem(cause.to_string()))?;
-                // Every host must choose the same one.
-                found.min().map(SockAddr::from).ok_or_else(|| problem("it has no address".to_owned()))
-            }
-        }
+/// The first name of a list as Slurm folds it, such as `rack[07-09,12]-n[1-4],spare`.
+fn first_host(mut list: &str) -> String {
+    let mut host = String::new();
+    loop {
+        let (plain, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
+        host += plain;
+        let Some((ranges, rest)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) else { return host };
+        host.extend(ranges.chars().take_while(char::is_ascii_digit));
+        list = rest;
     }
 }
 
-impl std::fmt::Display for Rendezvous {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (Self::Local(text) | Self::Network(text)) = self;
-        f.pad(text)
-    }
-}
-
-/// A number that nobody can guess.
-pub(super) fn secret() -> u64 {
-    use std::hash::{BuildHasher, RandomState};
-    RandomState::new().hash_one(std::process::id())
+/// The first node of this step, on which its task 0 runs, and a port that follows from the job and the step.
+fn slurm_address(variable: &impl Fn(&str) -> Option<String>) -> Option<String> {
+    let number = |name| variable(name)?.trim().parse::<u64>().ok();
+    let mut choice = Random::new(number("SLURM_JOB_ID")?).fork(number("SLURM_STEP_ID")?);
+    let port = SLURM_PORTS.start + choice.below(SLURM_PORTS.len());
+    Some(format!("{}:{port}", first_host(variable("SLURM_STEP_NODELIST")?.trim())))
 }
 
 #[cfg(test)]
@@ -151,6 +137,21 @@ mod tests {
             ("PMI_RANK=1 PMI_SIZE=2", Some((1, 2))),
         ] {
             assert_eq!(launch(variables).unwrap().map(|launch| (launch.rank, launch.ranks)), expected, "{variables}");
+        }
+    }
+
+    #[test]
+    fn the_tasks_of_a_step_meet_on_its_first_node() {
+        let meeting = |rank: usize, more: &str| {
+            let step = format!("{more} SLURM_PROCID={rank} SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2");
+            let variables = format!("{step} SLURM_JOB_ID=71 SLURM_STEP_ID=0 SLURM_STEP_NODELIST=n[1-2]");
+            launch(&variables).unwrap().unwrap().rendezvous().unwrap().to_string()
+        };
+        assert!(meeting(0, "").starts_with("n1:2") && meeting(0, "") == meeting(1, "PMI_RANK=1 PMI_SIZE=2"));
+        assert_ne!(meeting(0, ""), meeting(0, "SLURM_STEP_ID=1"));
+        assert_ne!(meeting(0, ""), meeting(0, "SLURM_JOB_ID=72"));
+        for (list, first) in [("a,b", "a"), ("gpu-[009,011-012],c", "gpu-009"), ("r[07-09]-n[3-4]x,b[1]", "r07-n3x")] {
+            assert_eq!(first_host(list), first);
         }
     }
 

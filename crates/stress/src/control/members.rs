@@ -1,9 +1,10 @@
 //! The coordinator's connections to its ranks, and what they last said of themselves.
 
-use super::message::{HEARTBEAT, Hello, Report, ToRank};
+use super::message::{HEARTBEAT, Hello, LONGEST_LAP, Report, ToRank};
 use super::stall::Sign;
 use crate::pulse::{Phase, Position, Pulse};
-use crate::transport::door::{self, Connection, Door};
+use crate::transport::connection::{self, Connection};
+use crate::transport::door::Door;
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::os::fd::AsFd;
@@ -19,38 +20,41 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(super) fn own(rank: usize) -> Self {
+    pub(crate) fn own(rank: usize) -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let pids = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
         Self { rank, machine: format!("{host} {} {}", boot.trim(), pids.display()), host, pid: std::process::id() }
     }
 
-    pub(super) fn is_beside(&self, other: &Self) -> bool {
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
         self.machine == other.machine
     }
 }
 
 /// Whether a signal has stopped this process of our host. A tracer's stop does not count: it may be ours.
 pub fn is_stopped(pid: u32) -> bool {
-    state(pid) == Some('T')
+    process_state(pid) == Some('T')
 }
 
-/// Of its main thread.
-fn state(pid: u32) -> Option<char> {
+/// Of a thread, or of a process's main one.
+pub fn process_state(pid: u32) -> Option<char> {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
 }
 
 /// Counts only time in which its owner was running, so that being suspended is not taken for others' silence.
-pub(super) struct Stopwatch(Instant);
+pub struct Stopwatch {
+    since: Instant,
+    longest_lap: Duration,
+}
 
 impl Stopwatch {
-    pub fn new() -> Self {
-        Self(Instant::now())
+    pub fn new(longest_lap: Duration) -> Self {
+        Self { since: Instant::now(), longest_lap }
     }
 
     pub fn lap(&mut self) -> Duration {
-        std::mem::replace(&mut self.0, Instant::now()).elapsed().min(3 * HEARTBEAT)
+        std::mem::replace(&mut self.since, Instant::now()).elapsed().min(self.longest_lap)
     }
 }
 
@@ -83,7 +87,7 @@ impl Members {
             still_for: Duration::ZERO,
             own,
             news: Vec::new(),
-            stopwatch: Stopwatch::new(),
+            stopwatch: Stopwatch::new(LONGEST_LAP),
             last_heartbeat: Instant::now(),
         }
     }
@@ -97,7 +101,7 @@ impl Members {
         // Rank 0 last: it may be this very process, and end on what it is told.
         for member in self.seats.iter().rev().flatten() {
             if let Some(connection) = &member.connection {
-                let _ = door::send(&connection.socket, &message(&member.hello));
+                let _ = connection::send(&connection.socket, &message(&member.hello));
             }
         }
     }
@@ -108,7 +112,7 @@ impl Members {
             self.iter().filter_map(|member| Some((member.hello.identity.rank, member.connection.as_ref()?))),
         );
         let readable =
-            door::readable(connected.iter().map(|(_, link)| link.as_fd()).chain(self.door.sockets()), HEARTBEAT)?;
+            connection::readable(connected.iter().map(|(_, link)| link.as_fd()).chain(self.door.sockets()), HEARTBEAT)?;
         let (from_members, from_door) = readable.split_at(connected.len());
         let speakers =
             Vec::from_iter(connected.iter().zip(from_members).filter(|(_, ready)| **ready).map(|((rank, _), _)| *rank));
@@ -137,7 +141,7 @@ impl Members {
         for connection in
             self.iter().filter(|member| member.silent_for < 5 * HEARTBEAT).flat_map(|member| &member.connection)
         {
-            let _ = door::send(&connection.socket, &ToRank::Heartbeat);
+            let _ = connection::send(&connection.socket, &ToRank::Heartbeat);
         }
     }
 
@@ -174,6 +178,14 @@ impl Members {
         self.news.extend(reports.into_iter().map(|report| (rank, Some(report))));
     }
 
+    pub fn refusals(&self) -> String {
+        self.door.refusals()
+    }
+
+    pub fn outward_address(&self) -> Option<std::net::IpAddr> {
+        self.iter().flat_map(|member| &member.connection).map(Connection::own_address).find(|own| !own.is_loopback())
+    }
+
     pub fn are_on_one_host(&self) -> bool {
         self.iter().all(|member| member.hello.identity.is_beside(&self.own))
     }
@@ -185,7 +197,7 @@ impl Members {
         ) {
             (_, false) if position.phase == Phase::Stopped => Sign::Stopped,
             // Its wait is over, since it would sleep otherwise; it only has yet to get a core.
-            (true, false) if position.awaited != 0 && state(identity.pid) == Some('R') => Sign::Starved,
+            (true, false) if position.awaited != 0 && process_state(identity.pid) == Some('R') => Sign::Starved,
             (_, false) => Sign::Answers(*position),
             (true, true) if is_stopped(identity.pid) => Sign::Stopped,
             (true, true) => Sign::Starved,

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 /// Both ends speak at least this often.
 pub const HEARTBEAT: Duration = Duration::from_millis(200);
+pub const LONGEST_LAP: Duration = HEARTBEAT.saturating_mul(3);
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,6 +28,9 @@ pub struct Setup {
     pub settings: Settings,
     pub cases: Vec<Case>,
     pub secret: u64,
+    pub rank_0: Identity,
+    /// The address by which other hosts know the coordinator's, if there are any.
+    pub outward: Option<std::net::IpAddr>,
     pub arena_bytes: usize,
     pub local_rank: usize,
     pub local_ranks: usize,

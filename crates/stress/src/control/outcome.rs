@@ -2,10 +2,11 @@
 
 use super::members::Identity;
 use super::message::Failure;
-use super::stall::{Stall, describe};
+use super::stall::{STOPPED, Stall, describe};
 use crate::error::{Error, Result};
 use crate::pulse::Position;
-use hangdog_model::{Culprit, Exit, Finding, Frame, Mismatch, Pid, StressSummary, Verdict, signal_name};
+use hangdog_model::{Certainty, Culprit, Exit, Finding, Frame, Mismatch, Pid, StressSummary, Verdict, signal_name};
+use std::time::Duration;
 
 #[derive(Debug)]
 pub enum Trouble {
@@ -30,11 +31,40 @@ pub struct Outcome {
     pub ranks: Vec<Identity>,
 }
 
+pub fn wrong_data(mismatch: &Mismatch) -> Finding {
+    let Mismatch { kind, epoch, rank, offset, operation, explanation, .. } = mismatch;
+    let summary =
+        format!("{kind}: rank {rank}'s {operation} output of epoch {epoch}, at offset {offset}, {explanation}");
+    Finding { mismatch: Some(mismatch.clone()), ..Finding::new(Verdict::Wrong, kind.name(), summary) }
+}
+
+/// As another rank, which is `at` this position, sees it. Without a `certainty`, rank 0 is dead.
+pub fn leader_lost(rank_0: Option<Identity>, certainty: Option<Certainty>, silence: Duration, at: Position) -> Finding {
+    let (verdict, kind, reason) = match certainty {
+        None => (Verdict::Crash, "vanished", "ended without a word"),
+        Some(Certainty::Proven) => (Verdict::Hang, STOPPED, "is stopped"),
+        Some(Certainty::Suspected) => (Verdict::Hang, "unreachable", "is not answering"),
+    };
+    let summary = format!("rank 0, which keeps the record, {reason}, in {}", describe((at.epoch, at.operation)));
+    let mut finding = Finding {
+        certainty,
+        stalled_seconds: certainty.map(|_| silence.as_secs_f64()),
+        culprits: vec![culprit(0, rank_0.as_ref(), reason)],
+        ..Finding::new(verdict, kind, summary)
+    };
+    finding.position.iteration = Some(at.epoch).filter(|&epoch| epoch > 0);
+    finding
+}
+
+pub fn culprit(rank: usize, identity: Option<&Identity>, reason: &str) -> Culprit {
+    let (host, pid) = identity.map(|identity| (identity.host.clone(), identity.pid as Pid)).unwrap_or_default();
+    Culprit { host, rank: Some(rank as u32), pid, reason: reason.to_owned(), ..Culprit::default() }
+}
+
 impl Outcome {
     fn culprit(&self, rank: usize, reason: &str, stack: &[Frame]) -> Culprit {
         let known = self.ranks.iter().find(|identity| identity.rank == rank);
-        let (host, pid) = known.map(|identity| (identity.host.clone(), identity.pid as Pid)).unwrap_or_default();
-        Culprit { host, rank: Some(rank as u32), pid, tid: None, reason: reason.to_owned(), stack: stack.to_vec() }
+        Culprit { stack: stack.to_vec(), ..culprit(rank, known, reason) }
     }
 
     /// Nothing if the run passed or was cancelled; an error if it could not be made.
@@ -53,19 +83,7 @@ impl Outcome {
             Some(Trouble::Failed(rank, Failure::Internal(message))) => {
                 return Err(Error::Failed(format!("rank {rank}: {message}")));
             }
-            Some(Trouble::Wrong(mismatch)) => {
-                let Mismatch { kind, epoch, rank, offset, operation, explanation, .. } = &**mismatch;
-                let summary = format!(
-                    "{kind}: rank {rank}'s {operation} output of epoch {epoch}, at offset {offset}, {explanation}"
-                );
-                (
-                    Finding {
-                        mismatch: Some((**mismatch).clone()),
-                        ..Finding::new(Verdict::Wrong, kind.name(), summary)
-                    },
-                    *epoch,
-                )
-            }
+            Some(Trouble::Wrong(mismatch)) => (wrong_data(mismatch), mismatch.epoch),
             Some(Trouble::Stuck(stall)) => {
                 let finding = Finding {
                     certainty: Some(stall.certainty),

@@ -1,8 +1,9 @@
 //! One rank. The calling thread runs the back end; a second reports where it is and hears the coordinator.
 
-use super::launch::Rendezvous;
 use super::members::{Identity, Stopwatch, is_stopped};
-use super::message::{Done, Failure, HEARTBEAT, Hello, Order, Ready, Report, Setup, ToRank, VERSION};
+use super::message::{Done, Failure, HEARTBEAT, Hello, LONGEST_LAP, Order, Ready, Report, Setup, ToRank, VERSION};
+use super::outcome::leader_lost;
+use super::rendezvous::Rendezvous;
 use super::stall::Patience;
 use crate::arena::Arena;
 use crate::backend::{Backend, BackendChoice, World};
@@ -13,10 +14,10 @@ use crate::memory::free_memory;
 use crate::payload::Pattern;
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::stall::StallTimer;
-use crate::transport::door::{self, Connection};
-use hangdog_model::Certainty;
+use crate::transport::connection::{self, Connection};
+use hangdog_model::{Certainty, Finding};
 use socket2::Socket;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -30,24 +31,31 @@ const EXPLAINING_TIME: Duration = Duration::from_millis(300);
 const EXAMINATION_TIME: Duration = Duration::from_secs(10);
 
 /// Why a rank's part is over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Dismissal {
     /// The coordinator said so, and gave the run's exit code.
     Told(u8),
-    CoordinatorGone,
-    /// It is stopped (proven) or does not answer (suspected).
-    CoordinatorSilent(Certainty),
+    /// The connection ended before the coordinator had said anything.
+    Unseated,
+    /// The coordinator is dead, stopped or not answering.
+    Orphaned { finding: Box<Finding>, seed: Option<u64> },
 }
 
-struct Line {
+/// The sending side of a control connection, which two threads share, and where the rank is.
+pub struct Line {
     socket: Mutex<Socket>,
-    pulse: Arc<Pulse>,
+    pub pulse: Arc<Pulse>,
 }
 
 impl Line {
-    /// If the coordinator is gone, the listening thread finds that out and ends the rank.
-    fn report(&self, report: &Report) {
-        let _ = door::send(&self.socket.lock().unwrap_or_else(PoisonError::into_inner), report);
+    pub fn on(connection: &Connection) -> Result<Self> {
+        let socket = connection.socket.try_clone().doing("share the control connection")?;
+        Ok(Self { socket: Mutex::new(socket), pulse: Arc::default() })
+    }
+
+    /// If the other end is gone, the listening thread finds that out.
+    pub fn send(&self, message: &impl serde::Serialize) {
+        let _ = connection::send(&self.socket.lock().unwrap_or_else(PoisonError::into_inner), message);
     }
 }
 
@@ -61,13 +69,10 @@ pub fn serve(
     patience: Patience,
     abandon: impl FnOnce(Dismissal) + Send + 'static,
 ) -> Result<()> {
-    let connection = join(rendezvous, patience.for_joining())?;
-    let own_address = connection.socket.local_addr().doing("read our own address")?.as_socket();
-    let socket = Mutex::new(connection.socket.try_clone().doing("share the connection to the coordinator")?);
-    let line = Arc::new(Line { socket, pulse: Arc::default() });
     let (version, identity) = (VERSION.to_owned(), Identity::own(rank));
     let hello = Hello { version, backend: backend.to_string(), ranks, identity, free_memory: free_memory() };
-    door::send(&connection.socket, &hello).doing("greet the coordinator")?;
+    let connection = rendezvous.call(&hello, patience.for_joining())?;
+    let (address, line) = (connection.own_address(), Arc::new(Line::on(&connection)?));
 
     let (orders, inbox) = channel();
     let listener_line = line.clone();
@@ -77,12 +82,7 @@ pub fn serve(
     };
     std::thread::Builder::new().name("stress-pulse".to_owned()).spawn(listener).doing("start a thread")?;
 
-    let rank = Rank {
-        rank,
-        line: &line,
-        inbox,
-        address: own_address.map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip()),
-    };
+    let rank = Rank { rank, line: &line, inbox, address };
     // Kept until the end: dropping it would close connections and make peers report that instead.
     let mut library = None;
     let failure = match catch_unwind(AssertUnwindSafe(|| rank.work(backend, &mut library))) {
@@ -95,37 +95,31 @@ pub fn serve(
         Ok(Err(error @ Error::Io { .. })) => Failure::Internal(error.to_string()),
         Err(_) => Failure::Internal("hangdog's own code panicked".to_owned()),
     };
-    line.report(&Report::Failed(failure));
+    line.send(&Report::Failed(failure));
     while rank.next_message().is_ok() {}
     Ok(())
 }
 
-/// The coordinator may start later than this rank.
-fn join(rendezvous: &Rendezvous, limit: Duration) -> Result<Connection> {
-    let (address, start) = (rendezvous.address()?, Instant::now());
-    loop {
-        match Connection::dial(&address, Duration::from_secs(5)) {
-            Ok(connection) => return Ok(connection),
-            Err(_) if start.elapsed() < limit => {
-                std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), HEARTBEAT))
-            }
-            Err(cause) => return Err(Error::Usage(format!("cannot reach rank 0 at {rendezvous}: {cause}"))),
-        }
-    }
-}
-
 fn listen(mut connection: Connection, line: &Line, orders: &Sender<ToRank>, patience: Patience) -> Dismissal {
-    let (mut stopwatch, mut silent_for, mut last_heartbeat) = (Stopwatch::new(), Duration::ZERO, Instant::now());
-    let mut admitted = false;
+    let (mut stopwatch, mut silent_for, mut last_heartbeat) =
+        (Stopwatch::new(LONGEST_LAP), Duration::ZERO, Instant::now());
+    let (mut admitted, mut rank_0, mut seed) = (false, None, None);
+    let orphaned = |rank_0: Option<Identity>, seed, certainty, silent_for: Duration| {
+        let finding = leader_lost(rank_0, certainty, silent_for, line.pulse.position());
+        Dismissal::Orphaned { finding: Box::new(finding), seed }
+    };
     loop {
         let waited =
-            door::readable([connection.as_fd()].into_iter(), HEARTBEAT.saturating_sub(last_heartbeat.elapsed()));
+            connection::readable([connection.as_fd()].into_iter(), HEARTBEAT.saturating_sub(last_heartbeat.elapsed()));
         let Ok(messages) = waited.and_then(|_| connection.receive::<ToRank>()) else {
-            return Dismissal::CoordinatorGone;
+            return if admitted { orphaned(rank_0, seed, None, silent_for) } else { Dismissal::Unseated };
         };
         silent_for += stopwatch.lap();
         for message in messages {
             (admitted, silent_for) = (true, Duration::ZERO);
+            if let ToRank::Setup(setup) = &message {
+                (rank_0, seed) = (Some(setup.rank_0.clone()), Some(setup.settings.seed));
+            }
             match message {
                 ToRank::Dismiss(exit_code) => return Dismissal::Told(exit_code),
                 ToRank::Heartbeat => {}
@@ -135,15 +129,15 @@ fn listen(mut connection: Connection, line: &Line, orders: &Sender<ToRank>, pati
         if last_heartbeat.elapsed() >= HEARTBEAT {
             last_heartbeat = Instant::now();
             if admitted {
-                line.report(&Report::Heartbeat(line.pulse.position()));
+                line.send(&Report::Heartbeat(line.pulse.position()));
             }
         }
         if silent_for > patience.proven.max(5 * HEARTBEAT) {
             // One on this host that is not stopped is only slow, or busy printing.
             match connection.local_peer().map(|peer| is_stopped(peer.pid as u32)) {
-                Some(true) => return Dismissal::CoordinatorSilent(Certainty::Proven),
+                Some(true) => return orphaned(rank_0, seed, Some(Certainty::Proven), silent_for),
                 None if silent_for > patience.suspected + EXAMINATION_TIME => {
-                    return Dismissal::CoordinatorSilent(Certainty::Suspected);
+                    return orphaned(rank_0, seed, Some(Certainty::Suspected), silent_for);
                 }
                 _ => {}
             }
@@ -175,14 +169,16 @@ impl Rank<'_> {
     }
 
     fn share(&self, text: String) -> Result<Vec<String>> {
-        self.line.report(&Report::Share(text));
+        self.line.send(&Report::Share(text));
         if let ToRank::Shared(texts) = self.next_message()? { Ok(texts) } else { Err(Error::Dismissed) }
     }
 
     fn work(&self, backend: &BackendChoice, library: &mut Option<Box<dyn Backend>>) -> Result<()> {
         let ToRank::Setup(setup) = self.next_message()? else { return Ok(()) };
-        let Setup { settings, ref cases, secret, arena_bytes, local_rank, local_ranks } = *setup;
-        let (rank, ranks, address, pulse) = (self.rank, settings.ranks, self.address, self.line.pulse.clone());
+        let Setup { settings, ref cases, secret, outward, arena_bytes, local_rank, local_ranks, .. } = *setup;
+        // A rank on the coordinator's host may have reached it over loopback.
+        let address = outward.filter(|_| self.address.is_loopback()).unwrap_or(self.address);
+        let (rank, ranks, pulse) = (self.rank, settings.ranks, self.line.pulse.clone());
         let exchange = &|text| self.share(text);
         let arena = Arena::new(arena_bytes, matches!(backend, BackendChoice::Python(_)))?;
         let arena_path = arena.path();
@@ -190,7 +186,7 @@ impl Rank<'_> {
             World { rank, ranks, local_rank, local_ranks, secret, address, cases, arena_path, pulse, exchange };
         let library = library.insert(backend.connect(&mut world)?).as_mut();
         let lacks = cases.iter().map(|case| library.lacks(case)).collect();
-        self.line.report(&Report::Ready(Ready { library: library.library(), lacks }));
+        self.line.send(&Report::Ready(Ready { library: library.library(), lacks }));
 
         let first_guess = |case| Duration::from_micros(20) + Duration::from_nanos(round_bytes(case, ranks) as u64 / 2);
         let planner =
@@ -202,11 +198,11 @@ impl Rank<'_> {
             for number in order.first_burst..order.first_burst + order.bursts {
                 self.run_burst(&mut bench, &order, number, &mut done)?;
             }
-            self.line.report(&Report::Done(done));
+            self.line.send(&Report::Done(done));
         }
         self.line.pulse.enter(bench.next_epoch, Operation::ShutDown, Phase::Calling);
         bench.library.close()?;
-        self.line.report(&Report::ShutDown);
+        self.line.send(&Report::ShutDown);
         self.next_message().map(drop)
     }
 
@@ -240,7 +236,7 @@ impl Rank<'_> {
                     && explaining_since.get_or_insert_with(Instant::now).elapsed() < EXPLAINING_TIME
                 {
                     let mismatch = checker.explain(flaw, round.epoch, planner.cases[round.case].to_string());
-                    self.line.report(&Report::Wrong(Box::new(mismatch)));
+                    self.line.send(&Report::Wrong(Box::new(mismatch)));
                 }
                 done.wrong_epochs.push(round.epoch);
             }

@@ -2,7 +2,7 @@
 
 use super::message::Done;
 use crate::case::Case;
-use hangdog_model::{BurstLimit, CaseResult, CaseTally, StressSummary, Timing, WrongResults};
+use hangdog_model::{BurstLimit, CaseResult, CaseTally, Latency, StressSummary, Timing, WrongResults};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -41,20 +41,32 @@ impl Histogram {
         self.max = self.max.max(time);
     }
 
-    fn merge(&mut self, other: &Self) {
-        other.counts.iter().for_each(|(&nanos, count)| *self.counts.entry(nanos).or_default() += count);
-        self.total += other.total;
+    /// `other` may have come over the network, so no sum may overflow.
+    pub fn merge(&mut self, other: &Self) {
+        for (&nanos, &more) in &other.counts {
+            self.counts.entry(nanos).and_modify(|count| *count = count.saturating_add(more)).or_insert(more);
+        }
+        self.total = self.total.saturating_add(other.total);
         self.max = self.max.max(other.max);
     }
 
-    fn count(&self) -> u64 {
-        self.counts.values().sum()
+    pub fn count(&self) -> u64 {
+        self.counts.values().copied().fold(0, u64::saturating_add)
+    }
+
+    pub fn latency(&self) -> Option<Latency> {
+        (self.count() > 0).then(|| Latency {
+            mean_us: (self.total.as_secs_f64() * 1e6 / self.count() as f64).max(1e-3),
+            p50_us: self.percentile_us(50),
+            p99_us: self.percentile_us(99),
+            max_us: self.max.as_secs_f64() * 1e6,
+        })
     }
 
     fn percentile_us(&self, percent: u64) -> f64 {
-        let (wanted, mut seen) = ((self.count() * percent).div_ceil(100), 0);
+        let (wanted, mut seen) = (self.count().saturating_mul(percent).div_ceil(100), 0);
         let reached = self.counts.iter().find(|(_, count)| {
-            seen += *count;
+            seen = count.saturating_add(seen);
             seen >= wanted
         });
         reached.map_or(0.0, |(&nanos, _)| nanos as f64 / 1e3)
@@ -95,15 +107,14 @@ impl Account {
     }
 
     pub fn result(&self, case: &Case, ranks: usize) -> CaseResult {
-        let times = [&self.undisturbed, &self.disturbed].into_iter().find(|times| times.count() > 0);
-        let timing = times.map(|times| {
-            let mean_us = (times.total.as_secs_f64() * 1e6 / times.count() as f64).max(1e-3);
+        let latency = self.undisturbed.latency().or_else(|| self.disturbed.latency());
+        let timing = latency.map(|Latency { mean_us, p50_us, p99_us, max_us }| {
             let (bytes, bus_factor) = case.bandwidth_terms(ranks);
             Timing {
                 mean_us,
-                p50_us: times.percentile_us(50),
-                p99_us: times.percentile_us(99),
-                max_us: times.max.as_secs_f64() * 1e6,
+                p50_us,
+                p99_us,
+                max_us,
                 algbw_gb_per_s: bytes / mean_us / 1e3,
                 busbw_gb_per_s: bytes / mean_us / 1e3 * bus_factor,
                 slowest_rank: (0..ranks).max_by_key(|&rank| self.own_times[rank]).unwrap_or(0) as u32,

@@ -1,4 +1,4 @@
-//! Memory that other processes write to.
+//! Memory that other processes, or a device, write to.
 
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -32,6 +32,11 @@ impl Mapping {
 
     pub fn size(&self) -> usize {
         self.map.len()
+    }
+
+    /// Where it starts, for a device that is to reach into it.
+    pub fn address(&self) -> u64 {
+        self.map.as_ptr() as u64
     }
 
     fn pointer(&self, offset: usize, bytes: usize, align: usize) -> *mut u8 {

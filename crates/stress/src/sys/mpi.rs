@@ -47,8 +47,7 @@ impl MpiLibrary {
     pub fn load(name: &OsStr) -> Result<Self, String> {
         // SAFETY: loading runs the library's initialisers, which is what the user asked for by naming it.
         // Its plug-ins expect its symbols to be global.
-        let library = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) }
-            .map_err(|error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))?;
+        let library = unsafe { Library::open(Some(name), RTLD_NOW | RTLD_GLOBAL) }.map_err(super::loader_message)?;
         let mut mpi = Self { library: Box::leak(Box::new(library)), abi: Abi::Mpich, symbols: HashMap::new() };
         if mpi.symbol("MPI_Init").is_none() {
             return Err(format!("{}: it has no MPI_Init, so it is not an MPI library", name.display()));

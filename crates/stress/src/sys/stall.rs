@@ -23,6 +23,12 @@ pub fn pause(length: Duration) {
     }
 }
 
+/// Stops the process. Sent to the process, the signal might find another thread while this one runs on.
+pub fn stop_here() {
+    // SAFETY: it has no handler and touches no memory.
+    unsafe { libc::raise(libc::SIGSTOP) };
+}
+
 extern "C" fn on_timer(_signal: libc::c_int) {
     // SAFETY: the pointer is to this thread's errno, which the interrupted code may be about to read.
     let errno = unsafe { *libc::__errno_location() };

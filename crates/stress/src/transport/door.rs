@@ -1,122 +1,78 @@
-//! Connections that carry JSON messages, and a listener that lets in only those that greet it properly.
+//! A listener that lets in only those who greet it properly and have its token, and the way to call on it.
+//!
+//! The listener challenges, the caller proves itself and greets, and only then does the listener prove itself.
 
-use super::frame::{Decoder, Header, Piece};
-use crate::sys::peer::peer_credentials;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde::{Serialize, de::DeserializeOwned};
+use super::connection::{Connection, send};
+use super::token::{Nonce, Proof, Side, TOKEN_VARIABLE, Token, nonce};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use socket2::{SockAddr, Socket, Type};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-const MAX_GREETING_BYTES: usize = 4096;
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// Past this many connections that have not greeted, the oldest is dropped.
 const MAX_WAITING: usize = 256;
-/// A peer that takes nothing for this long is not reading.
-const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+/// A host that was down when it was dialled is found sooner by dialling again.
+const LONGEST_DIAL: Duration = Duration::from_secs(5);
 
-/// Which of `sockets` can be read, waiting up to `timeout` for one.
-pub fn readable<'a>(sockets: impl Iterator<Item = BorrowedFd<'a>>, timeout: Duration) -> io::Result<Vec<bool>> {
-    let mut polled = Vec::from_iter(sockets.map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN)));
-    poll_for(&mut polled, Some(timeout))?;
-    Ok(polled.iter().map(|entry| !entry.revents().is_empty()).collect())
+#[derive(Serialize, Deserialize)]
+struct Knock<T> {
+    nonce: Nonce,
+    proof: Proof,
+    greeting: T,
 }
 
-/// A signal ends the wait early, like a timeout.
-pub fn poll_for(polled: &mut [PollFd], timeout: Option<Duration>) -> io::Result<()> {
-    match poll(polled, timeout.and_then(|timeout| Timespec::try_from(timeout).ok()).as_ref()) {
-        Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    Welcome(Proof),
+    WrongToken { listener_has_one: bool },
+    NotUnderstood,
 }
 
-pub fn send(socket: &Socket, message: &impl Serialize) -> io::Result<()> {
-    let body = serde_json::to_vec(message)?;
-    let frame = [&Header { length: body.len() as u32, ..Header::default() }.encode()[..], &body].concat();
-    let mut rest = &frame[..];
-    while !rest.is_empty() {
-        match socket.send_with_flags(rest, libc::MSG_NOSIGNAL) {
-            Ok(sent) => rest = &rest[sent..],
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+/// Whether calling again would only bring the same error.
+pub fn is_final(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::InvalidData
+}
+
+/// Gives the connection once the listener has let it in, and has shown that it has the token too.
+pub fn call(address: &SockAddr, token: &Token, greeting: &impl Serialize, limit: Duration) -> io::Result<Connection> {
+    let for_good = |why: &str| io::Error::new(ErrorKind::InvalidData, why);
+    let foreign = |error| if is_final(&error) { for_good("what answers there is not this hangdog") } else { error };
+    let mut connection = Connection::dial(address, limit.min(LONGEST_DIAL))?;
+    let nonces = [connection.await_message(limit).map_err(foreign)?, nonce()];
+    send(&connection.socket, &Knock { nonce: nonces[1], proof: token.prove(Side::Caller, nonces), greeting })?;
+    let whose = match connection.await_message(limit).map_err(foreign)? {
+        Answer::Welcome(proof) if token.accepts(Side::Listener, nonces, &proof) => {
+            connection.trust();
+            return Ok(connection);
         }
-    }
-    Ok(())
-}
-
-pub struct Connection {
-    pub socket: Socket,
-    decoder: Decoder,
-    body: Vec<u8>,
-}
-
-impl Connection {
-    fn new(socket: Socket, limit: usize) -> io::Result<Self> {
-        socket.set_write_timeout(Some(SEND_TIMEOUT))?;
-        if !socket.local_addr()?.is_unix() {
-            socket.set_tcp_nodelay(true)?;
-        }
-        Ok(Self { socket, decoder: Decoder::new(limit), body: Vec::new() })
-    }
-
-    pub fn dial(address: &SockAddr, timeout: Duration) -> io::Result<Self> {
-        let socket = Socket::new(address.domain(), Type::STREAM, None)?;
-        socket.connect_timeout(address, timeout)?;
-        let connection = Self::new(socket, MAX_MESSAGE_BYTES)?;
-        if connection.is_another_users() { Err(ErrorKind::PermissionDenied.into()) } else { Ok(connection) }
-    }
-
-    /// Anyone on the host can reach a socket with an abstract name, or take the name first.
-    fn is_another_users(&self) -> bool {
-        self.local_peer().is_some_and(|peer| peer.uid != rustix::process::geteuid().as_raw())
-    }
-
-    /// Who is at the other end of a Unix socket.
-    pub fn local_peer(&self) -> Option<libc::ucred> {
-        self.socket.local_addr().is_ok_and(|address| address.is_unix()).then(|| peer_credentials(self.as_fd()))
-    }
-
-    /// The messages completed by what has arrived. Never blocks. The end of the stream is an error.
-    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Vec<T>> {
-        let mut buffer = [0; 16 << 10];
-        let arrived = match rustix::net::recv(&self.socket, &mut buffer[..], rustix::net::RecvFlags::DONTWAIT) {
-            Ok((0, _)) => return Err(ErrorKind::UnexpectedEof.into()),
-            Ok((arrived, _)) => arrived,
-            Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => 0,
-            Err(error) => return Err(error.into()),
-        };
-        let mut messages = Vec::new();
-        let sink = |piece: Piece| match piece {
-            Piece::Body(_, part) => self.body.extend_from_slice(part),
-            Piece::End(_) => messages.push(serde_json::from_slice(&std::mem::take(&mut self.body))),
-        };
-        self.decoder.feed(&buffer[..arrived], sink).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
-        Ok(messages.into_iter().collect::<Result<_, _>>()?)
-    }
-}
-
-impl AsFd for Connection {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
+        Answer::NotUnderstood => return Err(for_good("it runs another command or version of hangdog")),
+        Answer::WrongToken { listener_has_one: false } => "is set here and not there",
+        Answer::WrongToken { .. } if !token.is_set() => "is set there and not here",
+        Answer::WrongToken { .. } | Answer::Welcome(_) => "is not the same there",
+    };
+    Err(for_good(&format!("refused, since {TOKEN_VARIABLE} {whose}; give every rank the same")))
 }
 
 /// A stranger, however silent, slow or garbled, delays nobody.
 pub struct Door {
     listener: Socket,
-    waiting: VecDeque<Connection>,
+    token: Token,
+    waiting: VecDeque<(Connection, Nonce)>,
+    /// The last caller that had another token.
+    refused: Option<IpAddr>,
 }
 
 impl Door {
-    pub fn open(address: &SockAddr) -> io::Result<Self> {
+    pub fn open(address: &SockAddr, token: Token) -> io::Result<Self> {
         let listener = Socket::new(address.domain(), Type::STREAM, None)?;
         listener.set_reuse_address(true)?;
         listener.bind(address)?;
         listener.listen(4096)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { listener, waiting: VecDeque::new() })
+        Ok(Self { listener, token, waiting: VecDeque::new(), refused: None })
     }
 
     pub fn address(&self) -> io::Result<SockAddr> {
@@ -125,41 +81,86 @@ impl Door {
 
     /// When one of these is readable, [`Self::greetings`] has work.
     pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.waiting.iter().map(AsFd::as_fd).chain([self.listener.as_fd()])
+        self.waiting.iter().map(|(connection, _)| connection.as_fd()).chain([self.listener.as_fd()])
     }
 
-    /// The connections that have now sent one well-formed greeting. Never blocks.
-    /// A caller must send nothing more until it has been answered.
+    /// Words to add to the news that someone did not come, if they may have been turned away.
+    pub fn refusals(&self) -> String {
+        self.refused
+            .map(|from| format!("; a caller from {from} was refused for its {TOKEN_VARIABLE}"))
+            .unwrap_or_default()
+    }
+
+    /// The connections that have now been let in, with their greetings. Never blocks.
     pub fn greetings<T: DeserializeOwned>(&mut self) -> Vec<(Connection, T)> {
         // Few enough at a time that each is heard before later ones can crowd it out.
         for (socket, _) in std::iter::from_fn(|| self.listener.accept().ok()).take(MAX_WAITING / 8) {
-            self.waiting.extend(Connection::new(socket, MAX_GREETING_BYTES).ok().filter(|new| !new.is_another_users()));
+            let challenged = Connection::new(socket).ok().map(|connection| (connection, nonce()));
+            self.waiting.extend(challenged.filter(|(connection, nonce)| send(&connection.socket, nonce).is_ok()));
         }
         self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
         let mut greeted = Vec::new();
-        for mut connection in std::mem::take(&mut self.waiting) {
+        for (mut connection, challenge) in std::mem::take(&mut self.waiting) {
             match connection.receive().map(|mut messages| messages.pop()) {
-                Ok(Some(greeting)) => {
-                    connection.decoder.limit = MAX_MESSAGE_BYTES;
-                    greeted.push((connection, greeting));
-                }
-                Ok(None) => self.waiting.push_back(connection),
+                Ok(Some(knock)) => greeted.extend(self.answer(connection, challenge, knock)),
+                Ok(None) => self.waiting.push_back((connection, challenge)),
                 Err(_) => {}
             }
         }
         greeted
+    }
+
+    fn answer<T: DeserializeOwned>(
+        &mut self,
+        mut connection: Connection,
+        challenge: Nonce,
+        knock: Knock<serde_json::Value>,
+    ) -> Option<(Connection, T)> {
+        let nonces = [challenge, knock.nonce];
+        let (answer, greeting) = if !self.token.accepts(Side::Caller, nonces, &knock.proof) {
+            self.refused = connection.socket.peer_addr().ok().and_then(|from| from.as_socket()).map(|from| from.ip());
+            (Answer::WrongToken { listener_has_one: self.token.is_set() }, None)
+        } else if let Ok(greeting) = serde_json::from_value(knock.greeting) {
+            (Answer::Welcome(self.token.prove(Side::Listener, nonces)), Some(greeting))
+        } else {
+            (Answer::NotUnderstood, None)
+        };
+        send(&connection.socket, &answer).ok()?;
+        connection.trust();
+        Some((connection, greeting?))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::transport::connection::readable;
+    use crate::transport::frame::Header;
     use std::io::{Read, Write};
     use std::net::{SocketAddr, TcpStream};
 
+    const LIMIT: Duration = Duration::from_secs(60);
+
+    fn open(token: &str) -> Door {
+        Door::open(&SocketAddr::from(([127, 0, 0, 1], 0)).into(), Token::new(token.as_bytes())).unwrap()
+    }
+
+    /// What the caller was told, and the greetings that the door passed on meanwhile.
+    fn visit(door: &mut Door, token: &str, greeting: impl Serialize + Sync) -> (Result<(), String>, Vec<u32>) {
+        let (address, mut greetings) = (door.address().unwrap(), Vec::new());
+        std::thread::scope(|scope| {
+            let caller = scope.spawn(|| call(&address, &Token::new(token.as_bytes()), &greeting, LIMIT));
+            while !caller.is_finished() {
+                readable(door.sockets(), Duration::from_millis(5)).unwrap();
+                greetings.extend(door.greetings::<u32>().into_iter().map(|(_, greeting)| greeting));
+            }
+            (caller.join().unwrap().map(drop).map_err(|error| error.to_string()), greetings)
+        })
+    }
+
     #[test]
     fn strangers_are_dropped_and_a_member_still_gets_in() {
-        let mut door = Door::open(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let mut door = open("");
         let address = door.address().unwrap();
         let knock = |bytes: &[u8]| {
             let mut stream = TcpStream::connect(address.as_socket().unwrap()).unwrap();
@@ -169,18 +170,25 @@ mod tests {
         let header = |length| Header { length, ..Header::default() }.encode();
         let _silent = Vec::from_iter((0..MAX_WAITING + 20).map(|_| knock(b"")));
         let garbled = [knock(&[b'x'; 100]), knock(&header(u32::MAX)), knock(&[&header(2)[..], b"{]"].concat())];
-        let member = Connection::dial(&address, SEND_TIMEOUT).unwrap();
-        send(&member.socket, &7).unwrap();
-
-        let mut greetings = Vec::new();
-        while greetings.is_empty() {
-            readable(door.sockets(), SEND_TIMEOUT).unwrap();
-            greetings.extend(door.greetings::<u32>().into_iter().map(|(_, greeting)| greeting));
-        }
-        assert_eq!(greetings, [7]);
+        assert_eq!(visit(&mut door, "", 7), (Ok(()), vec![7]));
         assert!(door.waiting.len() <= MAX_WAITING);
         for mut stranger in garbled {
-            assert_eq!(stranger.read(&mut [0]).unwrap_or(0), 0);
+            let mut heard = Vec::new();
+            let _ = stranger.read_to_end(&mut heard);
+            assert!(!String::from_utf8_lossy(&heard).contains("Welcome"));
+        }
+    }
+
+    #[test]
+    fn only_the_same_token_gets_in_and_the_others_are_told_why() {
+        for (listener, caller, why) in
+            [("a", "b", "is not the same"), ("a", "", "set there and not here"), ("", "b", "set here and not there")]
+        {
+            let mut door = open(listener);
+            let (told, greetings) = visit(&mut door, caller, 7);
+            assert!(told.unwrap_err().contains(why) && greetings.is_empty() && door.refusals().contains("127.0.0.1"));
+            assert!(visit(&mut door, listener, "seven").0.unwrap_err().contains("another command"));
+            assert_eq!(visit(&mut door, listener, 8), (Ok(()), vec![8]));
         }
     }
 }

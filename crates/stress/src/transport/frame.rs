@@ -1,6 +1,7 @@
 //! Frames on a byte stream, for data and control alike. Nothing in a header is believed before it is checked.
 
 use super::FLAGS_PER_PEER;
+use std::ops::Range;
 
 const MAGIC: [u8; 4] = *b"hdg1";
 pub const HEADER_BYTES: usize = 28;
@@ -73,6 +74,26 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(limit: usize) -> Self {
         Self { limit, header: [0; HEADER_BYTES], received: 0 }
+    }
+
+    /// Where in the window the rest of the current frame's body belongs, once its header is in.
+    pub fn body_to_come(&self) -> Option<Range<usize>> {
+        let done = self.received.checked_sub(HEADER_BYTES)?;
+        let Header { offset, length, .. } = Header::decode(&self.header, self.limit).ok()?;
+        Some(offset as usize + done..offset as usize + length as usize)
+    }
+
+    /// How much is left of the header or the body that is arriving.
+    pub fn bytes_to_boundary(&self) -> usize {
+        self.body_to_come().map_or(HEADER_BYTES.saturating_sub(self.received).max(1), |body| body.len())
+    }
+
+    /// Counts `bytes` of [`Self::body_to_come`] that the caller has landed itself. Gives the header if they end it.
+    pub fn skip(&mut self, bytes: usize) -> Option<Header> {
+        self.received += bytes;
+        self.body_to_come().filter(Range::is_empty)?;
+        self.received = 0;
+        Header::decode(&self.header, self.limit).ok()
     }
 
     /// After an error the stream has no known frame boundary, and the same error comes for whatever follows.

@@ -2,11 +2,15 @@
 //!
 //! That is how GPU collectives and RDMA work, so their races can be planted above any transport here.
 
+pub mod connection;
 pub mod door;
 pub mod frame;
+mod pumped;
+pub mod rdma;
 pub mod shm;
 pub mod spin;
 pub mod tcp;
+pub mod token;
 
 use crate::error::Result;
 use std::time::Duration;
@@ -42,8 +46,18 @@ pub trait Transport {
     /// Returns once `ready`, which may only look at flags, holds. Spins briefly, then sleeps.
     fn wait(&mut self, ready: impl Fn(&Self) -> bool) -> Result<()>;
 
-    /// Lets `length` pass while peers' puts go on landing.
+    /// Lets `length` pass while peers' puts go on landing. With zero, it lands those that have arrived.
     fn idle(&mut self, length: Duration) -> Result<()>;
+
+    /// Puts from `source` may from now on be read after they return, so it must not change until the peer has them.
+    fn pin(&mut self, _source: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    /// What it runs on, where there is a choice.
+    fn hardware(&self) -> String {
+        String::new()
+    }
 
     fn signal(&mut self, peer: usize, flag: Flag, value: u64) -> Result<()> {
         self.put(peer, 0, &[], Some((flag, value)))

@@ -2,33 +2,61 @@
 //!
 //! There is no receiving thread. Whoever waits, idles or cannot send takes in what has arrived.
 
-use super::door::{self, Connection, Door, poll_for};
-use super::frame::{Decoder, Header, Piece};
+use super::connection::{poll_for, readable};
+use super::door::{self, Door};
+use super::frame::{Decoder, HEADER_BYTES, Header, Piece};
+use super::pumped::{LONGEST_SLEEP, Pumped};
 use super::spin::Spin;
+use super::token::Token;
 use super::{FLAGS_PER_PEER, Flag, Transport};
+use crate::arena::private_memory;
 use crate::backend::World;
 use crate::error::{Doing, Error, Result};
 use memmap2::MmapMut;
 use rustix::event::{PollFd, PollFlags};
-use serde::{Deserialize, Serialize};
 use socket2::Socket;
-use std::io::{ErrorKind, IoSlice, Read};
+use std::io::{ErrorKind, IoSlice, IoSliceMut, Read};
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
-const RECEIVE_BYTES: usize = 128 << 10;
-
-#[derive(Serialize, Deserialize)]
-struct Greeting {
-    secret: u64,
-    rank: usize,
-}
+const RECEIVE_BYTES: usize = 64 << 10;
+const LONG_BODY_BYTES: usize = 32 << 10;
 
 struct Peer {
     rank: usize,
     socket: Socket,
     decoder: Decoder,
+}
+
+impl Peer {
+    /// Lands what has arrived. A body whose header is in goes straight to its place, and the rest through `buffer`.
+    fn take_in(&mut self, window: &mut [u8], flags: &mut [u64], buffer: &mut [u8]) -> Result<()> {
+        loop {
+            let body = self.decoder.body_to_come().unwrap_or_default();
+            // One long body is likely to be followed by another, so only the next header is taken with it.
+            let buffer = if body.len() >= LONG_BODY_BYTES { &mut buffer[..HEADER_BYTES] } else { &mut *buffer };
+            let mut parts = [IoSliceMut::new(&mut window[body.clone()]), IoSliceMut::new(buffer)];
+            let arrived = match self.socket.read_vectored(&mut parts) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => return Ok(()),
+                Ok(0) | Err(_) => return Err(Error::PeerLost(self.rank)),
+                Ok(arrived) => arrived,
+            };
+            let mut land = |piece: Piece| match piece {
+                Piece::Body(at, part) => window[at..at + part.len()].copy_from_slice(part),
+                Piece::End(Header { flag: Some((flag, value)), .. }) => flags[flag as usize] = value,
+                Piece::End(_) => {}
+            };
+            let in_place = arrived.min(body.len());
+            self.decoder.skip(in_place).map(Piece::End).map(&mut land);
+            // It came over a member's own connection, so the link itself has damaged it.
+            let damaged = |problem| Error::Failed(format!("a frame from rank {} is malformed: {problem}", self.rank));
+            self.decoder.feed(&buffer[..arrived - in_place], land).map_err(damaged)?;
+            if arrived < body.len() + buffer.len() {
+                return Ok(());
+            }
+        }
+    }
 }
 
 pub struct Tcp {
@@ -43,65 +71,56 @@ pub struct Tcp {
 
 impl Tcp {
     pub fn connect(world: &mut World, window_bytes: usize) -> Result<Self> {
-        let (rank, secret) = (world.rank, world.secret);
-        let mut door = Door::open(&SocketAddr::new(world.address, 0).into()).doing("listen for other ranks")?;
+        let (rank, token) = (world.rank, Token::new(world.secret.to_string().as_bytes()));
+        let mut door =
+            Door::open(&SocketAddr::new(world.address, 0).into(), token.clone()).doing("listen for other ranks")?;
         let own_address =
             door.address().doing("listen for other ranks")?.as_socket().map(|address| address.to_string());
         let mut sockets = Vec::from_iter((0..world.ranks).map(|_| None));
         for (peer, address) in world.share(own_address.unwrap_or_default())?.iter().enumerate().take(rank) {
             let dial = || {
                 let address: SocketAddr = address.parse().map_err(std::io::Error::other)?;
-                let socket = Connection::dial(&address.into(), CONNECT_TIMEOUT)?.socket;
-                door::send(&socket, &Greeting { secret, rank }).map(|()| socket)
+                door::call(&address.into(), &token, &rank, CONNECT_TIMEOUT)
             };
-            sockets[peer] = Some(dial().doing(format_args!("connect to rank {peer} at {address}"))?);
+            sockets[peer] = Some(dial().doing(format_args!("connect to rank {peer} at {address}"))?.socket);
         }
         while sockets[rank + 1..].iter().any(Option::is_none) {
-            door::readable(door.sockets(), CONNECT_TIMEOUT).doing("wait for other ranks")?;
-            for (connection, greeting) in door.greetings::<Greeting>() {
-                if greeting.secret == secret && (rank + 1..world.ranks).contains(&greeting.rank) {
-                    sockets[greeting.rank].get_or_insert(connection.socket);
+            readable(door.sockets(), CONNECT_TIMEOUT).doing("wait for other ranks")?;
+            for (connection, caller) in door.greetings::<usize>() {
+                if (rank + 1..world.ranks).contains(&caller) {
+                    sockets[caller].get_or_insert(connection.socket);
                 }
             }
         }
-        // The answer to every greeting: data may flow.
-        world.share(String::new())?;
+        Self::over(sockets, world, window_bytes)
+    }
+
+    /// On connections that are already made: one for each rank but this.
+    pub fn over(sockets: Vec<Option<Socket>>, world: &World, window_bytes: usize) -> Result<Self> {
         let peer = |(rank, socket): (usize, Option<Socket>)| {
             Some(Peer { rank, socket: socket?, decoder: Decoder::new(window_bytes) })
         };
         let peers = Vec::from_iter(sockets.into_iter().enumerate().filter_map(peer));
         peers.iter().try_for_each(|peer| peer.socket.set_nonblocking(true)).doing("set up a connection")?;
         Ok(Self {
-            rank,
+            rank: world.rank,
             peers,
             flags: vec![[0; FLAGS_PER_PEER]; world.ranks],
-            window: MmapMut::map_anon(window_bytes).doing("allocate the receive window")?,
+            window: private_memory(window_bytes).doing("allocate the receive window")?,
             received: vec![0; RECEIVE_BYTES],
             spin: Spin::new(world.local_ranks),
         })
     }
 
     /// Lands what has arrived, after waiting up to `timeout` for that or for room to send to `blocked_on`.
-    fn pump(&mut self, blocked_on: Option<usize>, timeout: Option<Duration>) -> Result<()> {
+    fn attend(&mut self, blocked_on: Option<usize>, timeout: Duration) -> Result<()> {
         let interest =
             |peer: &Peer| if Some(peer.rank) == blocked_on { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
         let mut polled = Vec::from_iter(self.peers.iter().map(|peer| PollFd::new(&peer.socket, interest(peer))));
         poll_for(&mut polled, timeout).doing("wait for other ranks")?;
         let has_news = Vec::from_iter(polled.iter().map(|entry| !(entry.revents() - PollFlags::OUT).is_empty()));
         for (peer, _) in self.peers.iter_mut().zip(has_news).filter(|&(_, has_news)| has_news) {
-            let arrived = match peer.socket.read(&mut self.received) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => continue,
-                Ok(0) | Err(_) => return Err(Error::PeerLost(peer.rank)),
-                Ok(arrived) => arrived,
-            };
-            let land = |piece: Piece| match piece {
-                Piece::Body(at, part) => self.window[at..at + part.len()].copy_from_slice(part),
-                Piece::End(Header { flag: Some((flag, value)), .. }) => self.flags[peer.rank][flag as usize] = value,
-                Piece::End(_) => {}
-            };
-            // It came over a member's own connection, so the link itself has damaged it.
-            let damaged = |problem| Error::Failed(format!("a frame from rank {} is malformed: {problem}", peer.rank));
-            peer.decoder.feed(&self.received[..arrived], land).map_err(damaged)?;
+            peer.take_in(&mut self.window, &mut self.flags[peer.rank], &mut self.received)?;
         }
         Ok(())
     }
@@ -125,7 +144,7 @@ impl Transport for Tcp {
             match socket.send_vectored_with_flags(unsent, libc::MSG_NOSIGNAL) {
                 Ok(sent) => IoSlice::advance_slices(&mut unsent, sent),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => self.pump(Some(peer), None)?,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.attend(Some(peer), LONGEST_SLEEP)?,
                 Err(_) => return Err(Error::PeerLost(peer)),
             }
         }
@@ -141,27 +160,20 @@ impl Transport for Tcp {
     }
 
     fn wait(&mut self, ready: impl Fn(&Self) -> bool) -> Result<()> {
-        let mut spin = self.spin;
-        let mut pumped = Ok(());
-        spin.until(|| {
-            ready(self) || {
-                pumped = self.pump(None, Some(Duration::ZERO));
-                pumped.is_err()
-            }
-        });
-        self.spin = spin;
-        pumped?;
-        while !ready(self) {
-            self.pump(None, None)?;
-        }
-        Ok(())
+        self.pump_until(ready)
     }
 
     fn idle(&mut self, length: Duration) -> Result<()> {
-        let start = Instant::now();
-        while let Some(left) = length.checked_sub(start.elapsed()) {
-            self.pump(None, Some(left))?;
-        }
-        Ok(())
+        self.pump_for(length)
+    }
+}
+
+impl Pumped for Tcp {
+    fn pump(&mut self, timeout: Duration) -> Result<()> {
+        self.attend(None, timeout)
+    }
+
+    fn spin(&mut self) -> &mut Spin {
+        &mut self.spin
     }
 }

@@ -2,10 +2,10 @@
 
 use crate::error::{Error, Result};
 use clap::{Args, value_parser};
-use hangdog_stress::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions};
+use hangdog_stress::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions, RdmaOptions};
 use std::path::PathBuf;
 
-const CHOICES: &str = "shm, tcp, mpi, torch:gloo, torch:nccl or python:MODULE:CLASS";
+const CHOICES: &str = "shm, tcp, rdma, mpi, torch:gloo, torch:nccl or python:MODULE:CLASS";
 
 #[derive(Args)]
 #[command(next_help_heading = "Back end")]
@@ -21,9 +21,12 @@ pub struct BackendOptions {
     /// The interpreter that has torch or your adapter [default: python3]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
-    /// The torch device of the buffers [default: cuda for nccl, else cpu]
+    /// The torch device of the buffers [default: cuda for nccl, else cpu], or the RDMA device as NAME[:PORT]
     #[arg(long, value_name = "DEVICE")]
     device: Option<String>,
+    /// The index in the RDMA port's GID table [default: a RoCE v2 or InfiniBand entry]
+    #[arg(long, value_name = "N")]
+    gid: Option<u8>,
 }
 
 impl BackendOptions {
@@ -36,6 +39,9 @@ impl BackendOptions {
         let choice = match (family, rest.rsplit_once(':')) {
             ("shm", _) if rest.is_empty() => BackendChoice::Shm(plant),
             ("tcp", _) if rest.is_empty() => BackendChoice::Tcp(plant),
+            ("rdma", _) if rest.is_empty() => {
+                BackendChoice::Rdma(plant, RdmaOptions { device: self.device.clone(), gid: self.gid })
+            }
             ("mpi", _) if rest.is_empty() => BackendChoice::Mpi(MpiOptions {
                 library: self.mpi_lib.clone(),
                 in_flight: self.in_flight.map(usize::from),
@@ -51,11 +57,12 @@ impl BackendOptions {
             }
         };
         for (flag, is_given, families) in [
-            ("--plant", plant.is_some(), &["shm", "tcp"][..]),
+            ("--plant", plant.is_some(), &["shm", "tcp", "rdma"][..]),
             ("--mpi-lib", self.mpi_lib.is_some(), &["mpi"]),
             ("--in-flight", self.in_flight.is_some(), &["mpi"]),
             ("--python", self.python.is_some(), &["torch", "python"]),
-            ("--device", self.device.is_some(), &["torch", "python"]),
+            ("--device", self.device.is_some(), &["torch", "python", "rdma"]),
+            ("--gid", self.gid.is_some(), &["rdma"]),
         ] {
             if is_given && !families.contains(&family) {
                 let hint = format!("it goes with --backend {}", families.join(" or "));

@@ -2,13 +2,18 @@
 
 use super::leader::Leader;
 use super::{MEETING_VARIABLE, Options, stacks};
-use crate::console;
 use crate::error::{Error, Result};
+use crate::options::RecordOptions;
 use crate::resume::Invocation;
-use hangdog_model::{Certainty, Event, Finding, SlowCause, Trial, Verdict, exit_code, words};
+use crate::session::Session;
+use hangdog_model::{Event, Finding, SlowCause, Trial, Verdict, exit_code, words};
 use hangdog_report::text;
 use hangdog_stress::BackendChoice;
 use hangdog_stress::control::{Coordinator, Dismissal, Job, Launch, Rendezvous, Trouble, serve};
+use std::time::Duration;
+
+/// A launcher ends every rank as soon as one fails, so those that have nothing to say wait for the one that has.
+pub const TIME_TO_SPEAK: Duration = Duration::from_secs(1);
 
 pub fn lead(
     options: &Options,
@@ -54,26 +59,53 @@ fn coordinate(leader: &Leader, coordinator: &mut Coordinator, launcher: u32, tim
     leader.conclude(account, result)
 }
 
-pub fn follow(options: &Options, launch: &Launch, backend: &BackendChoice, rendezvous: &Rendezvous) -> Result<u8> {
+pub fn follow(
+    options: &Options,
+    invocation: &Invocation,
+    launch: &Launch,
+    backend: &BackendChoice,
+    rendezvous: &Rendezvous,
+) -> Result<u8> {
     // With the coordinator gone, one of the others says so.
     let speaks = launch.rank == 1 && std::env::var_os(MEETING_VARIABLE).is_none();
+    let (record, invocation) = (options.record.clone(), invocation.clone());
     #[allow(clippy::exit)]
     let abandon = move |dismissal| {
-        let (verdict, certainty, fate) = match dismissal {
-            Dismissal::Told(code) => std::process::exit(code.into()),
-            Dismissal::CoordinatorGone => (Verdict::Crash, None, "ended without a word, or turned this rank away"),
-            Dismissal::CoordinatorSilent(Certainty::Proven) => (Verdict::Hang, Some(Certainty::Proven), "is stopped"),
-            Dismissal::CoordinatorSilent(certainty) => (Verdict::Hang, Some(certainty), "is not answering"),
+        let code = match dismissal {
+            Dismissal::Told(code) => code,
+            Dismissal::Unseated => {
+                let error = Error::usage("rank 0 ended before the run began, or turned this rank away");
+                error
+                    .hint("every rank needs a number of its own, and the same number of ranks")
+                    .with_code(exit_code::FAILED)
+                    .report()
+            }
+            Dismissal::Orphaned { finding, seed } if speaks => {
+                let record = RecordOptions { seed: seed.or(record.seed), ..record };
+                speak_for_rank_0(&record, &invocation, *finding).unwrap_or_else(|error| error.report())
+            }
+            Dismissal::Orphaned { finding, .. } => {
+                std::thread::sleep(TIME_TO_SPEAK);
+                finding.verdict.exit_code()
+            }
         };
-        if speaks {
-            let finding = Finding { verdict, certainty, ..Finding::default() };
-            console::say(&format!("{}\n  rank 0, which keeps the record, {fate}", text::headline(&finding, None)));
-        } else {
-            // The launcher must not end the speaker first.
-            std::thread::sleep(std::time::Duration::from_millis(500));
-        }
-        std::process::exit(verdict.exit_code().into())
+        std::process::exit(code.into())
     };
     serve(rendezvous, (launch.rank, launch.ranks), backend, options.patience(), abandon)?;
     Ok(exit_code::OK)
+}
+
+/// In a record of its own, since rank 0's may be on another host.
+fn speak_for_rank_0(record: &RecordOptions, invocation: &Invocation, finding: Finding) -> Result<u8> {
+    let (session, verdict) = (Session::open(record, invocation, None, |_| {})?, finding.verdict);
+    let trial = Trial { number: 1, verdict, finding: Some(finding), ..Trial::default() };
+    let result = session.append(&Event::Trial(Box::new(trial)));
+    let summary = session.close(&result);
+    session.conclude(
+        &summary,
+        &(text::findings(&summary) + &text::footer(&summary)),
+        false,
+        result,
+        verdict.exit_code(),
+    )
 }

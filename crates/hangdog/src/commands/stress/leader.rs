@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::resume::Invocation;
 use crate::session::Session;
 use crate::{console, evidence, interrupts};
-use hangdog_model::{Certainty, Finding, Note, NoteKind, Scene, Trial, Verdict, words};
+use hangdog_model::{Certainty, Finding, Note, NoteKind, Scene, StressSummary, Trial, Verdict, words};
 use hangdog_report::stress as text;
 use hangdog_stress::Plant;
 use hangdog_stress::control::{Coordinator, Event, Job, Outcome, Stall};
@@ -31,22 +31,25 @@ pub struct Account {
     examined: Option<(Finding, Scene)>,
 }
 
+/// The command as it was given, with those of `settings` added that it left to chance.
+pub fn rerun(invocation: &Invocation, settings: &[(&str, u64)]) -> String {
+    let given = invocation.arguments.iter().map(|word| word.to_string_lossy().into_owned());
+    let mut words = Vec::from_iter(given.filter(|word| word != "--json"));
+    let lacks = |flag: &str| !words.iter().any(|word| word.split('=').next() == Some(flag));
+    let added = Vec::from_iter(
+        settings.iter().filter(|(flag, _)| lacks(flag)).flat_map(|(flag, n)| [flag.to_string(), n.to_string()]),
+    );
+    let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
+    words.splice(end..end, added);
+    format!("hangdog {}", shell_words::join(words))
+}
+
 impl Leader {
     pub fn open(options: &Options, invocation: &Invocation, mut job: Job) -> Result<Leader> {
         // The coordinator knows exactly when ranks move, so the keeper is never to call a hang by itself.
         let session = Session::open(&options.record, invocation, Some(f64::from(u32::MAX)), |_| {})?;
         job.settings.seed = session.seed;
-        let given =
-            invocation.arguments.iter().map(|word| word.to_string_lossy().into_owned()).filter(|word| word != "--json");
-        let mut words = Vec::from_iter(given);
-        let lacks = |flag: &str| !words.iter().any(|word| word.split('=').next() == Some(flag));
-        let settings = [("--ranks", job.settings.ranks as u64), ("--seed", session.seed)];
-        let added = Vec::from_iter(
-            settings.iter().filter(|(flag, _)| lacks(flag)).flat_map(|(flag, n)| [flag.to_string(), n.to_string()]),
-        );
-        let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-        words.splice(end..end, added);
-        let rerun = format!("hangdog {}", shell_words::join(words));
+        let rerun = rerun(invocation, &[("--ranks", job.settings.ranks as u64), ("--seed", session.seed)]);
         Ok(Leader { session, job, json: options.record.json, plant: options.plant, rerun })
     }
 
@@ -64,6 +67,8 @@ impl Leader {
                 Event::Began(summary) => self.show(&text::heading(summary, &self.session.seed.to_string())),
                 Event::Case(case) => self.show(&text::row(case)),
                 Event::Mixed(tally) => self.show(&text::mixed_row(tally)),
+                // If it cannot be written, neither can the last, which says so.
+                Event::SoFar(summary) => drop(self.record(summary.clone())),
                 Event::Tick { .. } if is_over() || interrupts::is_stopping() => return Break(()),
                 Event::Tick { fraction, verified_ops, still_for } => {
                     let still = format!("; nothing has moved for {}", words::duration(still_for.as_secs_f64()));
@@ -120,10 +125,14 @@ impl Leader {
         trial.notes.extend(apply.map(|summary| Note::new(NoteKind::Other, summary)).collect::<Vec<_>>());
     }
 
+    fn record(&self, summary: StressSummary) -> Result<()> {
+        let summary = StressSummary { rerun: self.rerun.clone(), ..summary };
+        self.session.append(&hangdog_model::Event::Stress(Box::new(summary)))
+    }
+
     /// Ends the record, prints the verdict, and gives the exit code.
     pub fn conclude(&self, account: Account, result: Result<()>) -> Result<u8> {
-        let summary = hangdog_model::StressSummary { rerun: self.rerun.clone(), ..account.outcome.summary };
-        let result = result.and(self.session.append(&hangdog_model::Event::Stress(Box::new(summary))));
+        let result = result.and(self.record(account.outcome.summary));
         let summary = self.session.close(&result);
         self.session.conclude(&summary, &text::conclusion(&summary), false, result, summary.counts.worst().exit_code())
     }

@@ -7,7 +7,9 @@ mod options;
 mod stacks;
 mod supervised;
 
-pub use options::Options;
+pub use launched::TIME_TO_SPEAK;
+pub use leader::rerun;
+pub use options::{Options, injection, named};
 
 use crate::error::{Error, Result};
 use crate::resume::Invocation;
@@ -19,7 +21,9 @@ const MEETING_VARIABLE: &str = "HANGDOG_STRESS_MEETING";
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
     let backend = options.backend.choice(options.plant)?;
     match (Launch::detect()?, std::env::var(MEETING_VARIABLE).ok(), &options.coordinator) {
-        (Some(launch), Some(name), _) => launched::follow(options, &launch, &backend, &Rendezvous::Local(name)),
+        (Some(launch), Some(name), _) => {
+            launched::follow(options, invocation, &launch, &backend, &Rendezvous::Local(name))
+        }
         (None, Some(_), _) => Err(Error::usage("the launcher did not tell this process its rank")),
         (Some(launch), None, address) => {
             let job = options.job(backend.clone(), Some(&launch))?;
@@ -28,7 +32,7 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
             if launch.rank == 0 {
                 launched::lead(options, invocation, &launch, job, &rendezvous)?;
             }
-            launched::follow(options, &launch, &backend, &rendezvous)
+            launched::follow(options, invocation, &launch, &backend, &rendezvous)
         }
         (None, None, Some(_)) => Err(Error::usage("--coordinator is for ranks that a launcher has started")
             .hint("run this under torchrun, mpirun or srun, or set RANK and WORLD_SIZE on each host")),

@@ -29,7 +29,7 @@ const EXAMPLES: &str = "Examples:
 Exit status: 0 pass, 1 wrong data, failure or crash, 3 hang, 4 slow, 2 usage, 70 hangdog failed.";
 
 /// Lets clap list and suggest the names of an enum that knows nothing of clap.
-fn named<T>(all: &'static [T], value: fn(T) -> PossibleValue) -> impl TypedValueParser<Value = T>
+pub fn named<T>(all: &'static [T], value: fn(T) -> PossibleValue) -> impl TypedValueParser<Value = T>
 where
     T: Copy + Send + Sync + std::str::FromStr<Err = String>,
 {
@@ -94,7 +94,8 @@ pub struct Options {
     #[arg(long, alias = "synchronized", conflicts_with_all = ["rounds", "jitter"], help_heading = "Method")]
     synchronised: bool,
     /// stop:RANK, kill:RANK or delay:RANK:DUR, once, before the call of epoch 10 or of @EPOCH
-    #[arg(long, value_name = "FAULT", value_parser = injection, help_heading = "Method")]
+    #[arg(long, value_name = "FAULT", help_heading = "Method")]
+    #[arg(value_parser = |text: &str| injection(text, DEFAULT_INJECTION_EPOCH))]
     inject: Option<Injection>,
     /// How long no rank may move before a hang is called [default: 30s if proven, else 10m]
     #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Method")]
@@ -105,10 +106,10 @@ pub struct Options {
 
     #[command(flatten)]
     pub backend: super::backend::BackendOptions,
-    /// Where rank 0 listens, for a job that a launcher has spread over several hosts
+    /// Where rank 0 listens, for a job that mpirun or torchrun has spread over several hosts
     #[arg(long, value_name = "HOST:PORT", help_heading = "Back end")]
     pub coordinator: Option<String>,
-    /// Switch on a known bug in the shm or tcp back end, to see it caught
+    /// Switch on a known bug in the shm, tcp or rdma back end, to see it caught
     #[arg(long, value_name = "FAULT", help_heading = "Back end")]
     #[arg(value_parser = named(Plant::ALL, |plant| PossibleValue::new(plant.name()).help(plant.description())))]
     pub plant: Option<Plant>,
@@ -116,14 +117,14 @@ pub struct Options {
     pub record: RecordOptions,
 }
 
-fn injection(text: &str) -> Result<Injection> {
+pub fn injection(text: &str, default_epoch: u64) -> Result<Injection> {
     let malformed = || {
         Error::usage(format!("`{text}` is not a fault to inject"))
             .hint("write it like stop:1, kill:2@500 or delay:0:3s")
     };
     let (what, epoch) = match text.split_once('@') {
         Some((what, epoch)) => (what, epoch.parse().ok().filter(|&epoch| epoch > 0).ok_or_else(malformed)?),
-        None => (text, DEFAULT_INJECTION_EPOCH),
+        None => (text, default_epoch),
     };
     let (action, rank) = match what.split(':').collect::<Vec<_>>()[..] {
         ["stop", rank] => (Action::Stop, rank),

@@ -1,18 +1,23 @@
 //! Ranks that someone else starts.
 
-use super::{WORKLOADS, assert_mentions, blamed, workloads_verified};
+use super::{WORKLOADS, assert_mentions, blamed, free_address, workloads_verified};
 use crate::support::{Finished, HANGDOG, MPIRUN, Scratch, TORCHRUN, wait_for, words};
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
-use std::process::Child;
+use std::net::TcpStream;
+use std::process::{Child, Command};
 
 const QUICK: &str = "--json --sizes 3000 --rounds 5 --for 1ms";
 
 fn start_rank(scratch: &Scratch, rank: usize, ranks: usize, arguments: &str) -> Child {
+    rank_command(scratch, rank, ranks, arguments).spawn().unwrap()
+}
+
+fn rank_command(scratch: &Scratch, rank: usize, ranks: usize, arguments: &str) -> Command {
     let mut command = scratch.hangdog(&format!("stress {arguments}"));
     // It only tells jobs apart; nothing listens there.
     let job = scratch.path("").to_string_lossy().replace('/', "").chars().rev().collect::<String>();
-    command.env("RANK", rank.to_string()).env("WORLD_SIZE", ranks.to_string()).env("MASTER_PORT", job).spawn().unwrap()
+    command.env("RANK", rank.to_string()).env("WORLD_SIZE", ranks.to_string()).env("MASTER_PORT", job);
+    command
 }
 
 pub fn under(scratch: &Scratch, launcher: &str, arguments: &str) -> Finished {
@@ -40,19 +45,21 @@ fn a_rank_that_dies_ends_the_others() {
 }
 
 #[test]
-fn rank_1_says_so_when_the_coordinator_itself_is_stopped() {
-    let scratch = Scratch::new();
-    let [mut first, second] =
-        [0, 1].map(|rank| start_rank(&scratch, rank, 2, "--inject stop:0 --patience 1s --for 1h"));
-    Finished::of(second).exits(3).says("rank 0, which keeps the record, is stopped");
-    first.kill().and_then(|()| first.wait()).unwrap();
+fn rank_1_gives_the_verdict_when_the_coordinator_itself_is_stopped_or_dead() {
+    for (fault, code, fate) in [("stop", 3, "is stopped"), ("kill", 1, "ended without a word")] {
+        let (scratch, arguments) = (Scratch::new(), format!("--inject {fault}:0 --patience 1s --for 1h --json"));
+        let [mut first, second] = [0, 1].map(|rank| start_rank(&scratch, rank, 2, &arguments));
+        let finding = &Finished::of(second).exits(code).json()["findings"][0];
+        assert_eq!((blamed(finding), &finding["culprits"][0]["pid"]), (vec![0], &first.id().into()));
+        assert_mentions(&finding["summary"], &format!("rank 0, which keeps the record, {fate}"));
+        first.kill().and_then(|()| first.wait()).unwrap();
+    }
 }
 
 #[test]
 fn strangers_at_the_coordinators_port_neither_join_nor_end_the_run() {
     let scratch = Scratch::new();
-    // An address of its own, so that no other test takes the port meanwhile.
-    let address = TcpListener::bind("127.0.83.1:0").unwrap().local_addr().unwrap();
+    let address = free_address(83);
     let arguments = format!("{QUICK} --backend tcp --coordinator {address}");
     let first = start_rank(&scratch, 0, 2, &arguments);
     let header = |length: u32| [&b"hdg1"[..], &length.to_le_bytes(), &[0; 8], &[255; 4], &[0; 8]].concat();
@@ -70,6 +77,17 @@ fn strangers_at_the_coordinators_port_neither_join_nor_end_the_run() {
     Finished::of(start_rank(&scratch, 1, 3, &arguments)).exits(1).says("turned this rank away");
     Finished::of(start_rank(&scratch, 1, 2, &arguments)).exits(0);
     assert_eq!(workloads_verified(&Finished::of(first).exits(0).json()), WORKLOADS);
+}
+
+#[test]
+fn a_rank_without_the_token_is_refused() {
+    let (scratch, address) = (Scratch::new(), free_address(84));
+    let arguments = format!("{QUICK} --backend tcp --coordinator {address}");
+    let start = |rank, token| rank_command(&scratch, rank, 2, &arguments).env("HANGDOG_TOKEN", token).spawn().unwrap();
+    let first = start(0, "ours");
+    Finished::of(start(1, "")).exits(2).says("HANGDOG_TOKEN is set there and not here");
+    Finished::of(start(1, "ours")).exits(0);
+    Finished::of(first).exits(0);
 }
 
 #[test]

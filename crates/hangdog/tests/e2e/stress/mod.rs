@@ -8,6 +8,7 @@ mod plants;
 use crate::support::{Finished, Scratch};
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 const WORKLOADS: usize = 7;
 
@@ -26,18 +27,23 @@ fn report(arguments: &str, code: i32) -> Value {
 
 /// How many workloads a passing report has verified.
 #[track_caller]
-fn workloads_verified(report: &Value) -> usize {
+pub fn workloads_verified(report: &Value) -> usize {
     assert_eq!((&report["counts"]["pass"], &report["findings"]), (&1.into(), &Value::Array(Vec::new())), "{report:#}");
     let cases = report["cases"].as_array().unwrap();
     assert!(cases.iter().all(|case| case["verified_ops"].as_u64() > Some(0) && case["wrong"] == 0), "{report:#}");
     BTreeSet::from_iter(cases.iter().map(|case| case["workload"].as_str())).len()
 }
 
-fn blamed(finding: &Value) -> Vec<u64> {
+/// On a loopback network of the test's own, so that no other takes the port meanwhile.
+pub fn free_address(network: u8) -> SocketAddr {
+    TcpListener::bind((Ipv4Addr::new(127, 0, network, 1), 0)).unwrap().local_addr().unwrap()
+}
+
+pub fn blamed(finding: &Value) -> Vec<u64> {
     finding["culprits"].as_array().into_iter().flatten().filter_map(|culprit| culprit["rank"].as_u64()).collect()
 }
 
 #[track_caller]
-fn assert_mentions(value: &Value, text: &str) {
+pub fn assert_mentions(value: &Value, text: &str) {
     assert!(value.to_string().contains(text), "no {text:?} in {value:#}");
 }

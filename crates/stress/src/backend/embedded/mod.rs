@@ -48,6 +48,10 @@ fn window(ranks: usize, cases: &[Case]) -> Window {
     Window { ranks, ring_bytes, inbox_bytes: inbox_bytes.next_multiple_of(ALIGN).max(ring_bytes) }
 }
 
+pub fn window_bytes(ranks: usize, cases: &[Case]) -> usize {
+    window(ranks, cases).inbox(ranks) + result_bytes(cases)
+}
+
 /// The most memory that one rank's back end touches.
 pub fn footprint(ranks: usize, cases: &[Case]) -> usize {
     let inboxes = ranks * largest(cases, |moe| moe.rows_per_pair() * moe.record_bytes());
@@ -61,13 +65,17 @@ impl<T: Transport> Embedded<T> {
         connect: impl FnOnce(&mut World, usize) -> Result<T>,
     ) -> Result<Self> {
         let window = window(world.ranks, world.cases);
-        let transport = connect(world, window.inbox(world.ranks) + result_bytes(world.cases))?;
+        let transport = connect(world, window_bytes(world.ranks, world.cases))?;
         Ok(Self::new(Rings::new(transport, world.rank, window, world.pulse.clone()), plant))
     }
 
     fn new(rings: Rings<T>, plant: Option<Plant>) -> Self {
         let (ledger, arrivals, scratch) = Default::default();
         Self { rings, plant, calls: 0, queued: None, generation: 0, ledger, arrivals, shared_result: None, scratch }
+    }
+
+    pub fn hardware(&self) -> String {
+        self.rings.transport.hardware()
     }
 
     /// The planted fault, if it lives in `workload`.

@@ -11,7 +11,7 @@ use crate::control::is_stopped;
 use crate::error::{Doing, Error, Result};
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::{child::end_with_parent, mapping::Mapping};
-use crate::transport::door::readable;
+use crate::transport::connection::readable;
 use hangdog_model::Frame;
 use orders::{Direction, rearrange};
 use serde::Deserialize;

@@ -1,0 +1,112 @@
+//! Both ends on this host. Each is a child, so that either can be stopped or killed and the verdict still be told.
+
+use super::{Options, exchange};
+use crate::error::{Error, Result};
+use crate::resume::Invocation;
+use crate::{console, interrupts};
+use hangdog_model::exit_code;
+use hangdog_stress::control::{Rendezvous, is_stopped};
+use hangdog_stress::end_with_parent;
+use hangdog_stress::link::{Outcome, Progress, Test, meet};
+use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Sender, channel};
+use std::time::{Duration, Instant};
+
+/// Holds a child's [`Role`].
+const ROLE_VARIABLE: &str = "HANGDOG_LINK_END";
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// How long the ends get to speak for themselves, once they have been interrupted or both are stopped.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Serialize, Deserialize)]
+struct Role {
+    rank: usize,
+    seed: u64,
+    meeting: String,
+}
+
+/// A line of a child's output.
+#[derive(Serialize, Deserialize)]
+enum News {
+    Progress(Progress),
+    Over(Box<Outcome>),
+    Failed { code: u8, message: String },
+}
+
+/// Nothing, unless this process is such a child.
+pub fn serve_if_asked(options: &Options, test: &Test) -> Option<u8> {
+    let Role { rank, seed, meeting } = serde_json::from_str(&std::env::var(ROLE_VARIABLE).ok()?).ok()?;
+    let tell = |news: News| console::print(&format!("{}\n", serde_json::to_string(&news).unwrap_or_default()));
+    let start = Instant::now();
+    let outcome = || {
+        let meeting =
+            meet(test.clone(), (rank, seed), &Rendezvous::Local(meeting), options.wait().max(GRACE), &|_| {})?;
+        interrupts::listen()?;
+        // From here on, the other end will speak if this one dies.
+        tell(News::Progress(Progress::default()));
+        exchange(meeting, options, start, &|progress| tell(News::Progress(progress)))
+    };
+    let failed = |error: Error| News::Failed { code: error.code, message: error.to_string() };
+    tell(outcome().map_or_else(failed, |outcome| News::Over(Box::new(outcome))));
+    Some(exit_code::OK)
+}
+
+struct End(Child);
+
+impl End {
+    /// Its last news is `None`.
+    fn start(invocation: &Invocation, role: &Role, news: Sender<Option<News>>) -> std::io::Result<End> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(&invocation.arguments).env(ROLE_VARIABLE, serde_json::to_string(role)?);
+        let mut child = end_with_parent(command.stdin(Stdio::null()).stdout(Stdio::piped())).spawn()?;
+        let lines = BufReader::new(child.stdout.take().expect("it was piped")).lines().map_while(Result::ok);
+        let heard = lines.filter_map(|line| serde_json::from_str(&line).ok()).map(Some).chain([None]);
+        std::thread::spawn(move || heard.for_each(|each| drop(news.send(each))));
+        Ok(End(child))
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        // One that is stuck in a driver must not hold us up.
+        let start = Instant::now();
+        while matches!(self.0.try_wait(), Ok(None)) && start.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// The account of the end that finishes first, which holds the other's too if that could give one.
+pub fn both_ends(invocation: &Invocation, seed: u64, deadline: Duration, show: &dyn Fn(Progress)) -> Result<Outcome> {
+    let (meeting, (sender, news)) = (Rendezvous::unique().to_string(), channel());
+    let start = |rank| End::start(invocation, &Role { rank, seed, meeting: meeting.clone() }, sender.clone());
+    let ends = [start(0)?, start(1)?];
+    let (mut living, mut has_begun, mut is_told, mut mute_for) = (2, false, false, Duration::ZERO);
+    while mute_for < GRACE + deadline {
+        match news.recv_timeout(LOOK_EVERY) {
+            Ok(Some(News::Over(outcome))) => return Ok(*outcome),
+            Ok(Some(News::Failed { code, message })) => return Err(Error::usage(message).with_code(code)),
+            Ok(Some(News::Progress(progress))) => {
+                (has_begun, mute_for) = (true, Duration::ZERO);
+                show(progress);
+            }
+            Ok(None) if has_begun && living == 2 => living = 1,
+            Ok(None) => break,
+            Err(_) if is_told || ends.iter().any(|end| is_stopped(end.0.id())) => mute_for += LOOK_EVERY,
+            Err(_) => {}
+        }
+        if interrupts::is_stopping() && !std::mem::replace(&mut is_told, true) {
+            for End(child) in &ends {
+                let _ = kill_process(Pid::from_child(child), Signal::TERM);
+            }
+        }
+    }
+    Err(match interrupts::signal() {
+        Some(signal) => Error::usage("it was interrupted before it began").with_code(exit_code::interrupted(signal)),
+        None => Error::internal("the ends were stopped or killed before either could give a verdict"),
+    })
+}

@@ -1,0 +1,163 @@
+//! `hangdog link`
+
+mod local;
+mod options;
+
+pub use options::Options;
+
+use super::stress::rerun;
+use crate::error::{Error, Result};
+use crate::options::RecordOptions;
+use crate::resume::Invocation;
+use crate::session::{Session, random_seed};
+use crate::{console, interrupts};
+use hangdog_model::{Event, LinkSummary, Note, NoteKind, Trial, exit_code, signal_name, words};
+use hangdog_report::text;
+use hangdog_stress::control::{Launch, Rendezvous};
+use hangdog_stress::link::{Ending, Meeting, Outcome, Progress, Stop, Test, meet};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
+    let (test, named) = (options.test()?, options.coordinator.clone().map(Rendezvous::Network));
+    if let Some(code) = local::serve_if_asked(options, &test) {
+        return Ok(code);
+    }
+    if let (Some(rank), Some(rendezvous)) = (options.rank, &named) {
+        console::say(&format!(
+            "hangdog: rank {rank} is waiting for rank {} at {}",
+            1 - rank,
+            text::plain(&rendezvous.to_string())
+        ));
+        return one_end(options, invocation, test, (rank.into(), rendezvous), true);
+    }
+    match (Launch::detect()?.filter(|launch| launch.ranks > 1), named) {
+        (Some(launch @ Launch { ranks: 2, .. }), named) => {
+            let rendezvous = named.map_or_else(|| launch.rendezvous(), Ok)?;
+            one_end(options, invocation, test, (launch.rank, &rendezvous), launch.rank == 0)
+        }
+        (Some(Launch { ranks, size_variable, .. }), _) => {
+            Err(Error::usage(format!("a link has two ends, but {size_variable} says that a launcher started {ranks}"))
+                .hint("start two processes, as `srun -N2 -n2` does"))
+        }
+        (None, Some(_)) => Err(Error::usage("--coordinator needs --rank")
+            .hint("give --rank 0 on the host that it names, and --rank 1 on the other")),
+        (None, None) => {
+            test.check(2)?;
+            let session = Session::open(&options.record, invocation, None, |_| {})?;
+            let outcome =
+                with_progress(&session, |show| local::both_ends(invocation, session.seed, test.deadline, show));
+            conclude(&session, invocation, &test, outcome)
+        }
+    }
+}
+
+fn one_end(
+    options: &Options,
+    invocation: &Invocation,
+    test: Test,
+    (rank, rendezvous): (usize, &Rendezvous),
+    speaks: bool,
+) -> Result<u8> {
+    let (start, say) = (Instant::now(), &|news: &str| console::say(&format!("hangdog: {news}")));
+    let seed = options.record.seed.unwrap_or_else(random_seed);
+    let meeting = meet(test.clone(), (rank, seed), rendezvous, options.wait(), say)?;
+    let record = RecordOptions { seed: Some(meeting.seed()), ..options.record.clone() };
+    if speaks {
+        let session = Session::open(&record, invocation, None, |_| {})?;
+        return conclude(
+            &session,
+            invocation,
+            &test,
+            with_progress(&session, |show| exchange(meeting, options, start, show)),
+        );
+    }
+    // Under a launcher, rank 1 speaks only if rank 0 cannot. It catches no signal, and so needs no record before that.
+    let outcome = exchange(meeting, options, start, &|_| {})?;
+    if outcome.summary.ends[0].counters.is_none() && matches!(outcome.ending, Ending::Found(_)) {
+        return conclude(&Session::open(&record, invocation, None, |_| {})?, invocation, &test, Ok(outcome));
+    }
+    Ok(match verdict(outcome.ending) {
+        Ok(None) => exit_code::OK,
+        failed => {
+            std::thread::sleep(super::stress::TIME_TO_SPEAK);
+            failed.map_or_else(|error| error.code, |finding| finding.unwrap_or_default().verdict.exit_code())
+        }
+    })
+}
+
+/// `start` is when `--timeout` began.
+fn exchange(meeting: Meeting, options: &Options, start: Instant, show: &dyn Fn(Progress)) -> Result<Outcome> {
+    let mut observer = |progress| {
+        show(progress);
+        let spent = start.elapsed().saturating_sub(interrupts::suspended()).as_secs_f64();
+        let is_late = options.timeout.is_some_and(|limit| spent > limit);
+        interrupts::signal().map(Stop::Signal).or(is_late.then_some(Stop::TimedOut))
+    };
+    Ok(meeting.run(&mut observer)?)
+}
+
+fn with_progress<T>(session: &Session, work: impl FnOnce(&dyn Fn(Progress)) -> T) -> T {
+    let status = Mutex::new(None);
+    let status_line = || status.lock().unwrap_or_else(PoisonError::into_inner);
+    let show = |Progress { so_far, verified, still_for }| {
+        let still = format!("; nothing has moved for {}", words::duration(still_for.as_secs_f64()));
+        let still = if still_for.as_secs() >= 2 { &still } else { "" };
+        *status_line() = Some(format!("{} verified{still}", words::counted(verified, "exchange")));
+        if let Some(summary) = so_far {
+            // If it cannot be written, neither can the last, which says so.
+            let _ = session.append(&Event::Link(summary));
+        }
+    };
+    console::with_status(true, || status_line().clone(), || work(&show))
+}
+
+/// Nothing if it passed.
+fn verdict(ending: Ending) -> Result<Option<hangdog_model::Finding>> {
+    match ending {
+        Ending::Passed => Ok(None),
+        Ending::Found(finding) => Ok(Some(*finding)),
+        Ending::Refused(why) => Err(Error::usage(why)),
+        Ending::Broken(why) => Err(Error::internal(why)),
+        Ending::Interrupted { rank, signal } => {
+            let error = Error::usage(format!("rank {rank} was interrupted by {}", signal_name(signal)));
+            Err(error.with_code(exit_code::interrupted(signal.clamp(1, 127))))
+        }
+    }
+}
+
+/// Ends the record, prints the table and the verdict, and gives the exit code.
+fn conclude(session: &Session, invocation: &Invocation, test: &Test, outcome: Result<Outcome>) -> Result<u8> {
+    let record = |Outcome { summary, ending }: Outcome| {
+        let trial = |finding: Option<hangdog_model::Finding>| {
+            let missed = test.injection.filter(|injection| {
+                let is_harmless = matches!(injection.action, hangdog_stress::Action::Delay(_));
+                finding.is_none() && (!is_harmless || injection.epoch > summary.verified_ops())
+            });
+            let note = |injection: hangdog_stress::Injection| {
+                let (rank, sequence) = (injection.rank, injection.epoch);
+                let text = format!(
+                    "the injected fault did no harm: it takes --inject at rank {rank} itself, and a run that reaches sequence {sequence}"
+                );
+                Note::new(NoteKind::Other, text)
+            };
+            let verdict = finding.as_ref().map(|finding| finding.verdict).unwrap_or_default();
+            let (seconds, notes) = (session.elapsed_seconds(), Vec::from_iter(missed.map(note)));
+            session.append(&Event::Trial(Box::new(Trial {
+                number: 1,
+                verdict,
+                seconds,
+                finding,
+                notes,
+                ..Trial::default()
+            })))
+        };
+        let is_interrupted_here = matches!(ending, Ending::Interrupted { .. }) && interrupts::signal().is_some();
+        let judged = if is_interrupted_here { Ok(()) } else { verdict(ending).and_then(trial) };
+        let rerun = rerun(invocation, &[("--seed", session.seed)]);
+        judged.and(session.append(&Event::Link(Box::new(LinkSummary { rerun, ..summary }))))
+    };
+    let result = outcome.and_then(record);
+    let summary = session.close(&result);
+    session.conclude(&summary, &text::summary(&summary), false, result, summary.counts.worst().exit_code())
+}

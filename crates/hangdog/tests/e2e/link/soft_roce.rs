@@ -1,0 +1,93 @@
+//! Real verbs, in the guest that `lab/rdma-guest` boots. A boot is slow, so one test runs itself there and does it all.
+
+use super::{LENIENT, SMALL, assert_names, end, received, start, verified};
+use crate::stress::{assert_mentions, workloads_verified};
+use crate::support::{Finished, HANGDOG, Scratch, signal, wait_until, words};
+use rustix::process::Signal;
+use std::process::{Child, Command};
+
+const GUEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../lab/rdma-guest");
+const RDMA: &str = "--transport rdma --hidden 1024";
+
+#[test]
+#[ignore = "needs qemu, libibverbs and Debian's packages"]
+fn rdma_passes_and_fails_as_it_should() {
+    if std::env::var_os("RDMA_GUEST").is_none() {
+        let name = std::thread::current().name().unwrap().to_owned();
+        let mut guest = Command::new(GUEST);
+        let ran = guest.arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]).output().unwrap();
+        let said = String::from_utf8_lossy(&ran.stdout) + String::from_utf8_lossy(&ran.stderr);
+        return assert!(ran.status.success() && said.contains("1 passed"), "{said}");
+    }
+    let scratch = Scratch::new();
+    both_commands_pass(&scratch);
+    loss_is_survived_and_counted(&scratch);
+    faults_are_named(&scratch);
+    each_obstacle_has_its_own_message(&scratch);
+}
+
+/// With a device each, so that the packets cross the cable.
+fn ends(scratch: &Scratch, more: &str) -> [Child; 2] {
+    [0, 1].map(|rank| start(end(scratch, rank, "127.0.0.1:7470", &format!("{RDMA} --device rxe{rank} {more}"))))
+}
+
+fn both_commands_pass(scratch: &Scratch) {
+    let report = scratch.run(&format!("link {SMALL} {RDMA} {LENIENT}")).exits(0).json();
+    assert_eq!((verified(&report), &report["transport"]), (32, &"rdma".into()));
+    assert_mentions(&report["ends"][1]["endpoint"], "port 1, GID 1 (RoCE v2, 192.0.2.");
+
+    let stress = "stress --backend rdma --json --ranks 3 --patience 60s --for 1ms";
+    let report = scratch.run(&format!("{stress} --sizes 3000 --dtypes f32 --rounds 4")).exits(0).json();
+    assert_eq!(workloads_verified(&report), 7);
+    assert_mentions(&report["library"], "RoCE v2");
+    // More than the rings and the staging hold, so that both wrap.
+    scratch.run(&format!("{stress} send-recv --sizes 700K --dtypes u8 --rounds 2")).exits(0);
+}
+
+fn loss_is_survived_and_counted(scratch: &Scratch) {
+    scratch.prepare("tc qdisc add dev cable0 root netem loss 3%");
+    let before = received(1, "cable1");
+    let [report, _] =
+        ends(scratch, &format!("{LENIENT} --bulk-rows 70,1")).map(|end| Finished::of(end).exits(0).json());
+    assert!(verified(&report) == 32 && received(1, "cable1") - before > 4 * 70 * 4096);
+    assert!(report["ends"][0]["counters"]["rcvd_seq_err"].as_u64() > Some(0), "{report:#}");
+    scratch.prepare("tc qdisc del dev cable0 root");
+}
+
+fn faults_are_named(scratch: &Scratch) {
+    let soak = || {
+        let (before, ends) = (received(1, "cable1"), ends(scratch, "--for 1h --deadline 2s"));
+        wait_until("traffic", || received(1, "cable1") > before + (500 << 10));
+        ends
+    };
+    let [first, second] = soak();
+    scratch.prepare("tc qdisc add dev cable0 root netem loss 100%");
+    assert_names(Finished::of(first), "hang:blocked", 1);
+    assert_names(Finished::of(second), "hang:blocked", 0);
+    scratch.prepare("tc qdisc del dev cable0 root");
+
+    let [first, mut second] = ends(scratch, "--inject stop:1");
+    assert_eq!(assert_names(Finished::of(first), "hang:stopped", 1)["failed_at"]["sequence"], 2);
+    second.kill().and_then(|()| second.wait()).unwrap();
+
+    let [first, second] = soak();
+    signal(second.id(), Signal::KILL);
+    assert_names(Finished::of(first), "crash:vanished", 1);
+    assert_eq!(Finished::of(second).code, None);
+}
+
+fn each_obstacle_has_its_own_message(scratch: &Scratch) {
+    let refused = |wrapper: &str, more: &str| {
+        let words = words(&format!("{wrapper} '{HANGDOG}' link {SMALL} --transport rdma {more}"));
+        Finished::of(scratch.command(&words[0]).args(&words[1..]).spawn().unwrap()).exits(2)
+    };
+    refused("", "--device mlx5_9").says("no RDMA device mlx5_9; --device can be rxe0, rxe1");
+    refused("", "--device rxe0:1 --gid 9").says("has no GID 9").says("1 (RoCE v2, 192.0.2.1)");
+    refused("prlimit --memlock=500000 setpriv --bounding-set -ipc_lock", "").says("ulimit -l");
+    let hidden = "unshare --mount sh -c 'mount --bind /dev/null /usr/lib/*/libibverbs.so.1 && exec \"$@\"' sh";
+    refused(hidden, "").says("libibverbs.so.1, which cannot be loaded");
+    scratch.prepare("ip link set cable0 down");
+    refused("", "--device rxe0").says("port 1 of rxe0 is down");
+    scratch.prepare("sh -c 'rdma link delete rxe0 && rdma link delete rxe1'");
+    refused("", "").says("there is no RDMA device; load");
+}

@@ -1,0 +1,54 @@
+//! The link test: two ends trade a tensor-parallel model's rows over one of the transports, and check every byte.
+//!
+//! The ends are equals, and either can speak for the run. Each has a thread for the [`exchanges`], and keeps a
+//! [`watch`] over a second connection, which tells a peer that is busy from one that is stopped, cut off or dead.
+
+mod exchanges;
+mod meeting;
+mod outcome;
+mod schedule;
+mod watch;
+
+pub use meeting::{Meeting, meet};
+pub use outcome::{Ending, Outcome, Stop};
+pub use watch::Progress;
+
+use crate::burst::Injection;
+use crate::error::{Error, Result};
+use crate::memory::free_memory;
+use crate::size::format_size;
+use crate::transport::rdma::{Endpoint, RdmaOptions};
+use hangdog_model::{LinkShape, LinkTransport};
+use schedule::Schedule;
+use std::time::Duration;
+
+/// What one end was asked to do.
+#[derive(Clone, Debug)]
+pub struct Test {
+    pub transport: LinkTransport,
+    pub rdma: RdmaOptions,
+    pub shape: LinkShape,
+    /// How late one end starts each phase.
+    pub skew: Duration,
+    /// Further phases begin until this has passed.
+    pub soak: Duration,
+    /// How long no byte may move.
+    pub deadline: Duration,
+    pub injection: Option<Injection>,
+}
+
+impl Test {
+    /// Whether this host can hold `ends` of it. Nothing is allocated.
+    pub fn check(&self, ends: u64) -> Result<()> {
+        // Each end has the rows that it sends, and those that it receives.
+        let (needed, free) = (Schedule::new(&self.shape)?.window_bytes() as u64 * 2 * ends, free_memory());
+        if needed > free {
+            let (needed, free) = (format_size(needed), format_size(free));
+            return Err(Error::Usage(format!("this shape needs {needed}, but only {free} is free; use fewer rows")));
+        }
+        match self.transport {
+            LinkTransport::Tcp => Ok(()),
+            LinkTransport::Rdma => Endpoint::choose(&self.rdma, None).map(drop),
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! Keeps the deadline. The clock runs only while both ends are waiting and no byte moves, so skew, filling, checking
+//! and a wait for a processor do not count against the link.
+
+use super::exchanges::Exchanges;
+use super::meeting::{Card, Meeting, Path};
+use super::outcome::{Account, Finish, Outcome, Parting, Standstill, Stop, Trouble};
+use super::schedule::Schedule;
+use crate::backend::World;
+use crate::check::Checker;
+use crate::control::{BETWEEN_SUMMARIES, Line, Stopwatch, process_state};
+use crate::error::{Doing, Error, Result};
+use crate::payload::Pattern;
+use crate::pulse::{Phase, Position, Pulse};
+use crate::sys::tcp_info::TcpInfo;
+use crate::transport::connection::{Connection, readable};
+use crate::transport::rdma::{Endpoint, Rdma};
+use crate::transport::{Transport, tcp::Tcp};
+use hangdog_model::{LinkSummary, Mismatch};
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, channel, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+const BEATS_PER_DEADLINE: u32 = 10;
+const SHORTEST_BEAT: Duration = Duration::from_millis(1);
+const LONGEST_BEAT: Duration = Duration::from_millis(50);
+/// An end is silent while it makes its record.
+const SET_UP_ALLOWANCE: Duration = Duration::from_secs(30);
+/// How long a transport's error waits for the peer's death to explain it, and an end for its peer's last word.
+const GRACE: Duration = Duration::from_secs(2);
+/// A peer shares a text only once it has had ours for the one before.
+const SHARES_AHEAD: usize = 2;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Beat {
+    /// Since its last beat it has worked, or seen bytes move.
+    is_moving: bool,
+    is_set_up: bool,
+    is_finished: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Word {
+    Beat(Beat),
+    Share(String),
+    Parting(Box<Parting>),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    /// Now and then in a soak: the rows, as this end alone has them.
+    pub so_far: Option<Box<LinkSummary>>,
+    pub verified: u64,
+    pub still_for: Duration,
+}
+
+/// What the kernel says of the path that the data takes.
+enum Gauge {
+    Tcp(Socket),
+    /// With its counters at the start.
+    Rdma(Endpoint, BTreeMap<String, u64>),
+}
+
+impl Gauge {
+    fn headway(&self) -> u64 {
+        if let Self::Tcp(socket) = self { TcpInfo::of(socket.as_fd()).headway() } else { 0 }
+    }
+
+    fn counters(&self) -> BTreeMap<String, u64> {
+        match self {
+            Self::Tcp(socket) => [("retransmits".to_owned(), TcpInfo::of(socket.as_fd()).retransmits())].into(),
+            Self::Rdma(endpoint, before) => {
+                let rise = |(name, now): (String, u64)| Some((name.clone(), now.checked_sub(*before.get(&name)?)?));
+                endpoint.error_counters().into_iter().filter_map(rise).filter(|&(_, rise)| rise > 0).collect()
+            }
+        }
+    }
+}
+
+/// The thread that runs the exchanges, as the watch sees it.
+struct Worker {
+    /// Its number in `/proc`.
+    thread: Option<u32>,
+    accounts: Arc<Mutex<Vec<Account>>>,
+    shares: SyncSender<String>,
+    result: Receiver<Result<Option<Mismatch>>>,
+}
+
+/// The transport is never closed, since the peer may not have the last of its data yet.
+fn run_and_keep(exchanges: &Exchanges, transport: impl Transport) -> Result<Option<Mismatch>> {
+    exchanges.run(&mut *std::mem::ManuallyDrop::new(transport))
+}
+
+impl Worker {
+    fn start(exchanges: Exchanges, path: Path, cards: &[Card; 2], line: Arc<Line>) -> Result<Self> {
+        let ((shares, shared), (finish, result), (introduce, introduced)) =
+            (sync_channel(SHARES_AHEAD), channel(), channel());
+        let (rank, accounts, secret) = (exchanges.checker.rank, exchanges.accounts.clone(), cards[0].secret);
+        let local_ranks = if cards[0].identity.is_beside(&cards[1].identity) { 2 } else { 1 };
+        let work = move || {
+            let own = std::fs::read_link("/proc/thread-self").ok();
+            let _ = introduce.send(own.and_then(|path| path.file_name()?.to_str()?.parse().ok()));
+            let exchange = &|text: String| {
+                line.send(&Word::Share(text.clone()));
+                line.pulse.set_phase(Phase::Idle);
+                let mut texts = vec![shared.recv().map_err(|_| Error::Dismissed)?];
+                line.pulse.set_phase(Phase::Working);
+                texts.insert(rank, text);
+                Ok(texts)
+            };
+            line.pulse.set_phase(Phase::Working);
+            let (pulse, bytes) = (line.pulse.clone(), exchanges.schedule.window_bytes());
+            let (local_rank, address) = (rank % local_ranks, std::net::Ipv4Addr::UNSPECIFIED.into());
+            let (ranks, cases, arena_path) = (2, &[][..], None);
+            let mut world =
+                World { rank, ranks, local_ranks, local_rank, secret, address, cases, arena_path, pulse, exchange };
+            let ran = catch_unwind(AssertUnwindSafe(|| match path {
+                Path::Tcp(data) => {
+                    let mut sockets = vec![Some(data.socket)];
+                    sockets.insert(rank, None);
+                    run_and_keep(&exchanges, Tcp::over(sockets, &world, bytes)?)
+                }
+                Path::Rdma(endpoint) => run_and_keep(&exchanges, Rdma::connect(&mut world, endpoint, bytes)?),
+            }));
+            line.pulse.set_phase(Phase::Idle);
+            if let Ok(result) = ran {
+                let _ = finish.send(result);
+            }
+        };
+        std::thread::Builder::new().name("link-exchanges".to_owned()).spawn(work).doing("start a thread")?;
+        Ok(Self { thread: introduced.recv().ok().flatten(), accounts, shares, result })
+    }
+
+    fn accounts(&self) -> std::sync::MutexGuard<'_, Vec<Account>> {
+        self.accounts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Watch<'a> {
+    control: Connection,
+    line: &'a Line,
+    worker: Worker,
+    gauge: Gauge,
+    deadline: Duration,
+    beat: Duration,
+    /// Set if the peer is a process of this host.
+    peer_pid: Option<u32>,
+    peer: Beat,
+    peer_parting: Option<Parting>,
+    seen: (Position, u64),
+    is_finished: bool,
+    /// What the transport ended in, which is the verdict only if no cause turns up.
+    failure: Option<Error>,
+    still_for: Duration,
+    silent_for: Duration,
+}
+
+impl Meeting {
+    /// Runs the test. `observer` is called several times a second, and may end it.
+    ///
+    /// The exchanges may be left stuck on a thread of their own, so the process should end soon afterwards.
+    pub fn run(self, observer: &mut dyn FnMut(Progress) -> Option<Stop>) -> Result<Outcome> {
+        let Meeting { test, rank, cards, control, path } = self;
+        let (schedule, line) = (Schedule::new(&test.shape)?, Arc::new(Line::on(&control)?));
+        let gauge = match &path {
+            Path::Tcp(data) => Gauge::Tcp(data.socket.try_clone().doing("share the data connection")?),
+            Path::Rdma(endpoint) => Gauge::Rdma(endpoint.clone(), endpoint.error_counters()),
+        };
+        let exchanges = Exchanges {
+            schedule: schedule.clone(),
+            checker: Checker { pattern: Pattern::new(cards[0].seed), rank, ranks: 2 },
+            skew: test.skew,
+            soak: cards[0].soak.max(cards[1].soak),
+            injection: test.injection.filter(|injection| injection.rank == rank),
+            delayed: cards.each_ref().map(|card| card.delayed),
+            pulse: line.pulse.clone(),
+            accounts: Arc::new(Mutex::new(vec![Account::default(); schedule.cases().len()])),
+        };
+        let peer = &cards[1 - rank];
+        let mut watch = Watch {
+            control,
+            line: &line,
+            worker: Worker::start(exchanges, path, &cards, line.clone())?,
+            gauge,
+            deadline: test.deadline,
+            beat: (test.deadline.min(peer.deadline) / BEATS_PER_DEADLINE).clamp(SHORTEST_BEAT, LONGEST_BEAT),
+            peer_pid: peer.identity.is_beside(&cards[rank].identity).then_some(peer.identity.pid),
+            peer: Beat::default(),
+            peer_parting: None,
+            seen: (Pulse::default().position(), 0),
+            is_finished: false,
+            failure: None,
+            still_for: Duration::ZERO,
+            silent_for: Duration::ZERO,
+        };
+        let summary = LinkSummary { transport: test.transport, shape: test.shape, ..LinkSummary::default() };
+        let outcome = |own, peers| {
+            let partings = if rank == 0 { [Some(own), peers] } else { [peers, Some(own)] };
+            Finish { rank, schedule: &schedule, cards: &cards, partings }.outcome(summary.clone())
+        };
+        let mut last_summary = Instant::now();
+        let ended = watch.until_over(|watch| {
+            let so_far = (last_summary.elapsed() >= BETWEEN_SUMMARIES).then(|| {
+                last_summary = Instant::now();
+                Box::new(outcome(watch.parting(None), None).summary)
+            });
+            let verified = watch.worker.accounts().iter().map(|account| account.verified).sum();
+            observer(Progress { so_far, verified, still_for: watch.still_for })
+        });
+        Ok(outcome(watch.part(ended.err()), watch.peer_parting))
+    }
+}
+
+impl Watch<'_> {
+    fn until_over(&mut self, mut observer: impl FnMut(&Self) -> Option<Stop>) -> Result<(), Trouble> {
+        let (mut stopwatch, mut last_beat, mut is_moving) = (Stopwatch::new(2 * self.beat), Instant::now(), true);
+        loop {
+            let _ = readable([self.control.as_fd()].into_iter(), self.beat);
+            let lap = stopwatch.lap();
+            (self.still_for, self.silent_for) = (self.still_for + lap, self.silent_for + lap);
+            // Before the peer is heard, since one that has been starved speaks as soon as it runs again.
+            let peer_state = self.peer_pid.filter(|_| self.silent_for > 2 * self.beat).and_then(process_state);
+            self.hear_worker()?;
+            self.hear_peer()?;
+            if self.peer_parting.is_some() || self.is_finished && self.peer.is_finished {
+                return Ok(());
+            }
+            if self.has_moved() {
+                (is_moving, self.still_for) = (true, Duration::ZERO);
+            }
+            // Ever fewer to a silent peer, so that they never fill its socket.
+            if last_beat.elapsed() >= self.beat.max(self.silent_for / BEATS_PER_DEADLINE) {
+                let (is_set_up, is_finished) = (self.seen.0.epoch > 0, self.is_finished);
+                self.line.send(&Word::Beat(Beat { is_moving, is_set_up, is_finished }));
+                (last_beat, is_moving) = (Instant::now(), false);
+            }
+            self.keep_deadline(peer_state)?;
+            observer(self).map_or(Ok(()), |stop| Err(Trouble::Ended(stop)))?;
+        }
+    }
+
+    fn hear_worker(&mut self) -> Result<(), Trouble> {
+        match self.worker.result.try_recv() {
+            Ok(Ok(None)) => self.is_finished = true,
+            Ok(Ok(Some(mismatch))) => return Err(Trouble::Wrong(Box::new(mismatch))),
+            Ok(Err(Error::Usage(why))) => return Err(Trouble::Refused(why)),
+            Ok(Err(error @ Error::Io { .. })) => return Err(Trouble::Broken(error.to_string())),
+            Ok(Err(error)) => self.failure = Some(error),
+            Err(TryRecvError::Disconnected) if !self.is_finished && self.failure.is_none() => {
+                return Err(Trouble::Broken("hangdog's own code panicked".to_owned()));
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// All that has arrived, which after a suspension may be much, with the peer's last word at the end.
+    fn hear_peer(&mut self) -> Result<(), Trouble> {
+        let start = Instant::now();
+        while self.peer_parting.is_none() && start.elapsed() < GRACE {
+            let word = match self.control.await_message(Duration::ZERO) {
+                Ok(word) => word,
+                Err(error) if error.kind() == ErrorKind::TimedOut && error.raw_os_error().is_none() => break,
+                Err(error) => {
+                    return Err(match error.kind() {
+                        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+                            Trouble::PeerGone
+                        }
+                        ErrorKind::InvalidData => Trouble::Failed(format!("a control message is damaged: {error}")),
+                        _ => Trouble::Stuck(Standstill::Unreachable, self.still_for),
+                    });
+                }
+            };
+            self.silent_for = Duration::ZERO;
+            match word {
+                Word::Beat(beat) => {
+                    self.peer = beat;
+                    self.still_for = if beat.is_moving { Duration::ZERO } else { self.still_for };
+                }
+                Word::Share(text) => drop(self.worker.shares.try_send(text)),
+                Word::Parting(parting) => self.peer_parting = Some(*parting),
+            }
+        }
+        Ok(())
+    }
+
+    fn has_moved(&mut self) -> bool {
+        let now = (self.line.pulse.position(), self.gauge.headway());
+        // A thread that waits is asleep, so one that could run has only yet to get a core, or a page.
+        let is_held_up = || matches!(self.worker.thread.and_then(process_state), Some('R' | 'D'));
+        std::mem::replace(&mut self.seen, now) != now || now.0.phase == Phase::Working || is_held_up()
+    }
+
+    fn keep_deadline(&mut self, peer_state: Option<char>) -> Result<(), Trouble> {
+        let limit = match peer_state {
+            Some('R') => {
+                self.still_for = Duration::ZERO;
+                return Ok(());
+            }
+            Some('T') => self.deadline,
+            // Rows are sent only to a peer that is ready for them.
+            _ if !self.peer.is_set_up && self.seen.0.ticks == 0 => self.deadline.max(SET_UP_ALLOWANCE),
+            _ if self.failure.is_some() => self.deadline.min(GRACE),
+            _ => self.deadline,
+        };
+        if self.still_for < limit {
+            return Ok(());
+        }
+        let standstill = match (&self.failure, &self.gauge) {
+            _ if peer_state == Some('T') => Standstill::Stopped,
+            _ if self.silent_for > limit / 2 => {
+                let unheard_for = TcpInfo::of(self.control.as_fd()).since_last_acknowledgement();
+                if unheard_for > limit / 2 { Standstill::Unreachable } else { Standstill::Silent }
+            }
+            // The adapter has given up sending again what the link lost.
+            (None, _) | (Some(Error::PeerLost(_)), Gauge::Rdma(..)) => Standstill::Blocked,
+            (Some(failure), _) => return Err(Trouble::Failed(failure.to_string())),
+        };
+        Err(Trouble::Stuck(standstill, self.still_for))
+    }
+
+    fn parting(&self, trouble: Option<Trouble>) -> Parting {
+        let (epoch, accounts) = (self.line.pulse.position().epoch, self.worker.accounts().clone());
+        Parting { trouble, epoch, accounts, counters: self.gauge.counters() }
+    }
+
+    /// Gives this end's last word to the peer, and waits for the peer's if one can be expected.
+    fn part(&mut self, trouble: Option<Trouble>) -> Parting {
+        let may_answer = !matches!(trouble, Some(Trouble::Stuck(standstill, _)) if standstill != Standstill::Blocked);
+        let parting = self.parting(trouble);
+        self.line.send(&Word::Parting(Box::new(parting.clone())));
+        let (start, limit) = (Instant::now(), self.deadline.clamp(GRACE, 3 * GRACE));
+        while may_answer && self.hear_peer().is_ok() && self.peer_parting.is_none() && start.elapsed() < limit {
+            let _ = readable([self.control.as_fd()].into_iter(), self.beat);
+        }
+        parting
+    }
+}

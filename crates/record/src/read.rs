@@ -95,7 +95,7 @@ pub fn first_start(folder: &Path) -> Result<Start> {
         }
         first.is_none()
     })?;
-    first.ok_or_else(|| Error::Missing(folder.to_owned()))
+    Ok(first.unwrap_or_default())
 }
 
 /// How a record was started, and each time that it was resumed.

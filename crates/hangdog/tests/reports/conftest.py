@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 HANGDOG = os.environ["HANGDOG"]
-NASTY = "<img src=x onerror=alert(1)></pre></code>]]>``` | **[a](b)** @team &amp; \"'\x1b[31m\x08\ufffe"
+NASTY = "<img src=x onerror=alert(1)></pre></code>]]>``` | \\| **[a](b)** @team &amp; \"'\x1b[31m\x08\ufffe"
 DEADLINE_SECONDS = 200
 
 RANKS = f"""

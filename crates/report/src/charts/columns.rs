@@ -6,12 +6,14 @@ use maud::{Markup, html};
 const TOP: f64 = 22.0;
 const WIDEST: f64 = 44.0;
 
+/// From the bottom up: a class of the style sheet, and a value.
+pub type Parts = Vec<(&'static str, f64)>;
+
 #[derive(Default)]
 pub struct Column {
     /// Under it, if there is room.
     pub name: String,
-    /// From the bottom up: a class of the style sheet, and a value.
-    pub parts: Vec<(&'static str, f64)>,
+    pub parts: Parts,
     /// Above it.
     pub mark: String,
     pub tip: String,

@@ -9,7 +9,6 @@ pub mod waits;
 pub mod wrong_map;
 
 use crate::text::plain;
-use hangdog_model::words;
 use maud::{Markup, Render, html};
 pub use scale::{Scale, Unit};
 
@@ -29,7 +28,7 @@ impl Render for Px {
 
 fn label(text: &str, limit: usize) -> String {
     let text = plain(text);
-    if text.chars().count() <= limit { text } else { words::clipped(&text, limit - 2).replace("...", "…") }
+    if text.chars().count() <= limit { text } else { text.chars().take(limit - 1).chain(['…']).collect() }
 }
 
 fn rect(class: &str, (x, y): (f64, f64), (width, height): (f64, f64)) -> Markup {

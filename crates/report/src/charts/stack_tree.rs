@@ -177,7 +177,7 @@ impl Tree<'_> {
                 p.who {
                     b { (who(members)) }
                     @if let Some(doing) = self.doing(members).filter(|_| is_leaf) { " " span { (label(doing, 160)) } }
-                    @if is_leaf && is_blamed && self.finding.verdict.is_failure() { " " span.badge.bad { "culprit" } }
+                    @if is_leaf && is_blamed && self.finding.verdict.is_failure() { " " span.badge.bad { (crate::pages::role(self.finding).to_lowercase()) } }
                 }
                 @for step in shared { (step) }
                 @if !is_leaf { ul { @for branch in below { (branch) } (rest) } }

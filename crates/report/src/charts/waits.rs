@@ -127,7 +127,10 @@ pub fn draw(finding: &Finding) -> Option<Markup> {
     let key = kinds
         .filter(|(kind, _)| edges.iter().any(|edge| edge.is_inferred == *kind))
         .map(|(is_inferred, meaning)| (html! { path.edge.inferred[is_inferred] d="M0 7h21" {} }, meaning.to_owned()));
-    let culprit = (html! { rect.node.blamed x="2" y="2" width="18" height="10" rx="3" {} }, "culprit".to_owned());
+    let culprit = (
+        html! { rect.node.blamed x="2" y="2" width="18" height="10" rx="3" {} },
+        crate::pages::role(finding).to_lowercase(),
+    );
     Some(html! {
         (frame(size, &description, content))
         (legend(key.chain([culprit])))

@@ -1,7 +1,7 @@
 //! A section for each signature: who is to blame, the evidence, and where it strikes.
 
 use super::opening::finding_badge;
-use super::{share_cell, who};
+use super::{role, share_cell, who};
 use crate::charts::columns::{Column, Columns};
 use crate::charts::{Unit, stack_tree, timeline, waits, wrong_map};
 use crate::document::{Block, Cell, Section};
@@ -64,7 +64,8 @@ fn culprits(finding: &Finding) -> Option<Block> {
             Cell::or_empty(place),
         ]
     };
-    let title = if finding.verdict == Verdict::Slow { "Still at work" } else { "Culprits" };
+    let is_plural = finding.culprits.len() > 1 && finding.verdict.is_failure();
+    let title = format!("{}{}", role(finding), if is_plural { "s" } else { "" });
     Block::table(title, &["Who", "Host", "Pid", "Thread", "Why", "Where"], finding.culprits.iter().map(row))
 }
 
@@ -82,9 +83,10 @@ fn iterations(sorted: &[u64], verdict: Verdict) -> Option<Block> {
     let sizes = (0..19).flat_map(|power| [1, 2, 5].map(|round| round * 10u64.pow(power)));
     let size = sizes.into_iter().find(|size| last / size < MOST_BINS)?;
     let column = |bin: u64| {
+        let from = bin.saturating_mul(size);
         let count = sorted.partition_point(|at| at / size <= bin) - sorted.partition_point(|at| at / size < bin);
-        let tip = format!("{} from iteration {}", words::counted(count as u64, "trial"), bin * size);
-        Column { name: (bin * size).to_string(), parts: vec![(verdict.name(), count as f64)], tip, ..Column::default() }
+        let tip = format!("{} from iteration {from}", words::counted(count as u64, "trial"));
+        Column { name: from.to_string(), parts: vec![(verdict.name(), count as f64)], tip, ..Column::default() }
     };
     let caption = match first == last {
         true => format!("Always at iteration {first}."),

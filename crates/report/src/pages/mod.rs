@@ -12,7 +12,7 @@ mod trials;
 use crate::Dossier;
 use crate::document::{Cell, Document};
 use crate::text;
-use hangdog_model::{Culprit, RateEstimate};
+use hangdog_model::{Certainty, Counts, Culprit, Finding, RateEstimate, Verdict};
 
 pub fn document(dossier: &Dossier) -> Document {
     let mut document = opening::opening(dossier);
@@ -30,6 +30,15 @@ pub fn who(culprit: &Culprit) -> String {
     culprit.rank.map_or_else(|| format!("pid {}", culprit.pid), |rank| format!("rank {rank}"))
 }
 
+/// What to call those that a finding names.
+pub fn role(finding: &Finding) -> &'static str {
+    match (finding.verdict, finding.certainty) {
+        (Verdict::Slow, _) => "At work",
+        (_, Some(Certainty::Suspected)) => "Suspect",
+        _ => "Culprit",
+    }
+}
+
 /// Rates with their intervals, on one scale.
 fn rate_cells(rates: impl IntoIterator<Item = Option<RateEstimate>>) -> Vec<Cell> {
     let rates = Vec::from_iter(rates);
@@ -44,7 +53,7 @@ fn rate_cells(rates: impl IntoIterator<Item = Option<RateEstimate>>) -> Vec<Cell
 }
 
 /// Rows of a name, its outcomes and its failure rate.
-fn rate_rows(rows: impl IntoIterator<Item = (Cell, hangdog_model::Counts, Option<RateEstimate>)>) -> Vec<Vec<Cell>> {
+fn rate_rows(rows: impl IntoIterator<Item = (Cell, Counts, Option<RateEstimate>)>) -> Vec<Vec<Cell>> {
     let rows = Vec::from_iter(rows);
     let rates = rate_cells(rows.iter().map(|row| row.2));
     rows.into_iter()

@@ -1,10 +1,10 @@
 //! The top of a report: the answer in a sentence, a few figures, and the command that shows it again.
 
-use super::{thousands, who};
+use super::{role, thousands, who};
 use crate::document::{Badge, Block, Document, Figure, Tone};
 use crate::{Dossier, text};
 use hangdog_model::answer::{Answer, AnswerOutcome};
-use hangdog_model::{Finding, Summary, Unfinished, Verdict, exit_code, signal_name, telling_frame, words};
+use hangdog_model::{Finding, Summary, Unfinished, exit_code, signal_name, telling_frame, words};
 use std::collections::BTreeSet;
 
 pub fn finding_badge(finding: &Finding) -> Badge {
@@ -86,7 +86,7 @@ fn culprit(finding: &Finding) -> Option<Figure> {
         _ => words::counted(processes.len() as u64, "process"),
     };
     let place = telling_frame(&first.stack).map(|frame| frame.place()).unwrap_or(first.host.clone());
-    Some(Figure::new(if finding.verdict == Verdict::Slow { "Still at work" } else { "Culprit" }, name, place))
+    Some(Figure::new(role(finding), name, place))
 }
 
 fn figures(dossier: &Dossier) -> Vec<Figure> {

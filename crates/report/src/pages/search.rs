@@ -2,7 +2,7 @@
 
 use super::{rate_cells, share_cell};
 use crate::charts::Unit;
-use crate::charts::columns::{Column, Columns};
+use crate::charts::columns::{Column, Columns, Parts};
 use crate::charts::lines::{Lines, Point, Series};
 use crate::document::{Badge, Block, Cell, Section, Tone};
 use crate::{Dossier, tally, text};
@@ -24,7 +24,7 @@ fn of(failures: u64, trials: u64) -> Cell {
 
 fn commit_charts(Outlook { stretches }: &Outlook) -> Vec<Block> {
     let Some(best) = stretches.iter().max_by(|a, b| a.probability.total_cmp(&b.probability)) else { return Vec::new() };
-    let chart = |unit, height, key, parts: &dyn Fn(&Stretch) -> (Vec<(&'static str, f64)>, String)| {
+    let chart = |unit, height, key, parts: &dyn Fn(&Stretch) -> (Parts, String)| {
         let column = |stretch: &Stretch| {
             let (parts, mark) = parts(stretch);
             let Stretch { commit, failures, trials, .. } = stretch;

@@ -2,7 +2,7 @@
 
 use super::{findings, rate_rows, share_cell};
 use crate::charts::Unit;
-use crate::charts::columns::{Column, Columns};
+use crate::charts::columns::{Column, Columns, Parts};
 use crate::charts::lines::{Lines, Point, Series};
 use crate::course::Batch;
 use crate::document::{Block, Cell, Section};
@@ -27,7 +27,7 @@ fn over_time(dossier: &Dossier) -> Vec<Block> {
     let key =
         |verdicts: &[Verdict]| verdicts.iter().map(|it| (it.name(), format!("{} {it}", counts.of(*it)))).collect();
     let mean = |batch: &Batch| batch.seconds / batch.counts.total() as f64;
-    let chart = |unit, height, key, parts: &dyn Fn(&Batch) -> Vec<(&'static str, f64)>| {
+    let chart = |unit, height, key, parts: &dyn Fn(&Batch) -> Parts| {
         let column = |batch: &Batch| Column {
             name: batch.first_trial.to_string(),
             parts: parts(batch),

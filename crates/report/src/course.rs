@@ -1,5 +1,6 @@
 //! What a summary leaves out and charts need: how trials, tests and searches went over time. Its size is bounded.
 
+use hangdog_model::chaos::ChaosRun;
 use hangdog_model::search::{Outcome, Outlook, Plan, Probe, SearchEvent, Step};
 use hangdog_model::{Counts, TestRun, Trial, Verdict};
 use hangdog_search::Rate;
@@ -7,6 +8,7 @@ use std::collections::BTreeMap;
 
 const MOST_BATCHES: usize = 160;
 const MOST_CONFIGURATIONS: usize = 4096;
+const MOST_CHAOS_RUNS: usize = 100;
 const MOST_LENGTHS: usize = 100_000;
 
 /// Trials that ended one after another.
@@ -28,6 +30,8 @@ pub struct Course {
     growth_bytes: i64,
     /// The first trial that passed and kept evidence.
     pub first_pass: Option<u64>,
+    /// What `--chaos` did to the first trial of each signature, by its number.
+    pub chaos: BTreeMap<u64, ChaosRun>,
     pub plans: Vec<Plan>,
     pub outlook: Option<Outlook>,
     /// By the position of each factor's level.
@@ -50,12 +54,20 @@ impl Course {
             batch.seconds += trial.seconds;
         }
         self.trial_seconds += trial.seconds;
-        if trial.verdict == Verdict::Pass && trial.evidence.is_some() {
-            self.first_pass.get_or_insert(trial.number);
+        if trial.verdict == Verdict::Pass && trial.evidence.is_some() && self.first_pass.is_none() {
+            self.first_pass = Some(trial.number);
+            self.add_first(trial);
         }
         let growth = trial.tests.iter().fold(0, |sum: i64, test| sum.saturating_add(test.growth_bytes));
         if trial.tests.len() > 1 && (self.greediest.is_none() || growth > self.growth_bytes) {
             (self.greediest, self.growth_bytes) = (Some((trial.number, trial.tests.clone())), growth);
+        }
+    }
+
+    /// For a trial that is the first of its signature.
+    pub fn add_first(&mut self, trial: &Trial) {
+        if let Some(run) = trial.chaos.as_ref().filter(|_| self.chaos.len() < MOST_CHAOS_RUNS) {
+            self.chaos.insert(trial.number, run.clone());
         }
     }
 

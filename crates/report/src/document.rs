@@ -181,6 +181,10 @@ impl Cell {
         Cell::Number(number.to_string())
     }
 
+    pub fn fraction(part: u64, whole: u64) -> Cell {
+        Cell::Number(format!("{part} of {whole}"))
+    }
+
     pub fn or_empty(cell: Option<Cell>) -> Cell {
         cell.unwrap_or(Cell::Text(String::new()))
     }

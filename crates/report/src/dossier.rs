@@ -107,6 +107,10 @@ impl Dossier {
         let mut own = self.arguments();
         let job = own.split_off(own.iter().position(|word| word == "--").unwrap_or(own.len()));
         own.retain(|word| word != "--json");
+        let learned = self.summary.chaos.as_ref().and_then(|chaos| chaos.signature.as_ref().and(chaos.recipe.as_ref()));
+        if let Some(recipe) = learned.filter(|_| self.summary.command == "run") {
+            own.iter_mut().filter(|word| *word == "--chaos").for_each(|word| *word += &format!("={recipe}"));
+        }
         let has_one_seed = !job.is_empty() && self.summary.comparison.is_none();
         if has_one_seed && !own.iter().any(|word| word.split('=').next() == Some("--seed")) {
             own.extend(["--seed".to_owned(), self.start.seed.clone()]);

@@ -121,6 +121,7 @@ impl Tally {
         let Some(finding) = &trial.finding else { return };
         let Group { group, sites, iterations } = self.groups.entry(finding.signature.clone()).or_default();
         if group.count == 0 {
+            self.course.add_first(trial);
             (group.first, group.first_trial, group.evidence) = (finding.clone(), trial.number, trial.evidence.clone());
         }
         group.count += 1;

@@ -43,6 +43,11 @@ impl Trace {
         ));
     }
 
+    fn instant(&mut self, (pid, tid): (u64, u64), name: &str, at: u64, args: Value) {
+        let event = json!({"ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": at, "name": plain(name), "args": args});
+        self.events.push(event.to_string());
+    }
+
     /// `timeline` is given the number of a trial that has evidence.
     pub fn add(&mut self, event: &Event, timeline: impl FnOnce(u64) -> Option<Timeline>) {
         match event {
@@ -94,6 +99,7 @@ impl Trace {
         // Perfetto takes a thread's number to be unique in the whole trace.
         let pid = self.timelines * 1_000_000;
         self.name((pid, pid), "process_name", &format!("trial {}: {}", trial.number, trial.verdict));
+        let stalls = trial.chaos.as_ref().map_or(&[][..], |run| &run.stalls);
         timeline.lanes.sort_by_key(|lane| (lane.rank.is_none(), lane.rank, !lane.leads_rank));
         for (tid, lane) in (pid + 1..).zip(&timeline.lanes) {
             self.name((pid, tid), "thread_name", &lane_name(lane));
@@ -101,11 +107,13 @@ impl Trace {
                 let (from, to) = (microseconds(span.from), microseconds(span.to));
                 self.slice((pid, tid), span.state.name(), (start + from, to.saturating_sub(from)), json!({}));
             }
+            for stall in stalls.iter().filter(|stall| stall.pid == lane.pid) {
+                let args = json!({"seconds": stall.seconds});
+                self.instant((pid, tid), "chaos stall", start + microseconds(stall.at_seconds), args);
+            }
             for beat in &lane.beats {
-                let name = if beat.label.is_empty() { "beat".to_owned() } else { plain(&beat.label) };
-                let at = start + microseconds(beat.at);
-                self.events
-                    .push(json!({"ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": at, "name": name}).to_string());
+                let name = if beat.label.is_empty() { "beat" } else { &beat.label };
+                self.instant((pid, tid), name, start + microseconds(beat.at), json!({}));
             }
         }
     }

@@ -17,7 +17,9 @@ pub struct Recorder {
 
 fn state_of(spent: &Spending) -> LaneState {
     let (usage, is_on_disk) = (spent.usage, spent.disk_wait_seconds > 0.0);
-    let is_busy = usage.cpu_seconds + usage.queued_seconds > BUSY_SHARE * spent.seconds;
+    // On a crowded machine a worker gets little of a core, and idle threads queue for long too, but get less still.
+    let is_starved = usage.queued_seconds > 0.5 * spent.seconds && usage.cpu_seconds > 0.02 * spent.seconds;
+    let is_busy = is_starved || usage.cpu_seconds > BUSY_SHARE * spent.seconds;
     match spent.stopped {
         true => LaneState::Stopped,
         _ if is_busy || usage.read_bytes + usage.written_bytes > BUSY_BYTES => LaneState::Working,

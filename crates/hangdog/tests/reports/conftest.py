@@ -40,6 +40,7 @@ COMMANDS = {
     "pass": "run -- true",
     "loop": f"run -n 200 -- sh -c '{FLAKY}'",
     "hang": "run -n 2 --ranks 3 --patience 300ms -- python3 ranks.py",
+    "chaos": "run --chaos=late:rank1,for=100ms --ranks 2 -- sh -c 'sleep 1; exit $RANK'",
     "slow": "run --timeout 200ms -- sleep 50",
     "tests": "run -n 2 -- python3 -m pytest -q -p no:cacheprovider suite.py",
     "error": "run --setup 'echo \"$NASTY\"; false' -- true",
@@ -54,7 +55,7 @@ COMMANDS = {
 OTHERS = ["inspect", "running", "killed", "several"]
 #: Fields whose values are hangdog's own words, and are read as such.
 OWN_WORDS = {"event", "kind", "verdict", "certainty", "cause", "outcome", "workload", "dtype", "direction", "side"}
-OWN_WORDS |= {"command", "state", "on", "trace", "in_loop", "transport", "shortened_by"}
+OWN_WORDS |= {"command", "state", "on", "trace", "in_loop", "transport", "shortened_by", "role"}
 
 
 def hangdog(*arguments: str, folder: Path | None = None) -> subprocess.CompletedProcess[str]:

@@ -8,6 +8,7 @@ SHOWN = {
     "pass": ["PASS", "The job passed."],
     "loop": ["150 of 200 trials", "Trials that did not pass, over time", "::error::<img src=x onerror=alert(1)>"],
     "hang": ["rank 1 is stopped", "ranks 0,2", "Who waits for whom", "Timeline of trial 1", "When it strikes"],
+    "chaos": ["--chaos=late:rank1,for=100ms", "stalled by chaos"],
     "slow": ["SLOW (SLEEPING)"],
     "tests": ["test_gather[<img src=x onerror=alert(1)>]", "Memory after each test"],
     "error": ["NO VERDICT", "--setup exited with status 1"],

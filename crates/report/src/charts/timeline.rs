@@ -1,7 +1,8 @@
 //! What each rank did over a trial: a row for each, or for a band of neighbours where there are many.
 
 use super::{Px, RIGHT, Scale, Unit, WIDTH, frame, label, legend, rect, x_axis};
-use hangdog_model::{Finding, Lane, LaneState, Scene, Timeline, Verdict, words};
+use hangdog_model::chaos::ChaosStall;
+use hangdog_model::{Finding, Lane, LaneState, Process, Scene, Timeline, Verdict, words};
 use maud::{Markup, html};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -33,7 +34,7 @@ impl Shade {
             Shade::Absent => None,
             Shade::Waiting => Some(("waiting", "waiting")),
             Shade::Working => Some(("working", "working")),
-            Shade::Spinning => Some(("spinning", "on a core, without progress")),
+            Shade::Spinning => Some(("spinning", "spinning")),
             Shade::Stopped => Some(("stopped", "stopped")),
         }
     }
@@ -52,6 +53,15 @@ struct Row {
     is_blamed: bool,
     shades: Vec<Shade>,
     beats: BTreeSet<usize>,
+    /// The cells in which `--chaos` held it up.
+    stalls: BTreeSet<usize>,
+}
+
+impl Row {
+    fn new(name: String, ranks: Vec<u32>, is_blamed: bool) -> Row {
+        let (beats, stalls) = Default::default();
+        Row { name, ranks, is_blamed, shades: vec![Shade::Absent; CELLS], beats, stalls }
+    }
 }
 
 /// The stretch of a trial that is drawn, in seconds.
@@ -66,13 +76,20 @@ impl Window {
         ((seconds - self.from) / (self.to - self.from) * CELLS as f64).clamp(0.0, CELLS as f64)
     }
 
-    fn paint(&self, lane: &Lane, row: &mut Row) {
+    /// At least one, unless the stretch is before the window.
+    fn cells(&self, from: f64, to: f64) -> std::ops::Range<usize> {
+        let first = (self.cell(from).round() as usize).min(CELLS - 1);
+        if to < self.from { 0..0 } else { first..(self.cell(to).round() as usize).max(first + 1) }
+    }
+
+    /// In a stall, a process that does not `spin` used its core only for housekeeping, or to answer our questions.
+    fn paint(&self, lane: &Lane, spins: bool, row: &mut Row) {
         let stalled_from = self.stalled_from.map_or(CELLS, |from| self.cell(from).round() as usize);
-        for span in lane.spans.iter().filter(|span| span.to > self.from) {
-            let from = (self.cell(span.from).round() as usize).min(CELLS - 1);
-            for cell in from..(self.cell(span.to).round() as usize).max(from + 1) {
+        for span in &lane.spans {
+            for cell in self.cells(span.from, span.to) {
                 row.shades[cell] = row.shades[cell].max(match span.state {
-                    LaneState::Working if cell >= stalled_from => Shade::Spinning,
+                    LaneState::Working if cell >= stalled_from && spins => Shade::Spinning,
+                    LaneState::Working if cell >= stalled_from => Shade::Waiting,
                     LaneState::Working => Shade::Working,
                     LaneState::Waiting => Shade::Waiting,
                     LaneState::Stopped => Shade::Stopped,
@@ -97,6 +114,7 @@ fn band(rows: &[Row]) -> Row {
         is_blamed: rows.iter().all(|row| row.is_blamed),
         shades: (0..CELLS).map(commonest).collect(),
         beats: rows.iter().flat_map(|row| row.beats.iter().copied()).collect(),
+        stalls: rows.iter().flat_map(|row| row.stalls.iter().copied()).collect(),
     }
 }
 
@@ -104,40 +122,51 @@ fn banded(rows: Vec<Row>, most: usize) -> Vec<Row> {
     rows.chunks(rows.len().div_ceil(most).max(1)).map(band).collect()
 }
 
-fn rows(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene>, window: &Window) -> Vec<Row> {
+fn is_spinning(process: &Process, scene: &Scene) -> bool {
+    let wanted = process.threads.iter().map(|thread| thread.usage.cpu_seconds + thread.usage.queued_seconds);
+    wanted.fold(0.0, f64::max) > 0.7 * scene.window_seconds
+}
+
+fn rows(
+    timeline: &Timeline,
+    stalls: &[ChaosStall],
+    finding: Option<&Finding>,
+    scene: Option<&Scene>,
+    window: &Window,
+) -> Vec<Row> {
     let culprits =
         || finding.iter().filter(|finding| finding.verdict.is_failure()).flat_map(|finding| &finding.culprits);
     let blamed_ranks = BTreeSet::from_iter(culprits().filter_map(|culprit| culprit.rank));
     let blamed_pids = BTreeSet::from_iter(culprits().map(|culprit| culprit.pid));
-    // An examination also knows the ranks that were numbered after they had started.
-    let examined: HashMap<_, _> = scene
-        .iter()
-        .flat_map(|scene| &scene.processes)
-        .filter_map(|process| Some((process.pid, process.rank?)))
-        .collect();
+    let examined: HashMap<_, _> =
+        scene.iter().flat_map(|scene| &scene.processes).map(|process| (process.pid, process)).collect();
     let (mut ranks, mut others) = (BTreeMap::new(), Vec::new());
+    let mut stalls_of: HashMap<_, Vec<&ChaosStall>> = HashMap::new();
+    stalls.iter().for_each(|stall| stalls_of.entry(stall.pid).or_default().push(stall));
     for lane in &timeline.lanes {
-        let new = |name, ranks, is_blamed| Row {
-            name,
-            ranks,
-            is_blamed,
-            shades: vec![Shade::Absent; CELLS],
-            beats: BTreeSet::new(),
-        };
-        let row = match lane.rank.or(examined.get(&lane.pid).copied().filter(|_| lane.host.is_none())) {
+        let process = examined.get(&lane.pid).filter(|_| lane.host.is_none());
+        // An examination also knows the ranks that were numbered after they had started.
+        let row = match lane.rank.or(process.and_then(|process| process.rank)) {
             Some(rank) => {
-                ranks.entry(rank).or_insert_with(|| new(String::new(), vec![rank], blamed_ranks.contains(&rank)))
+                ranks.entry(rank).or_insert_with(|| Row::new(String::new(), vec![rank], blamed_ranks.contains(&rank)))
             }
-            None if lane.pid == 0 => others.push_mut(new("the job's beats".to_owned(), Vec::new(), false)),
-            None => {
-                others.push_mut(new(format!("{} {}", lane.name, lane.pid), Vec::new(), blamed_pids.contains(&lane.pid)))
-            }
+            None if lane.pid == 0 => others.push_mut(Row::new("the job's beats".to_owned(), Vec::new(), false)),
+            None => others.push_mut(Row::new(
+                format!("{} {}", lane.name, lane.pid),
+                Vec::new(),
+                blamed_pids.contains(&lane.pid),
+            )),
         };
-        window.paint(lane, row);
+        window.paint(lane, process.zip(scene).is_none_or(|(process, scene)| is_spinning(process, scene)), row);
+        for stall in stalls_of.remove(&lane.pid).unwrap_or_default() {
+            row.stalls.extend(window.cells(stall.at_seconds, stall.at_seconds + stall.seconds));
+        }
     }
     let presence = |row: &Row| row.shades.iter().filter(|&&shade| shade != Shade::Absent).count();
     others.retain(|row| presence(row) > 0 || !row.beats.is_empty());
-    others.sort_by_key(|row| std::cmp::Reverse((row.is_blamed, !row.beats.is_empty(), presence(row) * 10 / CELLS)));
+    others.sort_by_key(|row| {
+        std::cmp::Reverse((row.is_blamed, row.beats.len() + row.stalls.len() > 0, presence(row) * 10 / CELLS))
+    });
     others.truncate(if ranks.is_empty() { 2 * MOST_OTHER_ROWS } else { MOST_OTHER_ROWS / 2 });
     let (blamed, rest) = ranks.into_values().partition(|row| row.is_blamed);
     let mut rows = Vec::from_iter(banded(blamed, MOST_BLAMED_ROWS).into_iter().chain(banded(rest, MOST_RANK_ROWS)));
@@ -156,13 +185,21 @@ fn draw_row(row: &Row, middle: f64) -> Markup {
             @if row.is_blamed { "▸ " } (label(&row.name, 21))
         }
         @for run in runs { (run) }
+        @for run in Vec::from_iter(&row.stalls).chunk_by(|a, b| **a + 1 == **b) {
+            (rect("stalled", (LEFT + *run[0] as f64 * CELL, middle - 11.0), (run.len() as f64 * CELL, 4.0)))
+        }
         @if !row.beats.is_empty() {
             path.beat d={ @for &cell in &row.beats { "M" (Px(LEFT + cell as f64 * CELL)) " " (Px(middle + 7.0)) "h1.5v5h-1.5z" } } {}
         }
     }
 }
 
-pub fn draw(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene>) -> Option<Markup> {
+pub fn draw(
+    timeline: &Timeline,
+    stalls: &[ChaosStall],
+    finding: Option<&Finding>,
+    scene: Option<&Scene>,
+) -> Option<Markup> {
     let to =
         timeline.lanes.iter().filter_map(|lane| Some(lane.spans.last()?.to)).reduce(f64::max).filter(|&to| to > 0.0)?;
     let stalled =
@@ -171,10 +208,14 @@ pub fn draw(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene
     let from = stalled.map_or(0.0, |seconds| (to - STALLS_SHOWN * seconds).max(0.0));
     let window = Window { from, to, stalled_from: stalled.map(|seconds| to - seconds) };
     let (rows, x) =
-        (rows(timeline, finding, scene, &window), Scale::linear(Unit::Seconds, (from, to), (LEFT, RIGHT), 10));
+        (rows(timeline, stalls, finding, scene, &window), Scale::linear(Unit::Seconds, (from, to), (LEFT, RIGHT), 10));
     // One process that simply ran and failed has nothing to show.
-    (rows.len() > 1 || finding.is_none_or(|it| matches!(it.verdict, Verdict::Hang | Verdict::Slow))).then_some(())?;
-    let (top, pitch) = (if stalled.is_some() { TOP } else { 4.0 }, if rows.len() > 10 { 21.0 } else { 26.0 });
+    (rows.len() > 1
+        || !stalls.is_empty()
+        || finding.is_none_or(|it| matches!(it.verdict, Verdict::Hang | Verdict::Slow)))
+    .then_some(())?;
+    let (top, pitch) =
+        (if stalled.is_some() { TOP } else { 4.0 }, if rows.len() > 10 && stalls.is_empty() { 21.0 } else { 27.0 });
     let bottom = top + rows.len() as f64 * pitch + 4.0;
     let content = html! {
         @if let Some(seconds) = stalled {
@@ -196,6 +237,8 @@ pub fn draw(timeline: &Timeline, finding: Option<&Finding>, scene: Option<&Scene
             .any(|row| !row.beats.is_empty())
             .then(|| (html! { path.beat d="M5 4h1v6h-1zm5 0h1v6h-1zm5 0h1v6h-1z" {} }, "beats")),
     );
+    let is_stalled = rows.iter().any(|row| !row.stalls.is_empty());
+    key.extend(is_stalled.then(|| (rect("stalled", (4.0, 0.0), (14.0, 4.0)), "stalled by chaos (above the row)")));
     Some(html! {
         (frame((WIDTH, bottom + 42.0), &description, content))
         (legend(key.into_iter().map(|(sample, meaning)| (sample, meaning.to_owned()))))

@@ -31,6 +31,7 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
     let is_loop = counts.total() > 1;
     Block::facts([
         ("Seen in", is_loop.then_some(Cell::Text(seen))),
+        ("Chaos", dossier.course.chaos.get(&group.first_trial).map(|run| Cell::code(&run.recipe))),
         ("Test", test.map(Cell::Code)),
         ("Step", position.step.as_ref().map(Cell::code)),
         ("Iteration", position.iteration.filter(|_| finding.mismatch.is_none()).map(Cell::prose)),
@@ -105,14 +106,11 @@ fn iterations(sorted: &[u64], verdict: Verdict) -> Option<Block> {
 
 pub fn timeline(trial: u64, finding: Option<&Finding>, dossier: &Dossier) -> Option<Block> {
     let Exhibit { scene, timeline } = dossier.exhibits.get(&trial)?;
-    let picture = timeline::draw(timeline.as_ref()?, finding, scene.as_ref())?;
+    let stalls = dossier.course.chaos.get(&trial).map_or(&[][..], |run| &run.stalls);
+    let picture = timeline::draw(timeline.as_ref()?, stalls, finding, scene.as_ref())?;
     let title =
         if dossier.summary.counts.total() > 1 { format!("Timeline of trial {trial}") } else { "Timeline".into() };
-    Some(Block::picture(
-        title,
-        "Sampled from CPU and I/O counters, so a rank that spins counts as working until it is found stuck.",
-        picture,
-    ))
+    Some(Block::picture(title, "Sampled from CPU and I/O counters, in which spinning looks like work.", picture))
 }
 
 fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Section {

@@ -1,5 +1,6 @@
 //! What a report says of each kind of record, for every format that is made from a document.
 
+mod chaos;
 mod comparison;
 mod findings;
 mod link;
@@ -20,6 +21,7 @@ pub fn document(dossier: &Dossier) -> Document {
     sections.extend(comparison::section(dossier));
     sections.extend(search::sections(dossier));
     sections.extend(findings::sections(dossier));
+    sections.extend(chaos::section(dossier));
     sections.extend(stress::section(dossier).or_else(|| link::section(dossier)));
     sections
         .extend([trials::section(dossier), trials::tests(dossier), setting::section(dossier)].into_iter().flatten());

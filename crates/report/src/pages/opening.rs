@@ -99,7 +99,11 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
         0 => Figure::new("Failure rate", format!("under {}", text::bound(rate.high)), "at 95% confidence"),
         _ => {
             let interval = format!("95%: {} to {}", text::percent(rate.low), text::percent(rate.high));
-            let label = if summary.findings.len() > 1 { "Failures of any kind" } else { "Failure rate" };
+            let label = match summary.findings.len() {
+                _ if summary.chaos.is_some() => "Failures, over all recipes",
+                2.. => "Failures of any kind",
+                _ => "Failure rate",
+            };
             Figure::new(label, text::percent(rate.estimate), interval)
         }
     });

@@ -18,10 +18,6 @@ fn chance(probability: f64) -> String {
     if probability > 0.99 { "over 99%".to_owned() } else { format!("{:.0}%", probability * 100.0) }
 }
 
-fn of(failures: u64, trials: u64) -> Cell {
-    Cell::Number(format!("{failures} of {trials}"))
-}
-
 fn commit_charts(Outlook { stretches }: &Outlook) -> Vec<Block> {
     let Some(best) = stretches.iter().max_by(|a, b| a.probability.total_cmp(&b.probability)) else { return Vec::new() };
     let chart = |unit, height, key, parts: &dyn Fn(&Stretch) -> (Parts, String)| {
@@ -109,7 +105,7 @@ fn workarounds(ways: &[Workaround]) -> Option<Block> {
     let row = |(way, rate): (&Workaround, Cell)| {
         let change = format!("{}={}", way.changed, way.factors.get(&way.changed).map_or("", |level| level));
         let cost = way.slowdown.map(|times| Cell::Text(format!("{times:.1}x slower: it may only hide the race")));
-        vec![Cell::Code(change), of(way.failures, way.trials), rate, Cell::or_empty(cost)]
+        vec![Cell::Code(change), Cell::fraction(way.failures, way.trials), rate, Cell::or_empty(cost)]
     };
     Block::table("Ways around it", &["Change", "Failed", "Failure rate", "Cost"], ways.iter().zip(rates).map(row))
 }
@@ -153,7 +149,7 @@ fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
     let rates = rate_cells(answer.evidence.iter().map(|sample| tally::rate(sample.failures, sample.trials)));
     let samples = answer.evidence.iter().zip(rates).map(|(sample, rate)| {
         let set_aside = (sample.set_aside > 0).then(|| Cell::number(sample.set_aside));
-        vec![Cell::prose(&sample.of), of(sample.failures, sample.trials), rate, Cell::or_empty(set_aside)]
+        vec![Cell::prose(&sample.of), Cell::fraction(sample.failures, sample.trials), rate, Cell::or_empty(set_aside)]
     });
     let suspect = |suspect: &Suspect| {
         let probability = suspect.probability.map(|share| share_cell(share, chance(share)));

@@ -101,9 +101,10 @@ pub fn conclusion(summary: &Summary) -> String {
         (words::counted(stress.verified_ops(), "operation"), words::counted(stress.cases.len() as u64, "case"));
     let skipped = stress.skipped.iter().map(|group| group.cases.len()).sum::<usize>();
     let skipped = if skipped > 0 { format!("; {skipped} skipped") } else { String::new() };
+    let trials = if summary.counts.pass > 1 { format!(", over {} trials", summary.counts.pass) } else { String::new() };
     match summary.counts.worst() {
         _ if summary.counts.total() == 0 => text += &format!("no verdict: {ops} verified before the run was ended\n"),
-        Verdict::Pass => text += &format!("{BOLD}pass{BOLD:#}: {ops} verified in {cases}{skipped}\n"),
+        Verdict::Pass => text += &format!("{BOLD}pass{BOLD:#}: {ops} verified in {cases}{trials}{skipped}\n"),
         _ => {}
     }
     text + &text::footer(summary)

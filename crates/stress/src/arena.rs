@@ -1,11 +1,15 @@
-//! The memory that holds one rank's inputs and kept results. Pages are only taken as bursts reach them.
+//! The memory that holds one rank's inputs and kept results. Most pages are only taken as bursts reach them.
 
 use crate::error::{Doing, Result};
+use crate::payload::POISON;
 use crate::sys::mapping::Mapping;
 use memmap2::{Advice, MmapMut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Behind the last buffer, so that an overrun of it is reported and is not a crash.
 const SLACK_BYTES: usize = 4 << 20;
+const MOST_WARMED_BYTES: usize = 256 << 20;
+const PAGE_BYTES: usize = 4096;
 
 pub fn private_memory(bytes: usize) -> std::io::Result<MmapMut> {
     let map = MmapMut::map_anon(bytes)?;
@@ -30,6 +34,19 @@ impl Arena {
 
     pub fn path(&self) -> Option<String> {
         if let Self::Shared(mapping) = self { Some(mapping.path()) } else { None }
+    }
+
+    /// Takes the first pages for as long as `work` lasts. A library is slow to start, and a first touch is slow too.
+    pub fn warm_during<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        let (bytes, is_over) = (self.bytes(), AtomicBool::new(false));
+        let pages = (bytes.len() - SLACK_BYTES).min(MOST_WARMED_BYTES) / PAGE_BYTES;
+        let firsts = bytes.iter_mut().step_by(PAGE_BYTES).take(pages).take_while(|_| !is_over.load(Relaxed));
+        std::thread::scope(|scope| {
+            let _ = std::thread::Builder::new().spawn_scoped(scope, || firsts.for_each(|byte| *byte = POISON));
+            let result = work();
+            is_over.store(true, Relaxed);
+            result
+        })
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import sys
 import time
@@ -79,7 +80,14 @@ class NumpyArrays:
         if target.dtype == self.module.int32:
             target[...] = source.reshape(target.shape)
         else:
-            self.view(target, "u8")[:] = self.view(source, "u8")
+            self.copy(self.view(target, "u8"), self.view(source, "u8"))
+
+    def copy(self, target: Array, source: Array) -> None:
+        """Both are contiguous bytes."""
+        target[:] = source
+
+    def fill(self, target: Array, byte: int) -> None:
+        target[:] = byte
 
     def may_alias(self, result: object, buffer: Array) -> bool:
         """Whether an adapter has handed back its own input, which must then be left as it is."""
@@ -130,6 +138,16 @@ class TorchArrays(NumpyArrays):
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, self.module.Tensor)
+
+    def copy(self, target: Array, source: Array) -> None:
+        # On the processor, torch copies bytes far more slowly than the C library does.
+        if self.is_shared and source.is_cpu and len(target) == len(source) > 0:
+            ctypes.memmove(target.data_ptr(), source.data_ptr(), len(target))
+        else:
+            super().copy(target, source)
+
+    def fill(self, target: Array, byte: int) -> None:
+        target.fill_(byte)
 
     def upload(self, memory: memoryview) -> Array:
         return super().upload(memory).to(self.device, copy=not self.is_shared)

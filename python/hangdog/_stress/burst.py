@@ -97,7 +97,7 @@ class Burst:
             self.context.share(None)
         self.pulse[0] = place
         if not arrays.may_alias(result, spent):
-            spent[:] = self.order["spent"]
+            arrays.fill(spent, self.order["spent"])
         if delay["point"] == "after":
             self.pause(delay["seconds"])
         return result
@@ -134,13 +134,16 @@ class Burst:
         shape = (plan["runs"], -1) if method == "all_gather_tensor" else ()
         x, out = (arrays.view(part, plan["dtype"], *shape) for part in (source, working[guard:-guard]))
         arguments = (x, out, *plan["arguments"])
+        fillers = [(edge, self.order["guard"]) for edge in (working[:guard], working[-guard:])]
+        fillers.append((working[guard:-guard], self.order["poison"]))
 
         def step() -> None:
             if reuses:
-                working[:] = kept
+                for part, byte in fillers:
+                    arrays.fill(part, byte)
             result = self.call(index, method, arguments, source)
             if reuses:
-                kept[:] = working
+                arrays.copy(kept, working)
             if result is not None and result is not out:
                 self.checked(method, "its result", result, out.dtype, tuple(out.shape))
                 self.keep(lambda: arrays.assign(kept[guard:-guard], result))

@@ -215,6 +215,7 @@ impl Planner<'_> {
                 undisturbed: !delayed && !follows_delay,
                 elapsed: Duration::ZERO,
                 rows: 0,
+                was_right: false,
             });
             follows_delay = delayed;
         }

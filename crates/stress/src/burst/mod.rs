@@ -1,6 +1,7 @@
 //! A burst: operations back to back, with no barrier and no checking between them, and every result kept.
 
 mod jitter;
+mod keep;
 mod layout;
 
 pub use jitter::{Action, Injection, Point};
@@ -8,16 +9,20 @@ pub use layout::{Planner, Request, round_bytes};
 
 use crate::backend::{Call, Calls};
 use crate::case::Op;
+use crate::check::{Checker, Copies};
 use crate::error::Result;
 use crate::payload::{Expert, GUARD, GUARD_BYTES, POISON, Pattern, Routing, SPENT, Sums, Term, write_records};
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::stall::StallTimer;
-use crate::sys::uncached::copy_uncached;
+use crate::sys::uncached::fill_uncached;
 use jitter::Delay;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::{Duration, Instant};
+
+/// More than most processors have for one core.
+const CACHE_BYTES: usize = 32 << 20;
 
 /// What holds for every burst of a run.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -50,15 +55,22 @@ pub struct Round {
     pub elapsed: Duration,
     /// Set by the back end: how many rows its dispatch returned.
     pub rows: usize,
+    /// Its output was read as the very bytes that it should be, so `kept` was not written.
+    pub was_right: bool,
 }
 
 fn with_guards(buffer: &Range<usize>) -> Range<usize> {
     buffer.start - GUARD_BYTES..buffer.end + GUARD_BYTES
 }
 
-fn poison(arena: &mut [u8], output: &Range<usize>) {
+/// `is_far_off` if so much is to be written before its call that it will have left the cache by then.
+fn poison(arena: &mut [u8], output: &Range<usize>, is_far_off: bool) {
     arena[output.start - GUARD_BYTES..output.start].fill(GUARD);
-    arena[output.clone()].fill(POISON);
+    if is_far_off {
+        fill_uncached(&mut arena[output.clone()], POISON)
+    } else {
+        arena[output.clone()].fill(POISON)
+    }
     arena[output.end..output.end + GUARD_BYTES].fill(GUARD);
 }
 
@@ -85,12 +97,18 @@ pub struct Burst<'a> {
 impl Burst<'_> {
     /// Fills a round's input and poisons its outputs.
     pub fn prepare(&mut self, index: usize) {
+        self.fill_input(index);
+        let output = &self.rounds[index].call.output;
+        poison(self.arena, output, self.prefilled && output.len() * self.rounds.len() > CACHE_BYTES);
+    }
+
+    fn fill_input(&mut self, index: usize) {
         let Round { epoch, call, routing, combined, .. } = &self.rounds[index];
         let (pattern, input) = (Pattern::new(self.settings.seed), &mut self.arena[call.input.clone()]);
         match (call.op, routing) {
             (_, Some(routing)) => {
                 write_records(&routing.moe, pattern.stream(*epoch, self.rank), &routing.routes(self.rank), input);
-                poison(self.arena, combined);
+                poison(self.arena, combined, false);
             }
             (op, _) if op.is_reduction() => {
                 let own = std::iter::once(Term { epoch: *epoch, rank: self.rank });
@@ -99,24 +117,27 @@ impl Burst<'_> {
             (Op::Broadcast { root }, _) if root != self.rank => {}
             _ => pattern.stream(*epoch, self.rank).fill(0, input),
         }
-        poison(self.arena, &call.output);
         self.pulse.tick();
     }
 
     /// Runs every round on `library`.
     pub(crate) fn drive(&mut self, library: &mut impl Calls) -> Result<()> {
-        let mut in_flight = VecDeque::new();
+        let (mut in_flight, mut poisoned) = (VecDeque::new(), None);
         for index in 0..self.rounds.len() {
-            if !self.prefilled {
+            if poisoned.take().as_ref() == Some(&self.rounds[index].call.output) {
+                self.fill_input(index);
+            } else if !self.prefilled {
                 self.prepare(index);
             }
-            let Round { call, kept, combined, routing, .. } = self.rounds[index].clone();
+            let Round { epoch, call, kept, combined, routing, .. } = self.rounds[index].clone();
             let Some(Routing { moe, .. }) = &routing else {
                 self.step(index, Operation::first_of(call.op), library, |library, arena| library.call(&call, arena))?;
-                if kept != call.output {
-                    let buffers = self.arena.get_disjoint_mut([&call.output, &kept].map(with_guards));
-                    let [output, kept] = buffers.expect("buffers are apart");
-                    copy_uncached(output, kept);
+                if kept != call.output && (call.op.is_reduction() || kept.len() < keep::SIFTED_FROM_BYTES) {
+                    keep::copy(self.arena, &call.output, &kept);
+                } else if kept != call.output {
+                    let expected = Copies::of(self.checker(), epoch, call.op, call.input.len());
+                    self.rounds[index].was_right = keep::sift(self.arena, &call.output, &kept, &expected);
+                    poisoned = self.rounds[index].was_right.then_some(call.output);
                 }
                 if self.overlaps(library) {
                     in_flight.push_back(index);
@@ -135,6 +156,10 @@ impl Burst<'_> {
         self.complete(&mut in_flight, 0, library)?;
         self.pulse.set_phase(Phase::Calling);
         library.finish(self.arena)
+    }
+
+    pub fn checker(&self) -> Checker {
+        Checker { pattern: Pattern::new(self.settings.seed), rank: self.rank, ranks: self.settings.ranks }
     }
 
     fn overlaps(&self, library: &impl Calls) -> bool {

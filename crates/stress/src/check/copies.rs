@@ -4,7 +4,8 @@ use super::Checker;
 use super::evidence::{Diagnosis, Evidence, Expectation, WINDOW_BYTES, describe, guesses_for, neighbours};
 use crate::case::Op;
 use crate::payload::Origin;
-use std::iter::once;
+use std::iter::{once, successors};
+use std::ops::Range;
 
 /// An output is a row of equally long pieces, each from one place in one rank's input.
 pub struct Copies {
@@ -22,6 +23,29 @@ impl Copies {
             _ => 1,
         };
         Self { checker, epoch, op, piece_bytes: input_bytes / pieces }
+    }
+
+    /// Splits `bytes` of the output, from `start` on, where their source changes.
+    fn pieces(&self, start: usize, bytes: usize) -> impl Iterator<Item = (Origin, Range<usize>)> {
+        let from = move |at: usize| (at < bytes).then(|| at..bytes.min(at + self.left_in_piece(start + at)));
+        successors(from(0), move |piece| from(piece.end)).map(move |piece| (self.source(start + piece.start), piece))
+    }
+
+    /// The first place in `part`, which stands at `start` of the output, that is wrong.
+    fn first_wrong_in(&self, start: usize, part: &[u8]) -> Option<usize> {
+        self.pieces(start, part.len())
+            .find_map(|(origin, piece)| Some(piece.start + self.difference(origin, &part[piece])?))
+    }
+
+    pub fn holds(&self, start: usize, part: &[u8]) -> bool {
+        self.first_wrong_in(start, part).is_none()
+    }
+
+    /// Writes what belongs in the output from `start` on.
+    pub fn fill(&self, start: usize, part: &mut [u8]) {
+        for (origin, piece) in self.pieces(start, part.len()) {
+            self.checker.pattern.stream(origin.epoch, origin.rank).fill(origin.offset, &mut part[piece]);
+        }
     }
 
     fn source(&self, at: usize) -> Origin {
@@ -46,20 +70,13 @@ impl Copies {
 }
 
 impl Expectation for Copies {
-    fn first_wrong(&self, output: &[u8], mut at: usize) -> Option<usize> {
-        while at < output.len() {
-            let piece = &output[at..at + self.left_in_piece(at)];
-            match self.difference(self.source(at), piece) {
-                Some(within) => return Some(at + within),
-                None => at += piece.len(),
-            }
-        }
-        None
+    fn first_wrong(&self, output: &[u8], from: usize) -> Option<usize> {
+        Some(from + self.first_wrong_in(from, &output[from..])?)
     }
 
     fn expected(&self, at: usize) -> Vec<u8> {
-        let (origin, mut bytes) = (self.source(at), vec![0; self.left_in_piece(at).min(WINDOW_BYTES)]);
-        self.checker.pattern.stream(origin.epoch, origin.rank).fill(origin.offset, &mut bytes);
+        let mut bytes = vec![0; self.left_in_piece(at).min(WINDOW_BYTES)];
+        self.fill(at, &mut bytes);
         bytes
     }
 

@@ -7,11 +7,12 @@ mod sums;
 #[cfg(test)]
 mod tests;
 
+pub use copies::Copies;
+
 use crate::burst::Round;
 use crate::case::Op;
 use crate::payload::{GUARD, GUARD_BYTES, Pattern};
 use crate::pulse::Operation;
-use copies::Copies;
 use evidence::{Diagnosis, Expectation, explain};
 use hangdog_model::{Mismatch, MismatchKind};
 use std::ops::Range;
@@ -37,6 +38,9 @@ impl<'a> Flaw<'a> {
 
 impl Checker {
     pub fn check<'a>(self, round: &Round, arena: &'a [u8]) -> Option<Flaw<'a>> {
+        if round.was_right {
+            return None;
+        }
         let (operation, output) = (Operation::first_of(round.call.op), &arena[round.kept.clone()]);
         let contents = || match round.routing {
             Some(routing) => {

@@ -58,11 +58,15 @@ pub enum Event<'a> {
 
 pub struct Coordinator {
     members: Members,
+    /// For each case that can run, and then for the mixture.
+    accounts: Vec<Account>,
 }
 
 impl Coordinator {
-    pub fn open(rendezvous: &Rendezvous, ranks: usize) -> Result<Self> {
-        Ok(Self { members: Members::new(rendezvous.open()?, ranks) })
+    /// Its rows go on from those of an `earlier` trial of the same job.
+    pub fn open(rendezvous: &Rendezvous, ranks: usize, earlier: Option<&Outcome>) -> Result<Self> {
+        let accounts = earlier.map(|outcome| outcome.accounts.clone()).unwrap_or_default();
+        Ok(Self { members: Members::new(rendezvous.open()?, ranks), accounts })
     }
 
     /// The ranks stay as they are afterwards, so that they can be looked at, until they are dismissed.
@@ -83,13 +87,16 @@ impl Coordinator {
             fraction: 0.0,
             verified_ops: 0,
         };
-        let ended = run.set_up().and_then(|runnable| run.run_cases(&runnable)).and_then(|()| run.shut_down());
+        let ended = run
+            .set_up()
+            .and_then(|runnable| run.run_cases(&runnable, &mut self.accounts))
+            .and_then(|()| run.shut_down());
         run.wrong.iter().for_each(|mismatch| note_wrong(&mut run.summary, mismatch.rank, &[mismatch.epoch]));
         // Wrong data explains whatever followed it.
         let trouble =
             most_telling(&run.wrong).map(|mismatch| Trouble::Wrong(Box::new(mismatch.clone()))).or(ended.err());
         let ranks = run.members.iter().map(|member| member.hello.identity.clone()).collect();
-        Outcome { summary: run.summary, trouble, during: run.during, ranks }
+        Outcome { summary: run.summary, trouble, during: run.during, ranks, accounts: self.accounts.clone() }
     }
 
     /// Has every rank end with `exit_code`, even one that is inside the library.
@@ -266,18 +273,18 @@ impl Run<'_> {
         Ok(runnable)
     }
 
-    fn run_cases(&mut self, runnable: &[usize]) -> Result<(), Trouble> {
+    fn run_cases(&mut self, runnable: &[usize], accounts: &mut Vec<Account>) -> Result<(), Trouble> {
         let Job { settings, budget, rounds, may_shorten, cases: Cases { runnable: cases, .. }, .. } = self.job;
         let ranks = settings.ranks;
         let cost = |index: usize| (index, (ranks * (round_bytes(&cases[index], ranks) + ranks * MESSAGE_COST)) as f64);
         let costs = Vec::from_iter(runnable.iter().copied().map(cost));
         let mut schedule = Schedule::new(&costs, *rounds > 1, *budget, *rounds, *may_shorten);
-        let mut accounts = vec![Account::default(); runnable.len() + 1];
+        accounts.resize(runnable.len() + 1, Account::default());
         let (start, mut shown, mut ended) = (Instant::now(), 0, Ok(()));
         let mut last_summary = start;
         while let Some(next) = schedule.next().filter(|_| ended.is_ok() && self.wrong.is_empty()) {
             if last_summary.elapsed() >= BETWEEN_SUMMARIES {
-                let begun = runnable.iter().zip(&accounts).filter(|(_, account)| account.tally.verified_ops > 0);
+                let begun = runnable.iter().zip(&*accounts).filter(|(_, account)| account.tally.verified_ops > 0);
                 let cases = begun.map(|(&case, account)| account.result(&cases[case], ranks)).collect();
                 let mixed = accounts.last().map(|account| account.tally).filter(|tally| tally.verified_ops > 0);
                 let _ = (self.observer)(Event::SoFar(&StressSummary { cases, mixed, ..self.summary.clone() }));

@@ -24,7 +24,7 @@ pub struct Launch {
     /// The variable that gave `ranks`.
     pub size_variable: &'static str,
     rank_variable: &'static str,
-    spans_hosts: bool,
+    pub spans_hosts: bool,
     /// Where ranks on several hosts can meet, if the launcher tells enough.
     address: Option<String>,
     /// The same for all of one job's ranks, where the launcher gives such a thing.

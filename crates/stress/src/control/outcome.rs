@@ -3,6 +3,7 @@
 use super::members::Identity;
 use super::message::Failure;
 use super::stall::{STOPPED, Stall, describe};
+use super::tally::Account;
 use crate::error::{Error, Result};
 use crate::pulse::Position;
 use hangdog_model::{Certainty, Culprit, Exit, Finding, Frame, Mismatch, Pid, StressSummary, Verdict, signal_name};
@@ -29,6 +30,7 @@ pub struct Outcome {
     pub during: Option<String>,
     /// Those that joined.
     pub ranks: Vec<Identity>,
+    pub(super) accounts: Vec<Account>,
 }
 
 pub fn wrong_data(mismatch: &Mismatch) -> Finding {

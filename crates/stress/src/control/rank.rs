@@ -8,10 +8,8 @@ use super::stall::Patience;
 use crate::arena::Arena;
 use crate::backend::{Backend, BackendChoice, World};
 use crate::burst::{Burst, Planner, Request, Round, round_bytes};
-use crate::check::Checker;
 use crate::error::{Doing, Error, Result};
 use crate::memory::free_memory;
-use crate::payload::Pattern;
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::stall::StallTimer;
 use crate::transport::connection::{self, Connection};
@@ -180,11 +178,11 @@ impl Rank<'_> {
         let address = outward.filter(|_| self.address.is_loopback()).unwrap_or(self.address);
         let (rank, ranks, pulse) = (self.rank, settings.ranks, self.line.pulse.clone());
         let exchange = &|text| self.share(text);
-        let arena = Arena::new(arena_bytes, matches!(backend, BackendChoice::Python(_)))?;
+        let mut arena = Arena::new(arena_bytes, matches!(backend, BackendChoice::Python(_)))?;
         let arena_path = arena.path();
         let mut world =
             World { rank, ranks, local_rank, local_ranks, secret, address, cases, arena_path, pulse, exchange };
-        let library = library.insert(backend.connect(&mut world)?).as_mut();
+        let library = library.insert(arena.warm_during(|| backend.connect(&mut world))?).as_mut();
         let lacks = cases.iter().map(|case| library.lacks(case)).collect();
         self.line.send(&Report::Ready(Ready { library: library.library(), lacks }));
 
@@ -225,10 +223,9 @@ impl Rank<'_> {
             (0..burst.rounds.len()).for_each(|index| burst.prepare(index));
         }
         library.run(&mut burst)?;
-        let paused = burst.paused;
+        let (paused, checker) = (burst.paused, burst.checker());
 
         pulse.set_phase(Phase::Working);
-        let checker = Checker { pattern: Pattern::new(settings.seed), rank: self.rank, ranks: settings.ranks };
         let mut explaining_since = None;
         for round in &rounds {
             if let Some(flaw) = checker.check(round, arena) {

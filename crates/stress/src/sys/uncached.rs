@@ -8,21 +8,35 @@ const WORTHWHILE_BYTES: usize = 256 << 10;
 /// Copies `source` to `target`, which is as long.
 pub fn copy_uncached(source: &[u8], target: &mut [u8]) {
     assert_eq!(source.len(), target.len());
+    write_uncached(target, |at, part| part.copy_from_slice(&source[at..at + part.len()]));
+}
+
+pub fn fill_uncached(target: &mut [u8], byte: u8) {
+    write_uncached(target, |_, part| part.fill(byte));
+}
+
+/// `make` gives the bytes for a part of `target`, by its offset.
+#[inline(always)]
+fn write_uncached(target: &mut [u8], make: impl Fn(usize, &mut [u8])) {
     #[cfg(target_arch = "x86_64")]
-    if source.len() >= WORTHWHILE_BYTES {
+    if target.len() >= WORTHWHILE_BYTES {
         use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         // SAFETY: any bytes are a valid vector.
-        let (head, lines, tail) = unsafe { target.align_to_mut::<__m128i>() };
-        head.copy_from_slice(&source[..head.len()]);
-        tail.copy_from_slice(&source[source.len() - tail.len()..]);
-        for (line, from) in lines.iter_mut().zip(source[head.len()..].as_chunks::<16>().0) {
-            // SAFETY: SSE2 is part of x86-64; `line` is aligned, and is not touched again before the fence below.
-            unsafe { _mm_stream_si128(line, _mm_loadu_si128(from.as_ptr().cast())) };
+        let (head, lines, tail) = unsafe { target.align_to_mut::<[__m128i; 4]>() };
+        make(0, head);
+        make(head.len() + size_of_val(lines), tail);
+        for (line, at) in lines.iter_mut().zip((head.len()..).step_by(64)) {
+            let mut bytes = [0; 64];
+            make(at, &mut bytes);
+            for (vector, from) in line.iter_mut().zip(bytes.as_chunks::<16>().0) {
+                // SAFETY: SSE2 is part of x86-64; `vector` is aligned, and is not touched again before the fence.
+                unsafe { _mm_stream_si128(vector, _mm_loadu_si128(from.as_ptr().cast())) };
+            }
         }
         // SAFETY: SSE is part of x86-64.
         return unsafe { _mm_sfence() };
     }
-    target.copy_from_slice(source);
+    make(0, target);
 }
 
 #[cfg(test)]
@@ -36,6 +50,8 @@ mod tests {
             let mut target = vec![255; source.len()];
             copy_uncached(&source[from..from + length], &mut target[to..to + length]);
             assert!(target[to..to + length] == source[from..from + length] && target[to + length] == 255);
+            fill_uncached(&mut target[to..to + length], 7);
+            assert!(target[to..to + length].iter().all(|&byte| byte == 7) && target[to + length] == 255);
         }
     }
 }

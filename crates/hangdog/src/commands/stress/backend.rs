@@ -10,8 +10,8 @@ const CHOICES: &str = "shm, tcp, rdma, mpi, torch:gloo, torch:nccl or python:MOD
 #[derive(Args)]
 #[command(next_help_heading = "Back end")]
 pub struct BackendOptions {
-    #[arg(long, value_name = "NAME", default_value = "shm", help = CHOICES)]
-    backend: String,
+    #[arg(long, value_name = "NAME", help = format!("{CHOICES} [default: shm, or tcp on several hosts]"))]
+    backend: Option<String>,
     /// The MPI library to load [default: the launcher's]
     #[arg(long, value_name = "PATH")]
     mpi_lib: Option<PathBuf>,
@@ -30,12 +30,13 @@ pub struct BackendOptions {
 }
 
 impl BackendOptions {
-    pub fn choice(&self, plant: Option<Plant>) -> Result<BackendChoice> {
+    pub fn choice(&self, plant: Option<Plant>, spans_hosts: bool) -> Result<BackendChoice> {
+        let name = self.backend.as_deref().unwrap_or(if spans_hosts { "tcp" } else { "shm" });
         let python = |library| {
             let interpreter = self.python.clone().unwrap_or_else(|| "python3".into());
             BackendChoice::Python(PythonOptions { library, interpreter, device: self.device.clone() })
         };
-        let (family, rest) = self.backend.split_once(':').unwrap_or((&self.backend, ""));
+        let (family, rest) = name.split_once(':').unwrap_or((name, ""));
         let choice = match (family, rest.rsplit_once(':')) {
             ("shm", _) if rest.is_empty() => BackendChoice::Shm(plant),
             ("tcp", _) if rest.is_empty() => BackendChoice::Tcp(plant),
@@ -51,9 +52,7 @@ impl BackendOptions {
                 python(PythonLibrary::Adapter { module: module.to_owned(), class: class.to_owned() })
             }
             _ => {
-                return Err(
-                    Error::usage(format!("there is no back end `{}`", self.backend)).hint(format!("choose {CHOICES}"))
-                );
+                return Err(Error::usage(format!("there is no back end `{name}`")).hint(format!("choose {CHOICES}")));
             }
         };
         for (flag, is_given, families) in [

@@ -22,7 +22,7 @@ pub fn lead(
     job: Job,
     rendezvous: &Rendezvous,
 ) -> Result<()> {
-    let mut coordinator = Coordinator::open(rendezvous, launch.ranks)?;
+    let mut coordinator = Coordinator::open(rendezvous, launch.ranks, None)?;
     let (leader, launcher, timeout) = (Leader::open(options, invocation, job)?, launch.launcher_pid(), options.timeout);
     let coordinate = move || {
         let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {

@@ -20,7 +20,8 @@ const LONGEST_CALL: Duration = Duration::from_secs(30);
 pub struct Leader {
     pub session: Session,
     pub job: Job,
-    json: bool,
+    /// Whether rows are shown as they come. Over several trials they add up, and are shown at the end.
+    streams: bool,
     plant: Option<Plant>,
     rerun: String,
 }
@@ -50,7 +51,8 @@ impl Leader {
         let session = Session::open(&options.record, invocation, Some(f64::from(u32::MAX)), |_| {})?;
         job.settings.seed = session.seed;
         let rerun = rerun(invocation, &[("--ranks", job.settings.ranks as u64), ("--seed", session.seed)]);
-        Ok(Leader { session, job, json: options.record.json, plant: options.plant, rerun })
+        let streams = !options.record.json && options.trials == 1;
+        Ok(Leader { session, job, streams, plant: options.plant, rerun })
     }
 
     /// Runs the job until it ends or `is_over`. `examine` takes the stacks of a stall.
@@ -97,7 +99,7 @@ impl Leader {
     }
 
     fn show(&self, text: &str) {
-        if !self.json {
+        if self.streams {
             console::clear_status();
             console::print(text);
         }
@@ -134,6 +136,7 @@ impl Leader {
     pub fn conclude(&self, account: Account, result: Result<()>) -> Result<u8> {
         let result = result.and(self.record(account.outcome.summary));
         let summary = self.session.close(&result);
-        self.session.conclude(&summary, &text::conclusion(&summary), false, result, summary.counts.worst().exit_code())
+        let text = if self.streams { text::conclusion(&summary) } else { hangdog_report::text::summary(&summary) };
+        self.session.conclude(&summary, &text, false, result, summary.counts.worst().exit_code())
     }
 }

@@ -19,12 +19,17 @@ use hangdog_stress::control::{Launch, Rendezvous};
 const MEETING_VARIABLE: &str = "HANGDOG_STRESS_MEETING";
 
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
-    let backend = options.backend.choice(options.plant)?;
-    match (Launch::detect()?, std::env::var(MEETING_VARIABLE).ok(), &options.coordinator) {
+    let launch = Launch::detect()?;
+    let backend = options.backend.choice(options.plant, launch.as_ref().is_some_and(|launch| launch.spans_hosts))?;
+    match (launch, std::env::var(MEETING_VARIABLE).ok(), &options.coordinator) {
         (Some(launch), Some(name), _) => {
             launched::follow(options, invocation, &launch, &backend, &Rendezvous::Local(name))
         }
         (None, Some(_), _) => Err(Error::usage("the launcher did not tell this process its rank")),
+        (Some(_), None, _) if options.trials > 1 || options.reset.is_some() => {
+            Err(Error::usage("--max-trials and --reset are for ranks that hangdog starts itself")
+                .hint("loop the launcher instead: hangdog run -n N --reset SH -- mpirun ... hangdog stress"))
+        }
         (Some(launch), None, address) => {
             let job = options.job(backend.clone(), Some(&launch))?;
             let rendezvous =

@@ -54,6 +54,12 @@ pub struct Options {
     /// The whole run's time, shared among its cases [default: 10s]
     #[arg(long = "for", value_name = "DUR", value_parser = units::duration)]
     duration: Option<f64>,
+    /// Share that time among up to N trials, each with new ranks, until one does not pass
+    #[arg(short = 'n', long = "max-trials", value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    pub trials: u32,
+    /// Run between trials; if it fails, the run stops
+    #[arg(long, value_name = "SH")]
+    pub reset: Option<String>,
 
     /// What one rank contributes, such as 8,64K,1M
     #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = parse_size, help_heading = "Cases")]
@@ -211,7 +217,7 @@ impl Options {
             backend,
             settings: Settings { seed: 0, ranks, jitter, synchronised: self.synchronised, injection: self.inject },
             rounds: rounds.unwrap_or(if self.synchronised { 1 } else { DEFAULT_ROUNDS }),
-            budget: Duration::from_secs_f64(self.duration.unwrap_or(DEFAULT_SECONDS)),
+            budget: Duration::from_secs_f64(self.duration.unwrap_or(DEFAULT_SECONDS)) / self.trials,
             // What the user has spelt out comes before a budget that they have not.
             may_shorten: rounds.is_none() && (self.duration.is_some() || self.plan.is_none() && self.preset.is_none()),
             memory: self.memory,

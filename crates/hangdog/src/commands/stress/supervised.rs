@@ -1,4 +1,4 @@
-//! A run whose ranks hangdog starts itself, as one trial under a keeper.
+//! A run whose ranks hangdog starts itself, as trials under a keeper.
 
 use super::leader::{Account, Leader};
 use super::{MEETING_VARIABLE, Options, stacks};
@@ -7,7 +7,7 @@ use crate::options::TrialOptions;
 use crate::resume::Invocation;
 use crate::slot::Slot;
 use hangdog_model::{OsText, Pid, Trial, Verdict, exit_code};
-use hangdog_stress::control::{Coordinator, Job, Rendezvous, Trouble};
+use hangdog_stress::control::{Coordinator, Job, Outcome, Rendezvous, Trouble};
 use hangdog_stress::{BackendChoice, Budget, free_memory, mpi_launcher};
 use hangdog_trial::{Remote, Request};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -38,37 +38,73 @@ pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {
         .map_err(|problem| Error::usage(problem).hint("raise --memory, or use fewer ranks or smaller sizes"))?;
     let rendezvous = Rendezvous::unique();
     let command = ranks_command(&job, invocation, &rendezvous)?;
-    let coordinator = Coordinator::open(&rendezvous, ranks)?;
+    let coordinator = Coordinator::open(&rendezvous, ranks, None)?;
     let leader = Leader::open(options, invocation, job)?;
     let trial_options = TrialOptions { timeout: options.timeout, no_shim: true, ..TrialOptions::default() };
     let mut slot = Slot::new(&leader.session, &trial_options, 0, Vec::new());
+    let (mut account, mut result) = trial(&leader, &mut slot, coordinator, &command)?;
+    for passes in 1..options.trials {
+        if leader.session.state().tally.counts.pass < passes.into() || result.is_err() {
+            break;
+        }
+        // Not left to the slot, since the coordinator would take a long reset for ranks that do not join.
+        let reset = options.reset.as_ref().map_or(Ok(()), |script| {
+            slot.required_hook("reset", script, &Default::default(), Some(trial_options.hook_timeout_seconds()))
+        });
+        let coordinator = reset.and_then(|()| Ok(Coordinator::open(&rendezvous, ranks, Some(&account.outcome))?));
+        match coordinator.and_then(|coordinator| trial(&leader, &mut slot, coordinator, &command)) {
+            Ok((mut later, ended)) => {
+                keep_rows(&mut later.outcome, account.outcome);
+                (account, result) = (later, ended);
+            }
+            Err(error) => result = Err(error),
+        }
+    }
+    drop(slot);
+    leader.conclude(account, result)
+}
+
+/// A trial that ends before its first burst has no rows.
+fn keep_rows(later: &mut Outcome, earlier: Outcome) {
+    if later.summary.cases.is_empty() {
+        later.summary = earlier.summary;
+    }
+}
+
+/// Runs and records one. The inner result is an error that still leaves rows to show.
+fn trial(
+    leader: &Leader,
+    slot: &mut Slot,
+    coordinator: Coordinator,
+    command: &hangdog_trial::Job,
+) -> Result<(Account, Result<()>)> {
     let keeper = slot.keeper().map(|keeper| (keeper.pid(), keeper.remote.clone()))?;
     let is_over = AtomicBool::new(false);
 
     let (ended, (account, is_ours)) = std::thread::scope(|scope| {
-        let mut leading = Some(scope.spawn(|| lead(&leader, coordinator, keeper, &is_over)));
+        let mut leading = Some(scope.spawn(|| lead(leader, coordinator, keeper, &is_over)));
         let mut finish = || {
             is_over.store(true, Relaxed);
             leading.take().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         };
         let mut led = None;
-        let ended = slot.run_amended(&command, |trial| {
+        let ended = slot.run_amended(command, |trial| {
             led = finish();
-            led.iter().for_each(|(account, is_ours)| amend(&leader, trial, account, *is_ours));
+            led.iter().for_each(|(account, is_ours)| amend(leader, trial, account, *is_ours));
         });
         (ended, led.or_else(finish).expect("the thread is joined once"))
     });
-    drop(slot);
     let result = account.outcome.finding().map_err(Error::from).and_then(|finding| match ended? {
         // The ranks had to be ended by force, which leaves the keeper with no trial.
         None if is_ours && finding.is_some() => {
-            let mut trial = Trial { number: 1, seconds: leader.session.elapsed_seconds(), ..Trial::default() };
+            let number = leader.session.state().tally.last_number + 1;
+            let mut trial = Trial { number, seconds: leader.session.elapsed_seconds(), ..Trial::default() };
             leader.amend(&mut trial, &account, finding);
             leader.session.append(&hangdog_model::Event::Trial(Box::new(trial)))
         }
         _ => Ok(()),
     });
-    leader.conclude(account, result)
+    Ok((account, result))
 }
 
 /// Also says whether it was the coordinator that ended the ranks. If not, the keeper knows better how they ended.

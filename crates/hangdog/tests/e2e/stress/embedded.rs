@@ -117,3 +117,14 @@ fn mistakes_name_their_cause() {
         stress_in(&scratch, arguments, 2).says(cause);
     }
 }
+
+#[test]
+fn trials_have_new_ranks_and_a_reset_between_them_and_their_rows_add_up() {
+    let (scratch, run) =
+        (Scratch::new(), "all-gather --sizes 8 --dtypes u8 --ranks 2 --rounds 5 --for 1us -n 3 --json");
+    let passed = stress_in(&scratch, &format!("{run} --reset 'echo reset >> resets'"), 0).json();
+    assert_eq!((&passed["counts"]["pass"], &passed["cases"][0]["verified_ops"]), (&3.into(), &15.into()));
+    assert_eq!(scratch.read("resets"), "reset\nreset\n");
+    assert_eq!(stress_in(&scratch, &format!("{run} --reset false"), 70).json()["counts"]["pass"], 1);
+    assert_eq!(report(&format!("{run} --inject kill:1@2"), 1)["counts"]["crash"], 1);
+}

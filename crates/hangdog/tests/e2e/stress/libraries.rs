@@ -41,6 +41,16 @@ fn mpich_passes() {
 }
 
 #[test]
+#[ignore = "needs MPICH 5, with MPI_ABI_LIBRARY set to its libmpi_abi.so.1"]
+fn the_standard_abi_passes() {
+    let backend = format!("--backend mpi --mpi-lib '{}'", std::env::var("MPI_ABI_LIBRARY").unwrap());
+    passes_every_workload(&backend, "MPICH Version: 5", "no portable sum of bf16");
+    // Its requests are wider than MPICH's own, and every type has a constant of its own.
+    let arguments = "--in-flight 3 --ranks 2 --sizes 64 --dtypes f64,i64,i32,i8,u8 --rounds 6 --for 1ms";
+    assert!(workloads_verified(&report(&format!("{backend} {arguments}"), 0)) >= WORKLOADS - 1);
+}
+
+#[test]
 #[ignore = "needs Open MPI and MPICH"]
 fn a_library_that_does_not_match_its_launcher_is_an_error() {
     under(&Scratch::new(), "mpirun.mpich -n 2", "--backend mpi --mpi-lib libmpi.so.40")

@@ -50,6 +50,20 @@ fn each_is_named_over_tcp() {
 }
 
 #[test]
+fn they_are_named_too_in_results_that_are_kept_only_if_wrong() {
+    for (plant, cases) in [
+        (Plant::SlotReuse, "all-gather --sizes 64K"),
+        (Plant::EarlyCompletion, "broadcast --sizes 200K"),
+        (Plant::SwappedHalves, "send-recv --sizes 200K"),
+        (Plant::ShortTail, "all-gather --sizes 200004"),
+        (Plant::LongTail, "broadcast --sizes 200004"),
+    ] {
+        let finding = &report(&format!("{cases} --plant {plant} --for 100s"), 1)["findings"][0];
+        assert_eq!(finding["mismatch"]["kind"], expectation(plant).1[0], "{plant}: {finding:#}");
+    }
+}
+
+#[test]
 fn a_shared_buffer_says_whose_round_overwrote_whose() {
     let report = report(&format!("{EXPERTS} --plant shared-buffer --for 100s --seed 5"), 1);
     let mismatch = &report["findings"][0]["mismatch"];

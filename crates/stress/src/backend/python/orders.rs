@@ -2,7 +2,7 @@
 
 use crate::burst::{Action, Burst, Point, Round};
 use crate::case::{Case, Moe, Op};
-use crate::payload::{GUARD_BYTES, SPENT};
+use crate::payload::{GUARD, GUARD_BYTES, POISON, SPENT};
 use hangdog_model::Dtype;
 use serde_json::{Value, json};
 use std::ops::Range;
@@ -38,6 +38,7 @@ pub fn burst(burst: &Burst, reuses_output: bool) -> Value {
         "arena_bytes": ends.max().unwrap_or(0) + GUARD_BYTES,
         "scratch_bytes": outputs.map(|round| round.kept.len() + 2 * GUARD_BYTES).max().unwrap_or(0),
         "synchronised": burst.settings.synchronised, "guard_bytes": GUARD_BYTES, "spent": SPENT,
+        "guard": GUARD, "poison": POISON,
     })
 }
 

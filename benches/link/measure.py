@@ -1,6 +1,6 @@
 """Measures `hangdog link` over loopback TCP beside a bare socket loop.
 
-    python3 benches/link/run.py target/release/hangdog
+    python3 benches/link/measure.py target/release/hangdog
 
 The two take turns, and the median turn of each counts. It wants two idle cores.
 """

@@ -46,6 +46,7 @@ COMMANDS = {
     "error": "run --setup 'echo \"$NASTY\"; false' -- true",
     "stress": STRESS,
     "wrong": "stress all-gather --plant slot-reuse --for 100s",
+    "link": "link --hidden 16 --layers 2",
     "bisect": "bisect --good HEAD~7 -- sh -c '[ $(cat n) -lt 5 ]'",
     "verify": "verify --before HEAD --after HEAD~7 --below 20% -- sh -c '[ $(cat n) -lt 5 ]'",
     "isolate": "isolate --factor 'A=<img src=x>,b' --factor B=1,2 -- sh -c '[ \"$A\" = b ]'",

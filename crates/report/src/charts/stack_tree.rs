@@ -3,11 +3,14 @@
 use super::label;
 use hangdog_model::{Finding, Frame, Pid, Scene, telling_frame, user_frame, words};
 use maud::{Markup, html};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// Of a deeper stack, the innermost are kept.
 const MOST_STEPS: usize = 40;
 const MOST_BRANCHES: usize = 8;
+/// Of the stacks that have nothing in common, those after these are folded, unless they are blamed.
+const OPEN_ROOTS: usize = 3;
+const LONGEST_RANK_LIST: usize = 70;
 const MOST_ROWS: usize = 900;
 const MOST_FOLDED_FRAMES: usize = 60;
 
@@ -17,13 +20,15 @@ struct Member<'a> {
     name: String,
     is_blamed: bool,
     stack: &'a [Frame],
-    /// Outermost first: each of the user's frames alone, and each run of library frames together.
+    /// Outermost first: each of the user's frames alone or with its own repeats, and each run of library frames together.
     steps: Vec<&'a [Frame]>,
 }
 
 impl<'a> Member<'a> {
     fn new(rank: Option<u32>, name: String, is_blamed: bool, stack: &'a [Frame]) -> Member<'a> {
-        let mut steps = Vec::from_iter(stack.chunk_by(|inner, outer| !inner.user && !outer.user).take(MOST_STEPS));
+        let mut steps = Vec::from_iter(
+            stack.chunk_by(|inner, outer| !inner.user && !outer.user || inner == outer).take(MOST_STEPS),
+        );
         steps.reverse();
         Member { rank, name, is_blamed, stack, steps }
     }
@@ -32,7 +37,7 @@ impl<'a> Member<'a> {
     fn key(&self, depth: usize) -> Option<(&'a str, Option<&'a str>, Option<u32>)> {
         let step = *self.steps.get(depth)?;
         Some(match step {
-            [own] if own.user => (&own.function, own.file.as_deref(), own.line),
+            [own, ..] if own.user => (&own.function, own.file.as_deref(), own.line),
             _ if self.steps.len() == 1 => (&telling_frame(step)?.function, None, None),
             [.., call] if depth + 1 == self.steps.len() => (&call.function, None, None),
             [.., call] => (&call.function, None, Some(step.len() as u32)),
@@ -85,10 +90,20 @@ fn split<'m, 'a, K: Eq + std::hash::Hash>(
     groups
 }
 
+/// `ranks 0-4,6` or, for a long list, `146 ranks: 5,12,19,…`
+fn ranks(members: &[&Member]) -> String {
+    let ranks = BTreeSet::from_iter(members.iter().filter_map(|member| member.rank));
+    let list = words::ranks(ranks.iter().copied());
+    match list.get(6..LONGEST_RANK_LIST).and_then(|start| start.rsplit_once(',')) {
+        Some((start, _)) => format!("{} ranks: {start},…", ranks.len()),
+        None => list,
+    }
+}
+
 /// `ranks 0-4,6`, `thread "loader" of rank 2`
 fn who(members: &[&Member]) -> String {
     let kinds = split(members, |member| (&member.name, member.rank.is_some()));
-    let name = |kind: &Vec<&Member>| match (words::ranks(kind.iter().filter_map(|member| member.rank)), kind[0]) {
+    let name = |kind: &Vec<&Member>| match (ranks(kind), kind[0]) {
         (_, Member { rank: None, name, .. }) => name.clone(),
         (ranks, Member { name, .. }) if name.is_empty() => ranks,
         (ranks, Member { name, .. }) => format!("{name} of {ranks}"),
@@ -103,26 +118,28 @@ struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    /// The judge's words for these threads, where just one of its groups fits them.
+    /// The judge's words for these threads, where its groups leave no doubt.
     fn doing(&self, members: &[&Member]) -> Option<&str> {
         let ((first, _), who) = (members.split_first()?, who(members));
-        let place = |frame: &Frame| (frame.function.clone(), frame.line);
         let groups = || self.finding.groups.iter().filter(|group| group.blamed == first.is_blamed);
-        let here = Vec::from_iter(
-            groups().filter(|group| group.frames.first().map(place) == telling_frame(first.stack).map(place)),
-        );
-        let fitting = groups().find(|group| group.who == who).or(here.first().copied().filter(|_| here.len() == 1));
-        fitting.map(|group| group.doing.as_str())
+        if let Some(group) = groups().find(|group| group.who == who) {
+            return Some(&group.doing);
+        }
+        let function = &telling_frame(first.stack)?.function;
+        let here = groups().filter(|group| group.frames.first().is_some_and(|frame| frame.function == *function));
+        let doings = BTreeSet::from_iter(here.map(|group| group.doing.as_str()));
+        doings.first().copied().filter(|_| doings.len() == 1)
     }
 
     fn step(&mut self, member: &Member, depth: usize) -> Markup {
         let (step, is_innermost) = (member.steps[depth], depth + 1 == member.steps.len());
-        let shown = &step[..step.len().min(MOST_FOLDED_FRAMES).min(self.rows_left.max(1))];
+        let most = if step[0].user { 1 } else { MOST_FOLDED_FRAMES.min(self.rows_left.max(1)) };
+        let shown = &step[..step.len().min(most)];
         self.rows_left = self.rows_left.saturating_sub(shown.len());
         let path = |frame: &Frame| frame.file.as_ref().or(frame.module.as_ref()).map(|path| label(path, 200));
         let row = |frame: &Frame, is_last: bool| {
             html! { div.frame.last[is_last] {
-                span { (label(&frame.function, 160)) }
+                span { (label(&frame.function, 160)) @if frame.user && step.len() > 1 { " (recursive)" } }
                 span title=[path(frame)] { (label(&frame.place(), 80)) }
                 @if let Some(source) = &frame.source { span { (label(source, 200)) } }
             } }
@@ -163,14 +180,24 @@ impl Tree<'_> {
             // The same stack throughout, which some may still be blamed for.
             parts = split(members, |member| member.is_blamed);
         }
-        parts.sort_by_key(|part| (!part.iter().any(|member| member.is_blamed), std::cmp::Reverse(part.len())));
+        let lacks = |part: &[&Member], has: fn(&Member) -> bool| !part.iter().any(|member| has(member));
+        parts.sort_by_key(|part| {
+            (lacks(part, |it| it.is_blamed), lacks(part, |it| it.name.is_empty()), std::cmp::Reverse(part.len()))
+        });
         let (is_leaf, is_blamed) = (parts.len() == 1, members.iter().all(|member| member.is_blamed));
         let rest = parts.split_off(parts.len().min(if self.rows_left > 0 { MOST_BRANCHES } else { 1 })).concat();
         let below = Vec::from_iter(parts.iter().filter(|_| !is_leaf).map(|part| self.branch(part, depth)));
         let rest =
             html! { @if !rest.is_empty() { li { p.who { b { (who(&rest)) } " " span { "at other places" } } } } };
         if depth == 0 && !is_leaf {
-            return html! { @for branch in below { (branch) } (rest) };
+            let blamed = parts.iter().filter(|part| part.iter().any(|member| member.is_blamed)).count();
+            let (open, folded) = below.split_at(below.len().min(blamed.max(OPEN_ROOTS)));
+            return html! {
+                @for branch in open { (branch) }
+                @if folded.is_empty() { (rest) } @else {
+                    li { details.fold { summary { "Other threads" } ul { @for branch in folded { (branch) } (rest) } } }
+                }
+            };
         }
         html! {
             li.blamed[is_blamed] {

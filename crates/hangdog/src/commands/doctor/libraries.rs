@@ -9,10 +9,10 @@ fn is_installed(program: &str) -> bool {
 }
 
 /// For a message that ends with its remedy.
-fn absent(error: hangdog_stress::Error, fallback: &str) -> Seen {
+fn refused(health: Health, error: hangdog_stress::Error, fallback: &str) -> Seen {
     let message = error.to_string();
-    let (found, remedy) = message.rsplit_once("; ").or(message.rsplit_once(": ")).unwrap_or((&message, fallback));
-    Seen::but(Health::Absent, found, remedy)
+    let (found, remedy) = message.split_once("; ").or(message.rsplit_once(": ")).unwrap_or((&message, fallback));
+    Seen::but(health, found, remedy)
 }
 
 pub fn git() -> Seen {
@@ -25,16 +25,14 @@ pub fn git() -> Seen {
 pub fn mpi() -> Seen {
     match hangdog_stress::mpi_launcher(None, 1) {
         Ok(command) => Seen::ok(format!("a library was loaded, and its launcher is {}", command[0].display())),
-        Err(error) => absent(error, "install Open MPI or MPICH, for `stress --backend mpi`"),
+        Err(error) => refused(Health::Absent, error, "install Open MPI or MPICH, for `stress --backend mpi`"),
     }
 }
 
 pub fn rdma() -> Seen {
-    let devices = std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
-    match Vec::from_iter(devices.map(|device| device.file_name().to_string_lossy().into_owned())).join(", ") {
-        names if names.is_empty() => Seen::but(Health::Absent, "there is no RDMA device", "load the adapter's driver"),
-        names => Seen::ok(format!("the kernel lists {names}")),
-    }
+    let has_adapter = std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
+    let health = if has_adapter { Health::Limited } else { Health::Absent };
+    hangdog_stress::rdma_status().map_or_else(|error| refused(health, error, "see `ibv_devinfo`"), Seen::ok)
 }
 
 pub fn slurm() -> Seen {

@@ -34,6 +34,8 @@ pub struct Options {
 /// How healthy something is, what was found, and what to do about it.
 struct Seen(Health, String, Option<String>);
 
+type Look = Box<dyn FnOnce() -> Seen + Send>;
+
 impl Seen {
     fn ok(found: impl Into<String>) -> Seen {
         Seen(Health::Ok, found.into(), None)
@@ -64,7 +66,7 @@ fn records(dir: &Path) -> Seen {
 
 fn check_all(options: &Options) -> Vec<Check> {
     let (python, dir) = (options.python.clone(), options.dir.clone());
-    let checks: [(&str, Box<dyn FnOnce() -> Seen + Send>); 9] = [
+    let checks: [(&str, Look); 9] = [
         ("records", Box::new(move || records(&dir))),
         ("ptrace", Box::new(watching::ptrace)),
         ("inspect", Box::new(watching::inspect)),

@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub code: u8,
     message: String,
-    hint: Option<String>,
+    pub hint: Option<String>,
 }
 
 impl Error {

@@ -126,10 +126,12 @@ impl<'a> Aftermath<'a> {
         };
         if let Some(&first) = ranks.first().filter(is_alone).filter(|_| parent.exception.is_none()) {
             return Some(first);
-        } else if let Some(&first) = without_fallout(ranks).first() {
-            return (!self.is_dismissal(parent, first)).then_some(first);
+        } else if let Some(&first) = without_fallout(ranks).first().filter(|first| !self.is_dismissal(parent, first)) {
+            return Some(first);
         }
-        let candidates: Vec<&Ending> = bad().filter(|child| self.explains(child, parent)).collect();
+        // Among these is a rank that died before its number could be read.
+        let candidates: Vec<&Ending> =
+            bad().filter(|child| !child.leads_rank && self.explains(child, parent)).collect();
         // Of several that ran one after another, the job got over all but the last.
         let last_start = candidates.iter().map(|child| child.started_seconds).fold(0.0, f64::max);
         without_fallout(candidates.into_iter().filter(|child| child.ended_seconds >= last_start).collect())

@@ -92,6 +92,34 @@ pub struct Answer {
     /// A shell command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reproduce: Option<String>,
+    /// Of a hunt: the file that `reproduce` runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// Of a hunt: the shell command that tells whether a fix works.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<String>,
+    /// Of a hunt: what each step came to. The fields above hold only what was established.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<HuntStep>,
+}
+
+crate::named_enum! {
+    StepName as "step" {
+        Reproduce = "reproduce",
+        Diagnose = "diagnose",
+        Shrink = "shrink",
+        Isolate = "isolate",
+        Check = "check",
+        Bisect = "bisect",
+        CheckCommit = "check-commit",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HuntStep {
+    pub step: StepName,
+    #[serde(flatten)]
+    pub answer: Answer,
 }
 
 impl Answer {

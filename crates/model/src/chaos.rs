@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub enum ChaosRole {
     /// The recipe was settled before this trial, which therefore measures it without bias.
     Measure,
+    /// A search holds it fixed, in trials of which many are meant to pass.
+    Hold,
     #[default]
     #[serde(other)]
     Explore,

@@ -22,18 +22,21 @@ pub enum Kind {
     Preempt,
     /// The same, a few instructions after.
     Step,
+    /// At or just after a system call, the likelier the less often that place has been passed.
+    Rare,
     /// Before its first instruction.
     Late,
     Squeeze,
     Nice,
 }
 
-const KINDS: [(Kind, &str); 8] = [
+const KINDS: [(Kind, &str); 9] = [
     (Kind::Stall, "stall"),
     (Kind::Wake, "wake"),
     (Kind::Call, "call"),
     (Kind::Preempt, "preempt"),
     (Kind::Step, "step"),
+    (Kind::Rare, "rare"),
     (Kind::Late, "late"),
     (Kind::Squeeze, "squeeze"),
     (Kind::Nice, "nice"),
@@ -143,6 +146,7 @@ impl Move {
             Kind::Call => format!("{stalls} of {who} at system calls"),
             Kind::Preempt => format!("{stalls} of {who} between system calls"),
             Kind::Step => format!("{stalls} of {who} just after system calls"),
+            Kind::Rare => format!("{stalls} of {who} at places it seldom passes"),
             Kind::Late => format!("{who} starting {length} late"),
             Kind::Squeeze => format!("{who} on one core"),
             Kind::Nice => format!("{who} at the lowest priority"),

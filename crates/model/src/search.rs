@@ -1,6 +1,6 @@
 //! What a search keeps in the record.
 
-use crate::answer::Answer;
+use crate::answer::{Answer, HuntStep};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -114,6 +114,8 @@ pub enum SearchEvent {
     Warning {
         text: String,
     },
+    /// A step of a hunt is over, for good.
+    Concluded(Box<HuntStep>),
     Answer(Box<Answer>),
     /// Written by a later version.
     #[serde(other)]
@@ -210,6 +212,8 @@ pub enum Probe {
     Levels(Vec<usize>),
     Items(Sublist),
     Side(Side),
+    /// In a hunt's check: 0 is the job as it fails, and the rest are what it is compared with.
+    Arm(usize),
 }
 
 /// Enough of a commit's name to give to git.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// At the top of a record. `*` stands for any text.
-const OWN_NAMES: [&str; 15] = [
+const OWN_NAMES: &[&str] = &[
     PAGE_NAME,
     crate::DRAFT_PAGE_NAME,
     "setup-*.log",
@@ -17,8 +17,8 @@ const OWN_NAMES: [&str; 15] = [
     "activate-*.log",
     "collect.log",
     "collected.json",
-    "items.txt",
-    "items-in-trial.txt",
+    "items*.txt",
+    "verify.sh",
     "patch*.diff",
     "reproduce.sh",
     "plugin",

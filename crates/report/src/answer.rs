@@ -9,7 +9,7 @@ use hangdog_search::Rate;
 
 const SHOWN_ROWS: usize = 20;
 
-fn headline(answer: &Answer) -> String {
+pub fn headline(answer: &Answer) -> String {
     let (word, colour) = match answer.outcome {
         AnswerOutcome::Found => ("FOUND", AnsiColor::Green),
         AnswerOutcome::Range => ("RANGE", AnsiColor::Green),
@@ -35,7 +35,7 @@ fn counts(failures: u64, trials: u64) -> String {
     }
 }
 
-fn sample_cells(sample: &Sample) -> Vec<String> {
+pub fn sample_cells(sample: &Sample) -> Vec<String> {
     let set_aside = Some(sample.set_aside).filter(|&count| count > 0).map(|count| format!(", {count} set aside"));
     vec![words::clipped(&sample.of, 100), counts(sample.failures, sample.trials) + &set_aside.unwrap_or_default()]
 }
@@ -53,7 +53,7 @@ fn workaround_cells(way: &Workaround) -> Vec<String> {
 }
 
 /// Rows under one label.
-fn section(label: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn section(label: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut rows: Vec<Vec<String>> = rows.into_iter().map(|row| row.iter().map(|cell| plain(cell)).collect()).collect();
     if let more @ 2.. = rows.len().saturating_sub(SHOWN_ROWS) {
         // The last is kept: it is the victim, or the one commit of a range that was tested.
@@ -63,20 +63,20 @@ fn section(label: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
     table("", &rows).lines().zip(labels).map(|(line, label)| format!("{label:12}{line}\n")).collect()
 }
 
-fn lines(label: &str, lines: &[String]) -> String {
+pub fn lines(label: &str, lines: &[String]) -> String {
     section(label, lines.iter().map(|line| vec![line.clone()]))
 }
 
-fn list(label: &str, names: &[String]) -> String {
+pub fn list(label: &str, names: &[String]) -> String {
     section(label, (!names.is_empty()).then(|| vec![names.join(", ")]))
 }
 
-pub fn answer(answer: &Answer) -> String {
+/// What it has found, or suspects.
+pub fn details(answer: &Answer) -> String {
     let is_open = answer.outcome == AnswerOutcome::Inconclusive;
     let is_commit = |suspect: &Suspect| answer.commits.contains(&suspect.name);
     let suspects = answer.suspects.iter().map(|suspect| suspect_cells(suspect, is_commit(suspect)));
     [
-        headline(answer),
         section(if answer.outcome == AnswerOutcome::Found { "commit" } else { "suspects" }, suspects),
         match answer.items.len() as u64 {
             count @ 1.. if is_open => lines("so far", &[format!("down to {}", words::counted(count, "item"))]),
@@ -85,6 +85,14 @@ pub fn answer(answer: &Answer) -> String {
         list("irrelevant", &answer.irrelevant_factors),
         list("not settled", &answer.undetermined_factors),
         section("workarounds", answer.workarounds.iter().map(workaround_cells)),
+    ]
+    .concat()
+}
+
+pub fn answer(answer: &Answer) -> String {
+    [
+        headline(answer),
+        details(answer),
         lines("warning", &answer.warnings),
         lines("hint", &answer.hints),
         list("hunted", &answer.hunted),

@@ -12,7 +12,7 @@ pub fn sum_up(scores: &Scores) -> Option<ChaosSummary> {
         ChaosSummary { recipes_tried: scores.recipes_tried(), artefacts: scores.artefacts, ..ChaosSummary::default() };
     let measured = scores.measured().map(|(recipe, signature, rate)| (recipe.clone(), signature.cloned(), rate));
     summary.fresh = measured.is_some();
-    let best = measured.or_else(|| scores.winner(|_| true).map(|lead| (lead.recipe, Some(lead.signature), lead.rate)));
+    let best = measured.or_else(|| scores.best().map(|lead| (lead.recipe, Some(lead.signature), lead.rate)));
     let (recipe, signature, rate) = best.unwrap_or_default();
     let alone = scores.rate(&Recipe::default(), signature.as_deref().unwrap_or_default());
     (summary.plain_failures, summary.plain_trials, summary.signature) = (alone.failures, alone.trials, signature);
@@ -21,7 +21,7 @@ pub fn sum_up(scores: &Scores) -> Option<ChaosSummary> {
         (summary.failures, summary.trials) = (rate.failures, rate.trials);
         summary.rate = crate::tally::rate(rate.failures, rate.trials).filter(|_| summary.fresh);
     }
-    (scores.trials > 0).then_some(summary)
+    scores.has_scored().then_some(summary)
 }
 
 /// Whether the trials that were left alone failed about as often.

@@ -10,6 +10,7 @@ mod document;
 mod dossier;
 pub mod github;
 mod html;
+mod hunt;
 mod junit;
 pub mod link;
 mod markdown;

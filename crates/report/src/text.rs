@@ -125,11 +125,17 @@ pub fn headline(finding: &Finding, trial: Option<u64>) -> String {
     line
 }
 
-pub fn finding(group: &FindingGroup, all: Counts) -> String {
-    let (first, is_loop) = (&group.first, all.total() > 1);
+/// The first trial that showed it.
+pub fn first_of(group: &FindingGroup, is_loop: bool) -> String {
+    let first = &group.first;
     let mut text = format!("{}\n  {}\n", headline(first, is_loop.then_some(group.first_trial)), plain(&first.summary));
     text.extend(first.position.describe().map(|position| format!("  {}\n", plain(&position))));
-    text += &evidence(first);
+    text + &evidence(first)
+}
+
+pub fn finding(group: &FindingGroup, all: Counts) -> String {
+    let (first, is_loop) = (&group.first, all.total() > 1);
+    let mut text = first_of(group, is_loop);
     if let Some(own_rate) = group.rate.filter(|_| is_loop) {
         let trials = if first.verdict == Verdict::Slow { all.total() } else { all.decided() };
         let _ = writeln!(text, "\n  {} in {} of {trials}: {}", plain(&first.signature), group.count, rate(&own_rate));
@@ -243,6 +249,9 @@ pub fn summary(summary: &Summary) -> String {
     }
     if let Some(rows) = &summary.stress {
         return crate::stress::table(rows, &summary.seed) + &crate::stress::conclusion(summary);
+    }
+    if let Some(answer) = summary.answer.as_ref().filter(|answer| !answer.steps.is_empty()) {
+        return crate::hunt::page(summary, answer);
     }
     let answer = summary.answer.as_ref().map(|answer| format!("\n{}", crate::answer::answer(answer)));
     [findings(summary), totals(summary), footer(summary), answer.unwrap_or_default()].concat()

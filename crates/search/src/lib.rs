@@ -5,6 +5,7 @@
 
 pub mod bisect;
 pub mod chaos;
+mod contrast;
 mod cost;
 mod engine;
 mod evidence;
@@ -16,6 +17,7 @@ mod rate;
 pub mod shrink;
 pub mod verify;
 
+pub use contrast::Contrast;
 pub use cost::{Move, Stage};
 pub use engine::{Conclusion, Engine, Phase, Problem, SMALLEST_CHANGE, Search, Settings, Suspect, Trial};
 pub use history::History;

@@ -1,8 +1,9 @@
-//! `hangdog bisect`, `isolate`, `shrink` and `verify`
+//! `hangdog bisect`, `isolate`, `shrink`, `verify` and `hunt`
 
 use crate::error::Result;
 use crate::resume::Invocation;
 use crate::search::bisect::{self, BisectOptions};
+use crate::search::hunt::{self, HuntOptions};
 use crate::search::isolate::{self, IsolateOptions};
 use crate::search::shrink::{self, ShrinkOptions};
 use crate::search::verify::{self, VerifyOptions};
@@ -33,6 +34,14 @@ const VERIFY: &str = "Examples:
 
 Exit status: 0 fixed, 1 improved or not-fixed, 4 not-reproduced or inconclusive.";
 
+const HUNT: &str = "Examples:
+  hangdog hunt --for 8h --good v1.4 --build 'make -j' -- mpirun -n 4 build/soak
+  hangdog hunt --for 8h --factor NCCL_ALGO=Ring,Tree -- pytest tests/ccl
+  hangdog hunt --items ops.txt --chaos=none -- python run_ops.py {items}
+
+A rare failure is made more frequent with chaos, unless --chaos=none is given.
+Exit status, as for run: 0 nothing failed, 1 fail or crash, 3 hang, 4 slow.";
+
 #[derive(Args)]
 pub struct Options<Own: Args> {
     #[command(flatten)]
@@ -55,6 +64,9 @@ pub enum Verb {
     /// Say whether a commit or a setting really fixes a flaky failure
     #[command(after_help = VERIFY)]
     Verify(Box<Options<VerifyOptions>>),
+    /// Reproduce a flaky failure, and find its rank, ops, settings and commit, unattended
+    #[command(after_help = HUNT)]
+    Hunt(Box<Options<HuntOptions>>),
 }
 
 pub fn run(verb: &Verb, invocation: &Invocation) -> Result<u8> {
@@ -71,6 +83,10 @@ pub fn run(verb: &Verb, invocation: &Invocation) -> Result<u8> {
         Verb::Shrink(options) => {
             let planned = shrink::plan(&options.own, &options.common, &past)?;
             conduct(&options.common, invocation, past, |lab| shrink::run(planned, lab))
+        }
+        Verb::Hunt(options) => {
+            let planned = hunt::plan(&options.own, &options.common, &past)?;
+            conduct(&options.common, invocation, past, |lab| hunt::run(&planned, lab))
         }
         Verb::Verify(options) => {
             let planned = verify::plan(&options.own, &options.common, &past)?;

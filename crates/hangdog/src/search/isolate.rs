@@ -38,9 +38,9 @@ pub struct IsolateOptions {
 }
 
 pub struct Planned {
-    plan: Plan,
-    failing: Option<Config>,
-    activate: Option<String>,
+    pub(super) plan: Plan,
+    pub(super) failing: Option<Config>,
+    pub(super) activate: Option<String>,
 }
 
 pub fn plan(options: &IsolateOptions, common: &SearchOptions, past: &Past) -> Result<Planned> {
@@ -63,12 +63,12 @@ pub fn run(Planned { plan, failing, activate }: Planned, lab: &mut Lab) -> Resul
     }
     let level_counts = plan.factors.iter().map(|factor| factor.levels.len()).collect();
     let mut engine = Engine::new(Isolate::new(level_counts, failing.clone()), lab.settings());
-    let mut levels = Levels { factors: plan.factors, activate, switch: Switch::new(None) };
+    let mut levels = Levels::new(plan.factors, activate);
     drive(&mut levels, &mut engine, lab)?;
     levels.answer(&engine, failing.is_some(), lab)
 }
 
-struct Levels {
+pub(super) struct Levels {
     factors: Vec<Factor>,
     activate: Option<String>,
     switch: Switch<Config>,
@@ -98,7 +98,7 @@ impl Subject for Levels {
     fn prepare(&mut self, config: &Config, lab: &mut Lab) -> Result<Option<Job>> {
         let script = self.activation(config);
         let hooks: Vec<_> = script.iter().map(|script| ("activate", &**script)).collect();
-        let (command, environment) = self.command(config, lab);
+        let (command, environment) = self.command(config, lab.command());
         self.switch.prepare(config, lab.job(&command, environment), &hooks, lab)
     }
 
@@ -111,7 +111,15 @@ impl Subject for Levels {
 }
 
 impl Levels {
-    fn named(&self, config: &Config) -> BTreeMap<String, String> {
+    pub fn new(factors: Vec<Factor>, activate: Option<String>) -> Levels {
+        Levels { factors, activate, switch: Switch::new(None) }
+    }
+
+    pub fn last_failure(&self) -> Option<&str> {
+        self.switch.last_failure.as_deref()
+    }
+
+    pub fn named(&self, config: &Config) -> BTreeMap<String, String> {
         self.factors
             .iter()
             .zip(config)
@@ -119,15 +127,14 @@ impl Levels {
             .collect()
     }
 
-    fn command(&self, config: &Config, lab: &Lab) -> (Vec<OsString>, Environment) {
+    pub fn command(&self, config: &Config, command: &[OsString]) -> (Vec<OsString>, Environment) {
         let levels = self.named(config);
-        let command =
-            lab.command().iter().map(|argument| fill(argument, |name| levels.get(name).map(OsStr::new))).collect();
+        let command = command.iter().map(|argument| fill(argument, |name| levels.get(name).map(OsStr::new))).collect();
         (command, levels.into_iter().map(|(name, level)| (name, OsText::new(level))).collect())
     }
 
     /// A level that the shell would read as more than a word reaches the script by its variable.
-    fn activation(&self, config: &Config) -> Option<String> {
+    pub fn activation(&self, config: &Config) -> Option<String> {
         let as_word = |(name, level): (String, String)| {
             let word = if shell::quoted(&level) == level { level } else { format!("\"$(printenv {name})\"") };
             (name, OsString::from(word))
@@ -168,9 +175,7 @@ impl Levels {
                     "none of these factors matters: it fails about as often at every level",
                 )
             },
-            Some(&Conclusion::Blocked(obstacle)) => {
-                answers::blocked(place, obstacle, self.switch.last_failure.as_deref())
-            }
+            Some(&Conclusion::Blocked(obstacle)) => answers::blocked(place, obstacle, self.last_failure()),
             _ => answers::without_cause(engine, place, engine.tally(), lab),
         };
         if answer.evidence.is_empty() {
@@ -190,7 +195,7 @@ impl Levels {
                 leads.iter().filter(|lead| lead.probability >= leader.probability / 100.0).map(suspect).collect();
         }
         if let Some(config) = failing {
-            let (command, environment) = self.command(&config, lab);
+            let (command, environment) = self.command(&config, lab.command());
             let activation = self.activation(&config).map(|script| shell::hook(&script, &environment));
             answer.reproduce = Some(lab.reproduce(activation.into_iter().collect(), &environment, &command)?);
         }

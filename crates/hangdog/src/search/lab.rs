@@ -10,11 +10,11 @@ use crate::session::Session;
 use crate::slot::Slot;
 use crate::{console, interrupts, units};
 use hangdog_judge::is_artefact;
-use hangdog_model::answer::Answer;
+use hangdog_model::answer::{Answer, StepName};
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::Recipe;
 use hangdog_model::search::{Outcome, Plan, SearchEvent};
-use hangdog_model::{Event, Exit, OsText, Trial, exit_code, signal_name, words};
+use hangdog_model::{Counts, Event, Exit, OsText, Trial, exit_code, signal_name, words};
 use hangdog_report::text::{self, plain};
 use hangdog_search::Settings;
 use hangdog_trial::{HookEnd, Job};
@@ -68,13 +68,24 @@ impl SearchOptions {
     }
 }
 
+/// What every job of a search starts from. A hunt puts in here what its other steps vary.
+#[derive(Default)]
+pub(super) struct Fixed {
+    pub command: Vec<OsString>,
+    pub environment: Environment,
+    pub folder: Option<OsText>,
+}
+
 pub struct Lab<'a> {
     options: &'a SearchOptions,
     session: &'a Session,
     slot: Slot<'a>,
     progress: &'a Mutex<String>,
     pub(super) past: Past,
-    trial_flags: Vec<OsString>,
+    pub(super) fixed: Fixed,
+    arguments: &'a [OsString],
+    /// The step of a hunt that is under way, and the share of the budget at which it must end.
+    step: Option<(StepName, Option<f64>)>,
 }
 
 /// Opens the record, lets `search` work, and prints its answer. Gives the exit code.
@@ -87,8 +98,9 @@ pub fn conduct(
     let session = Session::open(&options.record, invocation, options.trial.patience, |_| {})?;
     let progress = Mutex::new(String::new());
     let slot = Slot::new(&session, &options.trial, 0, Vec::new());
-    let mut lab =
-        Lab { options, session: &session, slot, progress: &progress, past, trial_flags: trial_flags(invocation) };
+    let (fixed, arguments) =
+        (Fixed { command: options.job.command.clone(), ..Fixed::default() }, &invocation.arguments[..]);
+    let mut lab = Lab { options, session: &session, slot, progress: &progress, past, fixed, arguments, step: None };
     let work = move || {
         lab.slot.set_up(&options.job.job())?;
         let answer = search(&mut lab)?;
@@ -100,20 +112,12 @@ pub fn conduct(
         hangdog_trial::sweep::end_descendants();
     }
     let summary = session.close(&result);
-    let code = summary.answer.as_ref().map_or(exit_code::UNDECIDED, |answer| answer.outcome.exit_code());
+    let code = match &summary.answer {
+        Some(answer) if answer.steps.is_empty() => answer.outcome.exit_code(),
+        Some(_) => summary.counts.worst().exit_code(),
+        None => exit_code::UNDECIDED,
+    };
     session.conclude(&summary, &text::summary(&summary), false, result, code)
-}
-
-fn trial_flags(invocation: &Invocation) -> Vec<OsString> {
-    let mut words = Vec::new();
-    for (name, values) in
-        flags_in(&invocation.arguments).into_iter().filter(|(name, _)| FLAGS_OF_A_TRIAL.contains(&&**name))
-    {
-        let flag = OsString::from(format!("--{name}"));
-        words.extend(values.is_empty().then(|| flag.clone()));
-        words.extend(values.into_iter().flat_map(|value| [flag.clone(), value]));
-    }
-    words
 }
 
 fn status(options: &SearchOptions, session: &Session, progress: &Mutex<String>) -> String {
@@ -135,19 +139,28 @@ impl Lab<'_> {
     }
 
     pub(super) fn command(&self) -> &[OsString] {
-        &self.options.job.command
+        &self.fixed.command
     }
 
     /// The job with another command line and further variables.
     pub(super) fn job(&self, command: &[OsString], environment: Environment) -> Job {
-        let job = Job { command: command.iter().map(OsText::new).collect(), environment, ..self.options.job.job() };
-        self.recipe().map(|recipe| with_recipe(&job, recipe, ChaosRole::Measure)).unwrap_or(job)
+        let (environment, folder) = ([&self.fixed.environment[..], &environment].concat(), self.fixed.folder.clone());
+        let job =
+            Job { command: command.iter().map(OsText::new).collect(), environment, folder, ..self.options.job.job() };
+        self.recipe().map(|recipe| with_recipe(&job, recipe, ChaosRole::Hold)).unwrap_or(job)
     }
 
     /// The one that every trial of a search gets.
     pub(super) fn recipe(&self) -> Option<&Recipe> {
-        let given = if let Some(Wish::Replay(recipe)) = &self.options.chaos.chaos { Some(recipe) } else { None };
-        given.or(self.past.recipe.as_ref()).filter(|recipe| !recipe.is_plain())
+        self.given_recipe().or(self.past.recipe.as_ref()).filter(|recipe| !recipe.is_plain())
+    }
+
+    pub(super) fn given_recipe(&self) -> Option<&Recipe> {
+        if let Some(Wish::Replay(recipe)) = &self.options.chaos.chaos { Some(recipe) } else { None }
+    }
+
+    pub(super) fn has_budget(&self) -> bool {
+        self.options.duration.is_some() || self.options.max_trials.is_some()
     }
 
     pub(super) fn is_to_learn_chaos(&self) -> bool {
@@ -173,11 +186,25 @@ impl Lab<'_> {
         self.session.append(&Event::Search(event))
     }
 
-    pub(super) fn begin(&self, search: &str, plan: &Plan) -> Result<()> {
-        match self.past.plan(search) {
-            Some(_) => Ok(()),
-            None => self.record(SearchEvent::Plan(Plan { search: search.to_owned(), ..plan.clone() })),
+    pub(super) fn begin(&mut self, search: &str, plan: &Plan) -> Result<()> {
+        if self.past.plan(search).is_some() {
+            return Ok(());
         }
+        let plan = Plan { search: search.to_owned(), ..plan.clone() };
+        self.past.plans.push(plan.clone());
+        self.record(SearchEvent::Plan(plan))
+    }
+
+    pub(super) fn begin_step(&mut self, name: StepName, until_spent: Option<f64>) {
+        self.step = Some((name, until_spent));
+    }
+
+    pub(super) fn end_step(&mut self) {
+        self.step = None;
+    }
+
+    pub(super) fn counts(&self) -> Counts {
+        self.session.state().tally.counts
     }
 
     pub(super) fn say(&self, line: &str) {
@@ -195,7 +222,8 @@ impl Lab<'_> {
     }
 
     pub(super) fn show_progress(&self, progress: String) {
-        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
+        let step = self.step.map(|(name, _)| format!("{name}: ")).unwrap_or_default();
+        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = step + &progress;
     }
 
     pub(super) fn trials_run(&self) -> u64 {
@@ -212,11 +240,11 @@ impl Lab<'_> {
             Some(format!("{} came", signal_name(signal)))
         } else if self.options.max_trials.is_some_and(|most| self.trials_run() >= most) {
             Some("--max-trials ran out".into())
+        } else if self.options.duration.is_some_and(|seconds| self.session.elapsed_seconds() >= seconds) {
+            Some("--for ran out".into())
         } else {
-            self.options
-                .duration
-                .filter(|&seconds| self.session.elapsed_seconds() >= seconds)
-                .map(|_| "--for ran out".into())
+            let until = self.step.and_then(|(_, until)| until);
+            until.filter(|&until| self.budget_spent() >= until).map(|_| "its share of the budget ran out".into())
         }
     }
 
@@ -254,7 +282,7 @@ impl Lab<'_> {
         self.slot.run(job)
     }
 
-    fn is_hunted(&self, signature: &str) -> bool {
+    pub(super) fn is_hunted(&self, signature: &str) -> bool {
         match &self.options.hunted {
             // A pattern as loose as `.` must not turn slow trials into failures.
             Some(pattern) => {
@@ -327,6 +355,28 @@ impl Lab<'_> {
         ))
     }
 
+    /// Those of the user's flags that have these names.
+    pub(super) fn flags_among(&self, names: &[&str]) -> Vec<OsString> {
+        let mut words = Vec::new();
+        for (name, values) in flags_in(self.arguments).into_iter().filter(|(name, _)| names.contains(&&**name)) {
+            let flag = OsString::from(format!("--{name}"));
+            words.extend(values.is_empty().then(|| flag.clone()));
+            words.extend(values.into_iter().flat_map(|value| [flag.clone(), value]));
+        }
+        words
+    }
+
+    pub(super) fn flags_of_a_trial(&self) -> Vec<OsString> {
+        let chaos = self.recipe().map(|recipe| OsString::from(format!("--chaos={recipe}")));
+        chaos.into_iter().chain(self.flags_among(&FLAGS_OF_A_TRIAL)).collect()
+    }
+
+    /// As `--match` takes it.
+    pub(super) fn hunted_pattern(&self) -> Option<String> {
+        let exactly = |signature: &String| format!("^{}$", regex::escape(signature).replace(r"\-", "-"));
+        self.options.hunted.as_ref().map(Regex::to_string).or(self.past.hunted.as_ref().map(exactly))
+    }
+
     /// A shell command that takes `steps` and then loops the job until it fails.
     pub(super) fn reproduce(
         &self,
@@ -335,12 +385,8 @@ impl Lab<'_> {
         command: &[OsString],
     ) -> Result<String> {
         let run = ["hangdog", "run", "--until-fail"].map(OsString::from);
-        let chaos = self.recipe().map(|recipe| OsString::from(format!("--chaos={recipe}")));
-        let end_of_flags = OsString::from("--");
-        steps.push(shell::command(
-            environment,
-            run.iter().chain(&chaos).chain(&self.trial_flags).chain([&end_of_flags]).chain(command),
-        ));
+        let (flags, end_of_flags) = (self.flags_of_a_trial(), OsString::from("--"));
+        steps.push(shell::command(environment, run.iter().chain(&flags).chain([&end_of_flags]).chain(command)));
         let line = steps.join(" && ");
         if line.len() <= LONGEST_PRINTED_COMMAND {
             return Ok(line);

@@ -8,6 +8,7 @@ pub mod bisect;
 mod builds;
 mod driver;
 mod factors;
+pub mod hunt;
 pub mod isolate;
 mod lab;
 mod lists;

@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::resume::Invocation;
 use clap::CommandFactory;
 use clap::parser::ValueSource;
+use hangdog_model::answer::HuntStep;
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::Recipe;
 use hangdog_model::search::{Build, Plan, SearchEvent, Step};
@@ -33,7 +34,8 @@ const MAY_CHANGE: [&str; 15] = [
 
 #[derive(Default)]
 pub struct Past {
-    plans: Vec<Plan>,
+    pub(super) plans: Vec<Plan>,
+    pub(super) concluded: Vec<HuntStep>,
     pub(super) steps: Vec<Step>,
     pub(super) builds: Vec<Build>,
     pub(super) hunted: Option<String>,
@@ -54,6 +56,7 @@ impl Past {
             Event::Search(SearchEvent::Build(build)) => past.builds.push(build),
             Event::Search(SearchEvent::Hunting { signature }) => past.hunted = Some(signature),
             Event::Search(SearchEvent::Warning { text }) => past.warnings.push(text),
+            Event::Search(SearchEvent::Concluded(step)) => past.concluded.push(*step),
             Event::Search(SearchEvent::Chaos { recipe }) => past.recipe = recipe.parse().ok(),
             Event::Trial(trial) if trial.chaos.as_ref().is_some_and(|run| run.role == ChaosRole::Explore) => {
                 past.exploring.push(*trial)

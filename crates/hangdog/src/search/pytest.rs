@@ -75,12 +75,17 @@ pub fn collect(victim: Option<&str>, lab: &mut Lab) -> Result<Plan> {
     Ok(plan)
 }
 
+/// Where a command names pytest.
+pub fn position(command: &[OsString]) -> Option<usize> {
+    command
+        .iter()
+        .position(|word| matches!(word.to_string_lossy().rsplit('/').next(), Some("pytest" | "py.test" | "-mpytest")))
+}
+
 /// The command that test ids can be added to. Where pytest is hidden in a script, that is plain `pytest`.
 fn without_places(command: &[OsString], places: &[String]) -> Vec<String> {
     let mut words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let Some(pytest) =
-        words.iter().position(|word| matches!(word.rsplit('/').next(), Some("pytest" | "py.test" | "-mpytest")))
-    else {
+    let Some(pytest) = position(command) else {
         return vec!["pytest".into()];
     };
     for place in places {
@@ -107,10 +112,15 @@ pub fn before(victim: &str, mut plan: Plan) -> Result<Plan> {
     Ok(Plan { victim: plan.items.pop(), ..plan })
 }
 
-pub fn running(tests: &[String], file: &Path, lab: &Lab) -> Result<Job> {
+/// The command, and the variables that have it run just these tests.
+pub fn selecting(tests: &[String], file: &Path, lab: &Lab) -> Result<(Vec<OsString>, Environment)> {
     std::fs::write(file, serde_json::Value::from(tests).to_string())
         .map_err(|error| Error::cannot("write", file, error))?;
-    let (command, environment) = with_plugin("HANGDOG_RUN_TESTS", file, lab)?;
+    with_plugin("HANGDOG_RUN_TESTS", file, lab)
+}
+
+pub fn running(tests: &[String], file: &Path, lab: &Lab) -> Result<Job> {
+    let (command, environment) = selecting(tests, file, lab)?;
     Ok(lab.job(&command, environment))
 }
 

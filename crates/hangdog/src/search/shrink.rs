@@ -43,9 +43,13 @@ pub enum Planned {
     ToCollect { victim: Option<String> },
 }
 
+pub(super) fn recorded_plan(past: &Past) -> Option<Plan> {
+    past.plan(NAME).or_else(|| past.plan(NAME_WITHOUT_VICTIM))
+}
+
 pub fn plan(options: &ShrinkOptions, common: &SearchOptions, past: &Past) -> Result<Planned> {
     common.check_program(false)?;
-    Ok(match (past.plan(NAME).or_else(|| past.plan(NAME_WITHOUT_VICTIM)), &options.items) {
+    Ok(match (recorded_plan(past), &options.items) {
         (Some(plan), _) => Planned::Known(plan),
         (None, Some(file)) => Planned::Known(Plan { items: read_items(file, &common.job.command)?, ..Plan::default() }),
         (None, None) => Planned::ToCollect { victim: options.victim.clone() },
@@ -69,7 +73,7 @@ pub fn run(planned: Planned, lab: &mut Lab) -> Result<Answer> {
     }
 }
 
-fn read_items(file: &Path, command: &[OsString]) -> Result<Vec<String>> {
+pub(super) fn read_items(file: &Path, command: &[OsString]) -> Result<Vec<String>> {
     if let Some(argument) = command.iter().find(|&argument| argument != "{items}" && mentions(argument, "items")) {
         let problem = format!(
             "{{items}} must be an argument of its own, not part of `{}`, so that no shell reads the items",
@@ -126,7 +130,7 @@ impl Subject for Items {
         let (items, file) = (self.named(list), lab.record_folder().join("items-in-trial.txt"));
         let job = match self.plan.suite {
             Some(_) => pytest::running(&items, &file, lab)?,
-            None => lab.job(&command_with(&items, &file, lab)?, Vec::new()),
+            None => lab.job(&command_with(&items, &file, lab.command())?, Vec::new()),
         };
         Ok(Some(job))
     }
@@ -156,8 +160,8 @@ impl Subject for Items {
 }
 
 /// Writes the items to `file` if the command reads them from there.
-fn command_with(items: &[String], file: &Path, lab: &Lab) -> Result<Vec<OsString>> {
-    if lab.command().iter().any(|argument| mentions(argument, "items_file")) {
+pub(super) fn command_with(items: &[String], file: &Path, command: &[OsString]) -> Result<Vec<OsString>> {
+    if command.iter().any(|argument| mentions(argument, "items_file")) {
         let lines: String = items.iter().flat_map(|item| [item, "\n"]).collect();
         std::fs::write(file, lines).map_err(|error| Error::cannot("write", file, error))?;
     }
@@ -165,7 +169,7 @@ fn command_with(items: &[String], file: &Path, lab: &Lab) -> Result<Vec<OsString
         true => items.iter().map(OsString::from).collect(),
         false => vec![fill(argument, |name| (name == "items_file").then_some(file.as_os_str()))],
     };
-    Ok(lab.command().iter().flat_map(expand).collect())
+    Ok(command.iter().flat_map(expand).collect())
 }
 
 impl Items {
@@ -234,7 +238,7 @@ impl Items {
     fn reproduce(&self, items: &[String], lab: &Lab) -> Result<String> {
         let command = match &self.plan.suite {
             Some(suite) => pytest::plain_command(suite, items),
-            None => command_with(items, &lab.record_folder().join("items.txt"), lab)?,
+            None => command_with(items, &lab.record_folder().join("items.txt"), lab.command())?,
         };
         lab.reproduce(Vec::new(), &Vec::new(), &command)
     }

@@ -1,8 +1,9 @@
-//! Under a bare `--chaos`, finds the recipe that a search then holds fixed.
+//! Under a bare `--chaos`, and in a hunt, finds the recipe that the searches then hold fixed.
 
 use super::lab::Lab;
 use crate::chaos::with_recipe;
 use crate::error::Result;
+use hangdog_model::Trial;
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::Recipe;
 use hangdog_search::chaos::{Lead, Learner};
@@ -12,8 +13,8 @@ use std::collections::HashMap;
 /// Enough for each move on the menu of a small job to have been tried twice.
 const MOST_TRIALS: u64 = 500;
 const SHARE_OF_BUDGET: f64 = 0.3;
-/// Giving up is left to the search, which can say why.
-const MOST_UNTESTABLE: u32 = 10;
+/// In a row. Giving up is then left to the search, which can say why.
+const MOST_UNTESTABLE: u32 = 20;
 
 /// The ways in which the job can be run: one for most searches, and many where it is not known which settings fail.
 pub trait Variants {
@@ -23,96 +24,125 @@ pub trait Variants {
     fn fresh(&mut self, number: u64) -> Self::Variant;
     /// `None` if it cannot be tested.
     fn prepare(&mut self, variant: &Self::Variant, lab: &mut Lab) -> Result<Option<Job>>;
-    /// `failure` is the signature of a failure that may be the one to hunt.
-    fn tell(&mut self, _: &Self::Variant, _trial: u64, _failure: Option<&str>, _: &mut Lab) -> Result<()> {
+    fn has_failed(&mut self, _: &Self::Variant, _: &Trial, _: &mut Lab) -> Result<()> {
         Ok(())
     }
 }
 
 pub struct WarmUp<V> {
     learner: Learner,
-    /// Where each recipe last failed.
-    pub failed_at: HashMap<Recipe, V>,
+    /// Where each recipe last gave each signature.
+    failed_at: HashMap<(String, String), V>,
+    untestable: u32,
+}
+
+fn recipe_and_signature(trial: &Trial) -> Option<(String, String)> {
+    let finding = trial.finding.as_ref().filter(|_| trial.verdict.is_failure())?;
+    Some((trial.chaos.as_ref()?.recipe.clone(), finding.signature.clone()))
 }
 
 impl<V: Clone> WarmUp<V> {
-    pub fn new(lab: &mut Lab) -> Self {
-        let mut learner = Learner::new(false);
-        std::mem::take(&mut lab.past.exploring).iter().for_each(|trial| learner.tell(trial));
-        WarmUp { learner, failed_at: HashMap::new() }
+    /// `variant_of` says where a recorded trial ran, if that is known.
+    pub fn new(lab: &mut Lab, variant_of: impl Fn(&Trial) -> Option<V>) -> Self {
+        let mut warm_up = WarmUp { learner: Learner::new(false), failed_at: HashMap::new(), untestable: 0 };
+        for trial in std::mem::take(&mut lab.past.exploring) {
+            warm_up.learner.tell(&trial);
+            warm_up.failed_at.extend(recipe_and_signature(&trial).zip(variant_of(&trial)));
+        }
+        warm_up
     }
 
     pub fn trials(&self) -> u64 {
         self.learner.scores.trials
     }
 
-    /// The commonest failure that may be hunted, however rare.
+    pub fn is_blocked(&self) -> bool {
+        self.untestable >= MOST_UNTESTABLE
+    }
+
+    /// With a lower `--min-rate`, that takes longer.
+    pub fn has_tried_all(&self, lab: &Lab) -> bool {
+        self.trials() >= MOST_TRIALS
+            && (self.best(lab).is_some() || self.trials() as f64 * lab.settings().min_rate >= 3.0)
+    }
+
+    /// Of the failures that may be hunted, the one that can be made most frequent.
     pub fn best(&self, lab: &Lab) -> Option<Lead> {
         self.learner.scores.winner(|signature| lab.may_hunt(signature))
     }
 
-    /// Runs trials until enough is known or `is_spent`. With `fixed`, all get that recipe.
+    pub fn variant_of(&self, lead: &Lead) -> Option<V> {
+        self.failed_at.get(&(lead.recipe.to_string(), lead.signature.clone())).cloned()
+    }
+
+    /// Runs trials until enough is known or `is_done`. With `fixed`, all get that recipe.
     pub fn run(
         &mut self,
         variants: &mut impl Variants<Variant = V>,
         fixed: Option<&Recipe>,
         lab: &mut Lab,
-        is_spent: impl Fn(&Self, &Lab) -> bool,
+        is_done: impl Fn(&Self, &Lab) -> bool,
     ) -> Result<()> {
-        let (mut number, mut untestable) = (self.trials(), 0);
-        while lab.stop().is_none() && untestable < MOST_UNTESTABLE && !is_spent(self, lab) {
+        let mut number = self.trials();
+        while lab.stop().is_none() && !self.is_blocked() && !is_done(self, lab) {
             if self.learner.has_learned_enough(|signature| lab.may_hunt(signature)) {
                 break;
             }
             number += 1;
             let choice = self.learner.ask(lab.settings().seed, number, |signature| lab.may_hunt(signature));
-            let known = choice.follows.and_then(|lead| self.failed_at.get(&lead).cloned());
-            let (variant, recipe) = (known.unwrap_or_else(|| variants.fresh(number)), fixed.unwrap_or(&choice.recipe));
-            let Some(job) = variants.prepare(&variant, lab)? else {
-                untestable += 1;
-                continue;
-            };
-            lab.show_progress(self.best(lab).map_or("making it fail".to_owned(), |lead| {
-                format!(
-                    "making it fail: {} of {} with {}",
-                    lead.rate.failures,
-                    lead.rate.trials,
-                    lead.recipe.describe()
-                )
-            }));
-            let Some(trial) = lab.run_trial(&with_recipe(&job, recipe, ChaosRole::Explore))? else { break };
-            untestable = if Lab::is_skipped(&trial) { untestable + 1 } else { 0 };
+            let variant =
+                choice.follows.and_then(|lead| self.variant_of(&lead)).unwrap_or_else(|| variants.fresh(number));
+            self.untestable += 1;
+            let Some(job) = variants.prepare(&variant, lab)? else { continue };
+            lab.show_progress(self.best(lab).map_or(
+                "making it fail".to_owned(),
+                |Lead { recipe, signature, rate, .. }| {
+                    format!(
+                        "making it fail: {signature} in {} of {} with {}",
+                        rate.failures,
+                        rate.trials,
+                        recipe.describe()
+                    )
+                },
+            ));
+            let job = with_recipe(&job, fixed.unwrap_or(&choice.recipe), ChaosRole::Explore);
+            let Some(trial) = lab.run_trial(&job)? else { break };
+            if !Lab::is_skipped(&trial) && trial.verdict != hangdog_model::Verdict::Slow {
+                self.untestable = 0;
+            }
             self.learner.tell(&trial);
-            let failure = trial.finding.as_ref().map(|finding| &*finding.signature);
-            let failure = failure.filter(|signature| trial.verdict.is_failure() && lab.may_hunt(signature));
-            variants.tell(&variant, trial.number, failure, lab)?;
-            if failure.is_some() {
-                self.failed_at.insert(recipe.clone(), variant);
+            if let Some(key) = recipe_and_signature(&trial).filter(|(_, signature)| lab.may_hunt(signature)) {
+                variants.has_failed(&variant, &trial, lab)?;
+                self.failed_at.insert(key, variant);
             }
         }
         Ok(())
     }
 
-    /// Fixes the recipe for all later trials, and the failure that it raised as the one to hunt.
+    /// Fixes the best recipe for all later trials, and its failure as the one to hunt.
     pub fn settle(&self, lab: &mut Lab) -> Result<()> {
-        let winner = self.learner.winner(|signature| lab.may_hunt(signature));
-        if let Some(Lead { recipe, signature, rate, .. }) = &winner {
-            lab.say(&format!("{}: {signature} in {} of {}", recipe.describe(), rate.failures, rate.trials));
-            lab.hunt(signature)?;
-        } else {
-            lab.say("no recipe made a failure repeat, so the job is left alone from here on");
-        }
-        lab.hold_recipe(winner.map(|lead| lead.recipe).unwrap_or_default())
+        let Some(Lead { recipe, signature, rate, .. }) = self.best(lab) else {
+            lab.say("no recipe made the job fail, so it is left alone from here on");
+            return lab.hold_recipe(Recipe::default());
+        };
+        lab.say(&format!("{}: {signature} in {} of {}", recipe.describe(), rate.failures, rate.trials));
+        lab.hunt(&signature)?;
+        // Chaos slows every trial, which a failure that is common anyway does not repay.
+        let alone = self.learner.scores.rate(&Recipe::default(), &signature);
+        let is_needless = alone.failures >= 2 && 2.0 * alone.estimate() >= rate.estimate();
+        lab.hold_recipe(if is_needless { Recipe::default() } else { recipe })
     }
+}
+
+pub fn has_spent_its_share(lab: &Lab) -> bool {
+    lab.budget_spent() >= SHARE_OF_BUDGET
 }
 
 pub fn settle_chaos(variants: &mut impl Variants, lab: &mut Lab) -> Result<()> {
     if !lab.is_to_learn_chaos() {
         return Ok(());
     }
-    let mut warm_up = WarmUp::new(lab);
-    warm_up.run(variants, None, lab, |warm_up, lab| {
-        warm_up.trials() >= MOST_TRIALS || lab.budget_spent() >= SHARE_OF_BUDGET
-    })?;
+    let mut warm_up = WarmUp::new(lab, |_| None);
+    warm_up.run(variants, None, lab, |warm_up, lab| warm_up.has_tried_all(lab) || has_spent_its_share(lab))?;
     if lab.is_interrupted() { Ok(()) } else { warm_up.settle(lab) }
 }

@@ -19,6 +19,7 @@ fn each_kind_of_stall_fires_the_race_that_it_is_for() {
         ("late:races@1,for=100ms", "early_connect", 1),
         ("preempt:races@1,for=30ms,every=1ms", "lost_update", 1),
         ("step:thread1,for=30ms,every=1ms", "lost_wakeup", 3),
+        ("rare:races@2,for=30ms,every=100us", "one_step_of_many", 1),
         ("late:thread1,for=200ms", "thread_start", 1),
     ] {
         let line = format!("run --chaos={recipe} --until-fail --patience 300ms --json -- ./races {race}");
@@ -52,8 +53,8 @@ fn a_recipe_is_learned_then_measured_and_a_resumed_run_goes_on_with_it() {
 #[test]
 fn a_program_cannot_tell_that_it_was_stalled() {
     let scratch = with_jobs("./touchy");
-    let repeated =
-        ["stall", "wake", "call", "preempt", "step"].map(|kind| format!("{kind}:threads,for=500us,every=100us"));
+    let repeated = ["stall", "wake", "call", "preempt", "step", "rare"]
+        .map(|kind| format!("{kind}:threads,for=500us,every=100us"));
     for scenario in ["sees_no_stop", "sees_no_eintr", "writes_whole", "loses_no_signal", "starts_many"] {
         let mut stalls = 0;
         for recipe in repeated.iter().map(String::as_str).chain(["late:threads,for=3ms", "squeeze:each"]) {

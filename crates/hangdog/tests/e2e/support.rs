@@ -138,13 +138,18 @@ pub struct Finished {
     pub stderr: String,
 }
 
+impl From<Output> for Finished {
+    fn from(Output { status, stdout, stderr }: Output) -> Finished {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Finished { code: status.code(), stdout: text(&stdout), stderr: text(&stderr) }
+    }
+}
+
 impl Finished {
     pub fn of(child: Child) -> Finished {
         let waiter = std::thread::spawn(|| child.wait_with_output().unwrap());
         wait_until("hangdog to end", || waiter.is_finished());
-        let Output { status, stdout, stderr } = waiter.join().unwrap();
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Finished { code: status.code(), stdout: text(&stdout), stderr: text(&stderr) }
+        waiter.join().unwrap().into()
     }
 
     #[track_caller]

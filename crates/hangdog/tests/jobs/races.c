@@ -155,9 +155,25 @@ static void both_replicas(void) {
     require(!page->values[0], "no replica was ready");
 }
 
+/* Of 300 steps, one hands a value over by the clock. */
+static void one_step_of_many(void) {
+    Page *page = page_for(2);
+    int rank = fork_ranks(2);
+    for (int step = 0; step < 300; step++) {
+        pthread_barrier_wait(&page->barrier);
+        if (step != 211) continue;
+        if (rank == 0) { usleep(15000); page->values[0]++; continue; }
+        int seen = page->values[0];
+        getppid();
+        page->values[0] = seen + 1;
+    }
+    require(page->values[0] == 2, "an update was lost");
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(lost_wakeup) SCENARIO(lock_order) SCENARIO(thread_start) SCENARIO(lost_update) SCENARIO(torn_read)
     SCENARIO(early_connect) SCENARIO(early_teardown) SCENARIO(overrun) SCENARIO(both_replicas)
+    SCENARIO(one_step_of_many)
     return 2;
 }

@@ -19,8 +19,14 @@ const LENGTHS: [(u64, f64); 10] = [
 ];
 const LONGEST: Duration = Duration::from_secs(10);
 const SHORTEST: Duration = Duration::from_micros(100);
-const REPEATED: [(Kind, f64); 5] =
-    [(Kind::Stall, 1.0), (Kind::Wake, 0.8), (Kind::Call, 0.8), (Kind::Preempt, 0.7), (Kind::Step, 0.9)];
+const REPEATED: [(Kind, f64); 6] = [
+    (Kind::Stall, 1.0),
+    (Kind::Wake, 0.8),
+    (Kind::Call, 0.6),
+    (Kind::Preempt, 0.6),
+    (Kind::Step, 0.7),
+    (Kind::Rare, 2.0),
+];
 /// Up to here a trial may take several times its usual time, and above it half as much again.
 const SHORT_JOB: Duration = Duration::from_secs(5);
 
@@ -56,7 +62,7 @@ pub fn all_round() -> Recipe {
         let length = Duration::from_millis(millis);
         Move { length, every: Some(length), ..Move::new(kind, Victim::Each) }
     };
-    Recipe(vec![stalls(Kind::Stall, 30), stalls(Kind::Call, 10)])
+    Recipe(vec![stalls(Kind::Stall, 30), stalls(Kind::Rare, 10)])
 }
 
 impl Menu {
@@ -83,6 +89,8 @@ impl Menu {
 
     fn stalls(&self, kind: Kind, victim: Victim, length: Duration) -> Move {
         let every = if self.healthy() > SHORT_JOB { length * 2 } else { length / 3 };
+        // These soon thin out by themselves.
+        let every = if kind == Kind::Rare { every / 10 } else { every };
         let every = kind.can_repeat().then(|| rounded(every.min(self.healthy() / 4)));
         Move { length, every, ..Move::new(kind, victim) }
     }

@@ -26,7 +26,7 @@ const GOOD_ENOUGH: f64 = 0.7;
 pub struct Choice {
     pub recipe: Recipe,
     /// The lead that it repeats or varies.
-    pub follows: Option<Recipe>,
+    pub follows: Option<Lead>,
 }
 
 /// Its state changes only when it is told of a trial, so a record replays by telling alone.
@@ -71,14 +71,16 @@ impl Learner {
             GOOD_ENOUGH.. => (0.85, 0.5),
             _ => ((2.0 * mean).clamp(0.1, 0.5), (4.0 * mean).clamp(0.45, 0.9)),
         };
-        let follows = leader.map(|lead| lead.recipe);
-        let recipe = match &follows {
+        let recipe = match leader.as_ref().map(|lead| &lead.recipe) {
             _ if self.wants_plain(number) => Some(Recipe::default()),
             Some(leader) if rng.f64() < repeat => Some(leader.clone()),
             Some(leader) if rng.f64() < vary => self.vary(leader, rng),
             _ => None,
         };
-        recipe.map_or_else(|| Choice { recipe: self.explore(rng), follows: None }, |recipe| Choice { recipe, follows })
+        recipe.map_or_else(
+            || Choice { recipe: self.explore(rng), follows: None },
+            |recipe| Choice { recipe, follows: leader },
+        )
     }
 
     /// Now and then twice, since the right victim is no better with too short a stall, nor the other way round.

@@ -45,6 +45,8 @@ pub struct Scores {
     /// The recipes that have failed.
     leads: Vec<Recipe>,
     measured: Option<(Recipe, Counts)>,
+    /// The one that a search has settled on.
+    pub held: Option<Recipe>,
     pub trials: u64,
     pub artefacts: u64,
     /// The longest that a passing trial has run, stalls aside.
@@ -61,6 +63,10 @@ impl Scores {
         if trial.verdict == Verdict::Pass {
             self.healthy_seconds = Some(self.healthy_seconds.unwrap_or(0.0).max(trial.seconds - run.stalled_seconds));
         }
+        if run.role == ChaosRole::Hold {
+            self.held = Some(recipe.clone());
+            return Some(recipe);
+        }
         let is_failure = trial.verdict.is_failure() && run.artefact.is_none();
         let signature = trial.finding.as_ref().filter(|_| is_failure).map(|finding| &finding.signature);
         if run.role == ChaosRole::Measure {
@@ -73,6 +79,10 @@ impl Scores {
             counts.add(signature);
         }
         Some(recipe)
+    }
+
+    pub fn has_scored(&self) -> bool {
+        !self.all.is_empty()
     }
 
     pub fn recipes_tried(&self) -> u64 {
@@ -125,6 +135,12 @@ impl Scores {
             }
         };
         seen().map(lead).collect()
+    }
+
+    /// The held recipe if there is one, else the winner.
+    pub fn best(&self) -> Option<Lead> {
+        let of_held = self.leads(|_| true).into_iter().filter(|lead| Some(&lead.recipe) == self.held.as_ref());
+        best_by(of_held, |lead| lead.mean).or_else(|| self.winner(|_| true))
     }
 
     /// The one that is surest to be good.

@@ -1,6 +1,6 @@
 //! One move of a recipe against one party, on a thread of its own, since ptrace ties a thread to its tracees.
 
-use super::ambush::Ambush;
+use super::ambush::{Ambush, Passes};
 use super::cast::Party;
 use super::gate::Gate;
 use super::grip::{Grip, Rest, backoff};
@@ -39,12 +39,23 @@ pub struct Actor<'a> {
     role: &'a Role,
     gate: &'a Gate,
     rng: Rng,
+    /// Each with whether a stall restarts the timeout of the call that it was left in.
     rests: HashMap<Pid, (Rest, bool)>,
+    passes: Passes,
+    turn: Instant,
 }
 
 impl<'a> Actor<'a> {
     pub fn new(step: &'a Move, role: &'a Role, gate: &'a Gate, seed: u64) -> Actor<'a> {
-        Actor { step, role, gate, rng: Rng::with_seed(seed), rests: HashMap::new() }
+        Actor {
+            step,
+            role,
+            gate,
+            rng: Rng::with_seed(seed),
+            rests: HashMap::new(),
+            passes: Passes::new(),
+            turn: Instant::now(),
+        }
     }
 
     /// The calling thread must end when this returns.
@@ -80,6 +91,11 @@ impl<'a> Actor<'a> {
         };
         let mut pause = (start + longest.mul_f64(self.rng.f64())).saturating_sub(self.gate.now());
         let since = Instant::now();
+        self.turn = since + pause;
+        if self.step.kind == Kind::Rare {
+            // It counts the places that are passed meanwhile.
+            pause = Duration::ZERO;
+        }
         while self.gate.rest(pause) && !self.is_past_window() {
             let (party, _) = self.role.party()?;
             if party.threads.iter().any(|&(pid, tid)| self.has_stirred(pid, tid)) {
@@ -137,7 +153,9 @@ impl<'a> Actor<'a> {
         let (pid, tid) = party.threads[0];
         let Some(mut grip) = Grip::take(pid, tid, self.gate) else { return self.gate.rest(RETRY).then_some(false) };
         let deadline = self.step.until.map(|until| Instant::now() + until.saturating_sub(self.gate.now()));
-        let is_caught = Ambush { grip: &mut grip, rng: &mut self.rng, deadline }.spring(self.step.kind)?;
+        let is_caught =
+            Ambush { grip: &mut grip, rng: &mut self.rng, not_before: self.turn, deadline, passes: &mut self.passes }
+                .spring(self.step.kind)?;
         if is_caught {
             self.gate.stall(pid, party.rank, self.length());
         }

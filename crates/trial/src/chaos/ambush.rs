@@ -7,24 +7,44 @@ use super::grip::{Grip, Rest};
 use fastrand::Rng;
 use hangdog_model::recipe::Kind;
 use hangdog_probe::{Resume, Stop};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 const MOST_STOPS_SKIPPED: f64 = 24.0;
+const MOST_PLACES: usize = 1 << 16;
 const MOST_STEPS: f64 = 400.0;
 /// The bounds of how long a thread runs before it is preempted.
 const SHORTEST_RUN: Duration = Duration::from_micros(8);
 const LONGEST_RUN: Duration = Duration::from_micros(800);
 
+/// How often a thread has passed each place: an instruction, the depth of the stack there, and the way in or out.
+/// The depth tells apart the callers of one library function.
+pub type Passes = HashMap<(u64, u64, bool), u32>;
+
 pub struct Ambush<'a, 'gate> {
     pub grip: &'a mut Grip<'gate>,
     pub rng: &'a mut Rng,
+    /// Places are counted before this, and passed.
+    pub not_before: Instant,
     pub deadline: Option<Instant>,
+    pub passes: &'a mut Passes,
 }
 
 impl Ambush<'_, '_> {
     /// Between 1 and `most`, with each order of magnitude as likely as the next.
     fn up_to(&mut self, most: f64) -> f64 {
         most.powf(self.rng.f64())
+    }
+
+    /// Not every first pass, since a stall just before a window opens keeps it from opening.
+    fn is_rare_place(&mut self, is_entry: bool) -> bool {
+        let Some([pc, sp, ..]) = self.grip.tracee.whereabouts() else { return false };
+        if self.passes.len() == MOST_PLACES {
+            self.passes.clear();
+        }
+        let count = self.passes.entry((pc, sp, is_entry)).or_default();
+        *count = count.saturating_add(1);
+        self.rng.f64() * f64::from(*count) < 0.4 && Instant::now() >= self.not_before
     }
 
     /// Leaves the thread stopped, and says whether that is at the place to stall it.
@@ -35,11 +55,12 @@ impl Ambush<'_, '_> {
             match self.grip.stop_by(self.deadline)? {
                 Stop::Gone | Stop::Group => return Some(false),
                 Stop::Syscall => {
-                    let (call, is_due) = (self.grip.tracee.call(), to_skip == 0);
+                    let call = self.grip.tracee.call();
+                    let is_due = if kind == Kind::Rare { self.is_rare_place(entry.is_none()) } else { to_skip == 0 };
                     to_skip = to_skip.saturating_sub(1);
                     match entry.take() {
                         None if call.is_some_and(|call| call.is_untraceable()) => return Some(false),
-                        None if kind == Kind::Call && is_due => return Some(true),
+                        None if matches!(kind, Kind::Call | Kind::Rare) && is_due => return Some(true),
                         None => entry = Some(Rest::at_entry(self.grip)),
                         // A signal is about to be delivered, and the call is not over.
                         Some(_) if call.is_some_and(|call| call.will_restart() || call.has_failed_for_the_stop()) => {}
@@ -49,6 +70,7 @@ impl Ambush<'_, '_> {
                             Kind::Preempt if self.run_a_little()? => return Some(true),
                             Kind::Preempt => continue,
                             Kind::Step => return self.step_a_little(),
+                            Kind::Rare if self.rng.bool() => return self.step_a_little(),
                             _ => return Some(true),
                         },
                     }

@@ -1,4 +1,4 @@
-//! `bisect`, `isolate`, `shrink` and `verify` on real repositories and real processes.
+//! `bisect`, `isolate`, `shrink`, `verify` and `hunt` on real repositories and real processes.
 //!
 //! A flaky job here fails on every Nth run of the same code and settings. The search cannot tell that
 //! from chance, but no run of luck can mislead it, whichever trials the machine's timing leads it to.
@@ -6,6 +6,7 @@
 mod bisect;
 mod checkouts;
 mod field;
+mod hunt;
 mod isolate;
 mod project;
 mod shrink;

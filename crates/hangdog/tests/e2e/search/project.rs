@@ -90,6 +90,11 @@ impl Project {
         Finished::of(self.command("sh").args(["-ec", script]).spawn().unwrap())
     }
 
+    /// For a script that has a time limit of its own.
+    pub fn try_sh_for_long(&self, script: &str) -> Finished {
+        self.command("sh").args(["-ec", script]).output().unwrap().into()
+    }
+
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let ran = self.try_sh(script);

@@ -1,0 +1,153 @@
+//! Checks on the original command what was found on a smaller one, and measures its rate on fresh trials.
+
+use super::plan::Planned;
+use super::reproducer::Reproducer;
+use crate::error::Result;
+use crate::search::answers::{self, sample};
+use crate::search::builds::Builds;
+use crate::search::driver::{Subject, drive};
+use crate::search::lab::Lab;
+use crate::search::source::Source;
+use crate::search::switch::Switch;
+use hangdog_model::answer::{Answer, AnswerOutcome};
+use hangdog_model::search::{Direction, Probe, short};
+use hangdog_search::isolate::Config;
+use hangdog_search::{Contrast, Search, Stage};
+use hangdog_trial::Job;
+
+/// Of more needed items, only these first ones are left out in turn.
+const MOST_ITEMS_CHECKED: usize = 4;
+
+struct Arm {
+    name: String,
+    reproducer: Reproducer,
+    has_chaos: bool,
+}
+
+enum Place {
+    Home(Switch<Config>),
+    /// A commit for each arm.
+    Commits(Box<Builds<usize>>, Vec<String>),
+}
+
+struct Arms {
+    name: &'static str,
+    arms: Vec<Arm>,
+    place: Place,
+    stage: Stage<usize>,
+}
+
+impl Subject for Arms {
+    type Search = Contrast;
+
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn stage(&mut self) -> &mut Stage<usize> {
+        &mut self.stage
+    }
+
+    fn store(&self, &arm: &usize) -> Probe {
+        Probe::Arm(arm)
+    }
+
+    fn restore(&self, stored: Probe) -> Option<usize> {
+        let Probe::Arm(arm) = stored else { return None };
+        (arm < self.arms.len()).then_some(arm)
+    }
+
+    fn prepare(&mut self, &arm: &usize, lab: &mut Lab) -> Result<Option<Job>> {
+        let Arm { reproducer, has_chaos, .. } = &self.arms[arm];
+        reproducer.with_all(lab)?;
+        let job = match &mut self.place {
+            Place::Commits(builds, commits) => builds.prepare(&arm, &commits[arm], Vec::new(), lab)?,
+            Place::Home(switch) => {
+                let script = reproducer.activation();
+                let hooks: Vec<_> = script.iter().map(|script| ("activate", &**script)).collect();
+                switch.prepare(&reproducer.config, lab.job(lab.command(), Vec::new()), &hooks, lab)?
+            }
+        };
+        Ok(job.map(|job| Job { chaos: job.chaos.filter(|_| *has_chaos), ..job }))
+    }
+
+    fn progress(&self, contrast: &Contrast) -> String {
+        let subject = contrast.tallies()[0];
+        format!("the original command has failed in {} of {}", subject.hits, subject.decided())
+    }
+}
+
+impl Arms {
+    /// The first `controls` arms after the subject should not fail.
+    fn compare(&mut self, controls: usize, lab: &mut Lab) -> Result<Answer> {
+        let mut contrast = Contrast::new(controls, self.arms.len() - 1 - controls, lab.settings());
+        drive(self, &mut contrast, lab)?;
+        let tallies = contrast.tallies();
+        let evidence = self.arms.iter().zip(tallies).map(|(arm, &tally)| sample(&arm.name, tally)).collect();
+        let in_doubt = (1..=controls).filter(|&arm| !contrast.is_cleared(arm));
+        let (untestable, failing): (Vec<usize>, Vec<usize>) = in_doubt.partition(|&arm| contrast.is_untestable(arm));
+        let names = |arms: &[usize]| arms.iter().map(|&arm| &*self.arms[arm].name).collect::<Vec<_>>().join(", nor ");
+        let answer = if !contrast.is_over() {
+            answers::inconclusive(format!("{} before the check was over", lab.stop().unwrap_or_default()), &[])
+        } else if !contrast.has_reproduced() {
+            answers::inconclusive("the original command failed too rarely to be checked".into(), &[])
+        } else if !failing.is_empty() {
+            let summary =
+                format!("the original command is not cured {}, so it may have a further cause", names(&failing));
+            lab.warn(summary.clone())?;
+            Answer::new(AnswerOutcome::NotFixed, summary)
+        } else if !untestable.is_empty() {
+            answers::inconclusive(format!("the original command cannot be run {}", names(&untestable)), &[])
+        } else if controls == 0 {
+            Answer::new(AnswerOutcome::Found, "the original command fails on fresh trials too")
+        } else {
+            Answer::new(AnswerOutcome::Found, "the original command bears the answer out")
+        };
+        Ok(Answer { evidence, ..answer })
+    }
+}
+
+pub fn settings_and_items(smallest: &Reproducer, isolated: Option<&Answer>, lab: &mut Lab) -> Result<Answer> {
+    let original = smallest.unshrunk();
+    let arm = |name: String, reproducer| Arm { name, reproducer, has_chaos: true };
+    let mut arms = vec![arm(if lab.recipe().is_some() { "under chaos" } else { "as it is" }.into(), original.clone())];
+    let needed = smallest.items.iter().filter(|item| smallest.is_shrunk() && smallest.victim.as_ref() != Some(item));
+    for item in needed.take(MOST_ITEMS_CHECKED) {
+        let mut without = smallest.clone();
+        without.items = smallest.all_items.iter().filter(|other| *other != item).cloned().collect();
+        arms.push(arm(format!("without {item}"), without));
+    }
+    // Isolate has ended on just this comparison, unless it ran fewer items.
+    let mut ways: Vec<_> =
+        isolated.iter().filter(|_| smallest.is_shrunk()).flat_map(|answer| &answer.workarounds).collect();
+    ways.dedup_by_key(|way| &way.changed);
+    for (way, level) in ways.into_iter().filter_map(|way| Some((way, way.factors.get(&way.changed)?))) {
+        let mut changed = original.clone();
+        changed.config = original.config_with(&[(way.changed.clone(), level.clone())].into());
+        arms.push(arm(format!("with {}={level}", way.changed), changed));
+    }
+    let controls = arms.len() - 1;
+    arms.extend(lab.recipe().map(|_| Arm { has_chaos: false, ..arm("left alone".into(), original) }));
+    Arms { name: "check", arms, place: Place::Home(Switch::new(None)), stage: Stage::with_slots(1) }
+        .compare(controls, lab)
+}
+
+pub fn commit(planned: &Planned, original: &Reproducer, bisected: &Answer, lab: &mut Lab) -> Result<Answer> {
+    original.with_all(lab)?;
+    let source = Source::open(&planned.build_for(original), &planned.common)?;
+    let (first, last) = (&bisected.commits[0], &bisected.commits[bisected.commits.len() - 1]);
+    let mut commits = vec![last.clone(), source.repository.commit("--good", &format!("{first}^"))?];
+    if bisected.direction == Some(Direction::Fixed) {
+        commits.reverse();
+    }
+    let arm =
+        |commit: &String| Arm { name: format!("at {}", short(commit)), reproducer: original.clone(), has_chaos: true };
+    let arms = commits.iter().map(arm).collect();
+    let place = Place::Commits(Box::new(Builds::new(source, lab)?), commits);
+    let mut arms = Arms { name: "check-commit", arms, place, stage: Stage::with_slots(1) };
+    let answer = arms.compare(1, lab)?;
+    if let Place::Commits(builds, _) = arms.place {
+        builds.close(&mut Answer::default(), lab)?;
+    }
+    Ok(answer)
+}

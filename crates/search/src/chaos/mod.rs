@@ -65,7 +65,7 @@ impl Learner {
     /// `number` differs for each trial. Only failures that are wanted are pursued.
     pub fn ask(&self, seed: u64, number: u64, is_wanted: impl Fn(&str) -> bool) -> Choice {
         let rng = &mut Settings { seed, min_rate: 0.0 }.rng_for(number);
-        let leader = best_by(self.scores.leads(is_wanted), |lead| lead.mean + lead.doubt);
+        let leader = best_by(self.scores.leads(is_wanted), |lead| lead.worth(1.0));
         let mean = leader.as_ref().map_or(0.0, |lead| lead.mean);
         let (repeat, vary) = match mean {
             GOOD_ENOUGH.. => (0.85, 0.5),

@@ -39,6 +39,13 @@ pub struct Lead {
     pub doubt: f64,
 }
 
+impl Lead {
+    /// Its mean plus so many standard deviations. A further move must earn its place, or it would be thought a cause.
+    pub fn worth(&self, doubts: f64) -> f64 {
+        (self.mean + doubts * self.doubt) * if self.recipe.0.len() > 1 { 0.8 } else { 1.0 }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Scores {
     all: BTreeMap<Recipe, Counts>,
@@ -147,6 +154,6 @@ impl Scores {
     pub fn winner(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Lead> {
         let leads = self.leads(is_wanted);
         let has_repeated = leads.iter().any(|lead| lead.rate.failures > 1);
-        best_by(leads.into_iter().filter(|lead| lead.rate.failures > 1 || !has_repeated), |lead| lead.mean - lead.doubt)
+        best_by(leads.into_iter().filter(|lead| lead.rate.failures > 1 || !has_repeated), |lead| lead.worth(-1.0))
     }
 }

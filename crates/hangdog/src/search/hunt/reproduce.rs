@@ -91,6 +91,8 @@ pub fn run(hunt: &Hunt, home: &mut Home, lab: &mut Lab) -> Result<Answer> {
     }
     let Some(lead) = warm_up.best(lab) else { return Ok(not_reproduced(&warm_up, &configs, lab)) };
     if lab.stop().is_some() {
+        // For this page only: a resumed hunt may yet find a better one.
+        lab.past.hunted.get_or_insert(lead.signature.clone());
         let summary =
             format!("{} was seen, but {} before it was studied", lead.signature, lab.stop().unwrap_or_default());
         return Ok(answers::inconclusive(summary, &[]));

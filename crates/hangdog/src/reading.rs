@@ -24,7 +24,15 @@ pub fn read(folder: &Path) -> Result<Dossier> {
     });
     let page = Some(folder.join(PAGE_NAME)).filter(|page| page.is_file() && tally.has_ended);
     let report = page.map(|page| page.to_string_lossy().into_owned());
-    Ok(Dossier::new(&tally, Summary { unfinished, report, ..tally.summary(&folder.to_string_lossy()) }))
+    let mut dossier = dossier(&tally, folder, unfinished);
+    dossier.summary.report = report;
+    Ok(dossier)
+}
+
+pub fn dossier(tally: &Tally, folder: &Path, unfinished: Option<Unfinished>) -> Dossier {
+    let mut dossier = Dossier::new(tally, Summary { unfinished, ..tally.summary(&folder.to_string_lossy()) });
+    dossier.script = dossier.summary.answer.as_ref().and_then(|_| Evidence::of(folder).script());
+    dossier
 }
 
 pub fn with_exhibits(dossier: Dossier, folder: &Path) -> Dossier {

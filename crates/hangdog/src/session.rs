@@ -126,8 +126,7 @@ impl Session {
     }
 
     fn dossier(&self, unfinished: Option<Unfinished>) -> Dossier {
-        let tally = &self.state().tally;
-        Dossier::new(tally, Summary { unfinished, ..tally.summary(&self.folder.to_string_lossy()) })
+        reading::dossier(&self.state().tally, &self.folder, unfinished)
     }
 
     fn write_page(&self, unfinished: Option<Unfinished>) -> (Summary, hangdog_record::Result<PathBuf>) {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// For all the files of one report, which keeps it quick.
 const MOST_BYTES: u64 = 200 << 20;
+const LARGEST_SCRIPT_BYTES: u64 = 100_000;
 
 pub struct Evidence {
     trials: PathBuf,
@@ -23,6 +24,14 @@ impl Evidence {
 
     pub fn timeline(&mut self, trial: u64) -> Option<Timeline> {
         self.read(trial, "timeline.json")
+    }
+
+    /// The script that a search wrote because one line would not do.
+    pub fn script(&self) -> Option<String> {
+        let file = Some(self.trials.with_file_name("reproduce.sh"));
+        let file =
+            file.filter(|file| file.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() < LARGEST_SCRIPT_BYTES));
+        Some(String::from_utf8_lossy(&std::fs::read(file?).ok()?).into_owned())
     }
 
     fn read<T: DeserializeOwned>(&mut self, trial: u64, name: &str) -> Option<T> {

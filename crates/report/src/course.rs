@@ -1,5 +1,6 @@
 //! What a summary leaves out and charts need: how trials, tests and searches went over time. Its size is bounded.
 
+use hangdog_model::answer::HuntStep;
 use hangdog_model::chaos::ChaosRun;
 use hangdog_model::search::{Outcome, Outlook, Plan, Probe, SearchEvent, Step};
 use hangdog_model::{Counts, TestRun, Trial, Verdict};
@@ -33,6 +34,8 @@ pub struct Course {
     /// What `--chaos` did to the first trial of each signature, by its number.
     pub chaos: BTreeMap<u64, ChaosRun>,
     pub plans: Vec<Plan>,
+    /// Of a hunt, in the order in which they ended.
+    pub steps: Vec<HuntStep>,
     pub outlook: Option<Outlook>,
     /// By the position of each factor's level.
     pub configurations: BTreeMap<Vec<usize>, Rate>,
@@ -84,6 +87,7 @@ impl Course {
     pub fn add_search(&mut self, event: &SearchEvent) {
         match event {
             SearchEvent::Plan(plan) => self.plans.push(plan.clone()),
+            SearchEvent::Concluded(step) => self.steps.push((**step).clone()),
             SearchEvent::Outlook(outlook) => self.outlook = Some(outlook.clone()),
             SearchEvent::Warning { text } => self.warnings.push(text.clone()),
             SearchEvent::Step(step) if step.outcome.as_hit().is_some() => self.add_step(step),

@@ -2,8 +2,9 @@
 
 use crate::Tally;
 use crate::course::Course;
+use hangdog_model::answer::{Answer, HuntStep, StepName};
 use hangdog_model::inventory::Listed;
-use hangdog_model::{Scene, Start, Summary, Timeline, Verdict};
+use hangdog_model::{Finding, Scene, Start, Summary, Timeline, Verdict};
 use std::collections::BTreeMap;
 
 /// Findings after these get a row in a table, and no section.
@@ -24,6 +25,8 @@ pub struct Exhibit {
 pub struct Dossier {
     pub summary: Summary,
     pub start: Start,
+    /// The text of the record's `reproduce.sh`, which whoever gets a report may not have.
+    pub script: Option<String>,
     pub(crate) seconds: f64,
     pub(crate) course: Course,
     /// By signature, sorted.
@@ -43,6 +46,7 @@ impl Dossier {
             seconds: tally.elapsed_seconds.max(tally.course.trial_seconds / slots),
             course: tally.course.clone(),
             exhibits: BTreeMap::new(),
+            script: None,
             summary,
         }
     }
@@ -58,6 +62,28 @@ impl Dossier {
     /// A search provokes failures to learn from them, so only its answer says how it went.
     pub(crate) fn expects_failures(&self) -> bool {
         is_search(&self.summary.command) && self.summary.command != "hunt"
+    }
+
+    /// Of a hunt: all its steps or, before it has an answer, those that are over.
+    pub(crate) fn steps(&self) -> &[HuntStep] {
+        self.summary.answer.as_ref().map_or(&self.course.steps, |answer| &answer.steps)
+    }
+
+    /// What one search came to, on its own or as a step of a hunt.
+    pub(crate) fn answer_of(&self, search: StepName) -> Option<&Answer> {
+        let step = self.steps().iter().find(|step| step.step == search).map(|step| &step.answer);
+        step.or(self.summary.answer.as_ref().filter(|_| self.summary.command == search.name()))
+    }
+
+    /// The most severe, or the one that a hunt was after.
+    pub(crate) fn main_finding(&self) -> Option<&Finding> {
+        let mut findings = self.summary.findings.iter().map(|group| &group.first);
+        let hunted = self.summary.answer.as_ref().map_or(&[][..], |answer| &answer.hunted);
+        findings
+            .clone()
+            .find(|finding| hunted.contains(&finding.signature))
+            .or(findings.next())
+            .filter(|_| !self.expects_failures())
     }
 
     pub fn listed(&self) -> Listed {

@@ -51,7 +51,7 @@ fn annotation(group: &FindingGroup, dossier: &Dossier, workspace: &Path) -> Stri
 /// One for each finding, at the culprit's line, after one for a search's answer.
 pub fn annotations(dossier: &Dossier, workspace: &Path) -> String {
     let answer = dossier.summary.answer.iter().map(|answer| {
-        let level = if answer.outcome.exit_code() == 0 { "notice" } else { "error" };
+        let level = if answer.outcome.exit_code() != 0 && dossier.expects_failures() { "error" } else { "notice" };
         let title = format!("hangdog {}: {}", dossier.summary.command, opening::answer_badge(answer).word);
         format!("::{level} title={}::{}\n", property(&title), data(&answer.summary))
     });

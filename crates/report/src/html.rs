@@ -77,7 +77,7 @@ fn block(content: &Block) -> Markup {
         Block::Facts(facts) => dl.facts { @for (name, value) in facts { dt { (prose(name)) } dd { (cell(value)) } } },
         Block::Table(rows) => (table(rows)),
         Block::Command { label, text } => div.command {
-            b { (label) }
+            @if !label.is_empty() { b { (label) } }
             pre tabindex="0" { code { (clipped(&plain_lines(text), LONGEST_COMMAND)) } }
         },
         Block::Output { title, lines } => {

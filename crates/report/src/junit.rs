@@ -3,6 +3,7 @@
 use crate::pages::opening;
 use crate::text::{self, plain, plain_lines};
 use crate::{Dossier, answer};
+use hangdog_model::answer::AnswerOutcome;
 use hangdog_model::{CaseResult, FindingGroup, TestCounts, Unfinished, Verdict, words};
 use maud::{Markup, PreEscaped, html};
 
@@ -86,6 +87,11 @@ fn of_command(class: &str, dossier: &Dossier) -> Vec<Case> {
         let details = text::totals(summary);
         cases.push(Case { details, seconds: dossier.seconds, ..Case::new(class, "job", Outcome::Pass) });
     }
+    cases.extend(dossier.steps().iter().map(|step| {
+        let is_settled = step.answer.outcome != AnswerOutcome::Inconclusive;
+        let outcome = if is_settled { Outcome::Pass } else { Outcome::Skipped(step.answer.summary.clone()) };
+        Case { details: answer::answer(&step.answer), ..Case::new(class, step.step.name(), outcome) }
+    }));
     let caution = opening::cautions(summary).join(" ");
     if summary.end.error.is_some() || summary.unfinished == Some(Unfinished::Killed) {
         cases.push(Case::new(class, "finished", Outcome::Error(caution)));

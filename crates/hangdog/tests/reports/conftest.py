@@ -35,6 +35,7 @@ def test_gather(size):
     assert size == 4 or os.environ["HANGDOG_TRIAL"] == "1", {NASTY!r}
 """
 FLAKY = 'echo "$NASTY"; echo "::error::$NASTY"; [ $((HANGDOG_TRIAL % 4)) = 0 ]'
+HUNTED = 'case "$A $(cat n) $*" in b\\ [5-7]*img*) false; esac'
 STRESS = "stress all-gather broadcast --ranks 2 --sizes 8,4K --dtypes f32 --for 200ms"
 COMMANDS = {
     "pass": "run -- true",
@@ -50,13 +51,14 @@ COMMANDS = {
     "bisect": "bisect --good HEAD~7 -- sh -c '[ $(cat n) -lt 5 ]'",
     "verify": "verify --before HEAD --after HEAD~7 --below 20% -- sh -c '[ $(cat n) -lt 5 ]'",
     "isolate": "isolate --factor 'A=<img src=x>,b' --factor B=1,2 -- sh -c '[ \"$A\" = b ]'",
+    "hunt": f"hunt --good HEAD~7 --factor A=a,b --items items --chaos=none -- sh -c '{HUNTED}' sh {{items}}",
     "shrink": "shrink --items items -- sh -c 'case $* in *img*) false; esac' sh {items}",
 }
 #: Records that need more than a command.
 OTHERS = ["inspect", "running", "killed", "several"]
 #: Fields whose values are hangdog's own words, and are read as such.
 OWN_WORDS = {"event", "kind", "verdict", "certainty", "cause", "outcome", "workload", "dtype", "direction", "side"}
-OWN_WORDS |= {"command", "state", "on", "trace", "in_loop", "transport", "shortened_by", "role"}
+OWN_WORDS |= {"command", "state", "on", "trace", "in_loop", "transport", "shortened_by", "role", "step"}
 
 
 def hangdog(*arguments: str, folder: Path | None = None) -> subprocess.CompletedProcess[str]:

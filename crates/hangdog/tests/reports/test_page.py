@@ -19,6 +19,7 @@ SHOWN = {
     "verify": ["FIXED"],
     "isolate": ["A=<img src=x>", "needed", "Ways around it"],
     "shrink": ["Needed, of 4 items", "Items in each trial"],
+    "hunt": ["What it came to", "After a fix", "Probability over commits", "Needed, of 4 items", "Ways around it"],
     "inspect": ["hangdog inspect", "Stacks"],
     "running": ["PASS SO FAR", "still running"],
     "killed": ["It was killed"],

@@ -3,6 +3,7 @@
 mod chaos;
 mod comparison;
 mod findings;
+mod hunt;
 mod link;
 pub mod opening;
 mod search;
@@ -19,8 +20,11 @@ pub fn document(dossier: &Dossier) -> Document {
     let mut document = opening::opening(dossier);
     let sections = &mut document.sections;
     sections.extend(comparison::section(dossier));
-    sections.extend(search::sections(dossier));
-    sections.extend(findings::sections(dossier));
+    sections.extend(hunt::section(dossier));
+    // A search was asked about a failure that is known already. Anywhere else, the failure is the news.
+    let [failures, answers] = [findings::sections(dossier), search::sections(dossier)];
+    let in_order = if dossier.expects_failures() { [answers, failures] } else { [failures, answers] };
+    sections.extend(in_order.into_iter().flatten());
     sections.extend(chaos::section(dossier));
     sections.extend(stress::section(dossier).or_else(|| link::section(dossier)));
     sections
@@ -66,6 +70,11 @@ fn rate_rows(rows: impl IntoIterator<Item = (Cell, Counts, Option<RateEstimate>)
 
 fn share_cell(share: f64, text: String) -> Cell {
     Cell::Meter { text, value: share, interval: None }
+}
+
+/// Rounded down, so that the claim stays true.
+fn confidence(share: f64) -> String {
+    format!("{:.0}%", (share * 100.0).floor())
 }
 
 /// `100,000`

@@ -3,7 +3,7 @@
 use super::{role, thousands, who};
 use crate::document::{Badge, Block, Document, Figure, Tone};
 use crate::{Dossier, text};
-use hangdog_model::answer::{Answer, AnswerOutcome};
+use hangdog_model::answer::{Answer, AnswerOutcome, StepName};
 use hangdog_model::{Finding, Summary, Unfinished, exit_code, signal_name, telling_frame, words};
 use std::collections::BTreeSet;
 
@@ -40,7 +40,11 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
     let (summary, counts) = (&dossier.summary, dossier.summary.counts);
     let open = |word: &str| Badge { word: word.to_owned(), tone: Tone::Unsure };
     if let Some(answer) = &summary.answer {
-        return (answer_badge(answer), answer.summary.clone());
+        let was_reproduced =
+            dossier.answer_of(StepName::Reproduce).is_some_and(|it| it.outcome == AnswerOutcome::Found);
+        let badge =
+            dossier.main_finding().filter(|_| was_reproduced).map_or_else(|| answer_badge(answer), finding_badge);
+        return (badge, answer.summary.clone());
     } else if dossier.expects_failures() {
         let trials = words::counted(counts.total(), "trial");
         return (open("no answer"), format!("The search has come to no answer in its {trials} so far."));
@@ -91,10 +95,10 @@ fn culprit(finding: &Finding) -> Option<Figure> {
 
 fn figures(dossier: &Dossier) -> Vec<Figure> {
     let (summary, counts) = (&dossier.summary, dossier.summary.counts);
-    let first = summary.findings.first().map(|group| &group.first).filter(|_| !dossier.expects_failures());
+    let first = dossier.main_finding();
     let answer = summary.answer.as_ref().filter(|answer| answer.outcome != AnswerOutcome::Inconclusive);
     let is_loop = counts.total() > 1 || dossier.expects_failures();
-    let rate = summary.failure_rate.filter(|_| is_loop && !dossier.expects_failures() && summary.answer.is_none());
+    let rate = summary.failure_rate.filter(|_| is_loop && !crate::is_search(&summary.command));
     let rate = rate.map(|rate| match counts.failures() {
         0 => Figure::new("Failure rate", format!("under {}", text::bound(rate.high)), "at 95% confidence"),
         _ => {
@@ -107,6 +111,10 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
             Figure::new(label, text::percent(rate.estimate), interval)
         }
     });
+    let reproduced = dossier.answer_of(StepName::Reproduce).and_then(|answer| answer.evidence.first());
+    let reproduced = reproduced
+        .filter(|sample| sample.failures > 0)
+        .map(|sample| Figure::new("Reproduced in", format!("{} of {}", sample.failures, sample.trials), &sample.of));
     let stress = summary.stress.iter().flat_map(|stress| {
         let cases = format!("in {}", words::counted(stress.cases.len() as u64, "case"));
         [
@@ -120,8 +128,8 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
     let confidence = answer.and_then(|answer| answer.confidence);
     let figures = [
         first.and_then(culprit),
-        confidence.map(|share| Figure::new("Confidence", format!("{:.0}%", (share * 100.0).floor()), "")),
-        rate,
+        confidence.map(|share| Figure::new("Confidence", super::confidence(share), "")),
+        rate.or(reproduced),
         is_loop.then(|| Figure::new("Trials", thousands(counts.total()), text::counts(counts))),
         first.and_then(|it| it.stalled_seconds).map(|time| Figure::new("No progress for", words::duration(time), "")),
     ];
@@ -144,6 +152,9 @@ pub fn opening(dossier: &Dossier) -> Document {
         }
         None => ("Reproduce", dossier.rerun()),
     };
+    let script = dossier.script.clone().map(|text| Block::Command { label: "", text }.folded("What that script runs"));
+    let verify = summary.answer.as_ref().and_then(|answer| answer.verify.clone());
+    let verify = verify.map(|text| Block::Command { label: "After a fix", text });
     let records =
         summary.comparison.as_ref().map(|it| format!(", over {}", words::counted(it.records.len() as u64, "record")));
     Document {
@@ -152,7 +163,7 @@ pub fn opening(dossier: &Dossier) -> Document {
         sentence,
         cautions: cautions(summary),
         figures: figures(dossier),
-        lead: vec![Block::Command { label, text }],
+        lead: [Some(Block::Command { label, text }), script, verify].into_iter().flatten().collect(),
         sections: Vec::new(),
     }
 }

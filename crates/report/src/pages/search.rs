@@ -6,10 +6,11 @@ use crate::charts::columns::{Column, Columns, Parts};
 use crate::charts::lines::{Lines, Point, Series};
 use crate::document::{Badge, Block, Cell, Section, Tone};
 use crate::{Dossier, tally, text};
-use hangdog_model::answer::{Answer, AnswerOutcome, Suspect, Workaround};
+use hangdog_model::answer::{Answer, AnswerOutcome, StepName, Suspect, Workaround};
 use hangdog_model::search::{Factor, Outlook, Stretch, short};
 use hangdog_model::words;
 use hangdog_search::Rate;
+use std::collections::BTreeSet;
 
 const MOST_POINTS: usize = 400;
 
@@ -61,7 +62,7 @@ fn commits(dossier: &Dossier, answer: &Answer) -> Option<Section> {
     };
     let named = answer.suspects.iter().filter(|suspect| answer.commits.contains(&suspect.name));
     let mut rows = Vec::from_iter(named.map(|suspect| row(&suspect.name, suspect.probability, &suspect.note)));
-    if dossier.summary.answer.is_none() {
+    if dossier.answer_of(StepName::Bisect).is_none() {
         let leads = outlook.iter().flat_map(|outlook| &outlook.stretches).filter(|stretch| stretch.subject.is_some());
         rows.extend(leads.map(|stretch| row(&stretch.commit, Some(stretch.probability), &stretch.subject)));
     }
@@ -111,7 +112,7 @@ fn workarounds(ways: &[Workaround]) -> Option<Block> {
 }
 
 fn settings(dossier: &Dossier, answer: &Answer) -> Option<Section> {
-    let factors = &dossier.course.plans.iter().find(|plan| !plan.factors.is_empty())?.factors;
+    let factors = &dossier.course.plans.iter().find(|plan| plan.search == StepName::Isolate.name())?.factors;
     Section::of("Settings", factor_table(dossier, factors, answer).into_iter().chain(workarounds(&answer.workarounds)))
 }
 
@@ -145,11 +146,27 @@ fn items(dossier: &Dossier, answer: &Answer) -> Option<Section> {
     Section::of("Items", table.into_iter().chain(lengths(&dossier.course.lengths)))
 }
 
+/// A hunt's steps, each under its name, and then the answer of the whole.
+fn all_answers(dossier: &Dossier) -> impl Iterator<Item = (&'static str, &Answer)> {
+    let steps = dossier.steps().iter().map(|step| (step.step.name(), &step.answer));
+    steps.chain(dossier.summary.answer.iter().filter(|answer| answer.steps.len() != 1).map(|answer| ("", answer)))
+}
+
 fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
-    let rates = rate_cells(answer.evidence.iter().map(|sample| tally::rate(sample.failures, sample.trials)));
-    let samples = answer.evidence.iter().zip(rates).map(|(sample, rate)| {
-        let set_aside = (sample.set_aside > 0).then(|| Cell::number(sample.set_aside));
-        vec![Cell::prose(&sample.of), Cell::fraction(sample.failures, sample.trials), rate, Cell::or_empty(set_aside)]
+    // The samples of a diagnosis are votes on who is to blame, and no failure rates.
+    let weighed = all_answers(dossier).filter(|(step, _)| *step != StepName::Diagnose.name());
+    let samples =
+        Vec::from_iter(weighed.flat_map(|(step, answer)| answer.evidence.iter().map(move |sample| (step, sample))));
+    let rates = rate_cells(samples.iter().map(|(_, sample)| tally::rate(sample.failures, sample.trials)));
+    let samples = samples.into_iter().zip(rates).map(|((step, sample), rate)| {
+        let set_aside = Cell::or_empty((sample.set_aside > 0).then(|| Cell::number(sample.set_aside)));
+        vec![
+            Cell::prose(step),
+            Cell::prose(&sample.of),
+            Cell::fraction(sample.failures, sample.trials),
+            rate,
+            set_aside,
+        ]
     });
     let suspect = |suspect: &Suspect| {
         let probability = suspect.probability.map(|share| share_cell(share, chance(share)));
@@ -159,13 +176,15 @@ fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
             Cell::or_empty(suspect.note.as_ref().map(Cell::prose)),
         ]
     };
-    let suspects = answer.suspects.iter().filter(|suspect| !answer.commits.contains(&suspect.name)).map(suspect);
+    let suspects = all_answers(dossier)
+        .flat_map(|(_, answer)| answer.suspects.iter().filter(|it| !answer.commits.contains(&it.name)));
+    let suspects = suspects.map(suspect);
     let ends = dossier.course.plans.iter().find_map(|plan| match &plan.commits[..] {
         [first, second] => Some(format!("{} and {}", short(first), short(second))),
         _ => None,
     });
     let blocks = [
-        Block::table("", &["Trials of", "Failed", "Failure rate", "Set aside"], samples),
+        Block::table("", &["Step", "Trials of", "Failed", "Failure rate", "Set aside"], samples),
         Block::facts([
             ("Hunted", (!answer.hunted.is_empty()).then(|| Cell::Code(answer.hunted.join(", ")))),
             ("Between", ends.map(Cell::Text)),
@@ -174,11 +193,19 @@ fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
         Block::table("Suspects", &["Suspect", "Probability", "Note"], suspects),
     ];
     let warnings = if dossier.summary.answer.is_some() { &answer.warnings } else { &dossier.course.warnings };
-    let remarks = Block::remarks("Warning", warnings).chain(Block::remarks("Hint", &answer.hints));
+    let hints = BTreeSet::from_iter(all_answers(dossier).flat_map(|(_, answer)| &answer.hints).chain(&answer.hints));
+    let remarks = Block::remarks("Warning", warnings).chain(Block::remarks("Hint", hints));
     Section::of("Grounds", remarks.chain(blocks.into_iter().flatten()))
 }
 
 pub fn sections(dossier: &Dossier) -> Vec<Section> {
-    let answer = dossier.summary.answer.clone().unwrap_or_default();
-    [commits, settings, items, evidence].iter().filter_map(|section| section(dossier, &answer)).collect()
+    let none = Answer::default();
+    let of = |search| dossier.answer_of(search).unwrap_or(&none);
+    let sections = [
+        commits(dossier, of(StepName::Bisect)),
+        settings(dossier, of(StepName::Isolate)),
+        items(dossier, of(StepName::Shrink)),
+        evidence(dossier, dossier.summary.answer.as_ref().unwrap_or(&none)),
+    ];
+    sections.into_iter().flatten().collect()
 }

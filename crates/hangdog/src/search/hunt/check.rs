@@ -22,6 +22,8 @@ struct Arm {
     name: String,
     reproducer: Reproducer,
     has_chaos: bool,
+    /// The one whose level differs from the subject's.
+    factor: Option<String>,
 }
 
 enum Place {
@@ -92,10 +94,13 @@ impl Arms {
         } else if !contrast.has_reproduced() {
             answers::inconclusive("the original command failed too rarely to be checked".into(), &[])
         } else if !failing.is_empty() {
-            let summary =
-                format!("the original command is not cured {}, so it may have a further cause", names(&failing));
+            let summary = format!(
+                "the original command is not cured {}, so that is either not needed or not the only cause",
+                names(&failing)
+            );
             lab.warn(summary.clone())?;
-            Answer::new(AnswerOutcome::NotFixed, summary)
+            let undetermined_factors = failing.iter().filter_map(|&arm| self.arms[arm].factor.clone()).collect();
+            Answer { undetermined_factors, ..Answer::new(AnswerOutcome::NotFixed, summary) }
         } else if !untestable.is_empty() {
             answers::inconclusive(format!("the original command cannot be run {}", names(&untestable)), &[])
         } else if controls == 0 {
@@ -109,7 +114,7 @@ impl Arms {
 
 pub fn settings_and_items(smallest: &Reproducer, isolated: Option<&Answer>, lab: &mut Lab) -> Result<Answer> {
     let original = smallest.unshrunk();
-    let arm = |name: String, reproducer| Arm { name, reproducer, has_chaos: true };
+    let arm = |name: String, reproducer| Arm { name, reproducer, has_chaos: true, factor: None };
     let mut arms = vec![arm(if lab.recipe().is_some() { "under chaos" } else { "as it is" }.into(), original.clone())];
     let needed = smallest.items.iter().filter(|item| smallest.is_shrunk() && smallest.victim.as_ref() != Some(item));
     for item in needed.take(MOST_ITEMS_CHECKED) {
@@ -124,7 +129,7 @@ pub fn settings_and_items(smallest: &Reproducer, isolated: Option<&Answer>, lab:
     for (way, level) in ways.into_iter().filter_map(|way| Some((way, way.factors.get(&way.changed)?))) {
         let mut changed = original.clone();
         changed.config = original.config_with(&[(way.changed.clone(), level.clone())].into());
-        arms.push(arm(format!("with {}={level}", way.changed), changed));
+        arms.push(Arm { factor: Some(way.changed.clone()), ..arm(format!("with {}={level}", way.changed), changed) });
     }
     let controls = arms.len() - 1;
     arms.extend(lab.recipe().map(|_| Arm { has_chaos: false, ..arm("left alone".into(), original) }));
@@ -140,8 +145,12 @@ pub fn commit(planned: &Planned, original: &Reproducer, bisected: &Answer, lab: 
     if bisected.direction == Some(Direction::Fixed) {
         commits.reverse();
     }
-    let arm =
-        |commit: &String| Arm { name: format!("at {}", short(commit)), reproducer: original.clone(), has_chaos: true };
+    let arm = |commit: &String| Arm {
+        name: format!("at {}", short(commit)),
+        reproducer: original.clone(),
+        has_chaos: true,
+        factor: None,
+    };
     let arms = commits.iter().map(arm).collect();
     let place = Place::Commits(Box::new(Builds::new(source, lab)?), commits);
     let mut arms = Arms { name: "check-commit", arms, place, stage: Stage::with_slots(1) };

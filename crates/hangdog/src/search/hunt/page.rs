@@ -49,6 +49,9 @@ fn gather(steps: &[HuntStep]) -> Answer {
         return steps.first().map(|step| step.answer.clone()).unwrap_or_default();
     }
     let [shrunk, isolated, bisected] = SEARCHES.map(|name| found(steps, name).cloned());
+    let refuted =
+        steps.iter().filter(|step| step.step == StepName::Check).flat_map(|step| &step.answer.undetermined_factors);
+    let isolated = refuted.fold(isolated, |isolated, factor| without_factor(isolated?, factor));
     let results: Vec<&Answer> = [&shrunk, &isolated, &bisected].into_iter().flatten().collect();
     let confidence = results.iter().filter_map(|result| result.confidence).reduce(|all, next| all * next);
     let mut searched =
@@ -92,6 +95,19 @@ fn gather(steps: &[HuntStep]) -> Answer {
         suspects: bisected.suspects,
         ..Answer::new(outcome, summary)
     }
+}
+
+/// A setting whose change did not cure the original command is not accused.
+fn without_factor(mut isolated: Answer, factor: &String) -> Option<Answer> {
+    isolated.factors.remove(factor);
+    isolated.other_levels.remove(factor);
+    isolated.workarounds.retain(|way| way.changed != *factor);
+    isolated.undetermined_factors.push(factor.clone());
+    let levels = isolated.factors.iter().map(|(name, level)| format!("{name}={level}"));
+    Some(Answer {
+        summary: format!("it needs {}", levels.reduce(|all, next| format!("{all} with {next}"))?),
+        ..isolated
+    })
 }
 
 fn write_script(name: &str, body: &str, lab: &Lab) -> Result<String> {

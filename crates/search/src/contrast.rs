@@ -37,6 +37,13 @@ impl Contrast {
         share.interval().1 < fair_share
     }
 
+    /// Whether it has failed too often for further trials to be worth their time.
+    pub fn still_fails(&self, arm: usize) -> bool {
+        let (subject, control) = (self.tallies[0], self.tallies[arm]);
+        let is_plain = control.hits >= 4 && 2.0 * control.rate().estimate() >= subject.rate().estimate();
+        !self.is_cleared(arm) && (is_plain || subject.hits >= MOST_FAILURES && !self.is_untestable(arm))
+    }
+
     pub fn is_untestable(&self, arm: usize) -> bool {
         self.tallies[arm].obstacle(if arm == 0 { PATIENCE_AT_AN_END } else { PATIENCE_ELSEWHERE }).is_some()
     }
@@ -59,9 +66,10 @@ impl Search for Contrast {
 
     fn is_over(&self) -> bool {
         let subject = self.tallies[0];
-        let is_settled = (1..=self.controls).all(|arm| self.is_cleared(arm) || self.is_untestable(arm));
+        let is_settled =
+            (1..=self.controls).all(|arm| self.is_cleared(arm) || self.still_fails(arm) || self.is_untestable(arm));
         let is_too_rare = subject.decided() > 0 && subject.rate().upper_bound() < self.settings.min_rate;
-        self.has_reproduced() && is_settled || subject.hits >= MOST_FAILURES || is_too_rare || self.is_untestable(0)
+        self.has_reproduced() && is_settled || is_too_rare || self.is_untestable(0)
     }
 }
 

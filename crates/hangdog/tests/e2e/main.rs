@@ -1,5 +1,6 @@
 //! The real program on real jobs. One test binary, because each takes seconds to link.
 
+mod abuse;
 mod bad_input;
 mod chaos;
 mod containment;

@@ -86,12 +86,12 @@ impl Arms {
         drive(self, &mut contrast, lab)?;
         let tallies = contrast.tallies();
         let evidence = self.arms.iter().zip(tallies).map(|(arm, &tally)| sample(&arm.name, tally)).collect();
-        let in_doubt = (1..=controls).filter(|&arm| !contrast.is_cleared(arm));
-        let (untestable, failing): (Vec<usize>, Vec<usize>) = in_doubt.partition(|&arm| contrast.is_untestable(arm));
+        let failing: Vec<usize> = (1..=controls).filter(|&arm| contrast.still_fails(arm)).collect();
+        let untestable: Vec<usize> = (1..=controls).filter(|&arm| contrast.is_untestable(arm)).collect();
         let names = |arms: &[usize]| arms.iter().map(|&arm| &*self.arms[arm].name).collect::<Vec<_>>().join(", nor ");
-        let answer = if !contrast.is_over() {
+        let answer = if !contrast.is_over() && failing.is_empty() {
             answers::inconclusive(format!("{} before the check was over", lab.stop().unwrap_or_default()), &[])
-        } else if !contrast.has_reproduced() {
+        } else if !contrast.has_reproduced() && failing.is_empty() {
             answers::inconclusive("the original command failed too rarely to be checked".into(), &[])
         } else if !failing.is_empty() {
             let summary = format!(

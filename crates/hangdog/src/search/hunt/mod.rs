@@ -25,7 +25,7 @@ const NAME: &str = "hunt";
 const WEIGHTS: [(StepName, f64); 5] = [
     (StepName::Shrink, 3.0),
     (StepName::Isolate, 2.0),
-    (StepName::Check, 1.0),
+    (StepName::Check, 2.0),
     (StepName::Bisect, 4.0),
     (StepName::CheckCommit, 1.0),
 ];

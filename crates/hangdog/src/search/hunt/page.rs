@@ -11,7 +11,7 @@ use hangdog_model::{exit_code, words};
 use hangdog_report::text::plain;
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const LONGEST_PRINTED_COMMAND: usize = 2000;
 /// The flags of a hunt that `hangdog verify` needs to build what it built.
@@ -21,11 +21,11 @@ pub fn compose(hunt: Hunt, lab: &mut Lab) -> Result<Answer> {
     let mut answer = gather(&hunt.steps);
     if found(&hunt.steps, StepName::Reproduce).is_some() {
         let script = write_script("reproduce.sh", &reproducing(&hunt, &answer, lab)?, lab)?;
-        (answer.reproduce, answer.script) = (Some(shell::command(&[], ["sh", &script])), Some(script));
+        (answer.reproduce, answer.script) = (Some(run_by_sh(&script)), Some(script.to_string_lossy().into_owned()));
         let verify = verifying(&hunt, lab)?;
         answer.verify = Some(match verify.len() {
             ..=LONGEST_PRINTED_COMMAND => verify,
-            _ => shell::command(&[], ["sh", &write_script("verify.sh", &verify, lab)?]),
+            _ => run_by_sh(&write_script("verify.sh", &verify, lab)?),
         });
     }
     if lab.stop().is_some()
@@ -110,12 +110,16 @@ fn without_factor(mut isolated: Answer, factor: &String) -> Option<Answer> {
     })
 }
 
-fn write_script(name: &str, body: &str, lab: &Lab) -> Result<String> {
+fn run_by_sh(script: &Path) -> String {
+    format!("sh {}", shell::quoted(script))
+}
+
+fn write_script(name: &str, body: &str, lab: &Lab) -> Result<PathBuf> {
     let file = lab.record_folder().join(name);
     let written = std::fs::write(&file, format!("#!/bin/sh\n{body}\n"));
     let written = written.and_then(|()| std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o755)));
     written.map_err(|error| Error::cannot("write", &file, error))?;
-    Ok(file.to_string_lossy().into_owned())
+    Ok(file)
 }
 
 fn failing_commit(hunt: &Hunt) -> Option<String> {

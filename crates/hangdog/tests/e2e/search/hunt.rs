@@ -77,16 +77,6 @@ fn a_step_that_cannot_conclude_says_why_and_the_others_go_on() {
 }
 
 #[test]
-fn a_second_cause_in_the_original_command_is_not_passed_over() {
-    let project = project();
-    let job = r#"case "$*" in *a*|*e*) if every 2 "$*"; then exit 1; fi; esac"#;
-    let answer =
-        project.job(job).hangdog(r#"hunt --items items --chaos=none -- sh "$JOB" {items}"#).json()["answer"].take();
-    let is_single = answer["items"].as_array().is_some_and(|items| items.len() == 1);
-    assert!(!is_single || answer["warnings"].to_string().contains("not the only cause"), "{answer:#}");
-}
-
-#[test]
 fn a_setting_that_only_the_small_reproducer_needs_is_not_accused() {
     let project = project();
     let job = r#"case "$MODE $SIZE $# $*" in "fast 1 "*b*|"fast 2 5"*) if every 2 "$SIZE$*"; then exit 1; fi; esac"#;

@@ -1,0 +1,26 @@
+/* Hangs with very many children or threads. */
+#include "scenario.h"
+
+enum { CROWD = 2000 };
+
+FN static void *wait_for_ever(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+static void children(void) {
+    for (int count = 0; count < CROWD; count++)
+        if (fork() == 0) wait_for_ever(NULL);
+    wait(NULL);
+}
+
+static void threads(void) {
+    for (int count = 0; count < CROWD; count++) start(wait_for_ever, 0);
+    wait_for_ever(NULL);
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    SCENARIO(children) SCENARIO(threads)
+    return 2;
+}

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 
 # Passed by path, because Python's launchers close inherited descriptors.
 FOLDER = os.environ.get("HANGDOG_CHANNEL", "")
+_HOST = os.uname().nodename
+if FOLDER and os.environ.get("HANGDOG_HOST", _HOST) != _HOST:
+    # Pids collide between hosts, so each has a keeper and a folder of its own.
+    FOLDER = os.path.join(FOLDER, "on-" + _HOST.replace(".", "_"))
 # A longer write to a pipe may be interleaved with another process's.
 _ATOMIC_BYTES = 4096
 _DEEPEST = 16

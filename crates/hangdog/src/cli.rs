@@ -25,7 +25,7 @@ pub enum Command {
     /// Run a job, once or in a loop, and say whether it hung and who is to blame
     Run(Box<commands::run::Options>),
     /// Diagnose a job that is already stuck, and leave it as it was
-    Inspect(commands::inspect::Options),
+    Inspect(Box<commands::inspect::Options>),
     #[command(flatten)]
     Search(commands::search::Verb),
     /// Race collectives back to back, and explain any wrong data
@@ -44,6 +44,8 @@ pub enum Command {
     Completions(commands::manual::CompletionsOptions),
     /// Print or install the manual pages
     Man(commands::manual::ManOptions),
+    /// Stand above one rank that srun or ssh starts, so that its stacks can be read under Yama
+    Rank(commands::rank::Options),
 }
 
 /// Nothing where help or the version was asked for, and has been printed.

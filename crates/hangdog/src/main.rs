@@ -5,6 +5,7 @@
 mod actions;
 mod chaos;
 mod cli;
+mod cluster;
 mod commands;
 mod config;
 mod console;
@@ -31,7 +32,9 @@ use std::process::ExitCode;
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     if arguments.first().is_some_and(|first| first == hangdog_trial::KEEPER_ARGUMENT) {
-        return ExitCode::from(hangdog_trial::serve().map_or(exit_code::INTERNAL, |()| exit_code::OK));
+        return ExitCode::from(
+            hangdog_trial::serve(&arguments[1..]).unwrap_or_else(|error| error::Error::from(error).report()),
+        );
     }
     ExitCode::from(match std::panic::catch_unwind(|| dispatch(arguments)) {
         Ok(Ok(code)) => code,
@@ -55,6 +58,7 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         Command::Search(verb) => commands::search::run(&verb, &invocation),
         Command::Stress(options) => commands::stress::run(&options, &invocation),
         Command::Link(options) => commands::link::run(&options, &invocation),
+        Command::Rank(options) => commands::rank::run(&options),
         Command::Report(options) => commands::report::run(&options),
         Command::List(options) => commands::list::run(&options),
         Command::Clean(options) => commands::clean::run(&options),

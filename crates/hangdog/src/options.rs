@@ -1,5 +1,6 @@
 //! The flags that several verbs share.
 
+use crate::cluster::{self, HostOptions, Placement, Words};
 use crate::error::{Error, Result};
 use crate::units::{self, Levels};
 use clap::Args;
@@ -70,9 +71,20 @@ pub struct TrialOptions {
     /// How long --reset and --on-hang may take [default: --timeout, but at least 30s; else 10m]
     #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Hooks")]
     pub hook_timeout: Option<f64>,
+
+    #[command(flatten)]
+    pub hosts: HostOptions,
+    /// Start the job on each of --hosts, and not here. --ranks and a torchrun with --nnodes imply it
+    #[arg(long, requires = "hosts", help_heading = "Cluster")]
+    pub each_host: bool,
 }
 
 impl TrialOptions {
+    /// Whether the program has to be on this host from the start.
+    pub fn needs_program_here(&self, job: &Job) -> bool {
+        self.setup.is_none() && !self.hosts.hosts_of(job, self.each_host).runs_on_each
+    }
+
     pub fn hook_timeout_seconds(&self) -> f64 {
         self.hook_timeout.or(self.timeout.map(|seconds| seconds.max(30.0))).unwrap_or(600.0)
     }
@@ -86,9 +98,30 @@ pub struct SlotOptions {
     /// Give each slot its own value of a variable, such as CUDA_VISIBLE_DEVICES=0,1
     #[arg(long, value_name = "NAME=A,B,...", value_parser = units::levels)]
     pub slot_env: Vec<Levels>,
+    /// Run each slot's trials on a node: as a step inside an allocation, else as a job
+    #[arg(long, value_name = "SCHEDULER", conflicts_with = "hosts", help_heading = "Cluster")]
+    pub on: Option<Scheduler>,
+    /// Further flags for each slot's srun, such as '-p gpu --gpus=1 -c8 -t 4:00:00'
+    #[arg(long, value_name = "FLAGS", value_parser = cluster::words, allow_hyphen_values = true, requires = "on", help_heading = "Cluster")]
+    slurm_args: Option<Words>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Scheduler {
+    Slurm,
 }
 
 impl SlotOptions {
+    pub fn placement(&self, trial: &TrialOptions) -> Option<Placement> {
+        let arguments = self.slurm_args.clone().map(|words| words.0).unwrap_or_default();
+        self.on.map(|Scheduler::Slurm| Placement::new(arguments, trial.hosts.program().unwrap_or_default()))
+    }
+
+    /// Whether there is more to the trials than one slot on this host.
+    pub fn are_several_or_away(&self) -> bool {
+        self.jobs > 1 || self.on.is_some()
+    }
+
     pub fn is_per_slot(&self, script: &str) -> bool {
         script.contains("HANGDOG_SLOT") || self.slot_env.iter().any(|variable| script.contains(&variable.name))
     }

@@ -1,13 +1,54 @@
 //! Runs trials one after another, with their hooks, and records each.
 
+mod away;
+
+use crate::cluster::Placement;
 use crate::error::{Error, Result};
-use crate::options::TrialOptions;
+use crate::options::{SlotOptions, TrialOptions};
 use crate::passthrough::Passthrough;
 use crate::session::Session;
 use crate::{evidence, interrupts};
 use hangdog_model::{Event, Exit, Held, Note, NoteKind, OsText, Pid, Scene, Trial, Verdict, words};
-use hangdog_trial::{Hook, HookEnd, Job, Keeper, Outcome, Reply, Request, Spec, Survivor};
+use hangdog_trial::cluster::remote::Greeting;
+use hangdog_trial::{Hook, HookEnd, Job, Keeper, Outcome, Remote, Reply, Request, Spec, Survivor};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// An `--activate` that each slot runs for itself, and where.
+pub type Activation = Arc<(String, Job)>;
+
+/// Lets another thread end a slot's trial. It holds the keeper of the latest, and whether it has been pulled.
+#[derive(Clone, Default)]
+pub struct Brake(Arc<Mutex<(Option<Remote>, bool)>>);
+
+impl Brake {
+    fn state(&self) -> MutexGuard<'_, (Option<Remote>, bool)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn pull(&self) {
+        let (remote, is_pulled) = &mut *self.state();
+        *is_pulled = true;
+        remote.iter().for_each(|remote| remote.send(&Request::End));
+    }
+
+    pub fn release(&self) {
+        *self.state() = (None, false);
+    }
+
+    /// To be called once the trial has been asked for.
+    fn hold(&self, remote: &Remote) {
+        self.state().0 = Some(remote.clone());
+        if self.is_pulled() {
+            self.pull();
+        }
+    }
+
+    fn is_pulled(&self) -> bool {
+        self.state().1
+    }
+}
 
 pub struct Slot<'a> {
     session: &'a Session,
@@ -23,6 +64,33 @@ pub struct Slot<'a> {
     /// Leave a hung job alive. `held` is then set, and the slot must not be used again.
     pub holds: bool,
     pub held: Option<Held>,
+    pub brake: Brake,
+    pub activation: Option<Activation>,
+    activated: Option<Activation>,
+    placement: Option<&'a Placement>,
+    /// Where Slurm has put its keeper.
+    berth: Option<Greeting>,
+    /// Where to run a `--setup` that is to be run on each node that it comes to.
+    own_setup: Option<Job>,
+    losses_in_a_row: u32,
+}
+
+/// A slot on this host for the hooks that concern all, and the slots for trials. Runs `--setup`.
+pub fn set_up_slots<'a>(
+    session: &'a Session,
+    (options, trial): (&SlotOptions, &'a TrialOptions),
+    placement: Option<&'a Placement>,
+    job: &Job,
+) -> Result<(Slot<'a>, Vec<Slot<'a>>)> {
+    let new = |index| Slot::new(session, trial, index, options.environment(index));
+    let (mut home, mut slots) =
+        (new(0), Vec::from_iter((0..options.jobs).map(|index| Slot { placement, ..new(index) })));
+    match (trial.setup.as_ref().is_some_and(|script| options.is_per_slot(script)), placement) {
+        (false, _) => home.set_up(job)?,
+        (true, None) => slots.iter_mut().try_for_each(|slot| slot.set_up(job))?,
+        (true, Some(_)) => slots.iter_mut().for_each(|slot| slot.own_setup = Some(job.clone())),
+    }
+    Ok((home, slots))
 }
 
 fn started(keeper: &mut Option<Keeper>) -> Result<&mut Keeper> {
@@ -39,8 +107,17 @@ fn variable(name: &str, value: impl Into<std::ffi::OsString>) -> (String, OsText
     (format!("HANGDOG_{name}"), OsText::new(value))
 }
 
-fn pid_list(pids: impl Iterator<Item = Pid>) -> String {
-    pids.map(|pid| pid.to_string()).collect::<Vec<_>>().join(" ")
+fn pid_list(pids: &[Pid]) -> String {
+    pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(" ")
+}
+
+/// The culprits and all processes on the keeper's host. A pid from another would stand for a stranger there.
+fn local_pids(trial: &Trial, scene: &Scene) -> (Vec<Pid>, Vec<Pid>) {
+    let culprits = trial.finding.iter().flat_map(|finding| &finding.culprits);
+    let mut culprits = Vec::from_iter(culprits.filter(|culprit| culprit.host == scene.host).map(|culprit| culprit.pid));
+    culprits.dedup();
+    let all = scene.processes.iter().map(|process| process.pid);
+    (culprits, all.filter(|&pid| scene.elsewhere.locate(pid).is_none()).collect())
 }
 
 impl<'a> Slot<'a> {
@@ -67,6 +144,13 @@ impl<'a> Slot<'a> {
             output: None,
             holds: false,
             held: None,
+            brake: Brake::default(),
+            activation: None,
+            activated: None,
+            placement: None,
+            berth: None,
+            own_setup: None,
+            losses_in_a_row: 0,
         }
     }
 
@@ -85,6 +169,14 @@ impl<'a> Slot<'a> {
             log: OsText::new(log),
             timeout_seconds,
         };
+        if let Some((placement, berth)) = self.placement.zip(self.berth.as_ref()).filter(|_| self.hook_keeper.is_none())
+        {
+            let joined = placement.join(berth, &|| !interrupts::is_stopping());
+            if interrupts::is_stopping() {
+                return Ok(HookEnd::Interrupted);
+            }
+            interrupts::register(&self.hook_keeper.insert(joined?).remote);
+        }
         let keeper = started(&mut self.hook_keeper)?;
         interrupts::begin(&keeper.remote, &Request::Hook(hook));
         loop {
@@ -118,21 +210,39 @@ impl<'a> Slot<'a> {
             .hint(format!("its output is in {}{hint}", log.display())))
     }
 
-    pub fn set_up(&mut self, place: &Job) -> Result<()> {
+    fn set_up(&mut self, place: &Job) -> Result<()> {
         self.options.setup.as_ref().map_or(Ok(()), |script| self.required_hook("setup", script, place, None))
     }
 
-    /// Runs `--reset` if a trial has run since the last, then one trial, and records it. Nothing if interrupted.
+    /// Runs `--reset` if a trial has run since the last, then one trial, and records it. Nothing if interrupted
+    /// or lost.
     pub fn run(&mut self, job: &Job) -> Result<Option<Trial>> {
         self.run_amended(job, |_| {})
     }
 
-    /// The same, with `amend` having the last word on the trial before it is recorded.
-    pub fn run_amended(&mut self, job: &Job, amend: impl FnOnce(&mut Trial)) -> Result<Option<Trial>> {
+    fn run_hooks_before(&mut self, job: &Job) -> Result<()> {
+        let seconds = Some(self.options.hook_timeout_seconds());
         if let Some(script) = self.options.reset.as_ref().filter(|_| self.needs_reset) {
-            self.required_hook("reset", script, job, Some(self.options.hook_timeout_seconds()))?;
+            self.required_hook("reset", script, job, seconds)?;
         }
-        if interrupts::is_stopping() {
+        let is_new = |wanted: &Activation| self.activated.as_ref().is_none_or(|done| !Arc::ptr_eq(done, wanted));
+        if let Some(wanted) = self.activation.clone().filter(is_new) {
+            self.required_hook("activate", &wanted.0, &wanted.1, seconds)?;
+            self.activated = Some(wanted);
+        }
+        Ok(())
+    }
+
+    /// The same as `run`, with `amend` having the last word on the trial before it is recorded.
+    pub fn run_amended(&mut self, job: &Job, amend: impl FnOnce(&mut Trial)) -> Result<Option<Trial>> {
+        if !self.has_usable_node() {
+            return Ok(None);
+        }
+        match self.run_hooks_before(job) {
+            Err(_) if self.has_lost_its_node() => return Ok(None),
+            result => result?,
+        }
+        if interrupts::is_stopping() || self.brake.is_pulled() {
             return Ok(None);
         }
         self.needs_reset = true;
@@ -142,11 +252,27 @@ impl<'a> Slot<'a> {
         job.environment.extend([variable("TRIAL", number.to_string()), variable("SEED", seed.to_string())]);
         job.chaos.iter_mut().for_each(|order| order.seed = seed);
         let request = Request::Trial(Box::new(self.spec(&job)));
-        interrupts::begin(&started(&mut self.keeper)?.remote, &request);
+        let remote = started(&mut self.keeper)?.remote.clone();
+        interrupts::begin(&remote, &request);
+        self.brake.hold(&remote);
 
         let (mut log, mut amend, mut recorded) = (Vec::new(), Some(amend), Ok(None));
         loop {
-            let (outcome, survivors) = match started(&mut self.keeper)?.receive()? {
+            let is_undecided = |brake: &Brake| amend.is_some() && !interrupts::is_stopping() && !brake.is_pulled();
+            let reply = match started(&mut self.keeper)?.receive() {
+                Ok(Reply::Ended { outcome: None, .. }) if self.berth.is_some() && is_undecided(&self.brake) => {
+                    return self.lose(number, "Slurm ended its step".to_owned()).and(recorded);
+                }
+                Err(error) if self.berth.is_some() && is_undecided(&self.brake) => {
+                    return self.lose(number, error.to_string()).and(recorded);
+                }
+                Err(_) if self.berth.is_some() => {
+                    self.leave();
+                    return recorded;
+                }
+                reply => reply?,
+            };
+            let (outcome, survivors) = match reply {
                 Reply::Output(stream, bytes) => {
                     if let Some(output) = self.output {
                         output.send(stream, bytes);
@@ -165,6 +291,7 @@ impl<'a> Slot<'a> {
                     return Err(Error::usage(why)
                         .hint("check that it exists, is executable, and names an interpreter that does"));
                 }
+                Reply::Unreachable(why) => return Err(crate::cluster::unreachable(why)),
                 Reply::Judged(outcome) => (Some(outcome), None),
                 Reply::Ended { outcome, survivors } => (outcome, Some(survivors)),
                 Reply::HookEnded(_) | Reply::Alive => continue,
@@ -173,7 +300,8 @@ impl<'a> Slot<'a> {
             if let Some((Outcome { mut trial, scene }, amend)) =
                 outcome.map(|outcome| *outcome).and_then(|outcome| Some((outcome, amend.take()?)))
             {
-                (trial.number, trial.slot) = (number, self.index);
+                (trial.number, trial.slot, self.losses_in_a_row) = (number, self.index, 0);
+                trial.hosts.extend(self.host().filter(|_| trial.hosts.is_empty()).map(str::to_owned));
                 hangdog_judge::mark_artefact(&mut trial, self.session.state().tally.chaos.healthy_seconds);
                 amend(&mut trial);
                 self.keep_evidence(&mut trial, scene.as_ref(), &log, &job);
@@ -185,7 +313,7 @@ impl<'a> Slot<'a> {
             }
             match survivors {
                 Some(survivors) => return check_all_ended(&survivors).and(recorded),
-                None => started(&mut self.keeper)?.remote.send(&Request::End),
+                None => remote.send(&Request::End),
             }
         }
     }
@@ -194,6 +322,7 @@ impl<'a> Slot<'a> {
         let keep_log = evidence::wants_passing_log(self.session);
         Spec {
             job: Job { environment: [&self.environment[..], &job.environment].concat(), ..job.clone() },
+            hosts: self.options.hosts.hosts_of(job, self.options.each_host),
             patience: self.session.state().patience.clone(),
             timeout_seconds: self.options.timeout,
             progress: self.options.progress.as_ref().map(ToString::to_string),
@@ -224,14 +353,13 @@ impl<'a> Slot<'a> {
         }
         if let Some(script) = self.options.on_hang.as_ref().filter(|_| trial.verdict == Verdict::Hang) {
             let mut place = job.clone();
-            let mut culprits: Vec<Pid> =
-                trial.finding.iter().flat_map(|finding| &finding.culprits).map(|culprit| culprit.pid).collect();
-            culprits.dedup();
-            place.environment.push(variable("CULPRIT_PIDS", pid_list(culprits.into_iter())));
-            place.environment.push(variable(
-                "PIDS",
-                pid_list(scene.iter().flat_map(|scene| &scene.processes).map(|process| process.pid)),
-            ));
+            let (culprits, all) = scene.map(|scene| local_pids(trial, scene)).unwrap_or_default();
+            let hosts = trial.finding.iter().flat_map(|finding| &finding.culprits).map(|culprit| &*culprit.host);
+            place.environment.extend([
+                variable("CULPRIT_PIDS", pid_list(&culprits)),
+                variable("PIDS", pid_list(&all)),
+                variable("CULPRIT_HOSTS", Vec::from_iter(BTreeSet::from_iter(hosts)).join(" ")),
+            ]);
             let mut end = Ok(HookEnd::Interrupted);
             evidence::save(self.session, trial, "the output of --on-hang", |folder| {
                 place.environment.push(variable("EVIDENCE", folder));
@@ -258,10 +386,8 @@ impl<'a> Slot<'a> {
         let keeper = started(&mut self.keeper)?;
         interrupts::unregister(&keeper.remote);
         keeper.hold();
-        let is_blamed =
-            |pid: &Pid| trial.finding.iter().flat_map(|finding| &finding.culprits).any(|culprit| culprit.pid == *pid);
-        let mut pids: Vec<Pid> = scene.processes.iter().map(|process| process.pid).collect();
-        pids.sort_by_key(|pid| !is_blamed(pid));
+        let (culprits, mut pids) = local_pids(trial, scene);
+        pids.sort_by_key(|pid| !culprits.contains(pid));
         self.held = Some(Held { keeper_pid: keeper.pid(), pids });
         Ok(())
     }

@@ -5,6 +5,7 @@ use hangdog_model::{
 };
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
 
 /// A sleep this long that nothing waits for is a watchdog's, or keeps a helper alive.
 const DORMANT_SECONDS: f64 = 300.0;
@@ -62,9 +63,9 @@ pub fn wait_kind(thread: &Thread) -> Option<WaitKind> {
 
 /// A side thread that says by its name that it only shows the job to be alive.
 fn is_heartbeat(process: &Process, thread: &Thread) -> bool {
-    let says_so = |name: &String| {
-        ["heartbeat", "keepalive"].iter().any(|word| name.to_lowercase().replace(['_', '-'], "").contains(word))
-    };
+    static WORDS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new("(?i)heart[_-]*beat|keep[_-]*alive").expect("a valid pattern"));
+    let says_so = |name: &String| WORDS.is_match(name);
     thread.tid != process.pid && (says_so(&thread.name) || thread.stack.iter().any(|frame| says_so(&frame.function)))
 }
 
@@ -101,7 +102,7 @@ impl<'a> Roles<'a> {
     }
 
     pub fn is_launcher(&self, process: &Process) -> bool {
-        self.launchers.contains(&process.pid)
+        process.relays || self.launchers.contains(&process.pid)
     }
 
     pub fn leads_rank(&self, process: &Process) -> bool {
@@ -160,7 +161,10 @@ impl<'a> Roles<'a> {
             ThreadState::Traced => return Activity::Working,
             _ => {}
         }
-        if process.shell_polls {
+        if process.relays {
+            let awaits_tasks = thread.tid == process.pid && wait_kind(thread) == Some(WaitKind::Child);
+            return if awaits_tasks { Activity::Listening } else { Activity::Housekeeping };
+        } else if process.shell_polls {
             return Activity::Polling;
         } else if self.by_pid.get(&process.parent).is_some_and(|parent| parent.shell_polls) {
             return Activity::Housekeeping;

@@ -2,6 +2,7 @@
 
 use crate::activity::{self, Activity, Roles};
 use crate::blame;
+use crate::hosts::CLIENTS;
 use hangdog_model::{
     Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind, library_call,
 };
@@ -38,6 +39,8 @@ pub struct Case<'a> {
     pub(crate) roles: Roles<'a>,
     pub(crate) threads: HashMap<Pid, (&'a Process, &'a Thread)>,
     activities: HashMap<Pid, Activity>,
+    /// Each rank's own process and its children.
+    pub(crate) by_rank: HashMap<u32, Vec<&'a Process>>,
     /// A proof stands although these threads are at work.
     overruled: bool,
 }
@@ -49,7 +52,11 @@ impl<'a> Case<'a> {
         let threads = scene.threads().map(|(process, thread)| (thread.tid, (process, thread))).collect();
         let activities =
             scene.threads().map(|(process, thread)| (thread.tid, roles.classify(process, thread))).collect();
-        let mut case = Case { scene, roles, threads, activities, overruled: false };
+        let mut by_rank: HashMap<u32, Vec<&Process>> = HashMap::new();
+        for process in &scene.processes {
+            process.rank.into_iter().for_each(|rank| by_rank.entry(rank).or_default().push(process));
+        }
+        let mut case = Case { scene, roles, threads, activities, by_rank, overruled: false };
         case.set_aside_what_cannot_help();
         case
     }
@@ -101,10 +108,19 @@ impl<'a> Case<'a> {
 
     /// A client such as `srun` or `ssh`, whose real work runs where it cannot be seen.
     pub(crate) fn remote_client(&self) -> Option<&'a Process> {
-        const CLIENTS: [&str; 10] =
-            ["srun", "ssh", "sbatch", "rsh", "docker", "podman", "kubectl", "aprun", "jsrun", "blaunch"];
         let mut waiting = self.with(Activity::is_waiting).map(|(process, _)| process);
         waiting.find(|process| CLIENTS.contains(&process.name.as_str()) && !self.roles.is_launcher(process))
+    }
+
+    /// Whether a part of the job is known to run where it cannot be seen.
+    pub(crate) fn is_partly_unseen(&self) -> bool {
+        self.scene.is_partial || self.remote_client().is_some() || self.scene.spans_hosts() && self.unseen_ranks() > 0
+    }
+
+    /// Whether a rank is at work in a way that nothing seen on another host could overrule.
+    pub fn has_rank_at_work(&self) -> bool {
+        let mut workers = self.with(Activity::acquits);
+        workers.any(|(process, thread)| self.roles.leads_rank(process) && thread.tid == process.pid)
     }
 
     pub fn assess(&self) -> Assessment {
@@ -116,7 +132,7 @@ impl<'a> Case<'a> {
             Assessment::Progress
         } else if !undecided.is_empty() {
             Assessment::Follow(undecided)
-        } else if is_over || self.remote_client().is_some() && !self.overruled {
+        } else if is_over || self.is_partly_unseen() && !self.overruled {
             // Ranks that cannot be seen are no evidence of a hang.
             Assessment::Progress
         } else {
@@ -156,7 +172,8 @@ impl<'a> Case<'a> {
             return SHORT_TIMEOUT_SECONDS;
         }
         // What a poll waits for may have happened since it last looked.
-        let pauses = self.scene.processes.iter().filter(|child| process.shell_polls && child.parent == process.pid);
+        let others = if process.shell_polls { &self.scene.processes[..] } else { &[] };
+        let pauses = others.iter().filter(|child| child.parent == process.pid);
         let period = activity::timeout(pauses.flat_map(|child| &child.threads).next().unwrap_or(thread));
         let looks_again = polls && !matches!(activity::loop_shape(thread), Some(LoopShape::Endless | LoopShape::Retry));
         period.filter(|_| looks_again).map_or(0.0, |seconds| 1.1 * seconds)

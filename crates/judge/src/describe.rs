@@ -3,16 +3,25 @@
 use crate::activity::{self, Activity};
 use crate::assess::Case;
 use crate::blame::{collectives, graph};
-use hangdog_model::{Culprit, Frame, Pid, Process, StackGroup, Trace, WaitKind, telling_frame, words};
+use hangdog_model::{Culprit, Frame, Pid, Process, Scene, StackGroup, Trace, WaitKind, telling_frame, words};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 const MOST_GROUPS: usize = 32;
 /// How many of a group's threads are asked whom they wait for.
 const WAITERS_PER_GROUP: usize = 16;
 const FRAMES_PER_GROUP: usize = 6;
+/// Any further culprits are given only the frame that says where they are.
+const MOST_WHOLE_STACKS: usize = 1024;
 
 pub fn process_name(rank: Option<u32>, name: &str, pid: Pid) -> String {
     rank.map_or_else(|| format!("{name} (pid {pid})"), |rank| format!("rank {rank}"))
+}
+
+/// ` on n2`, where a job spans hosts and these processes or threads are all on one.
+pub fn on_host(scene: &Scene, ids: &[Pid]) -> String {
+    let mut hosts = ids.iter().map(|&id| scene.locate(id).0);
+    let only = hosts.next().filter(|&first| scene.spans_hosts() && hosts.all(|host| host == first));
+    only.map(|host| format!(" on {host}")).unwrap_or_default()
 }
 
 /// `a`, `a and b`, `a, b and c`, or the first three and a count.
@@ -27,9 +36,10 @@ pub fn listed(items: &[String]) -> String {
 
 impl Case<'_> {
     fn owner(&self, process: &Process) -> String {
+        let pid = self.scene.locate(process.pid).1;
         match process.rank {
-            Some(rank) if !self.roles.leads_rank(process) => format!("rank {rank}'s child {}", process.pid),
-            rank => process_name(rank, &process.name, process.pid),
+            Some(rank) if !self.roles.leads_rank(process) => format!("rank {rank}'s child {pid}"),
+            rank => process_name(rank, &process.name, pid),
         }
     }
 
@@ -40,23 +50,20 @@ impl Case<'_> {
         let are_ranks =
             members.iter().all(|(process, thread)| self.roles.leads_rank(process) && thread.tid == process.pid);
         if let Some(ranks) = ranks.filter(|ranks| are_ranks || ranks.len() > 1) {
-            return words::ranks(ranks);
+            return words::ranks(ranks) + &on_host(self.scene, tids);
         }
         let per_process = members.chunk_by(|a, b| a.0.pid == b.0.pid).map(|threads| {
             let process = threads[0].0;
             let label = |&(_, thread): &(&Process, &hangdog_model::Thread)| match &thread.name {
                 _ if thread.tid == process.pid => "main".to_owned(),
-                name if *name == process.name => thread.tid.to_string(),
+                name if *name == process.name => self.scene.locate(thread.tid).1.to_string(),
                 name => format!("\"{name}\""),
             };
+            let owner = self.owner(process) + &on_host(self.scene, &[process.pid]);
             match threads {
-                [(_, only)] if only.tid == process.pid => self.owner(process),
-                [only] => format!("thread {} of {}", label(only), self.owner(process)),
-                _ => format!(
-                    "threads {} of {}",
-                    listed(&threads.iter().map(label).collect::<Vec<_>>()),
-                    self.owner(process)
-                ),
+                [(_, only)] if only.tid == process.pid => owner,
+                [only] => format!("thread {} of {owner}", label(only)),
+                _ => format!("threads {} of {owner}", listed(&threads.iter().map(label).collect::<Vec<_>>())),
             }
         });
         listed(&per_process.collect::<Vec<_>>())
@@ -86,7 +93,7 @@ impl Case<'_> {
     }
 
     fn waiting_for(&self, tid: Pid) -> String {
-        let thread = self.threads[&tid].1;
+        let (process, thread) = self.threads[&tid];
         let Some(wait) = &thread.wait else { return "waiting".to_owned() };
         let detail = |fallback: &str| wait.detail.clone().unwrap_or_else(|| fallback.to_owned());
         let is_in = |file| hangdog_model::library_call(&thread.stack).iter().any(|frame| frame.is_in(file));
@@ -101,6 +108,7 @@ impl Case<'_> {
             WaitKind::Join => "waiting for a thread to end".to_owned(),
             WaitKind::Condition => "waiting on a condition".to_owned(),
             WaitKind::SharedCondition => "waiting on shared memory".to_owned(),
+            WaitKind::Child if process.relays => "waiting for what it has started".to_owned(),
             WaitKind::Child => "waiting for a child to exit".to_owned(),
             WaitKind::Read => format!("reading {}", detail("a descriptor")),
             WaitKind::Write => format!("writing to {}", detail("a descriptor")),
@@ -133,14 +141,29 @@ impl Case<'_> {
         listed(&places.iter().map(|(place, tids)| self.clause(tids, place)).collect::<Vec<_>>())
     }
 
-    pub(crate) fn culprit(&self, tid: Pid, reason: String) -> Culprit {
-        let (process, thread) = self.threads[&tid];
-        let (host, stack) = (self.scene.host.clone(), thread.stack.clone());
-        Culprit { host, rank: process.rank, pid: process.pid, tid: Some(tid), reason, stack }
+    pub(crate) fn culprits(&self, tids: &[Pid], reason: impl Fn(Pid) -> String) -> Vec<Culprit> {
+        let culprit = |(index, &id): (usize, &Pid)| {
+            let (process, thread) = self.threads[&id];
+            let ((host, pid), (_, tid)) = (self.scene.locate(process.pid), self.scene.locate(id));
+            let stack = match index < MOST_WHOLE_STACKS {
+                true => thread.stack.to_vec(),
+                false => telling_frame(&thread.stack).cloned().into_iter().collect(),
+            };
+            Culprit { host: host.to_owned(), rank: process.rank, pid, tid: Some(tid), reason: reason(id), stack }
+        };
+        tids.iter().enumerate().map(culprit).collect()
+    }
+
+    pub fn blind_spots(&self) -> Vec<String> {
+        const MOST: usize = 32;
+        let unseen = Some(self.unseen_ranks()).filter(|&count| count > 0);
+        let unseen = unseen
+            .map(|count| format!("{} could not be seen, and may be the cause", words::counted(count.into(), "rank")));
+        self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).collect()
     }
 
     /// The blamed threads, then every other that runs the user's code or leads a rank, folded by place.
-    pub(crate) fn groups(&self, blamed: &[Pid]) -> Vec<StackGroup> {
+    pub fn groups(&self, blamed: &[Pid]) -> Vec<StackGroup> {
         let blamed_set: HashSet<&Pid> = blamed.iter().collect();
         let others = self.with(|activity| !matches!(activity, Activity::Dead | Activity::Housekeeping)).filter(
             |(process, thread)| {

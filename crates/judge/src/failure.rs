@@ -1,14 +1,18 @@
 //! Finds the first process to go, behind a launcher that reaps its ranks and reports only that something failed.
 
-use crate::describe::process_name;
-use hangdog_model::{Culprit, Ending, Exception, Exit, Finding, Position, Verdict, signal_name, user_frame, words};
+use crate::describe::{on_host, process_name};
+use hangdog_model::{
+    Culprit, Ending, Exception, Exit, Finding, Position, Scene, Verdict, signal_name, user_frame, words,
+};
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 use std::sync::LazyLock;
 
 /// How soon a parent must follow its child for the child's death to be taken as the reason.
 const SOON_SECONDS: f64 = 2.0;
 const SHOWN_LINES: usize = 12;
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FailedTest {
     pub position: Position,
     pub exception: Option<Exception>,
@@ -19,11 +23,10 @@ pub struct FailedTest {
 
 /// What is known of a job that did not exit 0.
 pub struct Aftermath<'a> {
-    pub host: &'a str,
+    /// Holds the processes that have ended, in that order.
+    pub scene: &'a Scene,
     /// The process whose end was the job's.
     pub root: &'a Ending,
-    /// In the order of ending.
-    pub ended: &'a [Ending],
     pub failed_test: Option<&'a FailedTest>,
     pub last_output: &'a str,
     pub position: &'a Position,
@@ -63,6 +66,11 @@ fn lost_a_peer(exception: &Exception) -> bool {
     WORDS.is_match(&format!("{} {}", exception.kind, exception.message))
 }
 
+/// An interpreter can take longer to shut down than its peers take to notice and die.
+fn moment(ending: &Ending) -> f64 {
+    ending.exception.as_ref().map_or(ending.ended_seconds, |exception| exception.at_seconds)
+}
+
 /// Those of `ended` that did not merely follow another, the first first.
 pub fn without_fallout(mut ended: Vec<&Ending>) -> Vec<&Ending> {
     let is_fallout = |ending: &Ending| {
@@ -72,9 +80,6 @@ pub fn without_fallout(mut ended: Vec<&Ending>) -> Vec<&Ending> {
     if !ended.iter().all(|ending| is_fallout(ending)) {
         ended.retain(|ending| !is_fallout(ending));
     }
-    // An interpreter can take longer to shut down than its peers take to notice and die.
-    let moment =
-        |ending: &Ending| ending.exception.as_ref().map_or(ending.ended_seconds, |exception| exception.at_seconds);
     ended.sort_by(|a, b| moment(a).total_cmp(&moment(b)));
     ended
 }
@@ -96,14 +101,21 @@ fn raised(exception: &Exception) -> String {
     format!("raised {}{site}{message}", exception.kind)
 }
 
-pub fn culprit(host: &str, ending: &Ending) -> Culprit {
+/// `rank 2 on n1`
+pub fn name(scene: &Scene, ending: &Ending) -> String {
+    process_name(ending.rank, &ending.name, scene.locate(ending.pid).1) + &on_host(scene, &[ending.pid])
+}
+
+pub fn culprit(scene: &Scene, ending: &Ending) -> Culprit {
+    let (host, pid) = scene.locate(ending.pid);
     let stack = ending.exception.as_ref().map(|exception| exception.stack.clone()).unwrap_or_default();
-    Culprit { host: host.to_owned(), rank: ending.rank, pid: ending.pid, tid: None, reason: fate(ending), stack }
+    Culprit { host: host.to_owned(), rank: ending.rank, pid, tid: None, reason: fate(ending), stack }
 }
 
 impl<'a> Aftermath<'a> {
     fn children(&self, parent: &Ending) -> impl Iterator<Item = &'a Ending> {
-        self.ended
+        self.scene
+            .ended
             .iter()
             .filter(move |ending| ending.parent == parent.pid && ending.ended_seconds <= parent.ended_seconds + 0.1)
     }
@@ -111,9 +123,10 @@ impl<'a> Aftermath<'a> {
     /// The child whose end explains `parent`'s.
     fn cause_of(&self, parent: &Ending) -> Option<&'a Ending> {
         let test = self.failed_test.filter(|test| test.pid == parent.pid);
+        let latest_start = self.children(parent).map(|child| child.started_seconds).fold(0.0, f64::max);
         let is_recent = |child: &Ending| match test {
             Some(test) => (test.started_seconds..=test.ended_seconds + 0.1).contains(&child.ended_seconds),
-            None => !self.children(parent).any(|later| later.started_seconds > child.ended_seconds + SOON_SECONDS),
+            None => latest_start <= child.ended_seconds + SOON_SECONDS,
         };
         let bad =
             || self.children(parent).filter(|child| child.is_bad() && (is_recent(child) || crashed_in_test(child)));
@@ -185,15 +198,32 @@ impl<'a> Aftermath<'a> {
         Some((found.name("rank").and_then(|rank| rank.as_str().parse().ok()), found["signal"].parse().ok()?))
     }
 
+    fn last_cause_of(&self, ending: &'a Ending) -> &'a Ending {
+        std::iter::successors(Some(ending), |parent| self.cause_of(parent)).take(64).last().unwrap_or(ending)
+    }
+
+    /// Each host may have a launcher of its own, and the first launcher to give up need not have had the first failure.
+    fn earliest_on_any_host(&self, found: &'a Ending) -> &'a Ending {
+        const MOST_RIVALS: usize = 64;
+        let is_rival = |other: &&Ending| {
+            self.scene.spans_hosts()
+                && found.rank.is_some()
+                && other.leads_rank
+                && other.is_bad()
+                && other.parent != found.parent
+                && other.ended_seconds > found.started_seconds
+        };
+        let rivals = self.scene.ended.iter().filter(is_rival).take(MOST_RIVALS).map(|rival| self.last_cause_of(rival));
+        // A fault is nobody's fallout, though the dying process may be seen to end only after its peers.
+        let earlier = rivals.filter(|rival| moment(rival) < moment(found) || has_fault(rival));
+        without_fallout([found].into_iter().chain(earlier).collect())[0]
+    }
+
     fn first_to_go(&self) -> Ending {
-        let mut first = std::iter::successors(Some(self.root), |parent| self.cause_of(parent))
-            .take(64)
-            .last()
-            .unwrap_or(self.root)
-            .clone();
+        let mut first = self.earliest_on_any_host(self.last_cause_of(self.root)).clone();
         let unexplained = |ending: &&Ending| ending.exit.is_none() && ending.leads_rank;
         if first.rank.is_none() && first.signal().is_none() {
-            let unknown = || self.ended.iter().filter(unexplained);
+            let unknown = || self.scene.ended.iter().filter(unexplained);
             let shell_signal = match first.exit {
                 Some(Exit::Code(code))
                     if [libc::SIGILL, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGKILL, libc::SIGSEGV]
@@ -245,10 +275,25 @@ pub fn explain_failure(aftermath: &Aftermath) -> Finding {
     static NO_MEMORY: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?i)out of memory|OutOfMemory|can(no|')t allocate memory"));
     let mut first = aftermath.first_to_go();
+    let reported = (first.name == "srun" || first.rank.is_none() && first.exception.is_none())
+        .then(|| crate::srun::first_failure(aftermath.last_output))
+        .flatten()
+        .filter(|_| aftermath.scene.ended.iter().any(|ending| ending.name == "srun"))
+        .filter(|task| first.name == "srun" || aftermath.scene.locate(first.pid).0 != task.host);
+    let task_host = reported.map(|task| {
+        if first.rank.is_none() {
+            let unexplained = |ending: &&Ending| ending.exit.is_none() && ending.rank == Some(task.number);
+            let known = aftermath.scene.ended.iter().rfind(unexplained).cloned();
+            first = Ending { exit: Some(task.exit), out_of_memory: task.out_of_memory, ..known.unwrap_or_default() };
+            first.rank = Some(task.number);
+        }
+        task.host
+    });
     let crashed = first.signal().filter(|_| first.exception.is_none());
     if crashed.is_none() && first.exception.is_none() {
         let of_test = aftermath.failed_test.filter(|test| test.pid == first.pid || first.rank.is_none());
-        let printed = || exception_in(aftermath.last_output).filter(|_| first.name.starts_with("python"));
+        let printed =
+            || exception_in(aftermath.last_output).filter(|_| first.name.starts_with("python") || first.pid == 0);
         first.exception = of_test.map_or_else(printed, |test| test.exception.clone());
     }
     let (verdict, kind) = match (crashed, &first.exception, first.exit) {
@@ -261,13 +306,17 @@ pub fn explain_failure(aftermath: &Aftermath) -> Finding {
         (_, _, Some(Exit::Code(code))) => (Verdict::Fail, format!("exit-{code}")),
         _ => (Verdict::Fail, "exit".to_owned()),
     };
-    let mut finding =
-        Finding::new(verdict, &kind, format!("{} {}", process_name(first.rank, &first.name, first.pid), fate(&first)));
+    let (mut who, mut culprit) = (name(aftermath.scene, &first), culprit(aftermath.scene, &first));
+    if let Some(host) = task_host {
+        who = format!("{} on {host}", process_name(first.rank, &first.name, first.pid));
+        culprit.host = host.to_owned();
+    }
+    let mut finding = Finding::new(verdict, &kind, format!("{who} {}", fate(&first)));
     let own_position =
         Some(first.position.clone()).filter(|own| own.is_in_test() || own.test.is_none()).unwrap_or_default();
     let of_test = aftermath.failed_test.map(|test| test.position.clone()).unwrap_or_default();
     finding.position = own_position.or(&of_test).or(aftermath.position);
-    finding.culprits.push(culprit(aftermath.host, &first));
+    finding.culprits.push(culprit);
     let lines: Vec<&str> = aftermath.last_output.lines().filter(|line| !line.trim().is_empty()).collect();
     finding.last_lines =
         lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().map(|line| words::clipped(line, 300)).collect();

@@ -9,9 +9,11 @@ mod assess;
 mod blame;
 mod describe;
 mod failure;
+pub mod hosts;
 mod notes;
 mod patience;
 mod slow;
+pub mod srun;
 mod watch;
 
 pub use activity::Activity;

@@ -116,6 +116,9 @@ pub fn explain_slowness(case: &Case) -> Finding {
             (Some(client), _) => {
                 (SlowCause::Unknown, format!("{} waits for processes that cannot be seen from here", client.name))
             }
+            _ if case.is_partly_unseen() => {
+                (SlowCause::Unknown, "all that can be seen of the job waits, but a part of it is unseen".to_owned())
+            }
             (_, Assessment::Stalled(_)) => (
                 SlowCause::Unknown,
                 format!("everything waits, but not yet for long enough to call a hang: {}", case.diagnose().summary),
@@ -128,13 +131,13 @@ pub fn explain_slowness(case: &Case) -> Finding {
     };
     let mut finding = Finding::new(Verdict::Slow, &cause.to_string(), summary);
     finding.cause = Some(cause);
-    finding.culprits = workers.iter().map(|&tid| case.culprit(tid, in_words(cause).to_owned())).collect();
+    finding.culprits = case.culprits(&workers, |_| in_words(cause).to_owned());
     finding.groups = case.groups(&workers);
     let of_workers = workers.iter().flat_map(|tid| case.roles.ancestry(case.threads[tid].0));
     finding.position = of_workers
         .chain(&case.scene.processes)
         .map(|process| &process.position)
         .fold(Position::default(), Position::or);
-    finding.blind_spots.clone_from(&case.scene.blind_spots);
+    finding.blind_spots = case.blind_spots();
     finding
 }

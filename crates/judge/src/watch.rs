@@ -11,7 +11,7 @@ const LONGEST_CALL_WATCH_SECONDS: f64 = 20.0;
 const SHORTEST_CALL_WATCH_SECONDS: f64 = 1.0;
 
 /// Signs of life too weak to acquit. They date the start of a stall, and count for nothing once one is suspected.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Hints {
     pub last_output: f64,
     pub last_process_change: f64,

@@ -36,3 +36,13 @@ fn a_mismatch_is_proof_only_where_every_rank_is_seen() {
     assert!(matches!(case.assess(), Assessment::Stalled(stall) if stall.on_unseen));
     assert_eq!(case.diagnose().signature, "hang:stall");
 }
+
+#[test]
+fn a_culprit_on_another_host_has_its_own_pid_and_a_missing_host_acquits() {
+    let mut scene = scene("torch-two-hosts");
+    let culprit = Case::new(&scene, &[]).diagnose().culprits.remove(0);
+    assert_eq!((culprit.host.as_str(), culprit.rank, culprit.pid), ("n2", Some(2), 28));
+    let elsewhere = scene.elsewhere.clone();
+    scene.processes.retain(|process| elsewhere.locate(process.pid).is_none_or(|(host, _)| host == "n1"));
+    assert!(matches!(Case::new(&scene, &[]).assess(), Assessment::Progress));
+}

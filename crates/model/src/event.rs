@@ -16,6 +16,7 @@ pub enum Event {
     /// The first line, and one more for each `--resume`.
     Start(Box<Start>),
     Trial(Box<Trial>),
+    Lost(crate::LostTrial),
     Search(crate::search::SearchEvent),
     /// The time spent so far, resumed parts included, which `--for` is counted against.
     Clock {

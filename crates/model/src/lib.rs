@@ -7,6 +7,7 @@ pub mod answer;
 pub mod chaos;
 mod event;
 mod finding;
+mod hosts;
 pub mod inventory;
 mod link;
 pub mod recipe;
@@ -22,6 +23,7 @@ pub mod words;
 
 pub use event::*;
 pub use finding::*;
+pub use hosts::*;
 pub use link::*;
 pub use scene::*;
 #[doc(hidden)]

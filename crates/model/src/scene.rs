@@ -2,6 +2,8 @@
 
 use crate::{Ending, Frame, Position, Spending, is_default};
 use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 pub type Pid = i32;
 
@@ -16,7 +18,7 @@ pub struct Scene {
     pub at_seconds: f64,
     /// The time over which each thread's `usage` was measured.
     pub window_seconds: f64,
-    /// Parents come before their children.
+    /// On each host, parents come before their children.
     pub processes: Vec<Process>,
     /// Ranks that have ended, and other processes that ended badly, in order.
     pub ended: Vec<Ending>,
@@ -25,9 +27,49 @@ pub struct Scene {
     pub spent: Vec<Spending>,
     /// What could not be read, each with its remedy.
     pub blind_spots: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub elsewhere: Elsewhere,
+    /// A host or a task of the job is missing from it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_partial: bool,
+}
+
+/// Pids collide between hosts, so processes and threads on any but the scene's own go by aliases.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Elsewhere {
+    pub hosts: Vec<String>,
+    /// For each alias in turn, the index of its host and its real number there.
+    pub ids: Vec<(u32, Pid)>,
+}
+
+impl Elsewhere {
+    /// Linux gives no pid above 2^22.
+    const FIRST_ALIAS: Pid = 10_000_000;
+
+    /// A new alias, for `id` on the last of the hosts.
+    pub fn add(&mut self, id: Pid) -> Pid {
+        self.ids.push((self.hosts.len() as u32 - 1, id));
+        Self::FIRST_ALIAS + self.ids.len() as Pid - 1
+    }
+
+    /// Nothing for a number that is no alias.
+    pub fn locate(&self, alias: Pid) -> Option<(&str, Pid)> {
+        let &(host, id) = self.ids.get(usize::try_from(alias.checked_sub(Self::FIRST_ALIAS)?).ok()?)?;
+        Some((self.hosts.get(host as usize)?, id))
+    }
 }
 
 impl Scene {
+    /// The host of a process or a thread, and its number there.
+    pub fn locate(&self, id: Pid) -> (&str, Pid) {
+        self.elsewhere.locate(id).unwrap_or((&self.host, id))
+    }
+
+    pub fn spans_hosts(&self) -> bool {
+        !self.elsewhere.hosts.is_empty()
+    }
+
     pub fn process(&self, pid: Pid) -> Option<&Process> {
         self.processes.iter().find(|process| process.pid == pid)
     }
@@ -50,6 +92,15 @@ pub struct Process {
     pub rank: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub world_size: Option<u32>,
+    /// Its rank is only the number of a Slurm task, and it may yet prove to be a launcher.
+    #[serde(skip)]
+    pub is_ranked_by_slurm: bool,
+    /// A client such as `srun`, or a helper of one, all of whose tasks are accounted for in the scene.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relays: bool,
+    /// Those whose other end has yet to be found.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
     #[serde(skip_serializing_if = "is_default")]
     pub position: Position,
     /// The last collective of each process group, from the flight recorder.
@@ -87,7 +138,9 @@ pub struct Thread {
     pub idle_seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
-    pub stack: Vec<Frame>,
+    /// Shared, since the ranks of a large job are at few places.
+    #[serde(with = "shared")]
+    pub stack: Arc<[Frame]>,
     /// The walk ended before the outermost frame.
     #[serde(skip_serializing_if = "is_default")]
     pub stack_is_cut: bool,
@@ -158,9 +211,25 @@ pub struct Wait {
     /// Something outside the job could end this wait.
     #[serde(skip_serializing_if = "is_default")]
     pub outside: bool,
+    /// Those that it waits on, and whose other end has yet to be found.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
+    /// It would be `outside` even if they all led into the job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_also_outside: bool,
     /// A peer's address, the state of a queue, or the kernel function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+}
+
+/// One end of a TCP connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Connection {
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// It holds data that the other end has not acknowledged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_sending: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -248,11 +317,26 @@ pub enum Trace {
 #[serde(default)]
 pub struct Collective {
     pub group: String,
-    /// Global ranks in the group.
-    pub members: Vec<u32>,
+    /// Global ranks in the group, in order.
+    #[serde(with = "shared")]
+    pub members: Arc<[u32]>,
     pub sequence: u64,
     pub op: String,
     /// The shapes and types of its inputs.
     pub inputs: String,
     pub finished: bool,
+}
+
+/// A shared list is stored as any other.
+mod shared {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use std::sync::Arc;
+
+    pub fn serialize<T: Serialize, S: Serializer>(list: &Arc<[T]>, to: S) -> Result<S::Ok, S::Error> {
+        list[..].serialize(to)
+    }
+
+    pub fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(from: D) -> Result<Arc<[T]>, D::Error> {
+        Vec::deserialize(from).map(Arc::from)
+    }
 }

@@ -42,7 +42,7 @@ pub struct Block {
 }
 
 /// The first `prefix` items of a list, and then those at the `extra` positions, counted from 0.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sublist {
     pub prefix: usize,
     /// Ascending, and past the prefix.
@@ -74,7 +74,7 @@ impl Sublist {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Side {
     Before,
@@ -110,6 +110,7 @@ pub enum SearchEvent {
     },
     Build(Build),
     Step(Step),
+    SetAside(SetAside),
     Outlook(Outlook),
     Warning {
         text: String,
@@ -197,6 +198,9 @@ pub struct Step {
     /// The number of the trial, unless it could not start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<u64>,
+    /// With `--on slurm`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub probe: Probe,
     pub outcome: Outcome,
     pub seconds: f64,
@@ -204,7 +208,17 @@ pub struct Step {
     pub block: Option<Block>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A host that fails far more often than the others. Its steps no longer count, and it gets no more.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SetAside {
+    pub search: String,
+    pub host: String,
+    /// Only it had shown the hunted failure, so no earlier step counts, and the next failure seen is hunted.
+    pub restarts: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Probe {
     Commit(String),

@@ -28,6 +28,11 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<SlotCounts>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<crate::HostCounts>,
+    /// Trials whose host or Slurm job went away. They are in no other count.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub lost: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestCounts>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<NoteGroup>,
@@ -69,6 +74,11 @@ pub struct FindingGroup {
     pub sites: Vec<Site>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iterations: Option<Spread>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suspect_hosts: Vec<crate::SuspectHost>,
+    /// The suspect hosts, if it struck nowhere else.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub only_on: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
 }

@@ -11,6 +11,9 @@ pub struct Trial {
     pub number: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub slot: u32,
+    /// Where the job had processes, if it was spread over hosts or sent to one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
     pub verdict: Verdict,
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +94,7 @@ pub enum NoteKind {
     Suspended,
     Evidence,
     Chaos,
+    Unseen,
     #[default]
     #[serde(other)]
     Other,

@@ -63,7 +63,7 @@ fn parse(text: &[u8]) -> Option<Vec<Collective>> {
     let mut by_group: BTreeMap<&String, Collective> = BTreeMap::new();
     for (group, members) in &answer.groups {
         let none_yet =
-            Collective { group: group.clone(), members: members.clone(), finished: true, ..Default::default() };
+            Collective { group: group.clone(), members: members[..].into(), finished: true, ..Default::default() };
         by_group.insert(group, none_yet);
     }
     for entry in answer.entries.iter().filter(|entry| !entry.is_p2p) {

@@ -8,6 +8,7 @@ mod follow;
 mod memory;
 mod native;
 mod observer;
+pub mod origin;
 pub mod proc;
 mod python;
 pub mod ranks;

@@ -3,8 +3,9 @@
 use crate::follow::{Effort, Target, Tracer};
 use crate::memory::Memory;
 use crate::native::{Binaries, Snapshot, Space, Walk};
+use crate::origin::Client;
 use crate::python::{self, Interpreter, Readings};
-use crate::ranks::Environment;
+use crate::ranks::{Environment, Rank};
 use crate::sampler::Sampler;
 use crate::sources::Sources;
 use crate::traffic::Traffic;
@@ -42,6 +43,12 @@ impl Observer {
         self.sampler.tick(now, pids)
     }
 
+    /// The `srun` and `ssh` processes of the last tick, as far as they are `wanted` by pid and name.
+    pub fn clients(&self, wanted: impl Fn(Pid, &str) -> bool) -> Vec<(Pid, Client)> {
+        let clients = self.sampler.names().filter(|&(pid, name)| Client::is_named(name) && wanted(pid, name));
+        clients.map(|(pid, name)| (pid, Client::read(pid, name, &self.binaries))).collect()
+    }
+
     /// The job has made progress, so what was seen before is no longer to be compared with.
     pub fn forget(&mut self) {
         self.earlier = Earlier::default();
@@ -53,12 +60,12 @@ impl Observer {
         std::mem::take(&mut self.tracer.used)
     }
 
-    /// Reads `/proc` and memory, and stops nothing. `tree` holds (pid, parent), parents first. `outer` is the
-    /// environment that the job was started in, and `clock` the one that ticks are timed by.
+    /// Reads `/proc` and memory, and stops nothing. `tree` holds (pid, parent), parents first. `outer` gives the
+    /// environment that a topmost process was started in, and `clock` the one that ticks are timed by.
     pub fn examine(
         &mut self,
         tree: &[(Pid, Pid)],
-        outer: &Environment,
+        outer: &dyn Fn(Pid) -> Environment,
         clock: &dyn Fn() -> f64,
     ) -> (Scene, Vec<Spending>) {
         let pids: Vec<Pid> = tree.iter().map(|&(pid, _)| pid).collect();
@@ -78,6 +85,7 @@ impl Observer {
         });
         scene.window_seconds = window_seconds;
         let spent = self.sampler.tick(clock(), &pids);
+        scene.at_seconds = self.sampler.last_tick();
         let read = |(pid, samples): (Pid, Vec<_>)| {
             (pid, python::read_threads(&samples, &self.spaces[&pid].memory, &mut self.sources))
         };
@@ -88,11 +96,11 @@ impl Observer {
             seen.iter().flat_map(|(&pid, threads)| threads.iter().map(move |seen| (seen.thread.tid, pid))).collect();
         let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
         tree.iter().for_each(|&(pid, parent)| children.entry(parent).or_default().push(pid));
-        let mut inherited: HashMap<Pid, (Environment, Option<u32>, Option<u32>)> = HashMap::new();
+        let mut inherited: HashMap<Pid, (Environment, Option<Rank>)> = HashMap::new();
         for &(pid, parent) in tree {
             let Some(threads) = seen.get(&pid).filter(|threads| !threads.is_empty()) else { continue };
-            let from_parent = inherited.get(&parent).cloned().unwrap_or((outer.clone(), None, None));
-            let (mut process, environment) = self.describe_process(pid, &descriptors, from_parent);
+            let from_parent = inherited.get(&parent).cloned().unwrap_or_else(|| (outer(pid), None));
+            let (mut process, for_children) = self.describe_process(pid, &descriptors, from_parent);
             process.parent = parent;
             process.has_timer |=
                 threads.iter().any(|seen| seen.call.is_some_and(|call| call.awaits_alarm(&self.spaces[&pid].memory)));
@@ -100,7 +108,7 @@ impl Observer {
             let family = (&process_of, children.get(&pid).map_or(&[][..], Vec::as_slice));
             process.threads =
                 threads.iter().map(|seen| self.describe_thread(pid, seen, &descriptors, family)).collect();
-            inherited.insert(pid, (environment, process.rank, process.world_size));
+            inherited.insert(pid, for_children);
             scene.processes.push(process);
         }
         self.compare_traffic(&mut scene, &descriptors);
@@ -144,20 +152,24 @@ impl Observer {
         &mut self,
         pid: Pid,
         descriptors: &Descriptors,
-        (inherited, rank, world_size): (Environment, Option<u32>, Option<u32>),
-    ) -> (Process, Environment) {
+        (inherited, inherited_rank): (Environment, Option<Rank>),
+    ) -> (Process, (Environment, Option<Rank>)) {
         let memory = &self.spaces[&pid].memory;
         let live = self.binaries.environ_address(memory).and_then(|address| Environment::live(memory, address));
         let at_exec = Environment::at_exec(pid).unwrap_or_else(|| inherited.clone());
         let environment = live.unwrap_or_else(|| at_exec.clone());
         let given = environment.rank_given_by(&inherited);
         let spawn_index = self.python.get(&pid).and_then(|python| python.spawn_index);
+        let spawned = spawn_index.map(|number| Rank { number, world_size: None, is_slurms: false });
+        let rank = given.or(inherited_rank).or(spawned);
         let status = proc::read_text(format!("/proc/{pid}/status")).unwrap_or_default();
         let process = Process {
             pid,
             program: memory.mappings.first().map(|mapping| mapping.path.clone()).unwrap_or_default(),
-            rank: given.map(|given| given.number).or(rank).or(spawn_index),
-            world_size: given.map_or(world_size, |given| given.world_size),
+            rank: rank.map(|rank| rank.number),
+            world_size: rank.and_then(|rank| rank.world_size),
+            is_ranked_by_slurm: rank.is_some_and(|rank| rank.is_slurms),
+            connections: descriptors.loose_connections(pid),
             position: environment.position(&at_exec),
             uses_device: descriptors.uses_device(pid),
             has_timer: [libc::SIGALRM, libc::SIGVTALRM]
@@ -167,7 +179,7 @@ impl Observer {
             shell_polls: shell::only_polls(memory, &mut self.sources),
             ..Process::default()
         };
-        (process, environment)
+        (process, (environment, rank))
     }
 
     fn describe_thread(
@@ -227,12 +239,13 @@ impl Observer {
         let Some(space) = self.spaces.get_mut(&pid) else { return };
         let unwalked = Walk { is_cut: true, ..Walk::default() };
         let walk = snapshot.map_or(unwalked, |snapshot| space.walk(&self.binaries, snapshot));
-        thread.stack = match self.python.get(&pid).and_then(|python| python.threads.get(&thread.tid)) {
+        let mut stack = match self.python.get(&pid).and_then(|python| python.threads.get(&thread.tid)) {
             Some(reading) => python::interleave(&walk.frames, &reading.frames),
             None => walk.frames.clone(),
         };
         thread.stack_is_cut = walk.is_cut;
-        self.sources.quote_lines(&space.memory, &mut thread.stack);
+        self.sources.quote_lines(&space.memory, &mut stack);
+        thread.stack = stack.into();
         self.walks.insert(thread.tid, walk);
     }
 
@@ -247,7 +260,10 @@ impl Observer {
             _ => format!("{} could not be read, so only what /proc shows is given", words::counted(closed, "process")),
         };
         let remedy = match proc::read_text("/proc/sys/kernel/yama/ptrace_scope").as_deref().map(str::trim) {
-            Some("1") => "start the job under `hangdog run`, use sudo, or set kernel.yama.ptrace_scope=0",
+            Some("1") => {
+                "Yama lets only an ancestor read a process: start the job under `hangdog run`, and put `hangdog rank --` \
+                 before a command that srun or ssh starts; or use sudo, or set kernel.yama.ptrace_scope=0"
+            }
             Some("2") => "run hangdog with CAP_SYS_PTRACE (sudo), or set kernel.yama.ptrace_scope=1",
             Some("3") => "kernel.yama.ptrace_scope=3 forbids ptrace until the next boot",
             _ => "run hangdog as root or with CAP_SYS_PTRACE (docker: --cap-add SYS_PTRACE), and detach any debugger",
@@ -327,6 +343,7 @@ impl Observer {
 
     /// Brings each thread's idle time up to the last tick.
     pub fn refresh_idleness(&self, scene: &mut Scene) {
+        scene.at_seconds = self.sampler.last_tick();
         for process in &mut scene.processes {
             process
                 .threads

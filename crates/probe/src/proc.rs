@@ -73,7 +73,7 @@ pub(crate) fn mask_has(status: &str, key: &str, signal: i32) -> bool {
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
-pub(crate) fn numbered_entries(folder: &str) -> Vec<i32> {
+pub fn numbered_entries(folder: &str) -> Vec<i32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }

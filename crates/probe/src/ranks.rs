@@ -14,24 +14,48 @@ const VARIABLES: [(&str, &str); 7] = [
     ("PALS_RANKID", "PALS_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 ];
+const SLURM: usize = VARIABLES.len() - 1;
+/// What MPI launchers have Slurm start on each node, to start the ranks there.
+const MPI_DAEMONS: [&str; 4] = ["orted", "prted", "hydra_pmi_proxy", "pmi_proxy"];
 
 /// The few variables that hangdog reads of a job's process. The rest may be secret, and is dropped at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Environment {
     ranks: [(Option<u32>, Option<u32>); VARIABLES.len()],
     current_test: Option<String>,
+    is_in_step: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rank {
     pub number: u32,
     pub world_size: Option<u32>,
+    /// It is only the number of a Slurm task.
+    pub is_slurms: bool,
+}
+
+pub(crate) fn entries_at_exec(pid: Pid) -> Option<Vec<String>> {
+    let text = proc::read_text(format!("/proc/{pid}/environ")).filter(|text| !text.is_empty())?;
+    Some(text.split('\0').map(str::to_owned).collect())
+}
+
+/// Through the C library's `environ`.
+pub(crate) fn live_entries(memory: &Memory, environ_address: u64) -> Option<Vec<String>> {
+    let table = memory.read(memory.read_u64(environ_address)?, 8 * 4096);
+    let pointers = table.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).take_while(|&at| at != 0);
+    let entry = |at| {
+        let bytes = memory.read(at, 1024);
+        String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    };
+    Some(pointers.map(entry).collect::<Vec<_>>()).filter(|entries| !entries.is_empty())
 }
 
 impl Environment {
-    fn parse<'a>(entries: impl Iterator<Item = &'a str>) -> Environment {
+    fn parse(entries: impl IntoIterator<Item = impl AsRef<str>>) -> Environment {
         let mut environment = Environment::default();
-        for (name, value) in entries.filter_map(|entry| entry.split_once('=')) {
+        for entry in entries {
+            let Some((name, value)) = entry.as_ref().split_once('=') else { continue };
+            environment.is_in_step |= name == "SLURM_STEP_NUM_TASKS";
             for ((rank_name, size_name), (rank, size)) in VARIABLES.iter().zip(&mut environment.ranks) {
                 if name == *rank_name {
                     *rank = value.parse().ok();
@@ -48,26 +72,31 @@ impl Environment {
 
     /// As it was when the program started.
     pub fn at_exec(pid: Pid) -> Option<Environment> {
-        let text = proc::read_text(format!("/proc/{pid}/environ")).filter(|text| !text.is_empty())?;
-        Some(Environment::parse(text.split('\0')))
+        entries_at_exec(pid).map(Environment::parse)
     }
 
-    /// As it is now, through the C library's `environ`: a forked or spawned rank sets its number after starting.
+    /// As it is now: a forked or spawned rank sets its number after starting.
     pub(crate) fn live(memory: &Memory, environ_address: u64) -> Option<Environment> {
-        let table = memory.read(memory.read_u64(environ_address)?, 8 * 4096);
-        let pointers = table.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).take_while(|&at| at != 0);
-        let entry = |at| {
-            let bytes = memory.read(at, 1024);
-            String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-        };
-        let entries: Vec<String> = pointers.map(entry).collect();
-        (!entries.is_empty()).then(|| Environment::parse(entries.iter().map(String::as_str)))
+        live_entries(memory, environ_address).map(Environment::parse)
+    }
+
+    /// What stands for the parent's environment, for a process that a daemon started. `self` is that of another such
+    /// process. A batch script, a step's only task and an MPI daemon have the number of a task, and are no ranks.
+    pub fn around(&self, pid: Pid) -> Environment {
+        let (mut around, own) = (self.clone(), Environment::at_exec(pid).unwrap_or_default());
+        let is_daemon = proc::stat(pid).is_some_and(|stat| MPI_DAEMONS.contains(&stat.comm.as_str()));
+        let is_rank = own.is_in_step && own.ranks[SLURM].1 != Some(1) && !is_daemon;
+        around.ranks[SLURM] = if is_rank { (None, None) } else { own.ranks[SLURM] };
+        around
     }
 
     /// The rank that a process was given, as opposed to one that it inherited from `parent`.
     pub fn rank_given_by(&self, parent: &Environment) -> Option<Rank> {
-        let mut pairs = self.ranks.iter().zip(&parent.ranks);
-        pairs.find_map(|(own, inherited)| Some(Rank { number: own.0.filter(|_| own != inherited)?, world_size: own.1 }))
+        self.ranks.iter().zip(&parent.ranks).enumerate().find_map(|(index, (own, inherited))| {
+            // srun changes the number of tasks in its own environment, and is no task.
+            let is_given = if index == SLURM { own.0 != inherited.0 } else { own != inherited };
+            Some(Rank { number: own.0.filter(|_| is_given)?, world_size: own.1, is_slurms: index == SLURM })
+        })
     }
 
     /// The test that pytest is running in this process, as opposed to one that started it.
@@ -92,7 +121,7 @@ mod tests {
         let allocation = environment("SLURM_PROCID=0;SLURM_NTASKS=2");
         assert_eq!(allocation.rank_given_by(&allocation), None);
         let rank = environment("SLURM_PROCID=0;SLURM_NTASKS=2;OMPI_COMM_WORLD_RANK=3;OMPI_COMM_WORLD_SIZE=8");
-        assert_eq!(rank.rank_given_by(&allocation), Some(Rank { number: 3, world_size: Some(8) }));
+        assert_eq!(rank.rank_given_by(&allocation), Some(Rank { number: 3, world_size: Some(8), is_slurms: false }));
     }
 
     #[test]

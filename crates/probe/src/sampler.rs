@@ -58,6 +58,7 @@ struct ThreadHistory {
 
 #[derive(Default)]
 struct ProcessHistory {
+    name: String,
     totals: Usage,
     throttled_periods: Option<u64>,
     reaped_faults: Option<u64>,
@@ -84,6 +85,14 @@ impl Sampler {
         spent
     }
 
+    pub fn names(&self) -> impl Iterator<Item = (Pid, &str)> {
+        self.processes.iter().map(|(&pid, process)| (pid, process.name.as_str()))
+    }
+
+    pub fn last_tick(&self) -> f64 {
+        self.last_tick
+    }
+
     pub fn idle_seconds(&self, pid: Pid, tid: Pid) -> f64 {
         let thread = self.processes.get(&pid).and_then(|process| process.threads.get(&tid));
         thread.map_or(0.0, |thread| self.last_tick - thread.last_ran)
@@ -100,6 +109,7 @@ impl Sampler {
 impl ProcessHistory {
     fn advance(&mut self, pid: Pid, now: f64, seconds: f64) -> Option<Spending> {
         let stat = proc::stat(pid)?;
+        self.name.clone_from(&stat.comm);
         let page = rustix::param::page_size() as u64;
         let mut spent = Spending { pid, seconds, memory_bytes: stat.rss * page, ..Spending::default() };
         spent.stopped = stat.state == 'T';

@@ -9,6 +9,7 @@ mod course;
 mod document;
 mod dossier;
 pub mod github;
+pub mod hosts;
 mod html;
 mod hunt;
 mod junit;

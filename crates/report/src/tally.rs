@@ -39,6 +39,7 @@ pub struct Tally {
     link: Option<hangdog_model::LinkSummary>,
     groups: BTreeMap<String, Group>,
     slots: BTreeMap<u32, Counts>,
+    hosts: crate::hosts::HostTally,
     tests: BTreeMap<String, Counts>,
     notes: Vec<NoteGroup>,
 }
@@ -74,6 +75,10 @@ impl Tally {
                 (self.end, self.answer, self.has_ended) = Default::default();
             }
             Event::Trial(trial) => self.add_trial(trial),
+            Event::Lost(lost) => {
+                self.last_number = self.last_number.max(lost.number);
+                self.hosts.add_lost(lost);
+            }
             Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
             Event::Stress(stress) => self.stress = Some((**stress).clone()),
             Event::Link(link) => self.link = Some((**link).clone()),
@@ -102,6 +107,7 @@ impl Tally {
         self.chaos.add(trial);
         self.last_number = self.last_number.max(trial.number);
         self.slots.entry(trial.slot).or_default().add(trial.verdict);
+        self.hosts.add(trial);
         for test in &trial.tests {
             if self.tests.len() < MOST_TESTS || self.tests.contains_key(test.key()) {
                 self.tests.entry(test.key().to_owned()).or_default().add(test.verdict);
@@ -146,7 +152,7 @@ impl Tally {
         let mut tests: Vec<TestCounts> = self.tests.iter().map(of_test).collect();
         tests.sort_by_key(|test| Reverse((test.counts.failures(), test.counts.slow)));
         let start = self.start.clone().unwrap_or_default();
-        Summary {
+        let mut summary = Summary {
             format: FORMAT,
             command: start.command,
             record: record.to_owned(),
@@ -165,7 +171,9 @@ impl Tally {
             link: self.link.clone(),
             end: self.end.clone(),
             ..Summary::default()
-        }
+        };
+        self.hosts.complete(&mut summary);
+        summary
     }
 
     fn sum_up(&self, Group { group, sites, .. }: &Group) -> FindingGroup {

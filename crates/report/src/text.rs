@@ -140,6 +140,7 @@ pub fn finding(group: &FindingGroup, all: Counts) -> String {
         let trials = if first.verdict == Verdict::Slow { all.total() } else { all.decided() };
         let _ = writeln!(text, "\n  {} in {} of {trials}: {}", plain(&first.signature), group.count, rate(&own_rate));
     }
+    crate::hosts::attributions(group).iter().for_each(|line| text += &format!("  {line}\n"));
     if group.count > 1 {
         let row =
             |site: &hangdog_model::Site| vec![format!("{:>6}", site.count), words::clipped(&plain(&site.site), 150)];
@@ -177,8 +178,11 @@ pub(crate) fn note_trials(note: &NoteGroup, is_loop: bool) -> String {
 }
 
 fn breakdown(summary: &Summary) -> String {
-    let slots =
-        summary.slots.iter().map(|slot| rate_row(format!("slot {}", slot.slot), slot.counts, slot.failure_rate));
+    let slots = summary
+        .slots
+        .iter()
+        .filter(|_| summary.hosts.is_empty())
+        .map(|slot| rate_row(format!("slot {}", slot.slot), slot.counts, slot.failure_rate));
     let troubled =
         summary.tests.iter().filter(|test| test.counts.total() > 1 && test.counts.pass < test.counts.total());
     let tests = troubled
@@ -205,7 +209,9 @@ pub fn totals(summary: &Summary) -> String {
             let _ = writeln!(text, "{BOLD}{trials}{BOLD:#}: {}\n{failed}; rate {}", counts(all), rate(&estimate));
         }
     }
-    text + &breakdown(summary) + &summary.chaos.as_ref().map(crate::chaos::text).unwrap_or_default()
+    text + &crate::hosts::breakdown(summary)
+        + &breakdown(summary)
+        + &summary.chaos.as_ref().map(crate::chaos::text).unwrap_or_default()
 }
 
 /// Where the record is, and how it ended if not by itself.

@@ -82,6 +82,11 @@ impl<P: Clone + PartialEq> Stage<P> {
         }
     }
 
+    /// What building in this slot would replace.
+    pub fn built_in(&self, slot: usize) -> Option<&P> {
+        self.slots.iter().find(|&&(id, _)| id == slot)?.1.as_ref()
+    }
+
     pub fn built(&mut self, slot: usize, probe: P, seconds: f64) {
         self.build.add(seconds);
         self.take(slot);

@@ -37,6 +37,10 @@ pub trait Search {
     fn ask(&mut self, number: u64, stage: &Stage<Self::Probe>) -> Trial<Self::Probe>;
     fn tell(&mut self, trial: &Trial<Self::Probe>, outcome: Outcome, seconds: f64);
     fn is_over(&self) -> bool;
+    /// Whether it is over, with no cause found.
+    fn has_come_to_nothing(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -370,5 +374,9 @@ impl<P: Problem> Search for Engine<P> {
 
     fn is_over(&self) -> bool {
         self.conclusion.is_some()
+    }
+
+    fn has_come_to_nothing(&self) -> bool {
+        self.conclusion.as_ref().is_some_and(|conclusion| !matches!(conclusion, Conclusion::Found { .. }))
     }
 }

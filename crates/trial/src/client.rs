@@ -1,17 +1,19 @@
 //! The supervisor's end of a keeper.
 
-use crate::protocol::{Reply, Request};
-use crate::signals;
-use hangdog_model::Pid;
-use std::io::{self, Read};
+use crate::cluster::remote::{self, Client, Greeting, Refusal};
+use crate::protocol::{Reply, Request, send};
+use crate::signals::wait_readable;
+use hangdog_model::{OsText, Pid};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{ChildStdin, ChildStdout, Command};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Counted in waits of a second each, so that time spent suspended does not count.
 const LONGEST_SILENCE: u32 = 120;
+const LONGEST_SILENCE_AWAY: u32 = 60;
 const EXIT_DEADLINE: Duration = Duration::from_secs(15);
 
 /// Sends requests from any thread.
@@ -28,16 +30,19 @@ impl Remote {
     /// A keeper that is gone shows in `receive`.
     pub fn send(&self, request: &Request) {
         if let Some(pipe) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            let _ = request.write(pipe);
+            let _ = send(pipe, request);
         }
     }
 }
 
 pub struct Keeper {
-    child: Child,
+    client: Client,
     pub remote: Remote,
     replies: Option<ChildStdout>,
     is_holding: bool,
+    is_away: bool,
+    /// It is waiting in a queue, or has stopped answering, so it will not end by itself.
+    is_mute: bool,
 }
 
 impl Keeper {
@@ -46,32 +51,55 @@ impl Keeper {
         // Should a keeper be killed, its job then falls to us and not to init.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut command = Command::new("/proc/self/exe");
+        command.arg0(crate::keeper::NAME).arg(crate::KEEPER_ARGUMENT);
         // In a group of its own, it outlives a signal to ours and cleans up.
-        command.arg0(crate::keeper::NAME).arg(crate::KEEPER_ARGUMENT).process_group(0);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (remote, replies) = (Remote(Arc::new(Mutex::new(child.stdin.take()))), child.stdout.take());
-        Ok(Keeper { child, remote, replies, is_holding: false })
+        Ok(Keeper::behind(Client::start(command)?, false))
+    }
+
+    /// Has `via` start `program` as a keeper on `host`, or wherever it chooses. It cannot be used before its `greeting`.
+    pub fn start_away(via: &[String], host: &str, program: &OsText) -> io::Result<Keeper> {
+        Ok(Keeper::behind(Client::of_keeper(&remote::command_line(via, host, program), crate::keeper::AWAY)?, true))
+    }
+
+    fn behind(mut client: Client, is_away: bool) -> Keeper {
+        let (remote, replies) = (Remote(Arc::new(Mutex::new(client.child.stdin.take()))), client.child.stdout.take());
+        Keeper { client, remote, replies, is_holding: false, is_away, is_mute: is_away }
+    }
+
+    /// Nothing if it has not come within `seconds`.
+    pub fn greeting(&mut self, seconds: f64) -> Option<Result<Greeting, Refusal>> {
+        let replies = self.replies.as_mut().filter(|replies| wait_readable(&[replies.as_fd()], seconds)[0])?;
+        let greeting = remote::read_greeting(&mut Patient(replies, LONGEST_SILENCE_AWAY));
+        self.is_mute = !matches!(greeting, Some(Ok(_)));
+        Some(greeting.unwrap_or_else(|| {
+            self.client.end(Duration::from_secs(1));
+            Err(self.client.refusal())
+        }))
+    }
+
+    /// Whether an idle keeper has ended.
+    pub fn is_gone(&mut self) -> bool {
+        !matches!(self.client.child.try_wait(), Ok(None))
     }
 
     pub fn pid(&self) -> Pid {
-        self.child.id() as Pid
+        self.client.child.id() as Pid
     }
 
     pub fn receive(&mut self) -> io::Result<Reply> {
         let replies = self.replies.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-        let has_spoken = (0..LONGEST_SILENCE).any(|_| signals::wait_readable(&[replies.as_fd()], 1.0)[0]);
-        if let Some(Ok(reply)) = has_spoken.then(|| Reply::read(replies)) {
-            return Ok(reply);
+        let seconds = if self.is_away { LONGEST_SILENCE_AWAY } else { LONGEST_SILENCE };
+        let error = match Reply::read(&mut Patient(replies, seconds)) {
+            Ok(reply) => return Ok(reply),
+            Err(error) => error,
+        };
+        self.is_mute = true;
+        if !self.is_away {
+            let _ = self.client.child.kill();
         }
-        let _ = self.child.kill();
-        let mut said = String::new();
-        if let Some(stderr) =
-            self.child.stderr.take().filter(|stderr| signals::wait_readable(&[stderr.as_fd()], 1.0)[0])
-        {
-            let _ = stderr.take(2000).read_to_string(&mut said);
-        }
-        let fate = if has_spoken { "ended unexpectedly" } else { "stopped answering" };
-        Err(io::Error::other(format!("the keeper process {fate} {}", said.trim()).trim_end().to_owned()))
+        let fate = if error.kind() == io::ErrorKind::TimedOut { "stopped answering" } else { "ended unexpectedly" };
+        let said = self.client.last_words().map(|words| format!(": {words}")).unwrap_or_default();
+        Err(io::Error::other(format!("the keeper process {fate}{said}")))
     }
 
     /// Leaves the keeper and its hung job running after this program has ended.
@@ -81,13 +109,27 @@ impl Keeper {
     }
 }
 
+/// Waits so many seconds for each read, since a host can die in the middle of a message.
+struct Patient<'a>(&'a mut ChildStdout, u32);
+
+impl io::Read for Patient<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let has_spoken = (0..self.1).any(|_| wait_readable(&[self.0.as_fd()], 1.0)[0]);
+        if has_spoken { self.0.read(buffer) } else { Err(io::ErrorKind::TimedOut.into()) }
+    }
+}
+
 impl Drop for Keeper {
     fn drop(&mut self) {
         self.remote.0.lock().unwrap_or_else(PoisonError::into_inner).take();
         self.replies = None;
+        if self.is_away {
+            return self.client.end(if self.is_mute { Duration::ZERO } else { EXIT_DEADLINE });
+        }
         let deadline = Instant::now() + EXIT_DEADLINE;
-        while !self.is_holding && matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
+        while !self.is_holding && !self.is_gone() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(500));
         }
+        crate::sweep::stop_sparing(self.pid());
     }
 }

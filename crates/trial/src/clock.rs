@@ -18,6 +18,11 @@ impl Clock {
         Clock { origin: monotonic(), paused_at: None }
     }
 
+    /// Its readings mean the same to every process on this host.
+    pub fn of_the_system() -> Clock {
+        Clock { origin: 0.0, paused_at: None }
+    }
+
     pub fn now(&self) -> f64 {
         self.paused_at.unwrap_or_else(monotonic) - self.origin
     }

@@ -6,6 +6,8 @@
 mod chaos;
 mod client;
 mod clock;
+pub mod cluster;
+mod examiner;
 mod inspect;
 mod keeper;
 mod protocol;
@@ -15,6 +17,6 @@ mod timeline;
 mod watcher;
 
 pub use client::{Keeper, Remote};
-pub use inspect::inspect;
+pub use inspect::{Target, inspect, inspect_across};
 pub use keeper::{KEEPER_ARGUMENT, serve};
 pub use protocol::{ChaosOrder, Hook, HookEnd, Job, Outcome, Reply, Request, Spec, Stream, Survivor};

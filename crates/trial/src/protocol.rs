@@ -1,7 +1,9 @@
 //! What a supervisor and its keeper say to each other over the keeper's standard input and output.
 
+use crate::cluster::Hosts;
 use hangdog_judge::Patience;
 use hangdog_model::{Exit, OsText, Pid, Scene, Trial};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
 
@@ -30,6 +32,7 @@ pub struct ChaosOrder {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spec {
     pub job: Job,
+    pub hosts: Hosts,
     pub patience: Patience,
     pub timeout_seconds: Option<f64>,
     pub progress: Option<String>,
@@ -110,6 +113,8 @@ pub enum Reply {
         survivors: Vec<Survivor>,
     },
     CouldNotStart(String),
+    /// In place of a trial: a host that it needs cannot be had.
+    Unreachable(String),
     HookEnded(HookEnd),
     Alive,
 }
@@ -119,8 +124,9 @@ const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
 const LOG: u8 = 3;
 
+/// It ends in a line feed, for Slurm holds back the rest of a line.
 fn write_frame(to: &mut impl Write, kind: u8, payload: &[u8]) -> io::Result<()> {
-    to.write_all(&[&[kind][..], &(payload.len() as u32).to_le_bytes(), payload].concat())
+    to.write_all(&[&[kind][..], &(payload.len() as u32).to_le_bytes(), payload, b"\n"].concat())
 }
 
 fn read_frame(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
@@ -131,19 +137,18 @@ fn read_frame(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
     if length > LARGEST_FRAME {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "an oversized message"));
     }
-    let mut payload = vec![0; length];
+    let mut payload = vec![0; length + 1];
     from.read_exact(&mut payload)?;
+    payload.pop();
     Ok((kind, payload))
 }
 
-impl Request {
-    pub(crate) fn write(&self, to: &mut impl Write) -> io::Result<()> {
-        write_frame(to, JSON, &serde_json::to_vec(self)?)
-    }
+pub fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    write_frame(to, JSON, &serde_json::to_vec(message)?)
+}
 
-    pub(crate) fn read(from: &mut impl Read) -> io::Result<Request> {
-        Ok(serde_json::from_slice(&read_frame(from)?.1)?)
-    }
+pub fn receive<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<T> {
+    Ok(serde_json::from_slice(&read_frame(from)?.1)?)
 }
 
 impl Reply {
@@ -152,7 +157,7 @@ impl Reply {
             Reply::Output(Stream::Stdout, bytes) => write_frame(to, STDOUT, bytes),
             Reply::Output(Stream::Stderr, bytes) => write_frame(to, STDERR, bytes),
             Reply::Log(bytes) => write_frame(to, LOG, bytes),
-            _ => write_frame(to, JSON, &serde_json::to_vec(self)?),
+            _ => send(to, self),
         }
     }
 

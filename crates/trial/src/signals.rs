@@ -29,6 +29,17 @@ pub fn stop_self() {
     unsafe { libc::raise(libc::SIGSTOP) };
 }
 
+/// Ends this process as `signal` ended another, without a core file. Gives a shell's status for it, should that fail.
+pub(crate) fn die_of(signal: i32) -> u8 {
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    // SAFETY: neither call has preconditions.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    hangdog_model::exit_code::interrupted(signal)
+}
+
 /// One per process. Handlers, unlike masks, are not inherited by the programs that we start.
 pub struct Signals(OwnedFd);
 

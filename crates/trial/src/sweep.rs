@@ -5,6 +5,8 @@ use hangdog_model::{Exit, Pid};
 use hangdog_probe::proc;
 use rustix::process::{self, PidfdFlags, Signal};
 use std::collections::HashSet;
+use std::process::{Child, Command};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 const GRACE: Duration = Duration::from_secs(2);
@@ -14,6 +16,36 @@ const BETWEEN_KILLS: Duration = Duration::from_millis(50);
 
 pub(crate) fn own_pid() -> Pid {
     std::process::id() as Pid
+}
+
+/// The children through which other hosts are reached.
+fn spared() -> MutexGuard<'static, Vec<Pid>> {
+    static SPARED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+    SPARED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts a child that is no part of the job, until `stop_sparing`.
+pub(crate) fn spawn_spared(command: &mut Command) -> std::io::Result<Child> {
+    let mut spared = spared();
+    command.spawn().inspect(|child| spared.push(child.id() as Pid))
+}
+
+pub(crate) fn stop_sparing(pid: Pid) {
+    spared().retain(|&other| other != pid);
+}
+
+/// `tree`, which has parents first, less those that are `left_out` and all below them.
+pub(crate) fn without(mut tree: Vec<(Pid, Pid)>, mut left_out: impl FnMut(Pid) -> bool) -> Vec<(Pid, Pid)> {
+    let mut gone = HashSet::new();
+    tree.retain(|&(pid, parent)| !((gone.contains(&parent) || left_out(pid)) && gone.insert(pid)));
+    tree
+}
+
+/// The descendants of this process that belong to its job, as (pid, parent), parents first.
+pub(crate) fn job_tree() -> Vec<(Pid, Pid)> {
+    let spared = spared();
+    let pids: HashSet<&Pid> = spared.iter().collect();
+    without(proc::descendants(own_pid()), |pid| pids.contains(&pid))
 }
 
 /// Signals each process of `tree`, having checked that its pid has not since passed to a stranger.
@@ -63,10 +95,9 @@ pub(crate) struct Sweep {
 
 impl Sweep {
     /// Also gives the number of processes that were alive.
-    pub fn begin() -> (Sweep, usize) {
-        let tree = proc::descendants(own_pid());
+    pub fn begin(tree: &[(Pid, Pid)]) -> (Sweep, usize) {
         let alive = tree.iter().filter(|&&(pid, _)| proc::is_alive(pid)).count();
-        signal_all(&tree, &[Signal::TERM, Signal::CONT]);
+        signal_all(tree, &[Signal::TERM, Signal::CONT]);
         let kill_from = Instant::now() + GRACE;
         (Sweep { kill_from, next_kill: kill_from }, alive)
     }
@@ -77,13 +108,13 @@ impl Sweep {
     }
 
     /// To be called while there are children. Gives the survivors once there is no more hope.
-    pub fn press(&mut self) -> Option<Vec<Survivor>> {
+    pub fn press(&mut self, tree: impl FnOnce() -> Vec<(Pid, Pid)>) -> Option<Vec<Survivor>> {
         let now = Instant::now();
         if now < self.next_kill {
             return None;
         }
         self.next_kill = now + BETWEEN_KILLS;
-        let tree = proc::descendants(own_pid());
+        let tree = tree();
         signal_all(&tree, &[Signal::KILL]);
         let survivor = |&(pid, _): &(Pid, Pid)| {
             let stat = proc::stat(pid).filter(|stat| !proc::is_zombie(stat))?;
@@ -98,7 +129,7 @@ impl Sweep {
 pub fn end_descendants() -> Vec<Survivor> {
     let mut sweep = None;
     while reap(|_, _| {}) {
-        if let Some(survivors) = sweep.get_or_insert_with(|| Sweep::begin().0).press() {
+        if let Some(survivors) = sweep.get_or_insert_with(|| Sweep::begin(&job_tree()).0).press(job_tree) {
             return survivors;
         }
         std::thread::sleep(Duration::from_millis(2));

@@ -5,25 +5,34 @@
 
 use crate::chaos::Chaos;
 use crate::clock::Clock;
-use hangdog_judge::{Assessment, Case, Hints, Ledger, Limits, Patience, Ruling, Watch, explain_slowness};
-use hangdog_model::{Certainty, Ending, Exit, Finding, Pid, Position, Scene, Spending, ThreadState, words};
-use hangdog_probe::ranks::{Environment, Rank};
-use hangdog_probe::{Effort, Observer, proc};
+use crate::cluster::Fleet;
+use crate::cluster::wire::{Depth, Question};
+use crate::examiner::{self, Examiner, Subject};
+use hangdog_judge::{Assessment, Case, Hints, Ledger, Limits, Patience, Ruling, Watch, explain_slowness, hosts};
+use hangdog_model::{Certainty, Ending, Finding, Pid, Position, Scene, Verdict, words};
+use hangdog_probe::ranks::Rank;
 use regex::Regex;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// The stretch before a timeout that a slow job's figures are taken over.
-const SLOW_FIGURES_SECONDS: f64 = 5.0;
-const LAST_LOOK_SECONDS: f64 = 4.0;
+const LAST_LOOK: Depth = Depth { call_seconds: 0.6, is_last: true, most_seconds: 4.0 };
+/// For an outpost to answer, beyond the time that it is given to follow threads. It may have symbols to load.
+const ANSWER_SECONDS: f64 = 20.0;
+/// A host is lost after this long a silence, or sooner if a suspected hang would be called sooner.
+const LONGEST_LOSS_SECONDS: f64 = 60.0;
+/// While a client is starting, so that its hosts are reached before a short job is over.
+const EAGER_TICK_SECONDS: f64 = 0.05;
 
 /// What the keeper knows of a job from its own words and its processes' ends, and what the watcher makes of it.
 pub struct Board {
     pub clock: Clock,
     pub pids: Vec<Pid>,
+    /// The same with their parents, where they are not descendants of this process.
+    pub tree: Vec<(Pid, Pid)>,
     pub last_mark: f64,
+    pub longest_gap_elsewhere: f64,
     pub hints: Hints,
     pub job_position: Position,
     pub positions: HashMap<Pid, Position>,
@@ -56,7 +65,9 @@ impl Shared {
         let board = Board {
             clock: Clock::start(),
             pids: Vec::new(),
+            tree: Vec::new(),
             last_mark: 0.0,
+            longest_gap_elsewhere: 0.0,
             hints: Hints::default(),
             job_position: Position::default(),
             positions: HashMap::new(),
@@ -108,20 +119,17 @@ impl Shared {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Subject {
-    /// The descendants of this process, which the keeper lists on the board.
-    OwnJob,
-    /// A process that someone else started, with its descendants.
-    Foreign(Pid),
-}
-
 pub struct Brief {
     pub subject: Subject,
     pub patience: Patience,
     pub timeout_seconds: Option<f64>,
     pub ignore: Vec<Regex>,
     pub channel: Option<PathBuf>,
+    pub fleet: Arc<Fleet>,
+}
+
+pub fn patterns(texts: &[String]) -> Vec<Regex> {
+    texts.iter().flat_map(|text| Regex::new(text)).collect()
 }
 
 pub fn tick_seconds(limits: &Limits) -> f64 {
@@ -131,8 +139,9 @@ pub fn tick_seconds(limits: &Limits) -> f64 {
 pub struct Watcher {
     brief: Brief,
     shared: Arc<Shared>,
-    observer: Observer,
-    outer: Environment,
+    examiner: Examiner,
+    /// The outposts have yet to hear that the job has made progress.
+    is_fresh: bool,
 }
 
 fn own_cpu_seconds() -> f64 {
@@ -142,57 +151,32 @@ fn own_cpu_seconds() -> f64 {
 
 impl Watcher {
     pub fn new(brief: Brief, shared: Arc<Shared>) -> Watcher {
-        let starter = match brief.subject {
-            Subject::OwnJob => Some(crate::sweep::own_pid()),
-            Subject::Foreign(pid) => proc::stat(pid).map(|stat| stat.ppid),
-        };
-        let outer = starter.and_then(Environment::at_exec).unwrap_or_default();
-        Watcher { brief, shared, observer: Observer::default(), outer }
-    }
-
-    fn tree(&self) -> Vec<(Pid, Pid)> {
-        match self.brief.subject {
-            Subject::OwnJob => proc::descendants(crate::sweep::own_pid()),
-            Subject::Foreign(pid) => {
-                let others = proc::descendants(pid).into_iter().filter(|&(other, _)| other != crate::sweep::own_pid());
-                proc::stat(pid).map(|stat| (pid, stat.ppid)).into_iter().chain(others).collect()
-            }
-        }
+        let examiner = Examiner::new(brief.subject, brief.ignore.clone(), brief.channel.clone(), shared.clone());
+        Watcher { brief, shared, examiner, is_fresh: true }
     }
 
     fn limits(&self) -> Limits {
         self.brief.patience.limits(self.shared.board().running_tests.values().map(String::as_str))
     }
 
-    fn book(&self, now: f64, spent: Vec<Spending>) {
-        let mut board = self.shared.board();
-        let is_busy = |spent: &Spending| {
-            spent.usage.cpu_seconds > 0.2 * spent.seconds
-                || spent.usage.read_bytes + spent.usage.written_bytes > 64 << 10
-        };
-        if spent.iter().any(is_busy) {
-            board.hints.last_busy = now;
-        }
-        board.timeline.tick(now, &spent);
-        board.ledger.add(now, spent);
+    /// Says whether the next tick should come soon.
+    pub fn tick(&mut self) -> bool {
+        self.examiner.tick();
+        self.brief.fleet.follow_clients(&self.examiner.observer, false)
     }
 
-    fn tick(&mut self) {
-        let pids = match self.brief.subject {
-            Subject::OwnJob => self.shared.board().pids.clone(),
-            Subject::Foreign(_) => self.tree().into_iter().map(|(pid, _)| pid).collect(),
-        };
-        let now = self.shared.now();
-        let spent = self.observer.tick(now, &pids);
-        self.book(now, spent);
+    fn forget(&mut self) {
+        self.examiner.forget();
+        self.is_fresh = true;
     }
 
     /// Says whether the job has marked progress since this was last called.
     fn take_mark(&mut self) -> bool {
-        let board = &mut *self.shared.board();
+        let shared = self.shared.clone();
+        let board = &mut *shared.board();
         let is_new = board.watch.mark(board.last_mark);
         if is_new {
-            self.observer.forget();
+            self.forget();
             board.status = None;
         }
         is_new
@@ -209,48 +193,88 @@ impl Watcher {
                 self.shared.sleep(0.1);
                 continue;
             }
-            self.tick();
+            let pause = if self.tick() { EAGER_TICK_SECONDS } else { tick_seconds(&limits) };
             self.take_mark();
+            if let Some(verdict) = self.loss(&limits) {
+                return Some(verdict);
+            }
             let (due, now) = (self.shared.board().watch.due_at(&limits), clock.now());
             if now >= timeout {
-                return Some(self.last_look());
+                match self.last_look() {
+                    None => continue,
+                    verdict => return verdict,
+                }
             } else if now < due {
                 self.shared.let_chaos_go_on();
-                self.shared.sleep(tick_seconds(&limits).min(due.min(timeout) - now));
+                self.shared.sleep(pause.min(due.min(timeout) - now));
             } else if let Some(verdict) = self.look(&limits, timeout) {
                 return Some(verdict);
             }
         }
     }
 
-    /// As much of a scene as it takes to assess it, or as there is time for before `deadline`.
-    fn examine(&mut self, effort: Effort, deadline: f64) -> Scene {
-        let shared = self.shared.clone();
-        let (mut scene, spent) = self.observer.examine(&self.tree(), &self.outer, &|| shared.now());
-        self.book(shared.now(), spent);
-        annotate(&mut scene, &shared.board());
-        let case = Case::new(&scene, &self.brief.ignore);
-        if matches!(case.assess(), Assessment::Progress) && !effort.exhaustive {
-            return scene;
+    /// Starts the examination of the other hosts, if there are any.
+    fn ask_abroad(&mut self, depth: Option<Depth>) -> bool {
+        let is_active = self.brief.fleet.is_active();
+        if is_active {
+            let ignore = self.brief.ignore.iter().map(ToString::to_string).collect();
+            self.brief.fleet.ask(Question { is_fresh: std::mem::take(&mut self.is_fresh), ignore, depth });
         }
-        self.observer.complete_stacks(&mut scene, |_| true);
-        if let Some(channel) = &self.brief.channel {
-            Observer::read_collectives(&mut scene, channel);
+        is_active
+    }
+
+    fn gather(&self, own: Scene, seconds: f64, keep_going: &mut dyn FnMut() -> bool) -> Option<Scene> {
+        let mut scene = self.brief.fleet.gather(own, seconds + ANSWER_SECONDS, keep_going)?;
+        // Ranks that a daemon has started on this host speak to this keeper.
+        examiner::add_own_words(&mut scene, &self.shared.board());
+        Some(scene)
+    }
+
+    /// As much of a scene as it takes to assess it. Nothing where less than that has shown the job at work.
+    fn examine(&mut self, depth: Depth) -> Option<Scene> {
+        let (shared, mark) = (self.shared.clone(), self.shared.board().last_mark);
+        let mut keep_going = || {
+            let board = shared.board();
+            !(board.is_over || board.clock.is_paused() || board.last_mark != mark && !depth.is_last)
+        };
+        self.brief.fleet.follow_clients(&self.examiner.observer, true);
+        let is_abroad = self.ask_abroad(depth.is_last.then_some(depth));
+        let mut scene = self.examiner.glance();
+        if !is_abroad {
+            examiner::number_the_dead(&mut scene);
         }
-        let undecided = Case::new(&scene, &self.brief.ignore).undecided();
-        if !undecided.is_empty() {
-            let mark = shared.board().last_mark;
-            let mut keep_going = || {
-                let board = shared.board();
-                let has_marked = board.last_mark != mark && !effort.exhaustive;
-                !(board.is_over || board.clock.is_paused() || has_marked) && board.clock.now() < deadline
-            };
-            self.observer.follow(&mut scene, &undecided, effort, &mut keep_going);
-            self.tick();
-            self.observer.refresh_idleness(&mut scene);
+        if !depth.is_last {
+            let whole = if is_abroad { Some(self.gather(scene.clone(), 0.0, &mut keep_going)?) } else { None };
+            if let Assessment::Progress = Case::new(whole.as_ref().unwrap_or(&scene), &self.brief.ignore).assess() {
+                return None;
+            }
+            drop(whole);
+            self.ask_abroad(Some(depth));
         }
-        shared.board().traces += u32::from(self.observer.has_traced());
-        scene
+        let has_traced = self.examiner.deepen(&mut scene, depth, &mut keep_going);
+        let whole = if is_abroad { self.gather(scene, depth.call_seconds, &mut keep_going) } else { Some(scene) };
+        let has_traced = has_traced | self.brief.fleet.has_traced();
+        shared.board().traces += u32::from(has_traced);
+        whole
+    }
+
+    /// A job cannot end well while it waits for a host that is gone, unless it shows that it is getting on without it.
+    fn loss(&mut self, limits: &Limits) -> Option<(Finding, Scene)> {
+        let seconds = limits.suspected.min(LONGEST_LOSS_SECONDS);
+        let last_mark = self.shared.board().last_mark;
+        let is_quiet = self.shared.now() - last_mark >= seconds.max(limits.examine);
+        let lost = is_quiet.then(|| self.brief.fleet.lost(seconds, |_| false)).filter(|lost| !lost.is_empty())?;
+        let scene = self.examine(LAST_LOOK)?;
+        let mut finding = hosts::explain_loss(Verdict::Hang, &lost);
+        finding.groups = Case::new(&scene, &self.brief.ignore).groups(&[]);
+        finding.stalled_seconds = lost.iter().map(|lost| lost.silent_seconds).reduce(f64::min);
+        Some(self.pronounce(finding, scene))
+    }
+
+    fn pronounce(&self, mut finding: Finding, mut scene: Scene) -> (Finding, Scene) {
+        finding.position = finding.position.or(&self.shared.board().job_position);
+        hosts::thin(&mut scene, &Vec::from_iter(finding.culprits.iter().map(|culprit| &*culprit.host)));
+        (finding, scene)
     }
 
     fn look(&mut self, limits: &Limits, timeout: f64) -> Option<(Finding, Scene)> {
@@ -260,20 +284,27 @@ impl Watcher {
         }
         let (began, cpu_before) = (self.shared.now(), own_cpu_seconds());
         let call_seconds = self.shared.board().watch.call_watch_seconds(began);
-        let scene = self.examine(Effort { call_seconds, exhaustive: false }, timeout);
+        let scene = self.examine(Depth { call_seconds, is_last: false, most_seconds: (timeout - began).min(1e9) });
         if self.take_mark() {
             return None;
         }
-        let case = Case::new(&scene, &self.brief.ignore);
-        let Assessment::Stalled(stall) = case.assess() else {
-            self.observer.forget();
+        let case = scene.as_ref().map(|scene| (Case::new(scene, &self.brief.ignore), scene.at_seconds));
+        let stalled = case.and_then(|(case, at)| match case.assess() {
+            Assessment::Stalled(stall) => Some((stall, case.diagnose(), at)),
+            _ => None,
+        });
+        let Some((mut stall, mut finding, seen_at)) = stalled.filter(|_| !self.brief.fleet.is_suspended()) else {
+            self.forget();
+            // What it has cost other hosts is not known.
+            let cost = if self.brief.fleet.is_active() { f64::INFINITY } else { own_cpu_seconds() - cpu_before };
             let board = &mut *self.shared.board();
-            board.watch.acquit(board.clock.now(), own_cpu_seconds() - cpu_before, limits);
+            board.watch.acquit(board.clock.now(), cost, limits);
             board.status = None;
             return None;
         };
-        let mut finding = case.diagnose();
-        let board = &mut *self.shared.board();
+        let mut guard = self.shared.board();
+        let board = &mut *guard;
+        stall.quiet_seconds += (board.clock.now() - seen_at).max(0.0);
         if board.clock.is_paused() {
             return None;
         }
@@ -288,89 +319,29 @@ impl Watcher {
             }
             Ruling::Hang { stalled_seconds } => {
                 finding.stalled_seconds = Some(stalled_seconds);
-                finding.position = finding.position.or(&board.job_position);
-                return Some((finding, scene));
+                drop(guard);
+                return Some(self.pronounce(finding, scene?));
             }
         }
         None
     }
 
     /// Time is up: the job is slow, unless it is proven hung.
-    fn last_look(&mut self) -> (Finding, Scene) {
+    fn last_look(&mut self) -> Option<(Finding, Scene)> {
         self.shared.calm_chaos();
-        let mut scene =
-            self.examine(Effort { call_seconds: 0.6, exhaustive: true }, self.shared.now() + LAST_LOOK_SECONDS);
-        let board = self.shared.board();
-        let now = board.clock.now();
-        scene.spent = board.ledger.between(now - SLOW_FIGURES_SECONDS.min(now / 2.0 + 0.5), now);
+        let scene = self.examine(LAST_LOOK)?;
+        let last_mark = self.shared.board().last_mark;
         let case = Case::new(&scene, &self.brief.ignore);
         let stalled_seconds = match case.assess() {
-            Assessment::Stalled(stall) => stall.quiet_seconds.min(now - board.last_mark),
+            Assessment::Stalled(stall) => stall.quiet_seconds.min(self.shared.now() - last_mark),
             _ => 0.0,
         };
         let proof =
             (stalled_seconds >= 1.0).then(|| case.diagnose()).filter(|hang| hang.certainty == Some(Certainty::Proven));
-        let mut finding = match proof {
+        let finding = match proof {
             Some(hang) => Finding { stalled_seconds: Some(stalled_seconds), ..hang },
             None => explain_slowness(&case),
         };
-        finding.position = finding.position.or(&board.job_position);
-        drop(board);
-        (finding, scene)
-    }
-}
-
-/// Adds what the job has said of itself, and how its processes have ended.
-fn annotate(scene: &mut Scene, board: &Board) {
-    let mut ranks: HashMap<Pid, (Option<u32>, Option<u32>)> = HashMap::new();
-    for process in &mut scene.processes {
-        let told = board.ranks.get(&process.pid).map(|rank| (Some(rank.number), rank.world_size));
-        let inherited = ranks.get(&process.parent).copied().filter(|_| process.rank.is_none());
-        (process.rank, process.world_size) = told.or(inherited).unwrap_or((process.rank, process.world_size));
-        ranks.insert(process.pid, (process.rank, process.world_size));
-        process.position = board.positions.get(&process.pid).cloned().unwrap_or_default().or(&process.position);
-    }
-    scene.at_seconds = board.clock.now();
-    scene.ended = board.ended.iter().filter(|ending| ending.leads_rank || ending.is_bad()).cloned().collect();
-    for zombie in
-        scene.processes.iter().filter(|process| process.threads.iter().all(|thread| thread.state == ThreadState::Dead))
-    {
-        if scene.ended.iter().all(|ending| ending.pid != zombie.pid) {
-            let exit = proc::stat(zombie.pid).and_then(|stat| stat.exit_code).map(Exit::from_wait_status);
-            scene.ended.push(Ending {
-                pid: zombie.pid,
-                parent: zombie.parent,
-                name: zombie.name.clone(),
-                exit,
-                ..Ending::default()
-            });
-        }
-    }
-    number_the_dead(scene);
-}
-
-/// A dead process has no environment to read. Where the ranks' launcher has lost just as many children as there are
-/// ranks missing, they are those ranks, in the order of starting.
-fn number_the_dead(scene: &mut Scene) {
-    let is_leader = |process: &&hangdog_model::Process| {
-        process.rank.is_some() && scene.process(process.parent).is_none_or(|parent| parent.rank.is_none())
-    };
-    let Some(leader) = scene.processes.iter().find(is_leader) else { return };
-    let known: BTreeSet<u32> = scene
-        .processes
-        .iter()
-        .filter_map(|process| process.rank)
-        .chain(scene.ended.iter().filter_map(|ending| ending.rank))
-        .collect();
-    let world_size = leader.world_size.or(known.last().map(|last| last + 1)).unwrap_or(0);
-    let is_sibling =
-        |ending: &&mut Ending| ending.rank.is_none() && ending.parent == leader.parent && ending.name == leader.name;
-    let mut unnumbered: Vec<&mut Ending> = scene.ended.iter_mut().filter(is_sibling).collect();
-    let missing: Vec<u32> = (0..world_size).filter(|rank| !known.contains(rank)).take(unnumbered.len() + 1).collect();
-    if missing.len() == unnumbered.len() {
-        unnumbered.sort_by_key(|ending| ending.pid);
-        for (ending, rank) in unnumbered.into_iter().zip(missing) {
-            (ending.rank, ending.leads_rank) = (Some(rank), true);
-        }
+        Some(self.pronounce(finding, scene))
     }
 }

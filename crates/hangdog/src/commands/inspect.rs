@@ -1,5 +1,6 @@
 //! `hangdog inspect`
 
+use crate::cluster::{self, HostOptions};
 use crate::error::{Error, Result};
 use crate::options::RecordOptions;
 use crate::resume::Invocation;
@@ -9,14 +10,19 @@ use clap::Args;
 use hangdog_model::{Event, Pid};
 use hangdog_probe::proc;
 use hangdog_report::text;
+use hangdog_trial::Target;
+use hangdog_trial::cluster::slurm;
 use regex::Regex;
 
 #[derive(Args)]
-#[command(after_help = "Exit status: 3 hung, 4 still working, 2 no such process.")]
+#[command(after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job.")]
 pub struct Options {
     /// The job's topmost process, such as torchrun, mpirun or pytest
-    #[arg(value_parser = clap::value_parser!(Pid).range(1..))]
-    pid: Pid,
+    #[arg(value_parser = clap::value_parser!(Pid).range(1..), required_unless_present = "slurm_job")]
+    pid: Option<Pid>,
+    /// Every process of this Slurm job, on all its nodes
+    #[arg(long, value_name = "ID", conflicts_with_all = ["pid", "hosts", "local_only"])]
+    slurm_job: Option<String>,
     /// How long it must show no progress to be called hung
     #[arg(long, value_name = "DUR", value_parser = units::duration, default_value = "2s")]
     patience: f64,
@@ -24,28 +30,53 @@ pub struct Options {
     #[arg(long, value_name = "REGEX", value_parser = units::pattern)]
     ignore: Vec<Regex>,
     #[command(flatten)]
+    hosts: HostOptions,
+    #[command(flatten)]
     record: RecordOptions,
 }
 
-pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
-    let status = proc::read_text(format!("/proc/{}/status", options.pid)).unwrap_or_default();
+fn process(given: Pid) -> Result<Target> {
+    let status = proc::read_text(format!("/proc/{given}/status")).unwrap_or_default();
     // A thread's id stands for its process.
     let pid = proc::number(&status, "Tgid").map(|pid| pid as Pid).filter(|&pid| proc::is_alive(pid));
-    let pid = pid.ok_or_else(|| {
-        Error::usage(format!("no process with pid {} is running", options.pid))
+    pid.map(Target::Process).ok_or_else(|| {
+        Error::usage(format!("no process with pid {given} is running"))
             .hint("`ps f` shows the pid of the job's launcher")
-    })?;
+    })
+}
+
+fn slurm_job(name: &str) -> Result<Target> {
+    let refuse = |why: String| Error::usage(format!("Slurm job {name} {why}")).hint("`squeue --me` lists your jobs");
+    if !name.starts_with(|first: char| first.is_ascii_digit()) || name.contains([',', '.']) {
+        return Err(refuse("is not the number of one job".into()));
+    }
+    match slurm::job(name).map_err(|why| refuse(format!("was not found: {why}")))? {
+        slurm::Job { id, state, nodes } if state == "RUNNING" => Ok(Target::SlurmJob { id, nodes }),
+        job => Err(refuse(format!("is {}, and not running", job.state.to_lowercase()))),
+    }
+}
+
+pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
+    let target = options.pid.map_or_else(|| slurm_job(options.slurm_job.as_deref().unwrap_or_default()), process)?;
+    let name = match &target {
+        Target::Process(pid) => format!("pid {pid}"),
+        Target::SlurmJob { id, .. } => format!("Slurm job {id}"),
+    };
     let session = Session::open(&options.record, invocation, Some(options.patience), |_| {})?;
-    let watch = || hangdog_trial::inspect(pid, options.patience, options.ignore.clone(), interrupts::is_stopping);
-    let result = match console::with_status(true, || Some(format!("watching pid {pid}")), watch) {
-        Some(mut outcome) => {
+    let (hosts, ignore) = (options.hosts.hosts(), options.ignore.clone());
+    let watch = || hangdog_trial::inspect_across(&target, &hosts, options.patience, ignore, interrupts::is_stopping);
+    let result = match console::with_status(true, || Some(format!("watching {name}")), watch) {
+        Ok(Some(mut outcome)) => {
             evidence::save_scene(&session, &mut outcome.trial, &outcome.scene.unwrap_or_default());
             session.append(&Event::Trial(Box::new(outcome.trial)))
         }
-        None if interrupts::is_stopping() => Ok(()),
-        None if proc::is_alive(pid) => Err(Error::internal(format!("pid {pid} could not be read in time"))
-            .hint("it may be stuck in the kernel: see /proc/PID/wchan")),
-        None => Err(Error::usage(format!("pid {pid} ended while it was watched, so it was not hung"))),
+        _ if interrupts::is_stopping() => Ok(()),
+        Err(why) => Err(cluster::unreachable(why).about(&name)),
+        Ok(None) if matches!(target, Target::Process(pid) if proc::is_alive(pid)) => {
+            Err(Error::internal(format!("{name} could not be read in time"))
+                .hint("it may be stuck in the kernel: see /proc/PID/wchan"))
+        }
+        Ok(None) => Err(Error::usage(format!("{name} ended while it was watched, so it was not hung"))),
     };
     let summary = session.close(&result);
     session.conclude(&summary, &text::summary(&summary), false, result, summary.counts.worst().exit_code())

@@ -6,6 +6,7 @@ pub mod inspect;
 pub mod link;
 pub mod list;
 pub mod manual;
+pub mod rank;
 pub mod report;
 pub mod run;
 pub mod search;

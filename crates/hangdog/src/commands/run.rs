@@ -6,7 +6,7 @@ use crate::options::{self, JobOptions, RecordOptions, ResumeOption, SlotOptions,
 use crate::passthrough::Passthrough;
 use crate::resume::Invocation;
 use crate::session::Session;
-use crate::slot::Slot;
+use crate::slot::{self, Slot};
 use crate::{console, interrupts, units};
 use clap::Args;
 use hangdog_model::{Trial, words};
@@ -21,6 +21,8 @@ const EXAMPLES: &str = "Examples:
   hangdog run -n 300 --patience 5s --ranks 4 -- python test_dispatch.py
   hangdog run --chaos --for 10m -- mpirun -n 4 ./exchange
   hangdog run --for 8h --jobs 2 --slot-env CUDA_VISIBLE_DEVICES=0,1 -- ./soak
+  hangdog run -- srun -N4 --ntasks-per-node 8 python train.py
+  hangdog run --for 8h --on slurm --jobs 16 --slurm-args '--gpus=8 --exclusive' -- ./soak
 
 Exit status: 0 pass, 1 fail or crash, 3 hang, 4 slow, 2 usage, 70 hangdog or a hook failed.";
 
@@ -37,7 +39,7 @@ pub struct Options {
     #[arg(long)]
     until_fail: bool,
     /// Stop at the first hang, and leave the job alive to be looked at
-    #[arg(long)]
+    #[arg(long, conflicts_with = "on")]
     hold: bool,
     /// Pass the job's output through in a loop too
     #[arg(long, conflicts_with = "json")]
@@ -73,24 +75,26 @@ struct Loop<'a> {
 
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
     options.slots.check(&options.trial)?;
-    if options.trial.setup.is_none() {
+    if options.trial.needs_program_here(&options.job.job()) && options.slots.on.is_none() {
         options::check_program(&options.job.command[0])?;
     }
     let mut schedule = Schedule::new();
     let session = Session::open(&options.record, invocation, options.trial.patience, |event| schedule.replay(event))?;
     let shows_output = options.show_output || options.most_trials() == Some(1) && !options.record.json;
     let output = shows_output.then(|| Passthrough::start(&session.folder));
-    let new_slot = |index| {
-        let mut slot = Slot::new(&session, &options.trial, index, options.slots.environment(index));
-        (slot.output, slot.holds) = (output.as_ref(), options.hold);
-        slot
-    };
-    let mut slots: Vec<Slot> = (0..options.slots.jobs).map(new_slot).collect();
+    let (placement, mut held) = (options.slots.placement(&options.trial), None);
     let claimed = session.state().tally.counts.total().into();
     let trials = Loop { options, session: &session, job: options.job.job(), claimed, schedule: schedule.into() };
-    let result = console::with_status(!shows_output, || trials.status(), || trials.run(&mut slots));
-
-    let held = slots.into_iter().filter_map(|slot| slot.held).reduce(|first, _| first);
+    let work = || {
+        let (_home, mut slots) =
+            slot::set_up_slots(&session, (&options.slots, &options.trial), placement.as_ref(), &trials.job)?;
+        slots.truncate(options.most_trials().map_or(usize::MAX, |most| most as usize));
+        slots.iter_mut().for_each(|slot| (slot.output, slot.holds) = (output.as_ref(), options.hold));
+        let result = trials.run(&mut slots);
+        held = slots.into_iter().filter_map(|slot| slot.held).reduce(|first, _| first);
+        result
+    };
+    let result = console::with_status(!shows_output, || trials.status(), work);
     if held.is_none() && result.is_err() {
         // A keeper that was killed has left its job to us.
         hangdog_trial::sweep::end_descendants();
@@ -102,9 +106,6 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
 
 impl Loop<'_> {
     fn run(&self, slots: &mut [Slot]) -> Result<()> {
-        let is_per_slot =
-            self.options.trial.setup.as_ref().is_some_and(|script| self.options.slots.is_per_slot(script));
-        slots.iter_mut().take(if is_per_slot { usize::MAX } else { 1 }).try_for_each(|slot| slot.set_up(&self.job))?;
         std::thread::scope(|scope| {
             let threads: Vec<_> = slots
                 .iter_mut()
@@ -120,11 +121,20 @@ impl Loop<'_> {
         self.options.until_fail && self.session.state().tally.counts.failures() > 0
     }
 
-    fn claim(&self) -> bool {
-        let is_first = self.claimed.load(Ordering::Relaxed) == 0;
-        let has_time = is_first || self.options.duration.is_none_or(|seconds| self.session.elapsed_seconds() < seconds);
+    fn wants_another_after(&self, claimed: u64) -> bool {
+        let has_time =
+            claimed == 0 || self.options.duration.is_none_or(|seconds| self.session.elapsed_seconds() < seconds);
         let is_wanted = has_time && !interrupts::is_stopping() && !self.has_found_enough();
-        is_wanted && self.claimed.fetch_add(1, Ordering::Relaxed) < self.options.most_trials().unwrap_or(u64::MAX)
+        is_wanted && claimed < self.options.most_trials().unwrap_or(u64::MAX)
+    }
+
+    /// A slot claims a trial only once it can run it, so that one in Slurm's queue holds nothing up.
+    fn claim(&self, slot: &mut Slot) -> Result<bool> {
+        let is_wanted = || self.wants_another_after(self.claimed.load(Ordering::Relaxed));
+        let claim = |claimed| self.wants_another_after(claimed).then_some(claimed + 1);
+        Ok(is_wanted()
+            && slot.get_ready(&is_wanted)?
+            && self.claimed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok())
     }
 
     fn schedule(&self) -> MutexGuard<'_, Schedule> {
@@ -145,8 +155,14 @@ impl Loop<'_> {
     }
 
     fn fill(&self, slot: &mut Slot) -> Result<()> {
-        while self.claim() {
-            let Some(trial) = slot.run(&self.next_job())? else { break };
+        while self.claim(slot)? {
+            let Some(trial) = slot.run(&self.next_job())? else {
+                if self.options.slots.on.is_some() {
+                    self.claimed.fetch_sub(1, Ordering::Relaxed);
+                    continue;
+                }
+                break;
+            };
             self.schedule().tell(&trial);
             if slot.held.is_some() || self.has_found_enough() {
                 interrupts::stop_all();
@@ -154,6 +170,7 @@ impl Loop<'_> {
                 self.announce(&trial);
             }
         }
+        slot.leave();
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use hangdog_model::answer::{Answer, AnswerOutcome, Suspect};
 use hangdog_model::search::{Direction, Outcome, Outlook, Plan, Probe, Stretch, short};
 use hangdog_model::words::counted;
 use hangdog_search::bisect::{Bisect, Change};
-use hangdog_search::{Conclusion, Engine, Obstacle, Problem, SMALLEST_CHANGE, Stage, Tally};
+use hangdog_search::{Conclusion, Engine, History, Obstacle, Problem, SMALLEST_CHANGE, Settings, Stage, Tally};
 use hangdog_trial::Job;
 use std::collections::{BTreeSet, HashMap};
 
@@ -66,9 +66,9 @@ pub fn run(Planned { source, plan, range }: Planned, lab: &mut Lab) -> Result<An
     ));
 
     let numbers = names.iter().cloned().zip(0..).collect();
-    let mut commits = Commits { builds: Builds::new(source, lab)?, names, numbers };
+    let mut commits = Commits { builds: Builds::new(source, lab)?, names, numbers, history, presumed };
     commits.builds.warn_of_uncommitted_changes(&commits.names[commits.names.len() - 1], lab)?;
-    let mut engine = Engine::new(Bisect::new(history, 0, presumed), lab.settings());
+    let mut engine = commits.engine(lab.settings());
     drive(&mut commits, &mut engine, lab)?;
     let mut answer = commits.answer(&engine, presumed, lab)?;
     commits.builds.close(&mut answer, lab)?;
@@ -79,6 +79,8 @@ struct Commits {
     builds: Builds<usize>,
     names: Vec<String>,
     numbers: HashMap<String, usize>,
+    history: History,
+    presumed: Direction,
 }
 
 impl Subject for Commits {
@@ -103,6 +105,14 @@ impl Subject for Commits {
 
     fn prepare(&mut self, commit: &usize, lab: &mut Lab) -> Result<Option<Job>> {
         self.builds.prepare(commit, &self.names[*commit], Vec::new(), lab)
+    }
+
+    fn disturbs(&self, commit: &usize, running: &[&usize]) -> bool {
+        self.builds.disturbs(commit, running)
+    }
+
+    fn start_over(&self, settings: Settings) -> Option<Engine<Bisect>> {
+        Some(self.engine(settings))
     }
 
     fn judge(&mut self, trial: &Trial, lab: &mut Lab) -> Result<Outcome> {
@@ -141,6 +151,10 @@ impl Subject for Commits {
 }
 
 impl Commits {
+    fn engine(&self, settings: Settings) -> Engine<Bisect> {
+        Engine::new(Bisect::new(self.history.clone(), 0, self.presumed), settings)
+    }
+
     fn short(&self, commit: usize) -> &str {
         short(&self.names[commit])
     }

@@ -88,6 +88,16 @@ impl<P: Clone + PartialEq> Builds<P> {
         Ok(())
     }
 
+    /// Whether preparing `probe` would change what the trials of the `running` ones see.
+    pub fn disturbs(&self, probe: &P, running: &[&P]) -> bool {
+        match self.stage.plan(probe) {
+            Move::Stay => false,
+            _ if self.options.activate.is_some() => true,
+            Move::Activate { .. } => false,
+            Move::Build { slot } => self.stage.built_in(slot).is_some_and(|built| running.contains(&built)),
+        }
+    }
+
     /// `None` if the commit cannot be tested; `failure` then says why.
     pub fn prepare(&mut self, probe: &P, commit: &str, environment: Environment, lab: &mut Lab) -> Result<Option<Job>> {
         let (slot, needs_building) = match self.stage.plan(probe) {
@@ -163,8 +173,10 @@ impl<P: Clone + PartialEq> Builds<P> {
         self.hook("build", self.options.build.as_ref(), job, &build.commit, lab)?;
         self.trees_built += 1;
         match &mut self.stray {
-            // Two trees are enough to show a job that keeps using the one last built.
-            Some(stray) if self.trees_built <= 2 => stray.watch(&self.active_tree, lab.record_folder()),
+            // Two trees are enough to show a job that keeps using the one last built, where trials take turns.
+            Some(stray) if self.trees_built <= 2 && !lab.has_several_slots() => {
+                stray.watch(&self.active_tree, lab.record_folder())
+            }
             _ => {}
         }
         if self.trees_built == 1 {

@@ -1,12 +1,15 @@
 //! Runs any search on real trials: replays the record, then asks, prepares, runs, records and tells.
 
+use super::bad_hosts::{self, BadHosts};
 use super::lab::Lab;
+use super::pool::Landing;
 use super::warm_up::{Variants, settle_chaos};
 use crate::error::{Error, Result};
 use hangdog_model::Trial;
 use hangdog_model::search::{Outcome, Outlook, Probe, SearchEvent, Step};
-use hangdog_search::{Search, Stage};
+use hangdog_search::{Search, Settings, Stage};
 use hangdog_trial::Job;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 const BETWEEN_OUTLOOKS: Duration = Duration::from_secs(120);
@@ -24,6 +27,12 @@ pub trait Subject {
     fn restore(&self, stored: Probe) -> Option<ProbeOf<Self>>;
     /// `None` if the probe cannot be tested.
     fn prepare(&mut self, probe: &ProbeOf<Self>, lab: &mut Lab) -> Result<Option<Job>>;
+    /// Whether preparing it would change what the trials of the `running` probes see.
+    fn disturbs(&self, probe: &ProbeOf<Self>, running: &[&ProbeOf<Self>]) -> bool;
+    /// A search that has been told nothing, if it may go on without the trials of a bad host.
+    fn start_over(&self, _: Settings) -> Option<Self::Search> {
+        None
+    }
     fn judge(&mut self, trial: &Trial, lab: &mut Lab) -> Result<Outcome> {
         lab.outcome_of(trial)
     }
@@ -54,54 +63,143 @@ impl<S: Subject> Variants for Openings<'_, S> {
     }
 }
 
+/// A trial that has been asked for, and its number.
+type Asked<S> = (u64, hangdog_search::Trial<ProbeOf<S>>);
+
+struct Course<'a, S: Subject> {
+    subject: &'a mut S,
+    search: &'a mut S::Search,
+    last_number: u64,
+    /// It waits for the trials that preparing it would disturb.
+    next: Option<Asked<S>>,
+    /// By slot.
+    in_flight: HashMap<usize, Asked<S>>,
+    /// All that the search has been told.
+    steps: Vec<Step>,
+    hosts: BadHosts,
+    last_outlook: Instant,
+}
+
 /// Returns when the search is over, the budget is spent or the user interrupts.
 pub fn drive<S: Subject>(subject: &mut S, search: &mut S::Search, lab: &mut Lab) -> Result<()> {
     settle_chaos(&mut Openings(subject, search), lab)?;
-    let (name, mut number) = (subject.name(), 0);
-    for step in lab.past.steps.extract_if(.., |step| step.search == name) {
+    let recorded = Vec::from_iter(lab.past.steps.extract_if(.., |step| step.search == subject.name()));
+    let (last_number, next, in_flight, steps, hosts) = Default::default();
+    let mut course =
+        Course { subject, search, last_number, next, in_flight, steps, hosts, last_outlook: Instant::now() };
+    recorded.into_iter().try_for_each(|step| course.tell(step))?;
+    loop {
+        if course.search.is_over() || course.subject.has_enough() {
+            if course.search.has_come_to_nothing() && course.set_aside_a_host(lab)? {
+                continue;
+            }
+            break;
+        }
+        let may_start = lab.may_start_trial();
+        if !may_start && course.in_flight.is_empty() {
+            break;
+        } else if !(may_start && course.start_one(lab)?) {
+            lab.pool.wait()?.map_or(Ok(()), |landing| course.land(landing, lab))?;
+        }
+    }
+    lab.pool.abandon()?;
+    record_outlook(subject, search, lab)
+}
+
+impl<S: Subject> Course<'_, S> {
+    fn tell(&mut self, step: Step) -> Result<()> {
         let misfit = || {
             Error::usage(format!("step {} of the record does not fit its plan", step.number))
                 .hint("leave out --resume to start a new search")
         };
-        let probe = subject.restore(step.probe).ok_or_else(misfit)?;
-        search.tell(&hangdog_search::Trial { probe, block: step.block }, step.outcome, step.seconds);
-        number = number.max(step.number);
+        let probe = self.subject.restore(step.probe.clone()).ok_or_else(misfit)?;
+        self.search.tell(&hangdog_search::Trial { probe, block: step.block }, step.outcome, step.seconds);
+        self.last_number = self.last_number.max(step.number);
+        self.hosts.tell(&step);
+        self.steps.push(step);
+        Ok(())
     }
-    let mut last_outlook = Instant::now();
-    while !search.is_over() && !subject.has_enough() && lab.stop().is_none() {
-        number += 1;
-        let progress = subject.progress(search);
-        lab.show_progress(progress.clone());
-        let asked = search.ask(number, subject.stage());
-        let (trial, outcome, seconds) = match subject.prepare(&asked.probe, lab)? {
-            // A build that was cut short says nothing about its commit.
-            _ if lab.is_interrupted() => break,
-            None => (None, Outcome::Skip, 0.0),
-            Some(job) => {
-                lab.show_progress(progress);
-                let start = Instant::now();
-                let Some(trial) = lab.run_trial(&job)? else { break };
-                subject.stage().ran(trial.seconds, start.elapsed().as_secs_f64());
-                (Some(trial.number), subject.judge(&trial, lab)?, trial.seconds)
-            }
-        };
-        let probe = subject.store(&asked.probe);
-        lab.record(SearchEvent::Step(Step {
-            search: name.into(),
-            number,
-            trial,
-            probe,
-            outcome,
-            seconds,
-            block: asked.block,
-        }))?;
-        search.tell(&asked, outcome, seconds);
-        if number >= 16 && number.is_power_of_two() || last_outlook.elapsed() > BETWEEN_OUTLOOKS {
-            last_outlook = Instant::now();
-            record_outlook(subject, search, lab)?;
+
+    /// Says whether it got anywhere.
+    fn start_one(&mut self, lab: &mut Lab) -> Result<bool> {
+        let is_alone = self.in_flight.is_empty();
+        if !lab.pool.choose_slot(|host| is_alone || host.is_none_or(|host| !self.hosts.should_wait(host))) {
+            return Ok(false);
         }
+        let (number, asked) = self.next.take().unwrap_or_else(|| {
+            self.last_number += 1;
+            (self.last_number, self.search.ask(self.last_number, self.subject.stage()))
+        });
+        let running = Vec::from_iter(self.in_flight.values().map(|(_, asked)| &asked.probe));
+        if !is_alone && self.subject.disturbs(&asked.probe, &running) {
+            self.next = Some((number, asked));
+            return Ok(false);
+        }
+        let progress = self.subject.progress(self.search);
+        lab.show_progress(progress.clone());
+        match self.subject.prepare(&asked.probe, lab)? {
+            // A build that was cut short says nothing about its commit.
+            _ if lab.is_interrupted() => {}
+            None => self.conclude((number, asked), None, Outcome::Skip, lab)?,
+            Some(job) => self.in_flight.extend(lab.start_trial(job).map(|slot| (slot, (number, asked)))),
+        }
+        lab.show_progress(progress);
+        Ok(true)
     }
-    record_outlook(subject, search, lab)
+
+    fn land(&mut self, landing: Landing, lab: &mut Lab) -> Result<()> {
+        let Some((asked, trial)) = self.in_flight.remove(&landing.slot).zip(landing.trial) else { return Ok(()) };
+        self.subject.stage().ran(trial.seconds, landing.seconds);
+        let outcome = self.subject.judge(&trial, lab)?;
+        self.conclude(asked, Some(&trial), outcome, lab)?;
+        if !self.search.is_over() {
+            self.set_aside_a_host(lab)?;
+        }
+        Ok(())
+    }
+
+    fn conclude(
+        &mut self,
+        (number, asked): Asked<S>,
+        trial: Option<&Trial>,
+        outcome: Outcome,
+        lab: &Lab,
+    ) -> Result<()> {
+        let step = Step {
+            search: self.subject.name().into(),
+            number,
+            trial: trial.map(|trial| trial.number),
+            host: trial.and_then(|trial| lab.host_of(trial)),
+            probe: self.subject.store(&asked.probe),
+            outcome,
+            seconds: trial.map_or(0.0, |trial| trial.seconds),
+            block: asked.block,
+        };
+        lab.record(SearchEvent::Step(step.clone()))?;
+        self.tell(step)?;
+        if number >= 16 && number.is_power_of_two() || self.last_outlook.elapsed() > BETWEEN_OUTLOOKS {
+            self.last_outlook = Instant::now();
+            record_outlook(self.subject, self.search, lab)?;
+        }
+        Ok(())
+    }
+
+    /// If there is a bad one, goes on as though it had never been given a trial.
+    fn set_aside_a_host(&mut self, lab: &mut Lab) -> Result<bool> {
+        let found = self.hosts.find(self.subject.name(), self.search.is_over());
+        let Some(((decision, why), fresh)) =
+            found.and_then(|found| Some((found, self.subject.start_over(lab.settings())?)))
+        else {
+            return Ok(false);
+        };
+        let mut steps = std::mem::take(&mut self.steps);
+        bad_hosts::apply(&decision, &mut steps);
+        lab.set_aside(decision, why)?;
+        lab.pool.abandon()?;
+        (self.next, self.in_flight, self.hosts) = Default::default();
+        *self.search = fresh;
+        steps.into_iter().try_for_each(|step| self.tell(step)).map(|()| true)
+    }
 }
 
 fn record_outlook<S: Subject>(subject: &S, search: &S::Search, lab: &Lab) -> Result<()> {

@@ -13,7 +13,7 @@ use hangdog_model::OsText;
 use hangdog_model::answer::{Answer, AnswerOutcome, Suspect, Workaround};
 use hangdog_model::search::{Factor, Plan, Probe};
 use hangdog_search::isolate::{Cause, Condition, Config, Isolate};
-use hangdog_search::{Conclusion, Engine, Problem, Stage, Tally};
+use hangdog_search::{Conclusion, Engine, Problem, Settings, Stage, Tally};
 use hangdog_trial::Job;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -61,9 +61,8 @@ pub fn run(Planned { plan, failing, activate }: Planned, lab: &mut Lab) -> Resul
             factor.name, factor.levels[0]
         ))?;
     }
-    let level_counts = plan.factors.iter().map(|factor| factor.levels.len()).collect();
-    let mut engine = Engine::new(Isolate::new(level_counts, failing.clone()), lab.settings());
-    let mut levels = Levels::new(plan.factors, activate);
+    let mut levels = Levels { failing: failing.clone(), ..Levels::new(plan.factors, activate) };
+    let mut engine = levels.engine(lab.settings());
     drive(&mut levels, &mut engine, lab)?;
     levels.answer(&engine, failing.is_some(), lab)
 }
@@ -72,6 +71,7 @@ pub(super) struct Levels {
     factors: Vec<Factor>,
     activate: Option<String>,
     switch: Switch<Config>,
+    failing: Option<Config>,
 }
 
 impl Subject for Levels {
@@ -102,6 +102,14 @@ impl Subject for Levels {
         self.switch.prepare(config, lab.job(&command, environment), &hooks, lab)
     }
 
+    fn disturbs(&self, config: &Config, _: &[&Config]) -> bool {
+        self.activate.is_some() && self.switch.is_a_switch(config)
+    }
+
+    fn start_over(&self, settings: Settings) -> Option<Engine<Isolate>> {
+        Some(self.engine(settings))
+    }
+
     fn progress(&self, engine: &Engine<Isolate>) -> String {
         answers::progress(
             engine,
@@ -111,8 +119,13 @@ impl Subject for Levels {
 }
 
 impl Levels {
+    fn engine(&self, settings: Settings) -> Engine<Isolate> {
+        let level_counts = self.factors.iter().map(|factor| factor.levels.len()).collect();
+        Engine::new(Isolate::new(level_counts, self.failing.clone()), settings)
+    }
+
     pub fn new(factors: Vec<Factor>, activate: Option<String>) -> Levels {
-        Levels { factors, activate, switch: Switch::new(None) }
+        Levels { factors, activate, failing: None, switch: Switch::new(None) }
     }
 
     pub fn last_failure(&self) -> Option<&str> {

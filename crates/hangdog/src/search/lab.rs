@@ -1,19 +1,21 @@
-//! Where searches run: the record, the slot that runs their trials, the budget and the hunted signature.
+//! Where searches run: the record, the slots that run their trials, the budget and the hunted signature.
 
 use super::past::{Past, flags_in};
+use super::pool::Pool;
 use super::shell;
 use crate::chaos::{ChaosOption, Wish, with_recipe};
+use crate::cluster::Placement;
 use crate::error::{Error, Result};
-use crate::options::{self, JobOptions, RecordOptions, ResumeOption, TrialOptions};
+use crate::options::{self, JobOptions, RecordOptions, ResumeOption, SlotOptions, TrialOptions};
 use crate::resume::Invocation;
 use crate::session::Session;
-use crate::slot::Slot;
+use crate::slot::{self, Activation, Slot};
 use crate::{console, interrupts, units};
 use hangdog_judge::is_artefact;
 use hangdog_model::answer::{Answer, StepName};
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::Recipe;
-use hangdog_model::search::{Outcome, Plan, SearchEvent};
+use hangdog_model::search::{Outcome, Plan, SearchEvent, SetAside};
 use hangdog_model::{Counts, Event, Exit, OsText, Trial, exit_code, signal_name, words};
 use hangdog_report::text::{self, plain};
 use hangdog_search::Settings;
@@ -27,8 +29,8 @@ use std::sync::{Mutex, PoisonError};
 const CANNOT_BE_TESTED: Exit = Exit::Code(125);
 const SIGNATURE_OF_A_SKIP: &str = "fail:exit-125";
 /// The flags of a search that `hangdog run` needs to repeat one of its trials.
-const FLAGS_OF_A_TRIAL: [&str; 9] =
-    ["ranks", "patience", "timeout", "progress", "ignore", "no-shim", "pty", "setup", "reset"];
+const FLAGS_OF_A_TRIAL: &str =
+    "ranks patience timeout progress ignore no-shim pty setup reset hosts via each-host remote-hangdog local-only";
 const LONGEST_PRINTED_COMMAND: usize = 2000;
 
 pub type Environment = Vec<(String, OsText)>;
@@ -51,6 +53,8 @@ pub struct SearchOptions {
     pub chaos: ChaosOption,
     #[command(flatten, next_help_heading = "Job")]
     pub job: JobOptions,
+    #[command(flatten, next_help_heading = "Job")]
+    pub slots: SlotOptions,
     #[command(flatten)]
     pub trial: TrialOptions,
     #[command(flatten)]
@@ -63,7 +67,10 @@ impl SearchOptions {
     /// For a job that runs in this folder, unless a hook may yet provide the program.
     pub(super) fn check_program(&self, has_hooks: bool) -> Result<()> {
         let program = &self.job.command[0];
-        let is_settled = !has_hooks && self.trial.setup.is_none() && !program.as_encoded_bytes().contains(&b'{');
+        let is_settled = !has_hooks
+            && self.slots.on.is_none()
+            && self.trial.needs_program_here(&self.job.job())
+            && !program.as_encoded_bytes().contains(&b'{');
         if is_settled { options::check_program(program) } else { Ok(()) }
     }
 }
@@ -79,7 +86,12 @@ pub(super) struct Fixed {
 pub struct Lab<'a> {
     options: &'a SearchOptions,
     session: &'a Session,
-    slot: Slot<'a>,
+    /// For builds, and other hooks that concern all slots.
+    home: Slot<'a>,
+    pub(super) pool: Pool,
+    placement: Option<&'a Placement>,
+    /// For the trials that start from now on.
+    activation: Option<Activation>,
     progress: &'a Mutex<String>,
     pub(super) past: Past,
     pub(super) fixed: Fixed,
@@ -95,18 +107,26 @@ pub fn conduct(
     past: Past,
     search: impl FnOnce(&mut Lab) -> Result<Answer>,
 ) -> Result<u8> {
+    options.slots.check(&options.trial)?;
     let session = Session::open(&options.record, invocation, options.trial.patience, |_| {})?;
     let progress = Mutex::new(String::new());
-    let slot = Slot::new(&session, &options.trial, 0, Vec::new());
     let (fixed, arguments) =
         (Fixed { command: options.job.command.clone(), ..Fixed::default() }, &invocation.arguments[..]);
-    let mut lab = Lab { options, session: &session, slot, progress: &progress, past, fixed, arguments, step: None };
+    let placement = options.slots.placement(&options.trial);
+    let (session, progress, placement) = (&session, &progress, placement.as_ref());
     let work = move || {
-        lab.slot.set_up(&options.job.job())?;
-        let answer = search(&mut lab)?;
-        lab.publish(answer)
+        placement.iter().for_each(|placement| past.hosts_set_aside.iter().for_each(|host| placement.set_aside(host)));
+        let (home, slots) =
+            slot::set_up_slots(session, (&options.slots, &options.trial), placement, &options.job.job())?;
+        std::thread::scope(|scope| {
+            let (pool, activation, step) = (Pool::new(scope, slots), None, None);
+            let mut lab =
+                Lab { options, session, home, pool, placement, activation, progress, past, fixed, arguments, step };
+            let answer = search(&mut lab)?;
+            lab.publish(answer)
+        })
     };
-    let result = console::with_status(true, || Some(status(options, &session, &progress)), work);
+    let result = console::with_status(true, || Some(status(options, session, progress)), work);
     if result.is_err() {
         // A keeper that was killed has left its job to us.
         hangdog_trial::sweep::end_descendants();
@@ -258,10 +278,15 @@ impl Lab<'_> {
         log_name: &str,
         seconds: Option<f64>,
     ) -> Result<Option<String>> {
+        let slots = &self.options.slots;
+        if what == "--activate" && slots.are_several_or_away() && slots.is_per_slot(script) {
+            self.activation = Some(Activation::new((script.to_owned(), place.clone())));
+            return Ok(None);
+        }
         let log = self.session.folder.join(log_name);
         let _ = std::fs::remove_file(&log);
         let seconds = seconds.unwrap_or(self.options.trial.hook_timeout_seconds());
-        let how = match self.slot.hook(script, place, &log, Some(seconds))? {
+        let how = match self.home.hook(script, place, &log, Some(seconds))? {
             HookEnd::Exited(Exit::Code(0)) => return Ok(std::fs::remove_file(&log).ok().and(None)),
             HookEnd::Exited(exit) => exit.to_string(),
             HookEnd::TimedOut => format!("was still running after {}", words::duration(seconds)),
@@ -279,7 +304,34 @@ impl Lab<'_> {
     }
 
     pub(super) fn run_trial(&mut self, job: &Job) -> Result<Option<Trial>> {
-        self.slot.run(job)
+        self.pool.run(job, self.activation.as_ref())
+    }
+
+    /// Starts it in the slot that the pool has chosen, and gives that.
+    pub(super) fn start_trial(&mut self, job: Job) -> Option<usize> {
+        self.pool.start(job, self.activation.clone())
+    }
+
+    /// Whether the budget has room for a trial beside those in flight.
+    pub(super) fn may_start_trial(&self) -> bool {
+        let started = self.trials_run() + self.pool.in_flight() as u64;
+        self.stop().is_none() && self.options.max_trials.is_none_or(|most| started < most)
+    }
+
+    pub(super) fn has_several_slots(&self) -> bool {
+        self.options.slots.jobs > 1
+    }
+
+    /// The node that Slurm gave a trial, where hangdog could ask for another.
+    pub(super) fn host_of(&self, trial: &Trial) -> Option<String> {
+        self.placement.and(trial.hosts.first().cloned())
+    }
+
+    pub(super) fn set_aside(&mut self, decision: SetAside, why: String) -> Result<()> {
+        self.placement.iter().for_each(|placement| placement.set_aside(&decision.host));
+        self.past.hunted.take_if(|_| decision.restarts);
+        self.record(SearchEvent::SetAside(decision))?;
+        self.warn(why)
     }
 
     pub(super) fn is_hunted(&self, signature: &str) -> bool {
@@ -368,7 +420,7 @@ impl Lab<'_> {
 
     pub(super) fn flags_of_a_trial(&self) -> Vec<OsString> {
         let chaos = self.recipe().map(|recipe| OsString::from(format!("--chaos={recipe}")));
-        chaos.into_iter().chain(self.flags_among(&FLAGS_OF_A_TRIAL)).collect()
+        chaos.into_iter().chain(self.flags_among(&Vec::from_iter(FLAGS_OF_A_TRIAL.split(' ')))).collect()
     }
 
     /// As `--match` takes it.

@@ -37,6 +37,14 @@ pub fn read_lines(flag: &str, file: &Path) -> Result<Vec<(usize, String)>> {
     }
 }
 
+/// Leaves alone a file that is already right, since a trial in flight may be reading it.
+pub fn write_if_changed(file: &Path, content: &[u8]) -> Result<()> {
+    if std::fs::read(file).is_ok_and(|known| known == content) {
+        return Ok(());
+    }
+    std::fs::write(file, content).map_err(|error| Error::cannot("write", file, error))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,6 +4,7 @@
 //! Several may run in one lab, one after another: they share its record, its budget and the hunted signature.
 
 mod answers;
+mod bad_hosts;
 pub mod bisect;
 mod builds;
 mod driver;
@@ -14,6 +15,7 @@ mod lab;
 mod lists;
 mod past;
 mod placeholders;
+mod pool;
 mod pytest;
 mod shell;
 pub mod shrink;

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 /// These do not change what the recorded trials mean.
-const MAY_CHANGE: [&str; 15] = [
+const MAY_CHANGE: &[&str] = &[
     "for",
     "max-trials",
     "min-rate",
@@ -30,6 +30,11 @@ const MAY_CHANGE: [&str; 15] = [
     "hook-timeout",
     "build-timeout",
     "keep-builds",
+    "jobs",
+    "slot-env",
+    "on",
+    "slurm-args",
+    "remote-hangdog",
 ];
 
 #[derive(Default)]
@@ -38,6 +43,7 @@ pub struct Past {
     pub(super) concluded: Vec<HuntStep>,
     pub(super) steps: Vec<Step>,
     pub(super) builds: Vec<Build>,
+    pub(super) hosts_set_aside: Vec<String>,
     pub(super) hunted: Option<String>,
     pub(super) warnings: Vec<String>,
     /// What a bare `--chaos` has settled on, and the trials that it has learned from.
@@ -53,6 +59,11 @@ impl Past {
             Event::Start(start) if first_arguments.is_none() => first_arguments = Some(start.arguments),
             Event::Search(SearchEvent::Plan(plan)) => past.plans.push(plan),
             Event::Search(SearchEvent::Step(step)) => past.steps.push(step),
+            Event::Search(SearchEvent::SetAside(decision)) => {
+                super::bad_hosts::apply(&decision, &mut past.steps);
+                past.hunted.take_if(|_| decision.restarts);
+                past.hosts_set_aside.push(decision.host);
+            }
             Event::Search(SearchEvent::Build(build)) => past.builds.push(build),
             Event::Search(SearchEvent::Hunting { signature }) => past.hunted = Some(signature),
             Event::Search(SearchEvent::Warning { text }) => past.warnings.push(text),

@@ -1,7 +1,7 @@
 //! Lists and chooses the tests of an unmodified pytest command, through the plugin in `select_tests.py`.
 
 use super::lab::{Environment, Lab};
-use super::lists::MOST_ITEMS;
+use super::lists::{MOST_ITEMS, write_if_changed};
 use super::shell;
 use crate::error::{Error, Result};
 use hangdog_model::search::{Outcome, Plan, Suite};
@@ -114,8 +114,7 @@ pub fn before(victim: &str, mut plan: Plan) -> Result<Plan> {
 
 /// The command, and the variables that have it run just these tests.
 pub fn selecting(tests: &[String], file: &Path, lab: &Lab) -> Result<(Vec<OsString>, Environment)> {
-    std::fs::write(file, serde_json::Value::from(tests).to_string())
-        .map_err(|error| Error::cannot("write", file, error))?;
+    write_if_changed(file, serde_json::Value::from(tests).to_string().as_bytes())?;
     with_plugin("HANGDOG_RUN_TESTS", file, lab)
 }
 

@@ -3,7 +3,7 @@
 use super::answers::{self, MOST_SUSPECTS, confidence, sample};
 use super::driver::{Subject, drive};
 use super::lab::{Lab, SearchOptions};
-use super::lists::read_lines;
+use super::lists::{read_lines, write_if_changed};
 use super::past::Past;
 use super::placeholders::{fill, mentions};
 use super::pytest;
@@ -13,7 +13,7 @@ use hangdog_model::answer::{Answer, AnswerOutcome, Suspect};
 use hangdog_model::search::{Outcome, Plan, Probe, Sublist};
 use hangdog_model::words::{clipped, counted};
 use hangdog_search::shrink::Shrink;
-use hangdog_search::{Conclusion, Engine, Stage, Tally};
+use hangdog_search::{Conclusion, Engine, Settings, Stage, Tally};
 use hangdog_trial::Job;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -64,8 +64,8 @@ pub fn run(planned: Planned, lab: &mut Lab) -> Result<Answer> {
     loop {
         let name = if plan.suite.is_some() && plan.victim.is_none() { NAME_WITHOUT_VICTIM } else { NAME };
         lab.begin(name, &plan)?;
-        let mut engine = Engine::new(Shrink::new(plan.items.len(), plan.victim.is_some()), lab.settings());
         let mut items = Items { name, plan, stage: Stage::with_slots(1), struck: Vec::new() };
+        let mut engine = items.engine(lab.settings());
         drive(&mut items, &mut engine, lab)?;
         let Some(victim) = items.steady_victim().cloned() else { return items.answer(&engine, lab) };
         lab.say(&format!("the victim is {victim}; --victim chooses another"));
@@ -127,12 +127,21 @@ impl Subject for Items {
     }
 
     fn prepare(&mut self, list: &Sublist, lab: &mut Lab) -> Result<Option<Job>> {
-        let (items, file) = (self.named(list), lab.record_folder().join("items-in-trial.txt"));
+        let slot = lab.pool.next_slot().unwrap_or(0);
+        let (items, file) = (self.named(list), lab.record_folder().join(format!("items-in-trial-{slot}.txt")));
         let job = match self.plan.suite {
             Some(_) => pytest::running(&items, &file, lab)?,
             None => lab.job(&command_with(&items, &file, lab.command())?, Vec::new()),
         };
         Ok(Some(job))
+    }
+
+    fn disturbs(&self, _: &Sublist, _: &[&Sublist]) -> bool {
+        false
+    }
+
+    fn start_over(&self, settings: Settings) -> Option<Engine<Shrink>> {
+        Some(self.engine(settings))
     }
 
     fn judge(&mut self, trial: &Trial, lab: &mut Lab) -> Result<Outcome> {
@@ -163,7 +172,7 @@ impl Subject for Items {
 pub(super) fn command_with(items: &[String], file: &Path, command: &[OsString]) -> Result<Vec<OsString>> {
     if command.iter().any(|argument| mentions(argument, "items_file")) {
         let lines: String = items.iter().flat_map(|item| [item, "\n"]).collect();
-        std::fs::write(file, lines).map_err(|error| Error::cannot("write", file, error))?;
+        write_if_changed(file, lines.as_bytes())?;
     }
     let expand = |argument: &OsString| match argument == "{items}" {
         true => items.iter().map(OsString::from).collect(),
@@ -173,6 +182,10 @@ pub(super) fn command_with(items: &[String], file: &Path, command: &[OsString]) 
 }
 
 impl Items {
+    fn engine(&self, settings: Settings) -> Engine<Shrink> {
+        Engine::new(Shrink::new(self.plan.items.len(), self.plan.victim.is_some()), settings)
+    }
+
     /// A failure that moves from test to test has no victim, and the suite is then shrunk as any list is.
     fn steady_victim(&self) -> Option<&String> {
         let [Some(first), Some(second)] = &self.struck[..] else { return None };

@@ -18,10 +18,15 @@ impl<P: Clone + PartialEq> Switch<P> {
         Self { stage: Stage::with_slots(1), last_failure: None, failures: 0, hook_seconds }
     }
 
+    /// Whether hooks would have to run first, which no trial in flight must see.
+    pub fn is_a_switch(&self, probe: &P) -> bool {
+        self.stage.plan(probe) != Move::Stay
+    }
+
     /// Runs `hooks`, each a flag and its script, unless the last trial was of the same probe.
     /// `None` if one fails.
     pub fn prepare(&mut self, probe: &P, job: Job, hooks: &[(&str, &str)], lab: &mut Lab) -> Result<Option<Job>> {
-        if self.stage.plan(probe) == Move::Stay {
+        if !self.is_a_switch(probe) {
             return Ok(Some(job));
         }
         let start = Instant::now();

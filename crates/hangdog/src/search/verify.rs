@@ -140,6 +140,13 @@ impl Subject for Sides<'_> {
         }
     }
 
+    fn disturbs(&self, side: &Side, running: &[&Side]) -> bool {
+        match &self.place {
+            Place::Commits(builds, _) => builds.disturbs(side, running),
+            Place::Here(switch) => !self.options.build.hooks().is_empty() && switch.is_a_switch(side),
+        }
+    }
+
     fn judge(&mut self, trial: &Trial, lab: &mut Lab) -> Result<Outcome> {
         if let Place::Commits(builds, _) = &mut self.place {
             builds.after_trial(lab)?;

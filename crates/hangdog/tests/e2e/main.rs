@@ -3,6 +3,7 @@
 mod abuse;
 mod bad_input;
 mod chaos;
+mod cluster;
 mod containment;
 mod failures;
 mod healthy;

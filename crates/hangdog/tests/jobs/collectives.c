@@ -37,6 +37,16 @@ FN void two_are_in_another(void) {
     all_agree(1);
 }
 
+FN void third_is_in_another(void) {
+    if (rank == 2) guilty();
+    all_agree(1);
+}
+
+FN void last_sleeps(void) {
+    if (rank == size - 1) sleep(SECONDS);
+    all_agree(1);
+}
+
 FN void one_finalizes_early(void) {
     if (rank == 0) all_agree(1);
 }
@@ -69,6 +79,7 @@ FN void one_crashes(void) {
 static int play(char **argv) {
     SCENARIO(only_communicates) SCENARIO(has_a_straggler) SCENARIO(tests_while_one_sleeps) SCENARIO(two_are_in_another)
     SCENARIO(one_finalizes_early) SCENARIO(worker_never_answers) SCENARIO(tests_for_ever) SCENARIO(one_crashes)
+    SCENARIO(third_is_in_another) SCENARIO(last_sleeps)
     return 2;
 }
 

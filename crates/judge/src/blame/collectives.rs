@@ -4,7 +4,8 @@ use super::vote::{self, Choice, Party};
 use super::{Blame, leads};
 use crate::assess::Case;
 use crate::describe::{grouped, listed};
-use hangdog_model::{Certainty, Collective, Process, Thread, blocking_call, library_call};
+use hangdog_model::{Certainty, Collective, Pid, Process, Thread, blocking_call, library_call};
+use std::collections::HashSet;
 use std::fmt;
 
 /// The communication call that a thread is in.
@@ -83,15 +84,18 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
     if let Some((_, parties)) = by_slot.iter().find(|(slot, parties)| slot.is_some() && differs(parties)) {
         return Some(mismatch(case, parties, Certainty::Proven));
     }
-    let needed: Vec<Party> =
-        outside.iter().filter(|party| inside.iter().any(|waiter| needs(case, waiter, party))).cloned().collect();
+    let awaited = grouped(inside.iter().map(|waiter| unfinished(case.threads[&waiter.lead()].0)), |awaited| {
+        awaited.map(|awaited| (&awaited.group, awaited.sequence))
+    });
+    let is_needed = |party: &&Party| awaited.iter().any(|(_, alike)| needs(case, alike[0], party));
+    let needed: Vec<Party> = outside.iter().filter(is_needed).cloned().collect();
     if !needed.is_empty() {
         let absent = vote::without_victims(case, &needed).0;
         let summary = format!("{}, while {}", case.clauses(&leads(&absent)), calls_in_words(case, &inside));
         return Some(Blame::stall(case, &absent, summary));
     }
     if differs(&inside) {
-        let all_seen = outside.is_empty() && case.unseen_ranks() == 0;
+        let all_seen = outside.is_empty() && case.unseen_ranks() == 0 && !case.scene.is_partial;
         let is_named = inside.iter().any(|party| call(case, party).is_some_and(|call| !call.is_point_to_point));
         return Some(mismatch(
             case,
@@ -103,22 +107,22 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
     Some(Blame::from_choice(case, if odd.is_empty() { Choice::Undecided } else { Choice::Odd(odd) }, &inside, &inside))
 }
 
-/// Whether `waiter`'s collective cannot finish without `other`, as far as can be told.
-fn needs(case: &Case, waiter: &Party, other: &Party) -> bool {
-    let Some(awaited) = unfinished(case.threads[&waiter.lead()].0) else { return true };
+/// Whether a collective cannot finish without `other`, as far as can be told.
+fn needs(case: &Case, awaited: Option<&Collective>, other: &Party) -> bool {
+    let Some(awaited) = awaited else { return true };
     let theirs = case.threads[&other.lead()].0.collectives.iter().find(|theirs| theirs.group == awaited.group);
-    other.rank.is_some_and(|rank| awaited.members.contains(&rank))
+    other.rank.is_some_and(|rank| awaited.members.binary_search(&rank).is_ok())
         && theirs.is_none_or(|theirs| theirs.sequence < awaited.sequence)
 }
 
 /// With the inputs, where nothing else tells the calls apart.
 fn calls_in_words(case: &Case, parties: &[Party]) -> String {
     let groups = grouped(parties.iter().cloned(), |party| call(case, party));
+    let by_name = grouped(groups.iter().flat_map(|(call, _)| call), ToString::to_string);
+    let shared: HashSet<&String> = by_name.iter().filter(|(_, calls)| calls.len() > 1).map(|(name, _)| name).collect();
     let clause = |(call, members): &(Option<Call>, Vec<Party>)| {
         let call = call.as_ref()?;
-        let namesakes =
-            groups.iter().flat_map(|(other, _)| other).filter(|other| other.to_string() == call.to_string());
-        let inputs = if namesakes.count() > 1 { format!(" on {}", call.inputs) } else { String::new() };
+        let inputs = if shared.contains(&call.to_string()) { format!(" on {}", call.inputs) } else { String::new() };
         Some(case.clause(&leads(members), &format!("in {call}{inputs}")))
     };
     listed(&groups.iter().filter_map(clause).collect::<Vec<_>>())
@@ -137,7 +141,8 @@ fn mismatch(case: &Case, parties: &[Party], certainty: Certainty) -> Blame {
     if odd.iter().any(exchanges) {
         odd.retain(exchanges);
     }
-    let is_odd = |party: &Party| odd.iter().any(|odd| odd.lead() == party.lead());
+    let odd: HashSet<Pid> = odd.iter().map(Party::lead).collect();
+    let is_odd = |party: &Party| odd.contains(&party.lead());
     let (odd, rest): (Vec<Party>, Vec<Party>) = parties.iter().cloned().partition(is_odd);
     let calls = calls_in_words(case, &[&odd[..], &rest].concat());
     let blame = match odd.is_empty() {

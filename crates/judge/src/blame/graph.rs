@@ -46,12 +46,14 @@ fn wanted_python_lock(thread: &Thread) -> Option<&str> {
 fn python_lock_holders(case: &Case, tid: Pid, wanted: &str) -> Vec<Pid> {
     let (process, thread) = case.threads[&tid];
     let is_shared = activity::wait_kind(thread) == Some(WaitKind::SharedCondition);
+    let host = case.scene.locate(tid).0;
     let holders = |matches: &dyn Fn(&Thread, &str) -> bool| -> Vec<Pid> {
         let holds = |other: &&Thread| {
             other.python.iter().flat_map(|python| &python.holds_locks).any(|lock| matches(other, lock))
         };
         let within_reach = if is_shared { &case.scene.processes[..] } else { std::slice::from_ref(process) };
-        within_reach.iter().flat_map(|process| &process.threads).filter(holds).map(|other| other.tid).collect()
+        let neighbours = within_reach.iter().filter(|other| case.scene.locate(other.pid).0 == host);
+        neighbours.flat_map(|process| &process.threads).filter(holds).map(|other| other.tid).collect()
     };
     let attribute = |lock: &str| lock.rsplit('.').next().map(str::to_owned);
     // One lock can go by several names, so each guess is looser than the one before.

@@ -7,12 +7,10 @@ mod vote;
 
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use crate::describe::{listed, process_name};
+use crate::describe::listed;
 use crate::failure;
-use hangdog_model::{
-    Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind, library_call, words,
-};
-use std::collections::HashSet;
+use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind, library_call};
+use std::collections::{HashMap, HashSet};
 use vote::{Choice, Party};
 
 pub struct Blame {
@@ -45,7 +43,7 @@ impl Blame {
             let all = case.clauses(&leads(suspects));
             return Blame::stall(case, suspects, format!("{all}; the evidence singles nobody out"));
         };
-        let blamed = leads(chosen);
+        let blamed: HashSet<Pid> = chosen.iter().map(Party::lead).collect();
         let rest: Vec<Pid> = leads(everyone).into_iter().filter(|lead| !blamed.contains(lead)).collect();
         let own: Vec<Pid> = chosen.iter().flat_map(|party| party.leads.clone()).collect();
         let summary = match choice {
@@ -63,8 +61,8 @@ pub fn diagnose(case: &Case) -> Finding {
     let blame = find(case);
     let mut finding = Finding::new(Verdict::Hang, blame.kind, blame.summary);
     finding.certainty = Some(blame.certainty);
-    let dead = blame.dead.iter().map(|ending| failure::culprit(&case.scene.host, ending));
-    let live = blame.threads.iter().map(|&tid| case.culprit(tid, case.doing_where(tid)));
+    let dead = blame.dead.iter().map(|ending| failure::culprit(case.scene, ending));
+    let live = case.culprits(&blame.threads, |tid| case.doing_where(tid));
     finding.culprits = dead.chain(live).collect::<Vec<Culprit>>();
     finding.groups = case.groups(&blame.threads);
     let of_blamed = blame.threads.iter().flat_map(|tid| case.roles.ancestry(case.threads[tid].0));
@@ -75,12 +73,7 @@ pub fn diagnose(case: &Case) -> Finding {
         .map(|ending| &ending.position)
         .chain(of_blamed.chain(in_tests).map(|process| &process.position));
     finding.position = positions.fold(Position::default(), Position::or);
-    finding.blind_spots.clone_from(&case.scene.blind_spots);
-    if let unseen @ 1.. = case.unseen_ranks() {
-        finding
-            .blind_spots
-            .push(format!("{} could not be seen, and may be the cause", words::counted(unseen.into(), "rank")));
-    }
+    finding.blind_spots = case.blind_spots();
     finding
 }
 
@@ -140,9 +133,16 @@ pub fn is_beyond_help(case: &Case) -> bool {
 fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool) -> Vec<&'a Ending> {
     let leaders = case.scene.processes.iter().filter(|process| case.roles.leads_rank(process));
     let launchers: HashSet<Pid> = leaders.map(|leader| leader.parent).collect();
-    let is_gone = |ending: &&Ending| ending.leads_rank && ranks.iter().all(|party| party.rank != ending.rank);
+    let living: HashSet<Option<u32>> = ranks.iter().map(|party| party.rank).collect();
+    let is_gone = |ending: &&Ending| ending.leads_rank && !living.contains(&ending.rank);
+    // Each host may have a launcher of its own. The last to have had a number of this job is then its rank.
+    let world_size = case.scene.processes.iter().filter_map(|process| process.world_size).max();
+    let numbered = case.scene.ended.iter().filter(|ending| ending.leads_rank && ending.rank < world_size);
+    let last: HashMap<Option<u32>, Pid> = numbered.map(|ending| (ending.rank, ending.pid)).collect();
     let is_kin = |ending: &&Ending| {
-        launchers.contains(&ending.parent) || ranks.is_empty() && case.scene.process(ending.parent).is_some()
+        launchers.contains(&ending.parent)
+            || ranks.is_empty() && case.roles.by_pid.contains_key(&ending.parent)
+            || case.scene.spans_hosts() && !case.is_partly_unseen() && last.get(&ending.rank) == Some(&ending.pid)
     };
     case.scene.ended.iter().filter(is_gone).filter(is_kin).filter(|ending| counts(ending)).collect()
 }
@@ -150,7 +150,7 @@ fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool
 fn dead_ranks(case: &Case, ranks: &[Party], counts: fn(&Ending) -> bool) -> Option<Blame> {
     let dead = failure::without_fallout(ended_ranks(case, ranks, counts));
     // With no rank left, a stall long after they ended is the launcher's own.
-    let is_unreaped = |ending: &&Ending| case.scene.process(ending.pid).is_some();
+    let is_unreaped = |ending: &&Ending| case.roles.by_pid.contains_key(&ending.pid);
     (!dead.is_empty() && (!ranks.is_empty() || dead.iter().any(is_unreaped)))
         .then(|| on_the_dead(case, &dead, &leads(ranks)))
 }
@@ -162,8 +162,7 @@ fn departed_ranks(case: &Case, ranks: &[Party]) -> Option<Blame> {
 }
 
 fn on_the_dead(case: &Case, dead: &[&Ending], waiting: &[Pid]) -> Blame {
-    let fate =
-        |ending: &&Ending| format!("{} {}", process_name(ending.rank, &ending.name, ending.pid), failure::fate(ending));
+    let fate = |ending: &&Ending| format!("{} {}", failure::name(case.scene, ending), failure::fate(ending));
     let fates = listed(&dead.iter().map(fate).collect::<Vec<_>>());
     let summary =
         if waiting.is_empty() { fates } else { format!("{fates}, and {}", case.clause(waiting, "still waiting")) };

@@ -76,9 +76,9 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
         let reads = activity::wait_kind(thread) == Some(WaitKind::Read) && !is_idle;
         runs_own_code(thread) && (is_caught(thread) || reads || activity::loop_shape(thread) == Some(LoopShape::Poll))
     };
-    let others = case
-        .with(Activity::is_waiting)
-        .filter(|(process, thread)| process.rank == Some(rank) && !party.leads.contains(&thread.tid));
+    let all =
+        case.by_rank[&rank].iter().flat_map(|&process| process.threads.iter().map(move |thread| (process, thread)));
+    let others = all.filter(|(_, thread)| case.activity(thread.tid).is_waiting() && !party.leads.contains(&thread.tid));
     for (process, thread) in others {
         let waits_for_its_child =
             case.roles.leads_rank(process) && thread.tid == process.pid && thread.python.is_some();

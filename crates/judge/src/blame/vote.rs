@@ -123,8 +123,8 @@ pub fn choose(case: &Case, suspects: &[Party], everyone: &[Party]) -> Choice {
         return Choice::Stuck(own);
     }
     let odd = minority(case, everyone, |party| place(case, party));
-    let is_suspect = |party: &Party| suspects.iter().any(|suspect| suspect.lead() == party.lead());
-    let odd: Vec<Party> = odd.into_iter().filter(is_suspect).collect();
+    let suspected: HashSet<Pid> = suspects.iter().map(Party::lead).collect();
+    let odd: Vec<Party> = odd.into_iter().filter(|party| suspected.contains(&party.lead())).collect();
     if someone_waits_for_peers && on_peers.len() < suspects.len() {
         Choice::Stuck([own, unknown].concat())
     } else if odd.is_empty() {

@@ -3,11 +3,14 @@
 use super::sockets::{self, Socket};
 use super::wait;
 use crate::proc;
-use hangdog_model::{Pid, Wait, WaitKind, words};
+use hangdog_model::{Connection, Pid, Wait, WaitKind, words};
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
+/// For each process. Every rank of a large job may have one to every other.
+const MOST_CONNECTIONS: usize = 256;
 const DEVICES: [&str; 8] = [
     "/dev/nvidia",
     "/dev/kfd",
@@ -59,9 +62,23 @@ impl Descriptors {
         self.targets_of(pid).any(|target| DEVICES.iter().any(|device| target.starts_with(device)))
     }
 
+    fn sockets_of(&self, pid: Pid) -> impl Iterator<Item = &Socket> {
+        self.targets_of(pid).filter_map(|target| self.sockets.get(&socket_inode(target)?))
+    }
+
     pub fn tcp_bytes(&self, pid: Pid) -> u64 {
-        let sockets = self.targets_of(pid).filter_map(|target| self.sockets.get(&socket_inode(target)?));
-        sockets.map(|socket| socket.payload_bytes).sum()
+        self.sockets_of(pid).map(|socket| socket.payload_bytes).sum()
+    }
+
+    /// The process's own ends of its listening sockets, or of its connections.
+    pub fn tcp_addresses(&self, pid: Pid, listening: bool) -> impl Iterator<Item = SocketAddr> {
+        self.sockets_of(pid).filter(move |socket| socket.listens == listening).filter_map(|socket| socket.local)
+    }
+
+    /// Those whose other end none of these processes holds.
+    pub fn loose_connections(&self, pid: Pid) -> Vec<Connection> {
+        let is_loose = |socket: &&Socket| !self.holders.contains_key(&format!("socket:[{}]", socket.peer_inode));
+        self.sockets_of(pid).filter(is_loose).filter_map(Socket::connection).take(MOST_CONNECTIONS).collect()
     }
 
     fn holders_of(&self, target: &str) -> impl Iterator<Item = (Pid, i32)> {
@@ -107,7 +124,8 @@ impl Descriptors {
             detail += &format!(", whose peer has left {} unread", words::bytes(unread));
         }
         let peer = format!("socket:[{}]", socket.peer_inode);
-        with_peers(pid, self.holders_of(&peer), Wait { detail: Some(detail), ..bare })
+        let wait = with_peers(pid, self.holders_of(&peer), Wait { detail: Some(detail), ..bare });
+        Wait { connections: socket.connection().filter(|_| wait.outside).into_iter().collect(), ..wait }
     }
 
     /// The kernel lists a lock under each descriptor that holds it, which stays true when the taker has forked.

@@ -13,6 +13,7 @@ use hangdog_model::{Frame, Pid, ThreadState, Wait, WaitKind};
 use std::collections::HashMap;
 
 const MOST_DESCRIPTORS: usize = 4096;
+const MOST_CONNECTIONS_FOLLOWED: usize = 16;
 /// `sleep infinity` and its kin.
 const FOR_EVER_SECONDS: f64 = 365.0 * 86400.0;
 
@@ -239,6 +240,9 @@ impl Waiter<'_> {
         for one in fds.iter().map(|&(fd, writing)| self.on_one(fd as u64, writing)) {
             all.timeout_seconds = [all.timeout_seconds, one.timeout_seconds].into_iter().flatten().reduce(f64::min);
             all.outside |= one.outside;
+            let is_followed = !one.connections.is_empty() && all.connections.len() < MOST_CONNECTIONS_FOLLOWED;
+            all.is_also_outside |= one.outside && !is_followed;
+            all.connections.extend(one.connections.into_iter().filter(|_| is_followed));
             if fds.len() == 1 || one.outside {
                 all.detail = one.detail;
             }

@@ -1,5 +1,6 @@
 //! The peers and queues of TCP and unix sockets, from the kernel's `sock_diag` interface.
 
+use hangdog_model::Connection;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, sockopt};
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -19,11 +20,20 @@ const BYTES_RECEIVED: usize = 128;
 #[derive(Clone, Default)]
 pub struct Socket {
     pub listens: bool,
+    pub local: Option<SocketAddr>,
     pub remote: Option<SocketAddr>,
+    pub is_sending: bool,
     /// 0 where the peer is on another host, or has not been accepted.
     pub peer_inode: u64,
     pub unread_bytes: u64,
     pub payload_bytes: u64,
+}
+
+impl Socket {
+    pub fn connection(&self) -> Option<Connection> {
+        let (local, remote) = self.local.zip(self.remote).filter(|_| !self.listens)?;
+        Some(Connection { local, remote, is_sending: self.is_sending })
+    }
 }
 
 /// By inode. Sockets of another network namespace are missing.
@@ -41,10 +51,9 @@ pub fn all() -> HashMap<u64, Socket> {
         request[4..8].copy_from_slice(&ALL_BUT_TIME_WAIT.to_ne_bytes());
         tcp.extend(dump(&request).iter().filter_map(|reply| parse_tcp(reply)));
     }
-    let by_ends: HashMap<_, u64> =
-        tcp.iter().map(|(inode, local, socket)| ((Some(*local), socket.remote), *inode)).collect();
-    for (inode, local, socket) in tcp {
-        let peer_inode = by_ends.get(&(socket.remote, Some(local))).copied().unwrap_or(0);
+    let by_ends: HashMap<_, u64> = tcp.iter().map(|(inode, socket)| ((socket.local, socket.remote), *inode)).collect();
+    for (inode, socket) in tcp {
+        let peer_inode = by_ends.get(&(socket.remote, socket.local)).copied().unwrap_or(0);
         sockets.insert(inode, Socket { peer_inode, ..socket });
     }
     sockets.remove(&0);
@@ -81,7 +90,7 @@ fn parse_unix(reply: &[u8]) -> Option<(u64, Socket)> {
     Some((u32_at(reply, 4)?, socket))
 }
 
-fn parse_tcp(reply: &[u8]) -> Option<(u64, SocketAddr, Socket)> {
+fn parse_tcp(reply: &[u8]) -> Option<(u64, Socket)> {
     let end = |port_offset, address_offset| {
         let address = match i32::from(*reply.first()?) {
             libc::AF_INET => IpAddr::from(bytes_at::<4>(reply, address_offset)?),
@@ -93,12 +102,14 @@ fn parse_tcp(reply: &[u8]) -> Option<(u64, SocketAddr, Socket)> {
     let counter = |offset| bytes_at(info, offset).map_or(0, u64::from_ne_bytes);
     let socket = Socket {
         listens: *reply.get(1)? == STATE_LISTEN,
+        local: end(4, 8),
         remote: end(6, 24),
+        is_sending: u32_at(reply, 60)? > 0,
         peer_inode: 0,
         unread_bytes: u32_at(reply, 56)?,
         payload_bytes: counter(BYTES_ACKED).saturating_add(counter(BYTES_RECEIVED)),
     };
-    Some((u32_at(reply, 68)?, end(4, 8)?, socket))
+    Some((u32_at(reply, 68)?, socket))
 }
 
 /// The payload of each reply, or as many as came before an error.

@@ -7,7 +7,7 @@ use crate::sweep::own_pid;
 use fastrand::Rng;
 use hangdog_model::Pid;
 use hangdog_model::recipe::{Move, Victim};
-use hangdog_probe::{Resume, Stop, Tracee, proc};
+use hangdog_probe::{Resume, Stop, Tracee};
 use rustix::fs::{self, OFlags};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -88,10 +88,8 @@ impl<'a> Births<'a> {
         self.cast.refresh();
         let known: HashSet<Pid> = self.traced.iter().map(|traced| traced.grip.tracee.tid).collect();
         let room = MOST_TRACED.saturating_sub(known.len());
-        let starting = proc::descendants(own_pid())
-            .into_iter()
-            .filter(|&(_, parent)| parent == own_pid())
-            .map(|(pid, _)| (pid, pid));
+        let starting =
+            crate::sweep::job_tree().into_iter().filter(|&(_, parent)| parent == own_pid()).map(|(pid, _)| (pid, pid));
         for (pid, tid) in
             self.cast.all_threads().into_iter().chain(starting).filter(|(_, tid)| !known.contains(tid)).take(room)
         {

@@ -65,7 +65,7 @@ impl Cast {
     pub fn refresh(&mut self) {
         let mut known: HashMap<Pid, Member> = self.members.drain(..).map(|member| (member.pid, member)).collect();
         let mut places: HashMap<Pid, usize> = HashMap::new();
-        for (pid, parent) in proc::descendants(own_pid()) {
+        for (pid, parent) in crate::sweep::job_tree() {
             // Until it has started the job's program it is a part of the keeper, which waits for it.
             let Some(stat) = proc::stat(pid).filter(|stat| stat.comm != NAME && !proc::is_zombie(stat)) else {
                 continue;

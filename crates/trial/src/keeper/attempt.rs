@@ -1,5 +1,7 @@
 //! One trial, from the keeper's side. A single loop drains output, reaps, and takes requests, in every phase.
 
+mod abroad;
+
 use super::channel::Channel;
 use super::exits::Connector;
 use super::lineage::Lineage;
@@ -7,10 +9,13 @@ use super::marks::Marks;
 use super::output::Output;
 use super::{Link, launch};
 use crate::chaos::Chaos;
+use crate::cluster::Fleet;
+use crate::cluster::wire::Order;
+use crate::examiner::Subject;
 use crate::protocol::{HEARTBEAT_SECONDS, Outcome, Reply, Request, Spec, Survivor};
 use crate::signals;
 use crate::sweep::{self, Sweep};
-use crate::watcher::{self, Brief, Shared, Subject, Watcher};
+use crate::watcher::{self, Brief, Shared, Watcher};
 use hangdog_judge::{Aftermath, explain_failure, memory_growth, outlier_stalls};
 use hangdog_model::{Ending, Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Trial, Verdict, words};
 use hangdog_probe::proc;
@@ -29,6 +34,9 @@ struct Attempt<'a> {
     spec: &'a Spec,
     link: &'a mut Link,
     channel: &'a Channel,
+    fleet: &'a Arc<Fleet>,
+    /// What the outposts have told of the trial, once it is decided.
+    elsewhere: abroad::Accounts,
     shared: Arc<Shared>,
     lineage: Lineage<'a>,
     output: Output,
@@ -51,11 +59,13 @@ struct Attempt<'a> {
 }
 
 /// Says whether any process survived.
-pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&Connector>) -> bool {
+pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&Connector>, fleet: &Arc<Fleet>) -> bool {
     let mut attempt = Attempt {
         spec,
         link,
         channel,
+        fleet,
+        elsewhere: Default::default(),
         lineage: Lineage::new(connector),
         shared: Shared::new(),
         output: Output::default(),
@@ -75,28 +85,34 @@ pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&C
         is_held: false,
         forwards_output: spec.forward_output,
     };
-    let reply = match attempt.start() {
-        Ok(()) => attempt.supervise(),
-        Err(error) => {
-            attempt.end_job();
-            Reply::CouldNotStart(error.to_string())
-        }
-    };
+    let mark = abroad::new_mark(channel);
+    let started = attempt.muster(&mark).map_err(Reply::Unreachable);
+    let reply =
+        match started.and_then(|()| attempt.start(&mark).map_err(|error| Reply::CouldNotStart(error.to_string()))) {
+            Ok(()) => attempt.supervise(),
+            Err(reply) => {
+                attempt.end_job();
+                reply
+            }
+        };
+    fleet.end_trial();
     attempt.link.send(&reply);
     matches!(reply, Reply::Ended { survivors, .. } if !survivors.is_empty())
 }
 
 impl Attempt<'_> {
-    fn start(&mut self) -> std::io::Result<()> {
+    fn start(&mut self, mark: &str) -> std::io::Result<()> {
         let chaos = self.spec.job.chaos.as_ref().map(Chaos::start).transpose()?;
         self.shared.board().chaos = chaos.clone();
         let mut started = Vec::new();
-        let result = launch::job(self.spec, self.channel, chaos.as_ref(), &mut started);
+        let result = launch::job(self.spec, self.channel, mark, chaos.as_ref(), &mut started);
         let program = self.spec.job.command.first().map(|program| program.to_os_string()).unwrap_or_default();
         let name = std::path::Path::new(&program).file_name().unwrap_or_default().to_string_lossy();
         for mut process in started {
             self.output.add(&mut process);
-            self.lineage.add_root(process.pid, &name, process.rank);
+            // A client is not the rank that it starts.
+            self.lineage.add_root(process.pid, &name, process.rank.filter(|_| process.ticket.is_none()));
+            process.ticket.into_iter().for_each(|ticket| self.fleet.offer(ticket, process.pid));
             self.roots.push((process.pid, None));
         }
         result
@@ -126,7 +142,9 @@ impl Attempt<'_> {
                 break verdict;
             }
         };
-        let (seconds, exit) = (self.shared.now(), self.exit().filter(|_| !self.must_end()));
+        let (seconds, exit) = (self.shared.now(), self.exit());
+        self.hear_from_abroad(exit);
+        let exit = exit.filter(|_| !self.must_end());
         if let Some((finding, scene)) = verdict {
             let outcome = Outcome { trial: self.conclude(seconds, Some(finding)), scene: Some(scene) };
             self.link.send(&Reply::Log(self.output.log()));
@@ -177,11 +195,7 @@ impl Attempt<'_> {
         if rest.last() == Some(&true) {
             self.marks.read_pipe(&mut board, self.channel, &mut self.buffer);
         }
-        let renewed = if rest.first() == Some(&true) { self.lineage.listen(&mut board) } else { Vec::new() };
-        pids.iter()
-            .zip(rest)
-            .filter_map(|(pid, &ready)| pid.filter(|_| ready))
-            .for_each(|pid| self.lineage.on_gone(&mut board, pid));
+        let renewed = self.lineage.attend(&mut board, &pids, rest);
         self.has_children = sweep::reap(|pid, exit| {
             // Its children's ends come first.
             self.lineage.listen(&mut board);
@@ -193,7 +207,9 @@ impl Attempt<'_> {
             Some(Request::End) => self.is_told_to_end = true,
             Some(Request::Kill) => (self.is_told_to_end, self.is_told_to_kill) = (true, true),
             Some(Request::Hold) => self.is_held = true,
-            Some(Request::Pause) => (self.paused, self.was_paused) = (super::pause(&mut board.clock), true),
+            Some(Request::Pause) => {
+                (self.paused, self.was_paused) = (super::pause(&mut board.clock, sweep::job_tree()), true);
+            }
             Some(Request::Resume) => {
                 super::resume(&mut board.clock, &self.paused);
                 board.last_mark = board.clock.now();
@@ -202,6 +218,11 @@ impl Attempt<'_> {
         }
         let now = board.clock.now();
         drop(board);
+        match request {
+            Some(Request::Pause) => self.fleet.tell_all(&Order::Pause),
+            Some(Request::Resume) => self.fleet.tell_all(&Order::Resume),
+            _ => {}
+        }
         self.lineage.refresh_all(&renewed);
         if now >= self.next_scan {
             self.scan(now);
@@ -227,7 +248,7 @@ impl Attempt<'_> {
     /// Often at first, when ranks are being started, and then once a tick.
     fn scan(&mut self, now: f64) {
         let needs_scan = self.lineage.needs_scan(&self.shared.board());
-        let tree = needs_scan.then(|| proc::descendants(sweep::own_pid()));
+        let tree = needs_scan.then(sweep::job_tree);
         let mut board = self.shared.board();
         let renewed = tree.map(|tree| self.lineage.scan(&mut board, &tree)).unwrap_or_default();
         self.marks.read_pages(&mut board, self.channel);
@@ -254,7 +275,8 @@ impl Attempt<'_> {
             subject: Subject::OwnJob,
             patience: self.spec.patience.clone(),
             timeout_seconds: self.spec.timeout_seconds,
-            ignore: self.spec.ignore.iter().flat_map(|pattern| regex::Regex::new(pattern)).collect(),
+            ignore: watcher::patterns(&self.spec.ignore),
+            fleet: self.fleet.clone(),
             channel: Some(self.channel.folder().to_owned()),
         };
         let shared = self.shared.clone();
@@ -271,18 +293,21 @@ impl Attempt<'_> {
         self.shared.stop_watcher();
         self.shared.board().chaos.iter().for_each(Chaos::end);
         let (mut left_over, mut survivors) = (0, None);
+        self.fleet.tell_all(&Order::End { has_grace: true });
         if self.has_children {
             self.shared.board().clock.resume();
             let mut sweep;
-            (sweep, left_over) = Sweep::begin();
+            (sweep, left_over) = Sweep::begin(&sweep::job_tree());
             while self.has_children && survivors.is_none() {
                 if std::mem::take(&mut self.is_told_to_kill) {
                     sweep.hurry();
+                    self.fleet.tell_all(&Order::End { has_grace: false });
                 }
-                survivors = sweep.press();
+                survivors = sweep.press(sweep::job_tree);
                 self.turn(0.02);
             }
         }
+        survivors.get_or_insert_default().extend(self.survivors_abroad());
         // Fixed from here: a talkative process outside the job must not be able to put it off.
         let deadline = self.shared.now() + LAST_OUTPUT_SECONDS;
         while !self.output.fds().0.is_empty() && (self.shared.now() < deadline || self.has_unread_output(deadline)) {
@@ -302,24 +327,24 @@ impl Attempt<'_> {
     fn explain(&mut self, exit: Exit, seconds: f64) -> Finding {
         let mut board = self.shared.board();
         self.lineage.scan(&mut board, &[]);
-        let mut ended = board.ended.clone();
-        for ending in &mut ended {
-            ending.exception = self.marks.exceptions.get(&ending.pid).cloned();
-            ending.position = board.positions.get(&ending.pid).cloned().unwrap_or_default();
-        }
+        let (ended, position) = (self.marks.endings(&board), board.job_position.clone());
         let as_launcher =
             Ending { pid: sweep::own_pid(), exit: Some(exit), ended_seconds: board.clock.now(), ..Ending::default() };
-        let own_root = ended.iter().rfind(|ending| self.spec.job.ranks.is_none() && ending.pid == self.roots[0].0);
-        let (host, root) = (proc::hostname(), own_root.unwrap_or(&as_launcher));
+        drop(board);
+        if let Some(loss) = self.explain_loss() {
+            return loss;
+        }
+        let is_only_root = |pid| self.spec.job.ranks.is_none() && matches!(self.roots[..], [(root, _)] if root == pid);
+        let root = &ended.iter().rfind(|ending| is_only_root(ending.pid)).cloned().unwrap_or(as_launcher);
+        let scene = self.with_endings_abroad(Scene { host: proc::hostname(), ended, ..Scene::default() }, root);
         let unclaimed_oom_kill = self.lineage.has_unclaimed_oom_kill(seconds);
         let explain = |rank| {
             explain_failure(&Aftermath {
-                host: &host,
+                scene: &scene,
                 root,
-                ended: &ended,
                 failed_test: self.marks.failed_test.as_ref(),
                 last_output: &self.output.last_words(rank),
-                position: &board.job_position,
+                position: &position,
                 unclaimed_oom_kill,
             })
         };
@@ -350,13 +375,14 @@ impl Attempt<'_> {
                 "the job was suspended, while its own timeouts kept running".to_owned(),
             ));
         }
-        let known = board.ended.iter().map(|ended| (ended, false)).chain(self.lineage.living().map(|it| (it, true)));
+        notes.append(&mut self.elsewhere.notes);
         let is_kept = self.spec.keep_log || verdict != Verdict::Pass;
         let mut trial = Trial {
-            timeline: is_kept.then(|| board.timeline.finish(seconds, known, &board.ranks)).flatten(),
+            timeline: is_kept.then(|| self.elsewhere.add_lanes(self.lineage.timeline(board, seconds))).flatten(),
+            hosts: std::mem::take(&mut self.elsewhere.hosts),
             verdict,
             seconds,
-            longest_gap_seconds: self.marks.longest_gap.max(seconds - board.last_mark),
+            longest_gap_seconds: self.marks.longest_gap.max(board.longest_gap_elsewhere).max(seconds - board.last_mark),
             longest_stall_seconds: board.watch.longest_stall,
             traces: board.traces,
             disturbed: self.was_paused,

@@ -4,7 +4,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 macro_rules! embedded {
@@ -24,9 +24,26 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
 const PIPE_BYTES: usize = 1 << 20;
 
 pub struct Channel {
-    folder: tempfile::TempDir,
+    folder: PathBuf,
+    /// What to remove at the end.
+    made: PathBuf,
     /// Also open for writing, so that it never ends.
     pub beats: OwnedFd,
+}
+
+fn write_package(folder: &Path) -> io::Result<()> {
+    for (path, text) in PYTHON_FILES {
+        let path = folder.join("python").join(path);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, text)?;
+    }
+    Ok(())
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.made);
+    }
 }
 
 impl Channel {
@@ -36,23 +53,41 @@ impl Channel {
             let mut builder = tempfile::Builder::new();
             let folder =
                 builder.prefix("hangdog-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent)?;
-            for (path, text) in PYTHON_FILES {
-                let path = folder.path().join("python").join(path);
-                fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
-                fs::write(path, text)?;
-            }
-            io::Result::Ok(folder)
+            write_package(folder.path()).map(|()| folder)
         };
-        let folder = make_in("/dev/shm".into()).or_else(|_| make_in(std::env::temp_dir()))?;
-        let pipe = folder.path().join("beat");
+        let folder = make_in("/dev/shm".into()).or_else(|_| make_in(std::env::temp_dir()))?.keep();
+        Channel::open(folder.clone(), folder)
+    }
+
+    /// The job's processes know only the path of the keeper's channel, so that is made here too, unless the hosts share
+    /// it. They speak through a folder in it that is named for their host, as `python/hangdog/_channel.py` finds it.
+    pub fn on_another_host(keepers: &Path) -> io::Result<Channel> {
+        let own = keepers.join(format!("on-{}", hangdog_probe::proc::hostname().replace('.', "_")));
+        let is_new = fs::DirBuilder::new().mode(0o700).create(keepers).is_ok();
+        let about = fs::symlink_metadata(keepers)?;
+        if !about.is_dir() || about.uid() != rustix::process::geteuid().as_raw() || about.mode() & 0o077 != 0 {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        } else if is_new {
+            write_package(keepers)?;
+            std::os::unix::fs::symlink(own.join("beat"), keepers.join("beat"))?;
+        }
+        fs::create_dir_all(&own)?;
+        // An earlier outpost may have been cut off before it could tidy up.
+        let is_copy = keepers.join("beat").is_symlink();
+        let _ = fs::remove_file(own.join("beat"));
+        Channel::open(own.clone(), if is_copy { keepers.to_owned() } else { own })
+    }
+
+    fn open(folder: PathBuf, made: PathBuf) -> io::Result<Channel> {
+        let pipe = folder.join("beat");
         rustix::fs::mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR)?;
         let beats = rustix::fs::open(&pipe, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
         let _ = rustix::pipe::fcntl_setpipe_size(&beats, PIPE_BYTES);
-        Ok(Channel { folder, beats })
+        Ok(Channel { folder, made, beats })
     }
 
     pub fn folder(&self) -> &Path {
-        self.folder.path()
+        &self.folder
     }
 
     pub fn beat_pipe(&self) -> PathBuf {

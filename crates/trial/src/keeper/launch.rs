@@ -2,8 +2,10 @@
 
 use super::channel::Channel;
 use crate::chaos::Chaos;
-use crate::protocol::{Hook, Spec, Stream};
+use crate::cluster::{prefix, remote};
+use crate::protocol::{Hook, Job, Spec, Stream};
 use hangdog_model::{OsText, Pid};
+use hangdog_probe::origin;
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 use std::ffi::OsString;
@@ -16,6 +18,8 @@ use std::process::{Command, Stdio};
 pub struct Started {
     pub pid: Pid,
     pub rank: Option<u32>,
+    /// Held by the copy on another host that this process is the client of.
+    pub ticket: Option<String>,
     pub outputs: Vec<(Stream, OwnedFd)>,
 }
 
@@ -37,54 +41,91 @@ pub fn hook(hook: &Hook) -> io::Result<Pid> {
     Ok(command.args(["-c", &hook.script]).stdout(log.try_clone()?).stderr(log).spawn()?.id() as Pid)
 }
 
-/// Those that were started are in `started` even if another could not be.
-pub fn job(spec: &Spec, channel: &Channel, chaos: Option<&Chaos>, started: &mut Vec<Started>) -> io::Result<()> {
-    let Some(world_size) = spec.job.ranks else {
-        started.push(start(spec, channel, chaos, None, &[])?);
+/// Those that were started are in `started` even if another could not be. `mark` tells the job's processes from others.
+pub fn job(
+    spec: &Spec,
+    channel: &Channel,
+    mark: &str,
+    chaos: Option<&Chaos>,
+    started: &mut Vec<Started>,
+) -> io::Result<()> {
+    let hosts = if spec.hosts.runs_on_each { &spec.hosts.names[..] } else { &[] };
+    let Some(copies) = spec.job.ranks.or(Some(hosts.len() as u32).filter(|&count| count > 0)) else {
+        let job = Job { environment: environment(spec, channel, mark), ..spec.job.clone() };
+        started.push(start(&job, spec.pty, chaos)?);
         return Ok(());
     };
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-    for rank in 0..world_size {
-        let mut variables = vec![("MASTER_ADDR", Ipv4Addr::LOCALHOST.to_string()), ("MASTER_PORT", port.to_string())];
-        variables.extend(["RANK", "LOCAL_RANK", "ROLE_RANK"].map(|name| (name, rank.to_string())));
-        variables
-            .extend(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"].map(|name| (name, world_size.to_string())));
-        variables.extend([("GROUP_RANK", "0".to_owned()), ("GROUP_WORLD_SIZE", "1".to_owned())]);
-        started.push(start(spec, channel, chaos, Some(rank), &variables)?);
+    let master = hosts.first().and_then(|host| host.rsplit('@').next()).unwrap_or("127.0.0.1");
+    let per_host = copies.div_ceil(hosts.len().max(1) as u32);
+    for copy in 0..copies {
+        let mut job = Job { environment: environment(spec, channel, mark), ..spec.job.clone() };
+        let mut set = |names: &[&str], value: &dyn ToString| {
+            job.environment.extend(names.iter().map(|&name| (name.to_owned(), OsText::new(value.to_string()))));
+        };
+        let (node, nodes) = (copy / per_host, copies.div_ceil(per_host));
+        set(&["MASTER_ADDR"], &master);
+        set(&["MASTER_PORT"], &port);
+        if spec.job.ranks.is_some() {
+            set(&["RANK", "ROLE_RANK"], &copy);
+            set(&["WORLD_SIZE", "ROLE_WORLD_SIZE"], &copies);
+            set(&["LOCAL_RANK"], &(copy % per_host));
+            set(&["LOCAL_WORLD_SIZE"], &per_host.min(copies - node * per_host));
+            set(&["GROUP_RANK"], &node);
+            set(&["GROUP_WORLD_SIZE"], &nodes);
+        } else {
+            // torchrun takes the defaults of its flags from these.
+            set(&["PET_MASTER_ADDR"], &master);
+            set(&["PET_MASTER_PORT"], &port);
+            set(&["NODE_RANK", "PET_NODE_RANK"], &node);
+            set(&["NNODES", "PET_NNODES"], &nodes);
+        }
+        let ticket = hosts.get(node as usize).map(|host| (host, format!("{mark} {copy}")));
+        if let Some((host, ticket)) = &ticket {
+            set(&[origin::TICKET], ticket);
+            job.folder = job.folder.or_else(|| std::env::current_dir().ok().map(OsText::new));
+            let mut line = remote::command_line(&spec.hosts.via, host, &spec.hosts.program.clone().unwrap_or_default());
+            line.extend([super::KEEPER_ARGUMENT, super::COPY, &prefix::encode(&job)].map(OsString::from));
+            job = Job { command: line.into_iter().map(OsText::new).collect(), ..Job::default() };
+        }
+        let (rank, ticket) = (spec.job.ranks.map(|_| copy), ticket.map(|(_, ticket)| ticket));
+        started.push(Started { rank, ticket, ..start(&job, spec.pty, chaos)? });
     }
     Ok(())
 }
 
-fn start(
-    spec: &Spec,
-    channel: &Channel,
-    chaos: Option<&Chaos>,
-    rank: Option<u32>,
-    variables: &[(&str, String)],
-) -> io::Result<Started> {
-    let (program, arguments) =
-        spec.job.command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
-    let mut command = command(program.to_os_string(), &spec.job.environment, spec.job.folder.as_ref());
-    command.args(arguments.iter().map(OsText::to_os_string)).envs(variables.iter().cloned());
+/// The job's own variables, and those through which it is watched.
+fn environment(spec: &Spec, channel: &Channel, mark: &str) -> Vec<(String, OsText)> {
     let given = |name: &str| {
         let for_job = spec.job.environment.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.to_os_string());
-        for_job.or_else(|| std::env::var_os(name))
+        for_job.or_else(|| std::env::var_os(name).filter(|_| !spec.hosts.runs_on_each))
     };
+    let mut added: Vec<(&str, OsString)> = vec![
+        ("HANGDOG_CHANNEL", channel.folder().into()),
+        ("HANGDOG_BEAT", channel.beat_pipe().into()),
+        ("HANGDOG_HOST", hangdog_probe::proc::hostname().into()),
+        (origin::MARK, mark.into()),
+    ];
+    added.extend((!spec.hosts.names.is_empty()).then(|| (origin::MARK_FOR_OPEN_MPI, mark.into())));
     // On a pipe, Python would keep its last lines in a buffer and lose them when killed.
-    if given("PYTHONUNBUFFERED").is_none() {
-        command.env("PYTHONUNBUFFERED", "1");
-    }
-    command.env("HANGDOG_CHANNEL", channel.folder()).env("HANGDOG_BEAT", channel.beat_pipe());
-    // It would make the job's pytest look like one that a test has started.
-    command.env_remove("PYTEST_CURRENT_TEST");
+    added.extend(given("PYTHONUNBUFFERED").is_none().then(|| ("PYTHONUNBUFFERED", "1".into())));
     if spec.shim {
         let mut path = channel.shim_folder().into_os_string();
         if let Some(own) = given("PYTHONPATH").filter(|own| !own.is_empty()) {
             path.extend([":".into(), own]);
         }
-        command.env("PYTHONPATH", path);
+        added.push(("PYTHONPATH", path));
     }
-    let outputs = if spec.pty {
+    let added = added.into_iter().map(|(name, value)| (name.to_owned(), OsText::new(value)));
+    spec.job.environment.iter().cloned().chain(added).collect()
+}
+
+fn start(job: &Job, has_terminal: bool, chaos: Option<&Chaos>) -> io::Result<Started> {
+    let (program, arguments) = job.command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+    let mut command = command(program.to_os_string(), &job.environment, job.folder.as_ref());
+    // It would make the job's pytest look like one that a test has started.
+    command.args(arguments.iter().map(OsText::to_os_string)).env_remove("PYTEST_CURRENT_TEST");
+    let outputs = if has_terminal {
         let (ours, theirs) = terminal()?;
         command.stdout(theirs.try_clone()?).stderr(theirs);
         vec![(Stream::Stdout, ours)]
@@ -98,7 +139,7 @@ fn start(
     let child = command
         .spawn()
         .map_err(|error| io::Error::new(error.kind(), format!("{name:?} could not be started: {error}")))?;
-    Ok(Started { pid: child.id() as Pid, rank, outputs })
+    Ok(Started { pid: child.id() as Pid, rank: None, ticket: None, outputs })
 }
 
 fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {

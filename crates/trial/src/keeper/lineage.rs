@@ -23,11 +23,15 @@ static MOST_PIDFDS: LazyLock<u64> = LazyLock::new(|| {
 static OWN_ENVIRONMENT: LazyLock<Environment> =
     LazyLock::new(|| Environment::at_exec(sweep::own_pid()).unwrap_or_default());
 
+#[derive(Default)]
 struct Member {
     ending: Ending,
     environment: Environment,
     pidfd: Option<OwnedFd>,
     oom_counter: Option<PathBuf>,
+    /// Its rank is only the number of a Slurm task. That is no rank, once it has started ranks of its own.
+    is_task: bool,
+    has_started_ranks: bool,
 }
 
 pub struct Lineage<'a> {
@@ -35,12 +39,20 @@ pub struct Lineage<'a> {
     members: HashMap<Pid, Member>,
     oom_kills: OomKills,
     last_scan: f64,
+    /// The topmost processes are not this one's children.
+    pub has_arrivals: bool,
 }
 
 impl<'a> Lineage<'a> {
     pub fn new(connector: Option<&'a Connector>) -> Lineage<'a> {
         connector.into_iter().flat_map(Connector::happenings).for_each(drop);
-        Lineage { connector, members: HashMap::new(), oom_kills: OomKills::default(), last_scan: 0.0 }
+        Lineage {
+            connector,
+            members: HashMap::new(),
+            oom_kills: OomKills::default(),
+            last_scan: 0.0,
+            has_arrivals: false,
+        }
     }
 
     pub fn add_root(&mut self, pid: Pid, name: &str, rank: Option<u32>) {
@@ -52,8 +64,7 @@ impl<'a> Lineage<'a> {
             leads_rank: rank.is_some(),
             ..Ending::default()
         };
-        self.members
-            .insert(pid, Member { ending, environment: OWN_ENVIRONMENT.clone(), pidfd: None, oom_counter: None });
+        self.members.insert(pid, Member { ending, environment: OWN_ENVIRONMENT.clone(), ..Member::default() });
     }
 
     fn add(&mut self, board: &mut Board, pid: Pid, parent: Pid, now: f64) {
@@ -66,22 +77,38 @@ impl<'a> Lineage<'a> {
             .flatten();
         let ending = Ending { pid, parent, name, rank, started_seconds: now, ..Ending::default() };
         let oom_counter = self.members.get(&parent).and_then(|above| above.oom_counter.clone());
-        self.members.insert(pid, Member { ending, environment, pidfd, oom_counter });
+        self.members.insert(pid, Member { ending, environment, pidfd, oom_counter, ..Member::default() });
         board.hints.last_process_change = now;
     }
 
     /// Reads what a new program has changed: its name, and perhaps its rank and control group.
     fn refresh(&mut self, pid: Pid) {
         let Some(parent) = self.members.get(&pid).map(|member| member.ending.parent) else { return };
-        let inherited = self.members.get(&parent).map_or(&*OWN_ENVIRONMENT, |above| &above.environment).clone();
+        let outer = || if self.has_arrivals { OWN_ENVIRONMENT.around(pid) } else { OWN_ENVIRONMENT.clone() };
+        let inherited = self.members.get(&parent).map_or_else(outer, |above| above.environment.clone());
+        let inherited_rank = self.members.get(&parent).and_then(|above| above.ending.rank);
         let Some((member, environment)) = self.members.get_mut(&pid).zip(Environment::at_exec(pid)) else { return };
-        if let Some(rank) = environment.rank_given_by(&inherited) {
-            (member.ending.rank, member.ending.leads_rank) = (Some(rank.number), true);
+        let given = environment.rank_given_by(&inherited).filter(|_| !member.has_started_ranks);
+        if let Some(rank) = given {
+            (member.ending.rank, member.ending.leads_rank, member.is_task) = (Some(rank.number), true, rank.is_slurms);
         }
+        // It may have been found along with its parent, whose rank was then still unread.
+        member.ending.rank = member.ending.rank.or(inherited_rank);
         member.environment = environment;
         member.oom_counter = self.oom_kills.follow(pid);
         if let Some(name) = proc::read_text(format!("/proc/{pid}/comm")) {
             name.trim_end().clone_into(&mut member.ending.name);
+        }
+        if given.is_some_and(|rank| !rank.is_slurms) {
+            self.demote_task_above(parent);
+        }
+    }
+
+    fn demote_task_above(&mut self, parent: Pid) {
+        let line = std::iter::successors(Some(parent), |below| Some(self.members.get(below)?.ending.parent));
+        let task = line.take(self.members.len()).find(|pid| self.members.get(pid).is_some_and(|above| above.is_task));
+        if let Some(task) = task.and_then(|pid| self.members.get_mut(&pid)) {
+            (task.ending.rank, task.ending.leads_rank, task.has_started_ranks) = (None, false, true);
         }
     }
 
@@ -114,6 +141,11 @@ impl<'a> Lineage<'a> {
         self.members.values().map(|member| &member.ending)
     }
 
+    pub fn timeline(&self, board: &mut Board, seconds: f64) -> Option<hangdog_model::Timeline> {
+        let known = board.ended.iter().map(|ended| (ended, false)).chain(self.living().map(|living| (living, true)));
+        board.timeline.finish(seconds, known, &board.ranks)
+    }
+
     /// Whether the kernel has lately killed a process for memory that was not seen to die of it.
     pub fn has_unclaimed_oom_kill(&mut self, now: f64) -> bool {
         self.oom_kills.has_unclaimed(now)
@@ -125,7 +157,19 @@ impl<'a> Lineage<'a> {
         self.connector.map(|connector| (None, connector.0.as_fd())).into_iter().chain(pidfds).unzip()
     }
 
-    pub fn on_gone(&mut self, board: &mut Board, pid: Pid) {
+    /// Deals with those of `fds` that are `ready`, and gives the processes that have started new programs.
+    pub fn attend(&mut self, board: &mut Board, pids: &[Option<Pid>], ready: &[bool]) -> Vec<Pid> {
+        let mut renewed = Vec::new();
+        for (pid, _) in pids.iter().zip(ready).filter(|(_, ready)| **ready) {
+            match *pid {
+                Some(pid) => self.on_gone(board, pid),
+                None => renewed = self.listen(board),
+            }
+        }
+        renewed
+    }
+
+    fn on_gone(&mut self, board: &mut Board, pid: Pid) {
         if let Some(member) = self.members.get(&pid) {
             self.end(board, pid, exits::status_of(pid, member.pidfd.as_ref()), board.clock.now());
         }

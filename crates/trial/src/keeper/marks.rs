@@ -4,7 +4,7 @@ use super::channel::Channel;
 use super::output::Lines;
 use crate::watcher::Board;
 use hangdog_judge::{FailedTest, Gap};
-use hangdog_model::{Exception, Pid, Position, TestRun, Verdict, words};
+use hangdog_model::{Ending, Exception, Pid, Position, TestRun, Verdict, words};
 use hangdog_probe::ranks::Rank;
 use regex::bytes::Regex;
 use serde::Deserialize;
@@ -139,7 +139,7 @@ impl Marks {
         match event {
             Event::Beats => drop(self.pages.insert(pid, 0.0)),
             Event::Rank { rank, world_size } => {
-                board.ranks.insert(pid, Rank { number: rank, world_size: Some(world_size) });
+                board.ranks.insert(pid, Rank { number: rank, world_size: Some(world_size), is_slurms: false });
             }
             Event::Raised { exception } => drop(self.exceptions.insert(pid, with_origins(exception, at))),
             Event::Failed { exception } => {
@@ -173,6 +173,16 @@ impl Marks {
             let growth_bytes = memory_bytes as i64 - run.memory_bytes as i64;
             self.tests.push(TestRun { verdict, seconds: at - started, memory_bytes, growth_bytes, ..run });
         }
+    }
+
+    /// The processes that have ended, each with its last words.
+    pub fn endings(&self, board: &Board) -> Vec<Ending> {
+        let with_words = |ending: &Ending| Ending {
+            exception: self.exceptions.get(&ending.pid).cloned(),
+            position: board.positions.get(&ending.pid).cloned().unwrap_or_default(),
+            ..ending.clone()
+        };
+        board.ended.iter().map(with_words).collect()
     }
 
     /// Gives the trial's verdict to the test that it struck in.

@@ -10,10 +10,12 @@ mod launch;
 mod lineage;
 mod marks;
 mod oom;
+mod outpost;
 mod output;
 
 use crate::clock::Clock;
-use crate::protocol::{HEARTBEAT_SECONDS, Hook, HookEnd, Reply, Request};
+use crate::cluster::{Fleet, prefix, remote};
+use crate::protocol::{HEARTBEAT_SECONDS, Hook, HookEnd, Reply, Request, receive};
 use crate::signals::{self, Signals};
 use crate::sweep;
 use channel::Channel;
@@ -21,13 +23,20 @@ use exits::Connector;
 use hangdog_model::Pid;
 use hangdog_probe::proc;
 use rustix::process::Signal;
+use serde::de::DeserializeOwned;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 /// Without "hangdog" in it, so that killing hangdog by name leaves the keeper to clean up.
 pub const NAME: &str = "hd-keeper";
 pub const KEEPER_ARGUMENT: &str = "--keeper";
+/// The roles that may follow it: a keeper of whole trials on another host, an outpost, and one copy of a job.
+pub(crate) const AWAY: &str = "away";
+pub(crate) const OUTPOST: &str = "outpost";
+const COPY: &str = "copy";
 
 /// The keeper's ties to the world above it.
 struct Link {
@@ -37,6 +46,8 @@ struct Link {
     /// The supervisor has closed its end.
     is_alone: bool,
     is_terminated: bool,
+    /// Slurm has started this keeper, and may take its node away.
+    is_away: bool,
 }
 
 impl Link {
@@ -45,7 +56,7 @@ impl Link {
     }
 
     /// Waits for a request, a signal or any of `others`, and says which of those can be read.
-    fn wait(&mut self, others: &[BorrowedFd], seconds: f64) -> (Option<Request>, Vec<bool>) {
+    fn wait<T: DeserializeOwned>(&mut self, others: &[BorrowedFd], seconds: f64) -> (Option<T>, Vec<bool>) {
         let mut fds = [others, &[self.signals.as_fd()]].concat();
         fds.extend((!self.is_alone).then(|| self.requests.as_fd()));
         let mut ready = signals::wait_readable(&fds, seconds);
@@ -53,7 +64,7 @@ impl Link {
         if own[0] {
             self.is_terminated |= self.signals.take().iter().any(|&signal| signal != 0 && signal != libc::SIGCHLD);
         }
-        let request = (own.get(1) == Some(&true)).then(|| Request::read(&mut self.requests));
+        let request = (own.get(1) == Some(&true)).then(|| receive(&mut self.requests));
         self.is_alone |= matches!(request, Some(Err(_)));
         (request.and_then(Result::ok), ready)
     }
@@ -63,8 +74,13 @@ impl Link {
     }
 }
 
-/// Serves requests on standard input until it closes.
-pub fn serve() -> io::Result<()> {
+/// Serves requests on standard input until it closes, and gives the exit status. `role` follows `KEEPER_ARGUMENT`.
+pub fn serve(role: &[OsString]) -> io::Result<u8> {
+    if let [name, job] = role
+        && name == COPY
+    {
+        return prefix::start_encoded(job);
+    }
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let _ = std::fs::write("/proc/self/comm", NAME);
     let mut link = Link {
@@ -73,7 +89,15 @@ pub fn serve() -> io::Result<()> {
         signals: Signals::catch(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT])?,
         is_alone: false,
         is_terminated: false,
+        is_away: !role.is_empty(),
     };
+    if link.is_away {
+        remote::greet(&mut link.replies)?;
+    }
+    if role == [OUTPOST] {
+        return outpost::serve(link).map(|()| 0);
+    }
+    let fleet = Arc::new(Fleet::default());
     let mut tools: Option<(Channel, Option<Connector>)> = None;
     let mut has_survivors = false;
     while !link.must_end() {
@@ -82,7 +106,7 @@ pub fn serve() -> io::Result<()> {
                 match tools.take().map_or_else(|| Ok((Channel::create()?, Connector::open())), io::Result::Ok) {
                     Ok(made) => {
                         let (channel, connector) = tools.insert(made);
-                        has_survivors = attempt::run(&spec, &mut link, channel, connector.as_ref());
+                        has_survivors = attempt::run(&spec, &mut link, channel, connector.as_ref(), &fleet);
                     }
                     Err(error) => {
                         link.send(&Reply::CouldNotStart(format!("no temporary folder could be made: {error}")))
@@ -98,10 +122,11 @@ pub fn serve() -> io::Result<()> {
             None => drop(sweep::reap(|_, _| {})),
         }
     }
+    fleet.close();
     if !has_survivors {
         sweep::end_descendants();
     }
-    Ok(())
+    Ok(0)
 }
 
 fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
@@ -123,7 +148,7 @@ fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
         match link.wait(&[], next_heartbeat.min(timeout) - clock.now()).0 {
             Some(Request::End | Request::Kill) => break HookEnd::Interrupted,
             _ if link.must_end() => break HookEnd::Interrupted,
-            Some(Request::Pause) => paused = pause(&mut clock),
+            Some(Request::Pause) => paused = pause(&mut clock, sweep::job_tree()),
             Some(Request::Resume) => resume(&mut clock, &paused),
             _ => {}
         }
@@ -133,9 +158,8 @@ fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
 }
 
 /// Stops the tree, and gives those that were not stopped already. SIGTSTP would be ignored in another session.
-fn pause(clock: &mut Clock) -> Vec<(Pid, Pid)> {
+fn pause(clock: &mut Clock, mut tree: Vec<(Pid, Pid)>) -> Vec<(Pid, Pid)> {
     clock.pause();
-    let mut tree = proc::descendants(sweep::own_pid());
     tree.retain(|&(pid, _)| proc::stat(pid).is_some_and(|stat| stat.state != 'T'));
     sweep::signal_all(&tree, &[Signal::STOP]);
     tree

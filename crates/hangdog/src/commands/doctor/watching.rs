@@ -24,7 +24,7 @@ fn examine(command: &mut Command) -> io::Result<(String, Scene)> {
     let (own, mut observer) = (std::process::id() as Pid, Observer::default());
     // A version manager's shim may start the real interpreter as its child.
     let tree = [vec![(pid, own)], proc::descendants(pid)].concat();
-    let (mut scene, _) = observer.examine(&tree, &Default::default(), &|| 0.0);
+    let (mut scene, _) = observer.examine(&tree, &|_| Default::default(), &|| 0.0);
     // Taking stacks for incomplete has them read again through ptrace.
     scene.processes.iter_mut().flat_map(|process| &mut process.threads).for_each(|thread| thread.stack_is_cut = true);
     observer.complete_stacks(&mut scene, |_| true);

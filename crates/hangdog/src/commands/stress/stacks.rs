@@ -73,6 +73,6 @@ pub fn add(finding: &mut Finding, examined: &Finding, scene: &Scene) {
         };
         culprit.pid = process.pid;
         (culprit.tid, culprit.stack) =
-            process.threads.first().map(|main| (Some(main.tid), main.stack.clone())).unwrap_or_default();
+            process.threads.first().map(|main| (Some(main.tid), main.stack.to_vec())).unwrap_or_default();
     }
 }

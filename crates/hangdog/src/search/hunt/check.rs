@@ -73,6 +73,14 @@ impl Subject for Arms {
         Ok(job.map(|job| Job { chaos: job.chaos.filter(|_| *has_chaos), ..job }))
     }
 
+    fn disturbs(&self, arm: &usize, running: &[&usize]) -> bool {
+        let reproducer = &self.arms[*arm].reproducer;
+        match &self.place {
+            Place::Commits(builds, _) => builds.disturbs(arm, running),
+            Place::Home(switch) => reproducer.activation().is_some() && switch.is_a_switch(&reproducer.config),
+        }
+    }
+
     fn progress(&self, contrast: &Contrast) -> String {
         let subject = contrast.tallies()[0];
         format!("the original command has failed in {} of {}", subject.hits, subject.decided())

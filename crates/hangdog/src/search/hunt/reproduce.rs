@@ -49,6 +49,7 @@ impl Variants for Configs {
     fn has_failed(&mut self, config: &Config, trial: &Trial, lab: &mut Lab) -> Result<()> {
         let (probe, seconds) = (Probe::Levels(config.clone()), trial.seconds);
         let step = Step {
+            host: None,
             search: NAME.into(),
             number: trial.number,
             trial: Some(trial.number),

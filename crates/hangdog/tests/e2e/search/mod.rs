@@ -8,6 +8,7 @@ mod checkouts;
 mod field;
 mod hunt;
 mod isolate;
-mod project;
+pub mod project;
 mod shrink;
+mod side_by_side;
 mod verify;

@@ -1,0 +1,232 @@
+//! The keeper's outposts. It has none, and no thread for them, until a job needs one.
+//!
+//! The fleet is locked before the board, and never while the board is.
+
+mod lines;
+mod survey;
+
+use super::post::{Address, Heard, Post};
+use super::remote::{self, Client, Refusal};
+use super::wire::{Mission, Order};
+use super::{Hosts, hostlist, slurm};
+use crate::protocol::Survivor;
+use crate::watcher::Shared;
+use hangdog_judge::hosts::Unpacker;
+use hangdog_model::Pid;
+use hangdog_probe::Observer;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// For this long a client is read again at each tick, since it opens its sockets one by one.
+const SETTLING_SECONDS: f64 = 3.0;
+/// A silence that is longer than any that load explains.
+const SHORTEST_LOSS_SECONDS: f64 = 8.0;
+
+struct Trial {
+    number: u64,
+    mission: Mission,
+    hosts: Hosts,
+    shared: Arc<Shared>,
+    /// The keeper's own clients, ended or not.
+    offers: HashMap<String, Pid>,
+    /// When each client was first found to hold tickets.
+    clients: HashMap<Pid, f64>,
+    /// What could not even be tried.
+    blind_spots: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct State {
+    posts: BTreeMap<Address, Post>,
+    /// Clients that have been dismissed, and how long each may take.
+    leaving: Vec<(Client, Duration)>,
+    trial: Option<Trial>,
+    /// Of the latest trial or question.
+    last_number: u64,
+    unpacker: Unpacker,
+    has_traced: bool,
+    tender: Option<JoinHandle<()>>,
+    is_closing: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Fleet(Mutex<State>);
+
+impl State {
+    fn tell_all(&mut self, order: &Order) {
+        self.posts.values_mut().for_each(|post| post.send(order));
+    }
+
+    fn begin_order(&self, (_, slurm_job): &Address) -> Option<Order> {
+        let Trial { number, mission, shared, .. } = self.trial.as_ref()?;
+        let mission = Mission { slurm_job: slurm_job.clone(), elapsed_seconds: shared.now(), ..mission.clone() };
+        Some(Order::Begin(*number, Box::new(mission)))
+    }
+
+    /// Has the outposts look for the processes that hold these.
+    fn add_tickets(&mut self, tickets: impl IntoIterator<Item = String>) {
+        let Some(Trial { mission, .. }) = &mut self.trial else { return };
+        let new: Vec<String> = tickets.into_iter().filter(|ticket| !mission.tickets.contains(ticket)).collect();
+        mission.tickets.extend(new.iter().cloned());
+        if !new.is_empty() {
+            self.tell_all(&Order::Tickets(new));
+        }
+    }
+}
+
+/// Each line takes three descriptors.
+fn make_room_for(lines: usize) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| 8 * lines as u64 > current) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    }
+}
+
+impl Fleet {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.state().posts.is_empty()
+    }
+
+    pub fn begin(self: &Arc<Self>, hosts: &Hosts, mission: Mission, shared: Arc<Shared>) {
+        let mut state = self.state();
+        state.last_number += 1;
+        let (offers, clients, blind_spots) = Default::default();
+        state.trial = Some(Trial {
+            number: state.last_number,
+            mission,
+            hosts: hosts.clone(),
+            shared,
+            offers,
+            clients,
+            blind_spots,
+        });
+        for address in Vec::from_iter(state.posts.keys().cloned()) {
+            let order = state.begin_order(&address);
+            if let Some((post, order)) = state.posts.get_mut(&address).zip(order) {
+                post.heard = Heard::default();
+                post.send(&order);
+            }
+        }
+        self.add(&mut state, &hosts.names, &hosts.via, None);
+    }
+
+    fn add(self: &Arc<Self>, state: &mut State, names: &[String], via: &[String], slurm_job: Option<&str>) {
+        let Some(Trial { hosts: Hosts { program: Some(program), .. }, mission, .. }) = &state.trial else { return };
+        let is_own = |job| slurm::allocation().is_some_and(|(own, _)| own == job);
+        for host in names {
+            state.posts.entry((host.clone(), slurm_job.map(str::to_owned))).or_insert_with(|| Post {
+                command_line: remote::command_line(via, host, program),
+                is_needed: slurm_job.is_none() || mission.takes_whole_job,
+                is_transient: slurm_job.is_some_and(|job| !is_own(job)),
+                ..Post::default()
+            });
+        }
+        if !names.is_empty() {
+            make_room_for(state.posts.len());
+            let fleet = self.clone();
+            state.tender.get_or_insert_with(|| std::thread::spawn(|| fleet.tend())).thread().unpark();
+        }
+    }
+
+    pub fn join_slurm_job(self: &Arc<Self>, job: &str, nodes: &str) {
+        let names = slurm::check_release().and_then(|()| hostlist::expand(nodes));
+        let state = &mut *self.state();
+        match (names, &mut state.trial) {
+            (Ok(names), _) => self.add(state, &names, &slurm::via(job), Some(job)),
+            (Err(why), Some(trial)) => trial.blind_spots.extend([format!("{nodes} could not be seen: {why}")]),
+            (Err(_), None) => {}
+        }
+    }
+
+    /// Nothing while an outpost is still starting. Else a host that is needed and cannot be had, if there is one.
+    pub fn readiness(&self) -> Option<Result<(), String>> {
+        let state = self.state();
+        let fatal = state.posts.iter().filter(|(_, post)| !post.is_in_touch()).find_map(|((host, job), post)| {
+            let is_fatal = |refusal: &&Refusal| job.is_none() || matches!(refusal, Refusal::OtherVersion(_));
+            Some(post.refusal.as_ref().filter(is_fatal)?.about(host))
+        });
+        // Its first news shows that the job's channel is there.
+        let is_awaited = |post: &Post| {
+            post.is_starting()
+                || post.heard.offset.is_none()
+                    && !post.is_retired
+                    && (post.is_in_touch() || post.is_needed && post.refusal.is_none())
+        };
+        fatal.map(Err).or_else(|| (!state.posts.values().any(is_awaited)).then_some(Ok(())))
+    }
+
+    pub fn offer(&self, ticket: String, client: Pid) {
+        if let Some(trial) = &mut self.state().trial {
+            trial.offers.insert(ticket, client);
+        }
+    }
+
+    /// Follows the clients among the keeper's descendants to their hosts. Says whether there is more to come soon.
+    pub fn follow_clients(self: &Arc<Self>, observer: &Observer, reads_all: bool) -> bool {
+        let state = self.state();
+        let Some(trial) = state.trial.as_ref().filter(|trial| trial.hosts.program.is_some()) else { return false };
+        let (now, known, has_posts) = (trial.shared.now(), trial.clients.clone(), !state.posts.is_empty());
+        let follows_slurm = trial.hosts.names.is_empty();
+        drop(state);
+        let is_unsettled = |pid: &Pid| known.get(pid).is_none_or(|since| now - since < SETTLING_SECONDS);
+        let clients = observer.clients(|pid, name| (has_posts || name == "srun") && (reads_all || is_unsettled(&pid)));
+        for (pid, client) in &clients {
+            let mut state = self.state();
+            let Some(trial) = &mut state.trial else { return false };
+            trial.offers.extend(client.tickets.iter().map(|ticket| (ticket.clone(), *pid)));
+            if client.step.is_some() || client.tickets.iter().any(|ticket| ticket.starts_with("ssh")) {
+                trial.clients.entry(*pid).or_insert(now);
+            }
+            state.add_tickets(client.tickets.iter().cloned());
+            drop(state);
+            client.step.iter().filter(|_| follows_slurm).for_each(|(job, nodes)| self.join_slurm_job(job, nodes));
+        }
+        !clients.is_empty() && now < SETTLING_SECONDS
+    }
+
+    pub fn tell_all(&self, order: &Order) {
+        let mut state = self.state();
+        state.tell_all(order);
+        if matches!(order, Order::Resume) {
+            state.posts.values_mut().for_each(|post| post.heard.offset = None);
+        }
+    }
+
+    /// After `Order::End`. Nothing while an outpost is still at it.
+    pub fn survivors(&self) -> Option<Vec<Survivor>> {
+        let state = self.state();
+        let is_busy = |post: &Post| {
+            post.heard.survivors.is_none() && post.line.is_some() && post.silent_seconds < SHORTEST_LOSS_SECONDS
+        };
+        let survivors = state.posts.iter().flat_map(|((host, _), post)| {
+            let on_host = move |survivor: &Survivor| Survivor {
+                name: format!("{} on {host}", survivor.name),
+                ..survivor.clone()
+            };
+            post.heard.survivors.iter().flatten().map(on_host)
+        });
+        (!state.posts.values().any(is_busy)).then(|| survivors.collect())
+    }
+
+    pub fn end_trial(&self) {
+        let mut state = self.state();
+        state.trial = None;
+        state.dismiss(|post| post.is_transient);
+    }
+
+    pub fn close(&self) {
+        let mut state = self.state();
+        (state.is_closing, state.trial) = (true, None);
+        state.dismiss(|_| true);
+        let tender = state.tender.take();
+        drop(state);
+        tender.map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,48 @@
+//! Examines the processes on one host, or below one prefix, when a keeper elsewhere asks.
+
+use super::wire::{Answer, Question};
+use crate::examiner::Examiner;
+use crate::watcher::patterns;
+use hangdog_judge::Case;
+use hangdog_judge::hosts::Packed;
+use hangdog_model::Scene;
+
+pub struct Scout {
+    pub examiner: Examiner,
+    glanced: Option<Scene>,
+    /// Whether to send a scene that shows a rank at work.
+    tells_all: bool,
+}
+
+impl Scout {
+    pub fn new(examiner: Examiner, tells_all: bool) -> Scout {
+        Scout { examiner, glanced: None, tells_all }
+    }
+
+    /// Leaves the arrivals to be filled in.
+    pub fn answer(&mut self, question: &Question, keep_going: &mut dyn FnMut() -> bool) -> Answer {
+        if question.is_fresh {
+            self.examiner.forget();
+        }
+        self.examiner.ignore = patterns(&question.ignore);
+        let earlier = self.glanced.take().filter(|_| question.depth.is_some() && !question.is_last());
+        let mut scene = earlier.unwrap_or_else(|| self.examiner.glance());
+        let mut has_traced = false;
+        match question.depth {
+            Some(depth) => has_traced = self.examiner.deepen(&mut scene, depth, keep_going),
+            None => self.glanced = Some(scene.clone()),
+        }
+        if !self.tells_all && !question.is_last() && Case::new(&scene, &self.examiner.ignore).has_rank_at_work() {
+            return Answer { has_traced, ..Answer::default() };
+        }
+        let clients = self.examiner.observer.clients(|_, _| true).into_iter();
+        let offers = clients.flat_map(|(pid, client)| client.tickets.into_iter().map(move |ticket| (ticket, pid)));
+        if !self.tells_all {
+            // Every host has these addresses.
+            for process in &mut scene.processes {
+                process.connections.retain(|connection| !connection.local.ip().is_loopback());
+            }
+        }
+        Answer { scene: Some(Packed::new(scene)), arrivals: Vec::new(), offers: offers.collect(), has_traced }
+    }
+}

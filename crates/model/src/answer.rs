@@ -126,6 +126,14 @@ impl Answer {
     pub fn new(outcome: AnswerOutcome, summary: impl Into<String>) -> Self {
         Self { outcome, summary: summary.into(), ..Self::default() }
     }
+
+    /// Takes back the claim that a factor is needed.
+    pub fn withdraw(&mut self, factor: &String) {
+        self.factors.remove(factor);
+        self.other_levels.remove(factor);
+        self.workarounds.retain(|way| way.changed != *factor);
+        self.undetermined_factors.push(factor.clone());
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use crate::{Dossier, tally};
 use hangdog_model::words::counted;
 
 pub fn section(dossier: &Dossier) -> Option<Section> {
-    let chaos = dossier.summary.chaos.as_ref()?;
+    let chaos = dossier.summary.chaos.as_ref().filter(|chaos| chaos.recipes_tried > 0 || chaos.recipe.is_some())?;
     let arms =
         [("with the recipe", chaos.failures, chaos.trials), ("left alone", chaos.plain_failures, chaos.plain_trials)];
     // The trials that a recipe was chosen on flatter it, so they get no interval.

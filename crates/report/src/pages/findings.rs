@@ -28,10 +28,11 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
         None => test.clone(),
     });
 
+    let chaos = dossier.course.chaos.get(&group.first_trial);
     let is_loop = counts.total() > 1;
     Block::facts([
         ("Seen in", is_loop.then_some(Cell::Text(seen))),
-        ("Chaos", dossier.course.chaos.get(&group.first_trial).map(|run| Cell::code(&run.recipe))),
+        ("Chaos", chaos.filter(|run| run.recipe != "none").map(|run| Cell::code(&run.recipe))),
         ("Test", test.map(Cell::Code)),
         ("Step", position.step.as_ref().map(Cell::code)),
         ("Iteration", position.iteration.filter(|_| finding.mismatch.is_none()).map(Cell::prose)),

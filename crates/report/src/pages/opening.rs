@@ -79,7 +79,8 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
 }
 
 fn culprit(finding: &Finding) -> Option<Figure> {
-    let first = finding.culprits.first()?;
+    // A bare pid adds nothing to the sentence above it.
+    let first = finding.culprits.first().filter(|first| first.rank.is_some() || !first.stack.is_empty())?;
     let ranks: Option<Vec<u32>> = finding.culprits.iter().map(|culprit| culprit.rank).collect();
     let processes = BTreeSet::from_iter(finding.culprits.iter().map(|culprit| (&culprit.host, culprit.pid)));
     let is_alone = processes.len() == 1;
@@ -126,8 +127,9 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
         Figure::new("Verified exchanges", thousands(link.verified_ops()), format!("over {}", link.transport))
     });
     let confidence = answer.and_then(|answer| answer.confidence);
+    let blame_moves = dossier.answer_of(StepName::Diagnose).is_some_and(|it| it.outcome != AnswerOutcome::Found);
     let figures = [
-        first.and_then(culprit),
+        first.filter(|_| !blame_moves).and_then(culprit),
         confidence.map(|share| Figure::new("Confidence", super::confidence(share), "")),
         rate.or(reproduced),
         is_loop.then(|| Figure::new("Trials", thousands(counts.total()), text::counts(counts))),

@@ -111,6 +111,13 @@ fn workarounds(ways: &[Workaround]) -> Option<Block> {
     Block::table("Ways around it", &["Change", "Failed", "Failure rate", "Cost"], ways.iter().zip(rates).map(row))
 }
 
+/// What is left of a hunt's isolated settings once they have been checked on the original command.
+fn standing(isolated: &Answer, checked: &Answer) -> Answer {
+    let mut answer = isolated.clone();
+    checked.undetermined_factors.iter().for_each(|factor| answer.withdraw(factor));
+    answer
+}
+
 fn settings(dossier: &Dossier, answer: &Answer) -> Option<Section> {
     let factors = &dossier.course.plans.iter().find(|plan| plan.search == StepName::Isolate.name())?.factors;
     Section::of("Settings", factor_table(dossier, factors, answer).into_iter().chain(workarounds(&answer.workarounds)))
@@ -203,7 +210,7 @@ pub fn sections(dossier: &Dossier) -> Vec<Section> {
     let of = |search| dossier.answer_of(search).unwrap_or(&none);
     let sections = [
         commits(dossier, of(StepName::Bisect)),
-        settings(dossier, of(StepName::Isolate)),
+        settings(dossier, &standing(of(StepName::Isolate), of(StepName::Check))),
         items(dossier, of(StepName::Shrink)),
         evidence(dossier, dossier.summary.answer.as_ref().unwrap_or(&none)),
     ];

@@ -99,10 +99,7 @@ fn gather(steps: &[HuntStep]) -> Answer {
 
 /// A setting whose change did not cure the original command is not accused.
 fn without_factor(mut isolated: Answer, factor: &String) -> Option<Answer> {
-    isolated.factors.remove(factor);
-    isolated.other_levels.remove(factor);
-    isolated.workarounds.retain(|way| way.changed != *factor);
-    isolated.undetermined_factors.push(factor.clone());
+    isolated.withdraw(factor);
     let levels = isolated.factors.iter().map(|(name, level)| format!("{name}={level}"));
     Some(Answer {
         summary: format!("it needs {}", levels.reduce(|all, next| format!("{all} with {next}"))?),

@@ -34,10 +34,12 @@ impl Pool {
                 let Comparison { records, commits, hosts } = &mut self.comparison;
                 count(records, &record.file_name().unwrap_or_default().to_string_lossy(), trial.verdict);
                 count(commits, &self.commit, trial.verdict);
-                count(hosts, &self.host, trial.verdict);
+                let own = if trial.hosts.is_empty() { std::slice::from_ref(&self.host) } else { &trial.hosts };
+                own.iter().for_each(|host| count(hosts, host, trial.verdict));
                 trial.evidence =
                     trial.evidence.as_ref().map(|folder| record.join(folder).to_string_lossy().into_owned());
             }
+            Event::Lost(_) => {}
             _ => return,
         }
         self.tally.add(&event);

@@ -107,7 +107,7 @@ impl Trace {
                 let (from, to) = (microseconds(span.from), microseconds(span.to));
                 self.slice((pid, tid), span.state.name(), (start + from, to.saturating_sub(from)), json!({}));
             }
-            for stall in stalls.iter().filter(|stall| stall.pid == lane.pid) {
+            for stall in stalls.iter().filter(|stall| stall.pid == lane.pid && lane.host.is_none()) {
                 let args = json!({"seconds": stall.seconds});
                 self.instant((pid, tid), "chaos stall", start + microseconds(stall.at_seconds), args);
             }

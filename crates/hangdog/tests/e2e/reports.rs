@@ -140,3 +140,12 @@ fn under_github_actions_a_finding_is_annotated_at_its_line_and_the_job_commands_
     let summary = scratch.read("summary.md");
     assert!(summary.starts_with("earlier\n") && summary.matches("## hangdog run: fail").count() == 2, "{summary}");
 }
+
+#[test]
+fn a_lock_cycle_is_drawn_as_two_processes_that_wait_for_each_other() {
+    let scratch = Scratch::new();
+    let said = scratch.run("run --json --patience 300ms -- python3 JOBS/hung.py process_lock_cycle").exits(3).json();
+    let groups = &said["findings"][0]["groups"];
+    assert_eq!(json!([groups[0]["waits_for"], groups[1]["waits_for"]]), json!([[1], [0]]), "{groups:#}");
+    assert_eq!(scratch.read(".hangdog/latest/report.html").matches(") waits for python").count(), 2);
+}

@@ -55,7 +55,7 @@ COMMANDS = {
     "shrink": "shrink --items items -- sh -c 'case $* in *img*) false; esac' sh {items}",
 }
 #: Records that need more than a command.
-OTHERS = ["inspect", "running", "killed", "several"]
+OTHERS = ["inspect", "running", "killed", "several", "hosts"]
 #: Fields whose values are hangdog's own words, and are read as such.
 OWN_WORDS = {"event", "kind", "verdict", "certainty", "cause", "outcome", "workload", "dtype", "direction", "side"}
 OWN_WORDS |= {"command", "state", "on", "trace", "in_loop", "transport", "shortened_by", "role", "step"}
@@ -106,6 +106,16 @@ def poison(record: Record, folder: Path) -> Record:
     return Record(f"poisoned {record.kind}", folder)
 
 
+def spread(record: Record, folder: Path) -> Record:
+    """A loop as if its failures had all run on one host of two, and a trial had been lost on a third."""
+    events = [json.loads(line) for line in (record.folder / "events.jsonl").open()]
+    for trial in (event for event in events if event["event"] == "trial"):
+        trial["hosts"] = ["n1" if trial["verdict"] == "pass" else NASTY]
+    events.insert(1, {"event": "lost", "number": 201, "host": "n3", "reason": NASTY})
+    (folder / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    return Record("hosts", folder)
+
+
 def start_stuck(project: Path, name: str) -> tuple[subprocess.Popen[bytes], Record]:
     """A loop that stays in its second trial."""
     job = f"[ $HANGDOG_TRIAL = 1 ] || {{ echo $$ > {name}; exec sleep 1000; }}"
@@ -137,6 +147,7 @@ def records(project: Path, tmp_path_factory: pytest.TempPathFactory) -> Any:
     killed, made["killed"] = start_stuck(project, "killed")
     killed.kill()
     killed.wait()
+    made["hosts"] = spread(made["loop"], tmp_path_factory.mktemp("hosts"))
     copies = tmp_path_factory.mktemp("poisoned")
     made |= {f"poisoned {kind}": poison(made[kind], copies / kind) for kind in COMMANDS}
     running, made["running"] = start_stuck(project, "running")

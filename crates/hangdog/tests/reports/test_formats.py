@@ -18,7 +18,7 @@ DOCS = Path(__file__).resolve().parents[4] / "docs"
 GITHUBS_LIMIT = 65_536
 OWN_TAGS = "h2 h3 p ul li strong em code pre table thead tbody tr th td blockquote details summary"
 #: The kinds whose JUnit must fail a build. A search's failures are its material, so they do not.
-RED = {"loop", "hunt", "chaos", "hang", "slow", "tests", "error", "wrong", "inspect", "killed", "several"}
+RED = {"loop", "hosts", "hunt", "chaos", "hang", "slow", "tests", "error", "wrong", "inspect", "killed", "several"}
 
 
 def validator(name):

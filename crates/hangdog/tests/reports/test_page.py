@@ -23,6 +23,7 @@ SHOWN = {
     "inspect": ["hangdog inspect", "Stacks"],
     "running": ["PASS SO FAR", "still running"],
     "killed": ["It was killed"],
+    "hosts": ["only on <img src=x", "By host", "n3", "neither pass nor failure: 1 trial"],
     "several": ["300 of 400 trials", "By commit", "By host"],
 }
 #: The lowest ratio, by WCAG's formula, between the colour of any text and what is behind it.

@@ -54,21 +54,22 @@ fn members<'a>(finding: &'a Finding, scene: Option<&'a Scene>) -> Vec<Member<'a>
         };
         return culprits.map(|culprit| Member::new(culprit.rank, name(culprit), true, &culprit.stack)).collect();
     };
-    let blamed: HashSet<(Pid, Option<Pid>)> =
-        finding.culprits.iter().map(|culprit| (culprit.pid, culprit.tid)).collect();
+    let blamed: HashSet<(&str, Pid)> = finding.culprits.iter().filter_map(|it| Some((&*it.host, it.tid?))).collect();
     let rank_of: HashMap<Pid, Option<u32>> =
         scene.processes.iter().map(|process| (process.pid, process.rank)).collect();
     let has_own_code = scene.threads().any(|(_, thread)| user_frame(&thread.stack).is_some());
     let threads = scene.threads().filter(|(_, thread)| !thread.stack.is_empty());
     let member = threads.filter_map(|(process, thread)| {
-        let (is_main, is_blamed) = (thread.tid == process.pid, blamed.contains(&(process.pid, Some(thread.tid))));
+        let ((host, tid), is_main) = (scene.locate(thread.tid), thread.tid == process.pid);
+        let is_blamed = blamed.contains(&(host, tid));
+        let on_host = if scene.spans_hosts() { format!(" on {host}") } else { String::new() };
         let leads_rank = process.rank.is_some() && rank_of.get(&process.parent) != Some(&process.rank);
         let name = match (process.rank, is_main) {
             (Some(_), true) if leads_rank => String::new(),
             (Some(_), true) => format!("child {}", process.name),
             (Some(_), false) => format!("thread \"{}\"", thread.name),
-            (None, true) => format!("{} (pid {})", process.name, process.pid),
-            (None, false) => format!("thread {} of {}", thread.tid, process.name),
+            (None, true) => format!("{} (pid {tid}){on_host}", process.name),
+            (None, false) => format!("thread {tid} of {}{on_host}", process.name),
         };
         let matters = is_blamed || is_main && (leads_rank || !has_own_code) || user_frame(&thread.stack).is_some();
         matters.then(|| Member::new(process.rank, name, is_blamed, &thread.stack))

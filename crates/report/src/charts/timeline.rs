@@ -2,7 +2,7 @@
 
 use super::{Px, RIGHT, Scale, Unit, WIDTH, frame, label, legend, rect, x_axis};
 use hangdog_model::chaos::ChaosStall;
-use hangdog_model::{Finding, Lane, LaneState, Process, Scene, Timeline, Verdict, words};
+use hangdog_model::{Finding, Lane, LaneState, Pid, Process, Scene, Timeline, Verdict, words};
 use maud::{Markup, html};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -137,28 +137,26 @@ fn rows(
     let culprits =
         || finding.iter().filter(|finding| finding.verdict.is_failure()).flat_map(|finding| &finding.culprits);
     let blamed_ranks = BTreeSet::from_iter(culprits().filter_map(|culprit| culprit.rank));
-    let blamed_pids = BTreeSet::from_iter(culprits().map(|culprit| culprit.pid));
-    let examined: HashMap<_, _> =
-        scene.iter().flat_map(|scene| &scene.processes).map(|process| (process.pid, process)).collect();
+    let is_blamed =
+        |lane: &Lane| culprits().any(|it| it.pid == lane.pid && lane.host.as_ref().is_none_or(|host| *host == it.host));
+    let processes = scene.into_iter().flat_map(|scene| scene.processes.iter().map(|it| (scene.locate(it.pid), it)));
+    let examined: HashMap<(&str, Pid), &Process> = processes.collect();
     let (mut ranks, mut others) = (BTreeMap::new(), Vec::new());
     let mut stalls_of: HashMap<_, Vec<&ChaosStall>> = HashMap::new();
     stalls.iter().for_each(|stall| stalls_of.entry(stall.pid).or_default().push(stall));
     for lane in &timeline.lanes {
-        let process = examined.get(&lane.pid).filter(|_| lane.host.is_none());
+        let host = lane.host.as_ref().or(scene.map(|scene| &scene.host));
+        let process = host.and_then(|host| examined.get(&(host.as_str(), lane.pid)));
         // An examination also knows the ranks that were numbered after they had started.
         let row = match lane.rank.or(process.and_then(|process| process.rank)) {
             Some(rank) => {
                 ranks.entry(rank).or_insert_with(|| Row::new(String::new(), vec![rank], blamed_ranks.contains(&rank)))
             }
             None if lane.pid == 0 => others.push_mut(Row::new("the job's beats".to_owned(), Vec::new(), false)),
-            None => others.push_mut(Row::new(
-                format!("{} {}", lane.name, lane.pid),
-                Vec::new(),
-                blamed_pids.contains(&lane.pid),
-            )),
+            None => others.push_mut(Row::new(format!("{} {}", lane.name, lane.pid), Vec::new(), is_blamed(lane))),
         };
         window.paint(lane, process.zip(scene).is_none_or(|(process, scene)| is_spinning(process, scene)), row);
-        for stall in stalls_of.remove(&lane.pid).unwrap_or_default() {
+        for stall in lane.host.is_none().then(|| stalls_of.remove(&lane.pid)).flatten().unwrap_or_default() {
             row.stalls.extend(window.cells(stall.at_seconds, stall.at_seconds + stall.seconds));
         }
     }

@@ -32,6 +32,10 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
     let is_loop = counts.total() > 1;
     Block::facts([
         ("Seen in", is_loop.then_some(Cell::Text(seen))),
+        (
+            "Hosts",
+            crate::hosts::attributions(group).into_iter().reduce(|all, next| format!("{all}; {next}")).map(Cell::Text),
+        ),
         ("Chaos", chaos.filter(|run| run.recipe != "none").map(|run| Cell::code(&run.recipe))),
         ("Test", test.map(Cell::Code)),
         ("Step", position.step.as_ref().map(Cell::code)),

@@ -157,13 +157,16 @@ pub fn opening(dossier: &Dossier) -> Document {
     let script = dossier.script.clone().map(|text| Block::Command { label: "", text }.folded("What that script runs"));
     let verify = summary.answer.as_ref().and_then(|answer| answer.verify.clone());
     let verify = verify.map(|text| Block::Command { label: "After a fix", text });
+    let lost = Some(summary.lost).filter(|&lost| lost > 0).map(|lost| words::counted(lost, "trial"));
+    let lost = lost
+        .map(|trials| format!("Lost with a host or a Slurm job, and counted as neither pass nor failure: {trials}."));
     let records =
         summary.comparison.as_ref().map(|it| format!(", over {}", words::counted(it.records.len() as u64, "record")));
     Document {
         subject: format!("hangdog {}{}", summary.command, records.unwrap_or_default()),
         badge,
         sentence,
-        cautions: cautions(summary),
+        cautions: cautions(summary).into_iter().chain(lost).collect(),
         figures: figures(dossier),
         lead: [Some(Block::Command { label, text }), script, verify].into_iter().flatten().collect(),
         sections: Vec::new(),

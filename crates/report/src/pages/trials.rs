@@ -7,7 +7,7 @@ use crate::charts::lines::{Lines, Point, Series};
 use crate::course::Batch;
 use crate::document::{Block, Cell, Section};
 use crate::{Dossier, text};
-use hangdog_model::{NoteGroup, TestRun, Verdict, words};
+use hangdog_model::{HostCounts, NoteGroup, Summary, TestRun, Verdict, words};
 use std::collections::BTreeMap;
 
 const MOST_PROCESSES: usize = 7;
@@ -63,6 +63,20 @@ fn note(note: &NoteGroup, is_loop: bool) -> Block {
     Block::Remark { label: "Note", text: note.first.summary.clone() + &text::note_trials(note, is_loop) }
 }
 
+/// Those that fail most come first.
+fn hosts(summary: &Summary) -> Option<Block> {
+    let mut hosts = Vec::from_iter(summary.hosts.iter().filter(|_| summary.comparison.is_none()));
+    hosts.sort_by_key(|host| {
+        std::cmp::Reverse((1000 * host.counts.failures() / host.counts.decided().max(1), host.lost))
+    });
+    let rate = |host: &HostCounts| host.failure_rate.filter(|_| summary.counts.total() > 1);
+    let mut rows = rate_rows(hosts.iter().map(|host| (Cell::code(&host.host), host.counts, rate(host))));
+    for (row, host) in rows.iter_mut().zip(hosts) {
+        row.insert(2, Cell::or_empty((host.lost > 0).then(|| Cell::number(host.lost))));
+    }
+    Block::table("By host", &["Host", "Outcomes", "Lost", "Failure rate"], rows)
+}
+
 pub fn section(dossier: &Dossier) -> Option<Section> {
     let (summary, is_loop) = (&dossier.summary, dossier.summary.counts.total() > 1);
     let slots = summary.slots.iter().map(|it| (Cell::Text(format!("slot {}", it.slot)), it.counts, it.failure_rate));
@@ -70,7 +84,9 @@ pub fn section(dossier: &Dossier) -> Option<Section> {
     let blocks = (summary.notes.iter().map(|each| note(each, is_loop)))
         .chain(if is_loop && summary.comparison.is_none() { over_time(dossier) } else { Vec::new() })
         .chain(pass.and_then(|trial| findings::timeline(trial, None, dossier)))
-        .chain(Block::table("By slot", &["Slot", "Outcomes", "Failure rate"], rate_rows(slots)));
+        .chain(
+            hosts(summary).or_else(|| Block::table("By slot", &["Slot", "Outcomes", "Failure rate"], rate_rows(slots))),
+        );
     Section::of(if is_loop { "Trials" } else { "The trial" }, blocks)
 }
 

@@ -43,7 +43,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new() -> Schedule {
-        Schedule { learner: Learner::new(true), settled: None, asked: 0 }
+        Schedule { learner: Learner::new(false), settled: None, asked: 0 }
     }
 
     pub fn replay(&mut self, event: &Event) {

@@ -302,7 +302,7 @@ impl<'a> Slot<'a> {
             {
                 (trial.number, trial.slot, self.losses_in_a_row) = (number, self.index, 0);
                 trial.hosts.extend(self.host().filter(|_| trial.hosts.is_empty()).map(str::to_owned));
-                hangdog_judge::mark_artefact(&mut trial, self.session.state().tally.chaos.healthy_seconds);
+                hangdog_judge::mark_artefact(&mut trial, &log, self.session.state().tally.chaos.healthy_seconds);
                 amend(&mut trial);
                 self.keep_evidence(&mut trial, scene.as_ref(), &log, &job);
                 recorded = self.session.append(&Event::Trial(Box::new(trial.clone()))).map(|()| Some(trial.clone()));

@@ -16,22 +16,33 @@ pub fn is_artefact(signature: &str) -> bool {
     signature.split_once(':').is_some_and(|(_, kind)| [OWN_TIMEOUT, TRACED].contains(&kind))
 }
 
-fn says(finding: &Finding, pattern: &Regex) -> bool {
-    // An exception says it all, and the lines around it quote source and settings.
-    let lines = finding.last_lines.iter().filter(|_| !finding.summary.contains(" raised "));
-    [&finding.signature, &finding.summary].into_iter().chain(lines).any(|line| pattern.is_match(line))
+/// What the job said of its failure.
+fn last_words(finding: &Finding, output: &[u8]) -> String {
+    static SETTING: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"--[\w-]+|\w+\s*=|(?i:timeout:\s*\d)").expect("a valid pattern"));
+    let output = String::from_utf8_lossy(&output[output.len().saturating_sub(4096)..]);
+    let lines: Vec<&str> = match finding.verdict {
+        // An exception says it all, and the lines around it quote source.
+        _ if finding.summary.contains(" raised ") => Vec::new(),
+        Verdict::Hang => output.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect(),
+        _ => finding.last_lines.iter().map(String::as_str).collect(),
+    };
+    // A hang's summary is our own account, which names the job's functions and their timeouts.
+    let is_told = finding.verdict != Verdict::Hang || finding.summary.contains(" raised ");
+    let summary = if is_told { &*finding.summary } else { "" };
+    format!("{}\n{summary}\n{}", finding.signature, SETTING.replace_all(&lines.join("\n"), ""))
 }
 
-fn speaks_of_a_timeout(finding: &Finding) -> bool {
+fn speaks_of_a_timeout(words: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
-            r"(?ix) time[d\ _-]*out | deadline | expired | watchdog | heartbeat | g[ai]v(e|ing)\ up | too\ (long|slow|late)
+            r"(?imx) time[d\ _-]*out | deadline | expired | watchdog | heartbeat | g[ai]v(e|ing)\ up | too\ (long|slow|late)
             | (no|not|never|n't)\ (answer|repl[yi]e?d?\b|respon) | unresponsive | in\ time\b | within\ \d | alarm\ clock
             | ^crash:SIGALRM | ^fail:(exit-124|Empty|Full|BrokenBarrierError)$",
         )
         .expect("a valid pattern")
     });
-    says(finding, &WORDS)
+    WORDS.is_match(words)
 }
 
 /// A deadlock that the job's timeout caught speaks of a timeout too. That job had time enough of its own.
@@ -40,25 +51,25 @@ fn stalls_used_up_its_time(run: &ChaosRun, seconds: f64, healthy_seconds: f64) -
     let mut long = run.stalls.iter().filter(|stall| stall.seconds >= LONG_STALL.as_secs_f64());
     let was_slowed = run.stalled_seconds >= seconds / 4.0 && seconds - run.stalled_seconds <= 1.5 * healthy_seconds;
     // The scheduler's moves slow a job by an amount that we cannot see.
-    let was_restricted = ["squeeze:", "nice:"].iter().any(|kind| run.recipe.contains(kind));
+    let was_restricted = run.recipe.parse().is_ok_and(|recipe: Recipe| recipe.can_be_seen());
     long.any(|stall| is_recent(stall.at_seconds + stall.seconds, stall.seconds)) || was_slowed || was_restricted
 }
 
 /// Gives such a failure a signature of its own, so that it is counted apart and never hunted.
 /// `healthy_seconds` is the longest that a passing trial has run, stalls aside.
-pub fn mark_artefact(trial: &mut Trial, healthy_seconds: Option<f64>) {
+pub fn mark_artefact(trial: &mut Trial, output: &[u8], healthy_seconds: Option<f64>) {
     static TRACING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?i)ptrace|effective uid|debugger|interrupted system call|\bEINTR\b|InterruptedError")
             .expect("a valid pattern")
     });
     let (Some(run), Some(finding)) = (&mut trial.chaos, &mut trial.finding) else { return };
 
+    let (said, failed_at) = (last_words(finding, output), trial.seconds - finding.stalled_seconds.unwrap_or(0.0));
     let (artefact, kind, why) =
         if !trial.verdict.is_failure() || run.recipe.parse().is_ok_and(|recipe: Recipe| recipe.is_plain()) {
             return;
-        } else if trial.verdict != Verdict::Hang
-            && speaks_of_a_timeout(finding)
-            && stalls_used_up_its_time(run, trial.seconds, healthy_seconds.unwrap_or(f64::INFINITY))
+        } else if speaks_of_a_timeout(&said)
+            && stalls_used_up_its_time(run, failed_at, healthy_seconds.unwrap_or(f64::INFINITY))
         {
             let longest = run.stalls.iter().map(|stall| stall.seconds).reduce(f64::max);
             let under =
@@ -70,7 +81,7 @@ pub fn mark_artefact(trial: &mut Trial, healthy_seconds: Option<f64>) {
                 TRACED,
                 "a stall made a system call return early, which may be all there is to it".to_owned(),
             )
-        } else if says(finding, &TRACING) {
+        } else if TRACING.is_match(&said) {
             (Artefact::Tracing, TRACED, "the job seems to have noticed that chaos traces it".to_owned())
         } else {
             return;
@@ -96,8 +107,18 @@ mod tests {
         };
         let finding = Some(Finding::new(Verdict::Fail, "exit-1", summary.into()));
         let mut trial = Trial { verdict: Verdict::Fail, seconds, finding, chaos: Some(run), ..Trial::default() };
-        mark_artefact(&mut trial, Some(1.0));
+        mark_artefact(&mut trial, summary.as_bytes(), Some(1.0));
         trial.chaos?.artefact
+    }
+
+    #[test]
+    fn a_setting_is_no_complaint_and_a_peer_that_gave_up_explains_a_hang() {
+        let speaks = |verdict, output: &str| {
+            let finding = Finding { last_lines: vec![output.to_owned()], ..Finding::new(verdict, "x", String::new()) };
+            speaks_of_a_timeout(&last_words(&finding, output.as_bytes()))
+        };
+        assert!(!speaks(Verdict::Fail, "config: timeout=30s --timeout 5 timeout: 300s"));
+        assert!(speaks(Verdict::Fail, "timeout: no word from rank 0") && speaks(Verdict::Hang, "worker timed out\n"));
     }
 
     #[test]

@@ -19,6 +19,7 @@ mod watch;
 pub use activity::Activity;
 pub use artefact::{is_artefact, mark_artefact};
 pub use assess::{Assessment, Case, Stall};
+pub use blame::singles_nobody_out;
 pub use failure::{Aftermath, FailedTest, explain_failure};
 pub use notes::{Gap, memory_growth, outlier_stalls};
 pub use patience::{Limits, Patience};

@@ -46,3 +46,10 @@ fn a_culprit_on_another_host_has_its_own_pid_and_a_missing_host_acquits() {
     scene.processes.retain(|process| elsewhere.locate(process.pid).is_none_or(|(host, _)| host == "n1"));
     assert!(matches!(Case::new(&scene, &[]).assess(), Assessment::Progress));
 }
+
+#[test]
+fn those_at_a_barrier_wait_for_the_rank_that_is_not() {
+    let scene = scene("absent-from-barrier");
+    let finding = Case::new(&scene, &[]).diagnose();
+    assert_eq!(finding.culprits.iter().map(|culprit| culprit.rank).collect::<Vec<_>>(), [Some(2)]);
+}

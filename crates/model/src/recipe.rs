@@ -230,6 +230,11 @@ impl Recipe {
         self.0.is_empty()
     }
 
+    /// Whether the job can read off what was done to it: its cores, or its priority.
+    pub fn can_be_seen(&self) -> bool {
+        self.0.iter().any(|step| !step.kind.has_length())
+    }
+
     pub fn longest_stall(&self) -> Duration {
         self.0.iter().map(|step| step.length).max().unwrap_or_default()
     }

@@ -52,6 +52,11 @@ pub fn text(chaos: &ChaosSummary) -> String {
             alone.map(|trials| format!("; left alone, {} of {trials}", chaos.plain_failures)).unwrap_or_default();
         row("", format!("{signature}{rate}{alone}"));
     }
+    let can_be_seen =
+        chaos.recipe.as_ref().is_some_and(|recipe| recipe.parse().is_ok_and(|recipe: Recipe| recipe.can_be_seen()));
+    if can_be_seen && chaos.failures > 0 {
+        row("", "a job can see its cores and its priority, so this may be no race".to_owned());
+    }
     if chaos.artefacts > 0 {
         row("", format!("{} may be the doing of chaos, and count for no recipe", counted(chaos.artefacts, "failure")));
     }

@@ -133,7 +133,7 @@ pub fn conduct(
     }
     let summary = session.close(&result);
     let code = match &summary.answer {
-        Some(answer) if answer.steps.is_empty() => answer.outcome.exit_code(),
+        Some(answer) if answer.steps.is_empty() || summary.counts.total() == 0 => answer.outcome.exit_code(),
         Some(_) => summary.counts.worst().exit_code(),
         None => exit_code::UNDECIDED,
     };

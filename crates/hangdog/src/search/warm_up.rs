@@ -3,9 +3,9 @@
 use super::lab::Lab;
 use crate::chaos::with_recipe;
 use crate::error::Result;
-use hangdog_model::Trial;
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::Recipe;
+use hangdog_model::{Trial, Verdict};
 use hangdog_search::chaos::{Lead, Learner};
 use hangdog_trial::Job;
 use std::collections::HashMap;
@@ -13,6 +13,8 @@ use std::collections::HashMap;
 /// Enough for each move on the menu of a small job to have been tried twice.
 const MOST_TRIALS: u64 = 500;
 const SHARE_OF_BUDGET: f64 = 0.3;
+/// A failure that shows in half of this many trials without chaos needs none.
+const TRIALS_ALONE: u32 = 4;
 /// In a row. Giving up is then left to the search, which can say why.
 const MOST_UNTESTABLE: u32 = 20;
 
@@ -44,7 +46,7 @@ fn recipe_and_signature(trial: &Trial) -> Option<(String, String)> {
 impl<V: Clone> WarmUp<V> {
     /// `variant_of` says where a recorded trial ran, if that is known.
     pub fn new(lab: &mut Lab, variant_of: impl Fn(&Trial) -> Option<V>) -> Self {
-        let mut warm_up = WarmUp { learner: Learner::new(false), failed_at: HashMap::new(), untestable: 0 };
+        let mut warm_up = WarmUp { learner: Learner::new(true), failed_at: HashMap::new(), untestable: 0 };
         for trial in std::mem::take(&mut lab.past.exploring) {
             warm_up.learner.tell(&trial);
             warm_up.failed_at.extend(recipe_and_signature(&trial).zip(variant_of(&trial)));
@@ -92,45 +94,61 @@ impl<V: Clone> WarmUp<V> {
             let choice = self.learner.ask(lab.settings().seed, number, |signature| lab.may_hunt(signature));
             let variant =
                 choice.follows.and_then(|lead| self.variant_of(&lead)).unwrap_or_else(|| variants.fresh(number));
-            self.untestable += 1;
-            let Some(job) = variants.prepare(&variant, lab)? else { continue };
-            lab.show_progress(self.best(lab).map_or(
-                "making it fail".to_owned(),
-                |Lead { recipe, signature, rate, .. }| {
-                    format!(
-                        "making it fail: {signature} in {} of {} with {}",
-                        rate.failures,
-                        rate.trials,
-                        recipe.describe()
-                    )
-                },
-            ));
-            let job = with_recipe(&job, fixed.unwrap_or(&choice.recipe), ChaosRole::Explore);
-            let Some(trial) = lab.run_trial(&job)? else { break };
-            if !Lab::is_skipped(&trial) && trial.verdict != hangdog_model::Verdict::Slow {
-                self.untestable = 0;
-            }
-            self.learner.tell(&trial);
-            if let Some(key) = recipe_and_signature(&trial).filter(|(_, signature)| lab.may_hunt(signature)) {
-                variants.has_failed(&variant, &trial, lab)?;
-                self.failed_at.insert(key, variant);
-            }
+            self.try_once(variants, variant, fixed.unwrap_or(&choice.recipe), lab)?;
         }
         Ok(())
     }
 
+    /// Gives the signature of a failure that may be hunted.
+    fn try_once(
+        &mut self,
+        variants: &mut impl Variants<Variant = V>,
+        variant: V,
+        recipe: &Recipe,
+        lab: &mut Lab,
+    ) -> Result<Option<String>> {
+        self.untestable += 1;
+        let Some(job) = variants.prepare(&variant, lab)? else { return Ok(None) };
+        let leader = self.best(lab).map(|Lead { recipe, signature, rate, .. }| {
+            format!(": {signature} in {} of {} with {}", rate.failures, rate.trials, recipe.describe())
+        });
+        lab.show_progress(format!("making it fail{}", leader.unwrap_or_default()));
+        let Some(trial) = lab.run_trial(&with_recipe(&job, recipe, ChaosRole::Explore))? else { return Ok(None) };
+        if !Lab::is_skipped(&trial) && trial.verdict != Verdict::Slow {
+            self.untestable = 0;
+        }
+        self.learner.tell(&trial);
+        let Some(key) = recipe_and_signature(&trial).filter(|(_, signature)| lab.may_hunt(signature)) else {
+            return Ok(None);
+        };
+        variants.has_failed(&variant, &trial, lab)?;
+        self.failed_at.insert(key.clone(), variant);
+        Ok(Some(key.1))
+    }
+
     /// Fixes the best recipe for all later trials, and its failure as the one to hunt.
-    pub fn settle(&self, lab: &mut Lab) -> Result<()> {
-        let Some(Lead { recipe, signature, rate, .. }) = self.best(lab) else {
+    pub fn settle(&mut self, variants: &mut impl Variants<Variant = V>, lab: &mut Lab) -> Result<()> {
+        let Some(lead) = self.best(lab) else {
             lab.say("no recipe made the job fail, so it is left alone from here on");
             return lab.hold_recipe(Recipe::default());
         };
-        lab.say(&format!("{}: {signature} in {} of {}", recipe.describe(), rate.failures, rate.trials));
-        lab.hunt(&signature)?;
-        // Chaos slows every trial, which a failure that is common anyway does not repay.
-        let alone = self.learner.scores.rate(&Recipe::default(), &signature);
-        let is_needless = alone.failures >= 2 && 2.0 * alone.estimate() >= rate.estimate();
-        lab.hold_recipe(if is_needless { Recipe::default() } else { recipe })
+        lab.say(&format!(
+            "{}: {} in {} of {}",
+            lead.recipe.describe(),
+            lead.signature,
+            lead.rate.failures,
+            lead.rate.trials
+        ));
+        lab.hunt(&lead.signature)?;
+        // Chaos slows every trial, and would take the credit for what these levels or this commit do by themselves.
+        let (plain, mut failures_alone) = (Recipe::default(), 0);
+        let variant = self.variant_of(&lead).filter(|_| !lead.recipe.is_plain() && lab.given_recipe().is_none());
+        for variant in variant.iter().cycle().take(TRIALS_ALONE as usize) {
+            if lab.stop().is_none() {
+                failures_alone += u32::from(self.try_once(variants, variant.clone(), &plain, lab)?.is_some());
+            }
+        }
+        lab.hold_recipe(if 2 * failures_alone >= TRIALS_ALONE { plain } else { lead.recipe })
     }
 }
 
@@ -144,5 +162,5 @@ pub fn settle_chaos(variants: &mut impl Variants, lab: &mut Lab) -> Result<()> {
     }
     let mut warm_up = WarmUp::new(lab, |_| None);
     warm_up.run(variants, None, lab, |warm_up, lab| warm_up.has_tried_all(lab) || has_spent_its_share(lab))?;
-    if lab.is_interrupted() { Ok(()) } else { warm_up.settle(lab) }
+    if lab.is_interrupted() { Ok(()) } else { warm_up.settle(variants, lab) }
 }

@@ -55,7 +55,7 @@ fn a_program_cannot_tell_that_it_was_stalled() {
     let scratch = with_jobs("./touchy");
     let repeated = ["stall", "wake", "call", "preempt", "step", "rare"]
         .map(|kind| format!("{kind}:threads,for=500us,every=100us"));
-    for scenario in ["sees_no_stop", "sees_no_eintr", "writes_whole", "loses_no_signal", "starts_many"] {
+    for scenario in ["sees_no_stop", "sees_no_eintr", "writes_whole", "reads_whole", "loses_no_signal", "starts_many"] {
         let mut stalls = 0;
         for recipe in repeated.iter().map(String::as_str).chain(["late:threads,for=3ms", "squeeze:each"]) {
             scratch.run(&format!("run --chaos={recipe} -- ./touchy {scenario}")).exits(0);

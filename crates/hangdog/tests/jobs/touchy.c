@@ -51,6 +51,12 @@ static void writes_whole(void) {
     else for (long left = sizeof block; left > 0; left -= read(ends[0], block, 1 << 14)) usleep(1000);
 }
 
+static void reads_whole(void) {
+    static char block[1 << 23];
+    int zero = open("/dev/zero", O_RDONLY);
+    for (int step = 0; step < 8; step++) require(read(zero, block, sizeof block) == sizeof block, "a short read");
+}
+
 static volatile sig_atomic_t signals;
 static void count(int signal) { (void)signal; signals++; }
 
@@ -92,6 +98,6 @@ static void impatient(void) {
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(sees_no_stop) SCENARIO(sees_no_eintr) SCENARIO(writes_whole) SCENARIO(loses_no_signal)
-    SCENARIO(starts_many) SCENARIO(impatient)
+    SCENARIO(reads_whole) SCENARIO(starts_many) SCENARIO(impatient)
     return 2;
 }

@@ -13,6 +13,13 @@ use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Process,
 use std::collections::{HashMap, HashSet};
 use vote::{Choice, Party};
 
+const UNDECIDED: &str = "the evidence singles nobody out";
+
+/// Its culprits are then only those that could not be ruled out.
+pub fn singles_nobody_out(finding: &Finding) -> bool {
+    finding.summary.ends_with(UNDECIDED)
+}
+
 pub struct Blame {
     kind: &'static str,
     certainty: Certainty,
@@ -41,7 +48,7 @@ impl Blame {
     fn from_choice(case: &Case, choice: Choice, suspects: &[Party], everyone: &[Party]) -> Blame {
         let (Choice::Stuck(chosen) | Choice::Odd(chosen)) = &choice else {
             let all = case.clauses(&leads(suspects));
-            return Blame::stall(case, suspects, format!("{all}; the evidence singles nobody out"));
+            return Blame::stall(case, suspects, format!("{all}; {UNDECIDED}"));
         };
         let blamed: HashSet<Pid> = chosen.iter().map(Party::lead).collect();
         let rest: Vec<Pid> = leads(everyone).into_iter().filter(|lead| !blamed.contains(lead)).collect();
@@ -246,7 +253,7 @@ fn among_processes(case: &Case) -> Blame {
     }
     let suspects: Vec<Party> = ends.iter().map(|end| Party { rank: None, leads: end.members.clone() }).collect();
     if suspects.is_empty() {
-        return Blame::on_threads(Vec::new(), "everything waits, and the evidence singles nobody out".to_owned());
+        return Blame::on_threads(Vec::new(), format!("everything waits, and {UNDECIDED}"));
     }
     let waiting: Vec<Pid> = suspects.iter().flat_map(|party| party.leads.clone()).collect();
     dead_child(case, &waiting)

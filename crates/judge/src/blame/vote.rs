@@ -4,7 +4,7 @@ use super::{collectives, graph};
 use crate::activity::{self, Activity};
 use crate::assess::Case;
 use crate::describe::grouped;
-use hangdog_model::{Pid, Trace, WaitKind};
+use hangdog_model::{Frame, Pid, Trace, WaitKind};
 use std::collections::{HashMap, HashSet};
 
 /// A rank, or a process of a job without ranks, and the threads at which its own waiting ends.
@@ -74,6 +74,13 @@ pub fn minority<K: Clone + Eq + std::hash::Hash>(
     if spokes.is_empty() { others } else { spokes }
 }
 
+fn is_at_a_barrier(case: &Case, party: &Party) -> bool {
+    let is_barrier =
+        |frame: &Frame| frame.function.contains("pthread_barrier_wait") || frame.function.starts_with("Barrier.");
+    let thread = case.threads[&party.lead()].1;
+    activity::wait_kind(thread) == Some(WaitKind::SharedCondition) && thread.stack.iter().any(is_barrier)
+}
+
 fn is_hub(case: &Case, party: &Party, majority: &[Party]) -> bool {
     let exchanges = |party: &Party| {
         let (process, thread) = case.threads[&party.lead()];
@@ -124,7 +131,10 @@ pub fn choose(case: &Case, suspects: &[Party], everyone: &[Party]) -> Choice {
     }
     let odd = minority(case, everyone, |party| place(case, party));
     let suspected: HashSet<Pid> = suspects.iter().map(Party::lead).collect();
-    let odd: Vec<Party> = odd.into_iter().filter(|party| suspected.contains(&party.lead())).collect();
+    // Whatever the odd ones wait for, a barrier would have opened had they not been needed at it.
+    let all_at_a_barrier = suspects.iter().all(|party| is_at_a_barrier(case, party));
+    let odd: Vec<Party> =
+        odd.into_iter().filter(|party| all_at_a_barrier || suspected.contains(&party.lead())).collect();
     if someone_waits_for_peers && on_peers.len() < suspects.len() {
         Choice::Stuck([own, unknown].concat())
     } else if odd.is_empty() {

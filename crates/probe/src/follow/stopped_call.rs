@@ -68,9 +68,24 @@ impl StoppedCall {
         [SYS_execve, SYS_execveat, SYS_ptrace].contains(&self.number)
     }
 
-    /// Whether its second and third arguments are a buffer and a length, of which a part has been done.
-    pub fn can_be_continued(&self) -> bool {
-        self.result > 0 && [SYS_write, SYS_sendto, SYS_recvfrom].contains(&self.number)
+    /// The arguments of a call for the bytes that this one has left undone.
+    pub fn arguments_for_the_rest(&self) -> Option<[u64; 6]> {
+        let (buffer, length) = match self.number {
+            SYS_write | SYS_sendto | SYS_recvfrom | SYS_read => (Some(1), 2),
+            SYS_getrandom => (Some(0), 1),
+            SYS_sendfile => (None, 3),
+            _ => return None,
+        };
+        let (mut arguments, done) = (self.arguments, u64::try_from(self.result).ok()?);
+        buffer.into_iter().for_each(|at: usize| arguments[at] += done);
+        arguments[length] = arguments[length].checked_sub(done)?;
+        Some(arguments)
+    }
+
+    /// Whether it failed for the stop before it had done anything.
+    pub fn can_be_restarted(&self) -> bool {
+        let sends = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendfile, SYS_connect];
+        self.has_failed_for_the_stop() && (self.can_be_mended() || sends.contains(&self.number))
     }
 
     /// Whether it returns less than it would have without the stop.
@@ -92,6 +107,9 @@ impl StoppedCall {
             _ if self.result <= 0 => return self.has_failed_for_the_stop(),
             SYS_getrandom => return (self.result as u64) < address,
             SYS_write => count,
+            SYS_sendfile => flags,
+            SYS_sendmmsg => count,
+            SYS_read | SYS_pread64 => return (self.result as u64) < count && is_endless(pid, fd),
             SYS_sendto if flags & MSG_DONTWAIT as u64 == 0 => count,
             SYS_recvfrom if waits_for_all(self.number, &self.arguments) => count,
             SYS_writev => in_vectors(address, count),
@@ -103,6 +121,14 @@ impl StoppedCall {
         };
         (self.result as u64) < wanted && is_blocking(pid, fd)
     }
+}
+
+/// A read of these is never short by itself.
+fn is_endless(pid: Pid, fd: u64) -> bool {
+    let is_device = |path: std::path::PathBuf| {
+        ["/dev/zero", "/dev/urandom", "/dev/random", "/dev/full"].iter().any(|device| path.as_os_str() == *device)
+    };
+    std::fs::read_link(format!("/proc/{pid}/fd/{fd}")).is_ok_and(is_device)
 }
 
 fn is_blocking(pid: Pid, fd: u64) -> bool {

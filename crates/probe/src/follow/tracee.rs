@@ -196,6 +196,10 @@ impl Tracee {
         self.interrupting = true;
     }
 
+    pub fn catches(&self, signal: i32) -> bool {
+        proc::mask_has(&proc::task_text(self.pid, self.tid, "status").unwrap_or_default(), "SigCgt", signal)
+    }
+
     pub fn has_signal_pending(&self) -> bool {
         let status = proc::task_text(self.pid, self.tid, "status").unwrap_or_default();
         let mask = |key| proc::field(&status, key).and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0);
@@ -213,13 +217,17 @@ impl Tracee {
         cfg!(target_arch = "x86_64") && !has_asked
     }
 
-    /// Whether the next instruction is x86's `syscall`, or cannot be read.
-    pub fn is_before_a_call(&self) -> bool {
+    /// Whether the next x86 instruction enters the kernel, or copies the flag that steps it, or cannot be read.
+    pub fn is_at_the_last_step(&self) -> bool {
         let mut code = 0u64;
         let is_read = self.whereabouts().is_some_and(|[pc, ..]| {
             self.request(libc::PTRACE_PEEKTEXT as _, pc as usize, &raw mut code as usize).is_ok()
         });
-        !is_read || code & 0xffff == 0x050f
+        !is_read
+            || matches!(
+                code.to_le_bytes(),
+                [0x0f, 0x05, ..] | [0xcd | 0xcc | 0x9c | 0x9d, ..] | [0x66 | 0x48, 0x9c | 0x9d, ..]
+            )
     }
 
     fn owed_signal(&self) -> usize {
@@ -283,12 +291,13 @@ impl Tracee {
         Some(StoppedCall { number: at.orig_rax as i64, arguments, result: at.rax as i64 })
     }
 
-    /// Sets the thread back to make its last call again, for the bytes after the first `done`. Gives what it had.
-    pub fn repeat_call_from(&self, done: i64) -> Option<Registers> {
+    /// Sets the thread back to make its last call again, with these arguments. Gives what it had.
+    pub fn repeat_call(&self, [rdi, rsi, rdx, r10, ..]: [u64; 6]) -> Option<Registers> {
         const CALL_LENGTH: u64 = 2;
         let at = self.registers()?;
-        let (rsi, rdx) = (at.rsi.wrapping_add_signed(done), at.rdx.wrapping_add_signed(-done));
-        self.set_registers(Registers { rip: at.rip - CALL_LENGTH, rax: at.orig_rax, rsi, rdx, ..at }).then_some(at)
+
+        self.set_registers(Registers { rip: at.rip - CALL_LENGTH, rax: at.orig_rax, rdi, rsi, rdx, r10, ..at })
+            .then_some(at)
     }
 
     pub fn return_from_call(&self, at: Registers, result: i64) {
@@ -302,7 +311,7 @@ impl Tracee {
     /// Has the kernel restart a call that failed for the stop alone, as it does the rest.
     fn hide_interruption(&self) -> bool {
         const RESTART_UNLESS_HANDLED: i64 = -514;
-        self.call().is_some_and(|call| call.has_failed_for_the_stop() && call.can_be_mended())
+        self.call().is_some_and(|call| call.can_be_restarted())
             && self.poke(std::mem::offset_of!(Registers, rax), RESTART_UNLESS_HANDLED as u64)
     }
 }
@@ -327,7 +336,7 @@ impl Tracee {
         })
     }
 
-    pub fn repeat_call_from(&self, _: i64) -> Option<Registers> {
+    pub fn repeat_call(&self, _: [u64; 6]) -> Option<Registers> {
         None
     }
 

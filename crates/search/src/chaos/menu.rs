@@ -37,8 +37,9 @@ pub struct Menu {
     pub healthy: Option<Duration>,
     /// Stalls this long make the job's own timeouts expire.
     pub too_long: Option<Duration>,
-    /// Whether a recipe may be tied to a moment, which a search's other commits and settings would shift.
-    pub allows_moments: bool,
+    /// A search's recipe is not tied to a moment, which other commits and settings would shift, nor one that the job
+    /// can see, since a failure for want of cores would be hunted in place of the race.
+    pub is_for_a_search: bool,
 }
 
 /// To 1 or 3 times a power of ten, so that near recipes are the same one and read well.
@@ -96,7 +97,9 @@ impl Menu {
     }
 
     pub fn allows(&self, recipe: &Recipe) -> bool {
-        recipe.longest_stall() <= LONGEST && self.too_long.is_none_or(|too_long| recipe.longest_stall() < too_long)
+        !(self.is_for_a_search && recipe.can_be_seen())
+            && recipe.longest_stall() <= LONGEST
+            && self.too_long.is_none_or(|too_long| recipe.longest_stall() < too_long)
     }
 
     /// Each with the share of the trials that it deserves at first.
@@ -138,7 +141,7 @@ impl Menu {
             let every = rounded(every.mul_f64(times).max((length / 30).min(self.healthy() / 100)));
             near.push((Move { length, every: Some(every), ..step.clone() }, weight));
         }
-        if self.allows_moments {
+        if !self.is_for_a_search {
             let from =
                 Duration::from_millis(self.healthy().mul_f64(f64::from(rng.u8(1..10)) / 10.0).as_millis() as u64);
             near.push((Move { from, ..step.clone() }, 0.3));

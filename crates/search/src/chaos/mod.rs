@@ -37,8 +37,8 @@ pub struct Learner {
 }
 
 impl Learner {
-    pub fn new(allows_moments: bool) -> Learner {
-        Learner { menu: Menu { allows_moments, ..Menu::default() }, scores: Scores::default(), tries: BTreeMap::new() }
+    pub fn new(is_for_a_search: bool) -> Learner {
+        Learner { menu: Menu { is_for_a_search, ..Menu::default() }, scores: Scores::default(), tries: BTreeMap::new() }
     }
 
     pub fn tell(&mut self, trial: &Trial) {

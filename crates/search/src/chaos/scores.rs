@@ -42,7 +42,14 @@ pub struct Lead {
 impl Lead {
     /// Its mean plus so many standard deviations. A further move must earn its place, or it would be thought a cause.
     pub fn worth(&self, doubts: f64) -> f64 {
-        (self.mean + doubts * self.doubt) * if self.recipe.0.len() > 1 { 0.8 } else { 1.0 }
+        (self.mean + doubts * self.doubt)
+            * if self.recipe.can_be_seen() {
+                0.5
+            } else if self.recipe.0.len() > 1 {
+                0.8
+            } else {
+                1.0
+            }
     }
 }
 

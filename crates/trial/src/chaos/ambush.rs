@@ -107,7 +107,7 @@ impl Ambush<'_, '_> {
             return Some(true);
         }
         for _ in 0..self.up_to(MOST_STEPS) as u32 {
-            if self.grip.tracee.is_before_a_call() {
+            if self.grip.tracee.is_at_the_last_step() {
                 return Some(true);
             }
             self.grip.resume(Resume::Step);

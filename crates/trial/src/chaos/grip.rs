@@ -63,22 +63,27 @@ impl<'a> Grip<'a> {
 
     /// The call that our stop has made return with only a part of its bytes, or none.
     pub fn cut_call(&mut self) -> Option<StoppedCall> {
-        let was_ours = matches!(self.tracee.poll(), Some(Stop::Interrupted | Stop::Signal(libc::SIGCHLD)));
+        let was_ours = match self.tracee.poll()? {
+            // Untraced, it would not have been woken for one that it ignores.
+            Stop::Signal(signal) => !self.tracee.catches(signal),
+            stop => stop == Stop::Interrupted,
+        };
         self.tracee.call().filter(|call| was_ours && call.was_cut_short(self.tracee.pid))
     }
 
-    /// Has the thread make the rest of such a call, and see the sum as its result.
-    fn mend(&mut self) {
-        let Some(call) = self.cut_call() else { return };
-        let is_whole = call.can_be_continued()
-            && self.tracee.repeat_call_from(call.result).is_some_and(|registers| {
-                let rest = self.see_call_through();
-                self.tracee.return_from_call(registers, call.result + rest.unwrap_or(0).max(0));
-                rest.is_some() && !self.has_given_up
-            });
-        if !is_whole {
+    /// Has the thread make the rest of such a call, and see the sum as its result. Says whether it has.
+    fn mend(&mut self) -> bool {
+        let Some(call) = self.cut_call() else { return false };
+        let before = call.arguments_for_the_rest().and_then(|arguments| self.tracee.repeat_call(arguments));
+        let is_mended = before.is_some_and(|registers| {
+            let rest = self.see_call_through();
+            self.tracee.return_from_call(registers, call.result + rest.unwrap_or(0).max(0));
+            rest.is_some() && !self.has_given_up
+        });
+        if !is_mended {
             self.gate.state().run.calls_cut_short += 1;
         }
+        is_mended
     }
 
     /// Gives the result of the call that the thread is about to make, and leaves it stopped.
@@ -128,8 +133,8 @@ impl Drop for Grip<'_> {
                 self.tracee.run_to_interruption();
                 continue;
             }
-            self.mend();
-            if self.tracee.try_release() {
+            // The rest may have been cut short in its turn.
+            if !self.mend() && self.tracee.try_release() {
                 return;
             }
         }

@@ -11,16 +11,17 @@ const MOST_KINDS: usize = 1000;
 const SHOWN: usize = 4;
 
 /// Without pids, which differ from trial to trial, and without lines, which differ from commit to commit.
-fn accused(finding: &Finding) -> String {
+fn accused(finding: &Finding) -> Option<String> {
     let ranks: Vec<u32> = finding.culprits.iter().filter_map(|culprit| culprit.rank).collect();
     let places: BTreeSet<&str> =
         finding.culprits.iter().filter_map(|culprit| Some(&*telling_frame(&culprit.stack)?.function)).collect();
     let places = places.into_iter().take(3).collect::<Vec<_>>().join(" and ");
     match (ranks.is_empty(), places.is_empty()) {
-        (true, true) => "no rank or place that can be named".to_owned(),
-        (true, false) => format!("the code in {places}"),
-        (false, true) => words::ranks(ranks),
-        (false, false) => format!("{} in {places}", words::ranks(ranks)),
+        _ if hangdog_judge::singles_nobody_out(finding) => None,
+        (true, true) => None,
+        (true, false) => Some(format!("the code in {places}")),
+        (false, true) => Some(words::ranks(ranks)),
+        (false, false) => Some(format!("{} in {places}", words::ranks(ranks))),
     }
 }
 
@@ -30,7 +31,7 @@ pub fn run(lab: &Lab) -> Result<Option<HuntStep>> {
         let Event::Trial(trial) = event else { return };
         let Some(finding) = trial.finding.filter(|finding| lab.is_hunted(&finding.signature)) else { return };
         trials += 1;
-        let accused = accused(&finding);
+        let Some(accused) = accused(&finding) else { return };
         if votes.len() < MOST_KINDS || votes.contains_key(&accused) {
             *votes.entry(accused).or_default() += 1;
         }
@@ -41,10 +42,12 @@ pub fn run(lab: &Lab) -> Result<Option<HuntStep>> {
     evidence.truncate(SHOWN);
     let Some(Sample { of, failures, .. }) = evidence.first().cloned() else { return Ok(None) };
     let answer = match (Rate { failures, trials }).interval().0 {
-        0.5.. => Answer::new(AnswerOutcome::Found, format!("{of} is to blame, in {failures} of {trials} failures")),
+        0.5.. => {
+            Answer::new(AnswerOutcome::Found, format!("the blame falls on {of}, in {failures} of {trials} failures"))
+        }
         _ if failures == trials => Answer::new(
             AnswerOutcome::Inconclusive,
-            format!("{of} was blamed, in only {}", words::counted(trials, "failure")),
+            format!("the blame fell on {of}, but in only {}", words::counted(trials, "failure")),
         ),
         _ => Answer::new(
             AnswerOutcome::Inconclusive,

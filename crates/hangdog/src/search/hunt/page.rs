@@ -119,8 +119,11 @@ fn write_script(name: &str, body: &str, lab: &Lab) -> Result<PathBuf> {
     Ok(file)
 }
 
+/// None where uncommitted changes were tested, which may be what fails.
 fn failing_commit(hunt: &Hunt) -> Option<String> {
-    hunt.planned.bad().cloned().or_else(|| Repository::around(Path::new(".")).ok()?.head())
+    let repository = Repository::around(Path::new(".")).ok()?;
+    let is_clean = || repository.changed_files().is_ok_and(|files| files.is_empty());
+    hunt.planned.bad().cloned().or_else(|| repository.head().filter(|_| is_clean()))
 }
 
 fn reproducing(hunt: &Hunt, answer: &Answer, lab: &Lab) -> Result<String> {
@@ -160,6 +163,10 @@ fn verifying(hunt: &Hunt, lab: &Lab) -> Result<String> {
         .chain(activate)
         .chain(hunted)
         .map(OsString::from);
-    let flags = own.chain(lab.flags_among(&FLAGS_OF_A_BUILD)).chain(lab.flags_of_a_trial());
-    Ok(shell::command(&environment, flags.chain(["--".into()]).chain(command)))
+    let levels = environment.iter().flat_map(|(name, level)| {
+        let setting = [name.into(), level.to_os_string()].join("=".as_ref());
+        ["--before-env".into(), setting.clone(), "--after-env".into(), setting]
+    });
+    let flags = own.chain(levels).chain(lab.flags_among(&FLAGS_OF_A_BUILD)).chain(lab.flags_of_a_trial());
+    Ok(shell::command(&[], flags.chain(["--".into()]).chain(command)))
 }

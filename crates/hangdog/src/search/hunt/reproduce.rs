@@ -98,7 +98,7 @@ pub fn run(hunt: &Hunt, home: &mut Home, lab: &mut Lab) -> Result<Answer> {
             format!("{} was seen, but {} before it was studied", lead.signature, lab.stop().unwrap_or_default());
         return Ok(answers::inconclusive(summary, &[]));
     }
-    warm_up.settle(lab)?;
+    warm_up.settle(&mut configs, lab)?;
     let config = warm_up.variant_of(&lead).unwrap_or(configs.first);
     Ok(Answer { factors: configs.levels.named(&config), ..found(&lead, lab.recipe()) })
 }

@@ -88,6 +88,8 @@ fn a_setting_that_only_the_small_reproducer_needs_is_not_accused() {
 fn a_healthy_job_is_not_reproduced_and_bad_input_is_refused() {
     let project = Project::new();
     project.hangdog("hunt -n 20 -- true").answer("not-reproduced", 0);
+    project.hangdog("hunt -n 3 -- sh -c 'exit 125'").answer("inconclusive", 1);
+    project.hangdog("hunt --for 1us -- true").answer("inconclusive", 4);
     project.hangdog("hunt -- echo {items}").assert_refused("there are none");
     project.hangdog("hunt --failing A=1 -- true").assert_refused("no factors");
     project.hangdog("hunt --copy x -- true").assert_refused("for a bisect");
@@ -125,7 +127,7 @@ fn the_examples_race_is_cornered() {
         has_commit
             && answer["items"] == json!(["tilize", "all_gather"])
             && answer["factors"] == json!({"LAYOUT": "tile", "DOORBELL": "lazy"})
-            && answer["summary"].as_str().unwrap().starts_with("rank 2 in await_upload")
+            && answer["summary"].as_str().unwrap().contains("on rank 2 in await_upload")
     };
     assert!((1..=3).any(is_cornered));
 }

@@ -140,14 +140,17 @@ class TorchArrays(NumpyArrays):
         return isinstance(value, self.module.Tensor)
 
     def copy(self, target: Array, source: Array) -> None:
-        # On the processor, torch copies bytes far more slowly than the C library does.
+        # On the processor, torch copies and fills bytes far more slowly than the C library does.
         if self.is_shared and source.is_cpu and len(target) == len(source) > 0:
             ctypes.memmove(target.data_ptr(), source.data_ptr(), len(target))
         else:
             super().copy(target, source)
 
     def fill(self, target: Array, byte: int) -> None:
-        target.fill_(byte)
+        if self.is_shared and target.is_cpu and len(target) > 0:
+            ctypes.memset(target.data_ptr(), byte, len(target))
+        else:
+            super().fill(target, byte)
 
     def upload(self, memory: memoryview) -> Array:
         return super().upload(memory).to(self.device, copy=not self.is_shared)

@@ -2,13 +2,13 @@
 
 use super::with_guards;
 use crate::check::Copies;
-use crate::payload::{GUARD, GUARD_BYTES, POISON};
+use crate::payload::{GUARD, GUARD_BYTES};
 use crate::sys::uncached::copy_uncached;
 use std::ops::Range;
 
 /// Below this, a plain copy leaves the shortest gap between two calls.
 pub const SIFTED_FROM_BYTES: usize = 128 << 10;
-/// Stays in the nearest cache while it is read, compared and poisoned.
+/// Its differences stay in the nearest cache.
 const BLOCK_BYTES: usize = 8 << 10;
 
 fn apart<'a>(arena: &'a mut [u8], output: &Range<usize>, kept: &Range<usize>) -> [&'a mut [u8]; 2] {
@@ -26,26 +26,18 @@ pub fn copy(arena: &mut [u8], output: &Range<usize>, kept: &Range<usize>) {
 /// Each byte is read once, as by a copy: one that is wrong now and right a moment later is still kept as wrong.
 pub fn sift(arena: &mut [u8], output: &Range<usize>, kept: &Range<usize>, expected: &Copies) -> bool {
     let [output, kept] = apart(arena, output, kept);
-    let (end, mut seen) = (output.len() - GUARD_BYTES, [0; BLOCK_BYTES]);
-    let mut right = end - GUARD_BYTES;
-    for at in (GUARD_BYTES..end).step_by(BLOCK_BYTES) {
-        let block = at..end.min(at + BLOCK_BYTES);
-        let seen = &mut seen[..block.len()];
-        seen.copy_from_slice(&output[block.clone()]);
-        if !expected.holds(at - GUARD_BYTES, std::hint::black_box(&*seen)) {
-            kept[block.end..end].copy_from_slice(&output[block.end..end]);
-            kept[block].copy_from_slice(seen);
-            right = at - GUARD_BYTES;
-            break;
-        }
-        output[block].fill(POISON);
-    }
-    let guards = [0..GUARD_BYTES, end..output.len()];
-    if right == end - GUARD_BYTES && guards.iter().all(|guard| output[guard.clone()] == [GUARD; GUARD_BYTES]) {
+    let (end, mut differences) = (output.len() - GUARD_BYTES, [0; BLOCK_BYTES]);
+    let wrong = (GUARD_BYTES..end).step_by(BLOCK_BYTES).map(|at| at..end.min(at + BLOCK_BYTES)).find(|block| {
+        !expected.take_differences(block.start - GUARD_BYTES, &mut output[block.clone()], &mut differences)
+    });
+    if wrong.is_none() && [0, end].iter().all(|&at| output[at..at + GUARD_BYTES] == [GUARD; GUARD_BYTES]) {
         return true;
     }
-    guards.into_iter().for_each(|guard| kept[guard.clone()].copy_from_slice(&output[guard]));
-    expected.fill(0, &mut kept[GUARD_BYTES..][..right]);
+    let last_read = wrong.unwrap_or(end..end);
+    kept[last_read.end..].copy_from_slice(&output[last_read.end..]);
+    kept[..GUARD_BYTES].copy_from_slice(&output[..GUARD_BYTES]);
+    expected.fill(0, &mut kept[GUARD_BYTES..last_read.end]);
+    kept[last_read].iter_mut().zip(differences).for_each(|(byte, difference)| *byte ^= difference);
     false
 }
 
@@ -54,7 +46,7 @@ mod tests {
     use super::*;
     use crate::case::Op;
     use crate::check::Checker;
-    use crate::payload::Pattern;
+    use crate::payload::{POISON, Pattern};
     use proptest::prelude::*;
 
     proptest! {

@@ -3,7 +3,7 @@
 use super::Checker;
 use super::evidence::{Diagnosis, Evidence, Expectation, WINDOW_BYTES, describe, guesses_for, neighbours};
 use crate::case::Op;
-use crate::payload::Origin;
+use crate::payload::{Origin, POISON};
 use std::iter::{once, successors};
 use std::ops::Range;
 
@@ -31,14 +31,12 @@ impl Copies {
         successors(from(0), move |piece| from(piece.end)).map(move |piece| (self.source(start + piece.start), piece))
     }
 
-    /// The first place in `part`, which stands at `start` of the output, that is wrong.
-    fn first_wrong_in(&self, start: usize, part: &[u8]) -> Option<usize> {
-        self.pieces(start, part.len())
-            .find_map(|(origin, piece)| Some(piece.start + self.difference(origin, &part[piece])?))
-    }
-
-    pub fn holds(&self, start: usize, part: &[u8]) -> bool {
-        self.first_wrong_in(start, part).is_none()
+    /// Takes the differences of `part`, which stands at `start` of the output, and poisons it. Says whether it was right.
+    pub fn take_differences(&self, start: usize, part: &mut [u8], differences: &mut [u8]) -> bool {
+        self.pieces(start, part.len()).fold(true, |was_right, (Origin { epoch, rank, offset }, piece)| {
+            let stream = self.checker.pattern.stream(epoch, rank);
+            stream.take_differences(offset, &mut part[piece.clone()], &mut differences[piece], POISON) && was_right
+        })
     }
 
     /// Writes what belongs in the output from `start` on.
@@ -71,7 +69,8 @@ impl Copies {
 
 impl Expectation for Copies {
     fn first_wrong(&self, output: &[u8], from: usize) -> Option<usize> {
-        Some(from + self.first_wrong_in(from, &output[from..])?)
+        let (rest, mut pieces) = (&output[from..], self.pieces(from, output.len() - from));
+        pieces.find_map(|(origin, piece)| Some(from + piece.start + self.difference(origin, &rest[piece])?))
     }
 
     fn expected(&self, at: usize) -> Vec<u8> {

@@ -121,6 +121,10 @@ fn admit<T>(
     Err(Error::Usage(format!("rank 1 did not join within {waited}{}", door.refusals())))
 }
 
+fn left(cause: std::io::Error) -> Error {
+    Error::Usage(format!("the other end left before the test began: {cause}"))
+}
+
 struct Found {
     cards: [Card; 2],
     control: Connection,
@@ -141,7 +145,7 @@ fn find_peer(mut own: Card, rendezvous: &Rendezvous, limit: Duration, say: &dyn 
         door = Rendezvous::loopback(0).open()?;
         own.loopback_port = door.address().doing("listen for rank 1")?.as_socket().map(|address| address.port());
     }
-    send(&control.socket, &own).doing("answer rank 1")?;
+    send(&control.socket, &own).map_err(left)?;
     Ok(Found { cards: [own, theirs], control, door: Some(door) })
 }
 
@@ -187,8 +191,8 @@ pub fn meet(
         Path::Tcp(data) => data.own_address().to_string(),
         Path::Rdma(endpoint) => endpoint.to_string(),
     };
-    send(&control.socket, &cards[rank].endpoint).doing("greet the other end")?;
-    cards[1 - rank].endpoint = control.await_message(STEP_LIMIT).doing("hear the other end")?;
+    send(&control.socket, &cards[rank].endpoint).map_err(left)?;
+    cards[1 - rank].endpoint = control.await_message(STEP_LIMIT).map_err(left)?;
     Ok(Meeting { test, rank, cards, control, path })
 }
 

@@ -4,10 +4,12 @@
 //! [`watch`] over a second connection, which tells a peer that is busy from one that is stopped, cut off or dead.
 
 mod exchanges;
+mod gauge;
 mod meeting;
 mod outcome;
 mod schedule;
 mod watch;
+mod worker;
 
 pub use meeting::{Meeting, meet};
 pub use outcome::{Ending, Outcome, Stop};

@@ -2,10 +2,11 @@
 //! and a wait for a processor do not count against the link.
 
 use super::exchanges::Exchanges;
-use super::meeting::{Card, Meeting, Path};
+use super::gauge::Gauge;
+use super::meeting::{Meeting, Path};
 use super::outcome::{Account, Finish, Outcome, Parting, Standstill, Stop, Trouble};
 use super::schedule::Schedule;
-use crate::backend::World;
+use super::worker::Worker;
 use crate::check::Checker;
 use crate::control::{BETWEEN_SUMMARIES, Line, Stopwatch, process_state};
 use crate::error::{Doing, Error, Result};
@@ -13,17 +14,12 @@ use crate::payload::Pattern;
 use crate::pulse::{Phase, Position, Pulse};
 use crate::sys::tcp_info::TcpInfo;
 use crate::transport::connection::{Connection, readable};
-use crate::transport::rdma::{Endpoint, Rdma};
-use crate::transport::{Transport, tcp::Tcp};
-use hangdog_model::{LinkSummary, Mismatch};
+use hangdog_model::LinkSummary;
 use serde::{Deserialize, Serialize};
-use socket2::Socket;
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, channel, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::mpsc::TryRecvError;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const BEATS_PER_DEADLINE: u32 = 10;
@@ -33,11 +29,9 @@ const LONGEST_BEAT: Duration = Duration::from_millis(50);
 const SET_UP_ALLOWANCE: Duration = Duration::from_secs(30);
 /// How long a transport's error waits for the peer's death to explain it, and an end for its peer's last word.
 const GRACE: Duration = Duration::from_secs(2);
-/// A peer shares a text only once it has had ours for the one before.
-const SHARES_AHEAD: usize = 2;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Beat {
+pub struct Beat {
     /// Since its last beat it has worked, or seen bytes move.
     is_moving: bool,
     is_set_up: bool,
@@ -45,7 +39,7 @@ struct Beat {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Word {
+pub enum Word {
     Beat(Beat),
     Share(String),
     Parting(Box<Parting>),
@@ -57,88 +51,6 @@ pub struct Progress {
     pub so_far: Option<Box<LinkSummary>>,
     pub verified: u64,
     pub still_for: Duration,
-}
-
-/// What the kernel says of the path that the data takes.
-enum Gauge {
-    Tcp(Socket),
-    /// With its counters at the start.
-    Rdma(Endpoint, BTreeMap<String, u64>),
-}
-
-impl Gauge {
-    fn headway(&self) -> u64 {
-        if let Self::Tcp(socket) = self { TcpInfo::of(socket.as_fd()).headway() } else { 0 }
-    }
-
-    fn counters(&self) -> BTreeMap<String, u64> {
-        match self {
-            Self::Tcp(socket) => [("retransmits".to_owned(), TcpInfo::of(socket.as_fd()).retransmits())].into(),
-            Self::Rdma(endpoint, before) => {
-                let rise = |(name, now): (String, u64)| Some((name.clone(), now.checked_sub(*before.get(&name)?)?));
-                endpoint.error_counters().into_iter().filter_map(rise).filter(|&(_, rise)| rise > 0).collect()
-            }
-        }
-    }
-}
-
-/// The thread that runs the exchanges, as the watch sees it.
-struct Worker {
-    /// Its number in `/proc`.
-    thread: Option<u32>,
-    accounts: Arc<Mutex<Vec<Account>>>,
-    shares: SyncSender<String>,
-    result: Receiver<Result<Option<Mismatch>>>,
-}
-
-/// The transport is never closed, since the peer may not have the last of its data yet.
-fn run_and_keep(exchanges: &Exchanges, transport: impl Transport) -> Result<Option<Mismatch>> {
-    exchanges.run(&mut *std::mem::ManuallyDrop::new(transport))
-}
-
-impl Worker {
-    fn start(exchanges: Exchanges, path: Path, cards: &[Card; 2], line: Arc<Line>) -> Result<Self> {
-        let ((shares, shared), (finish, result), (introduce, introduced)) =
-            (sync_channel(SHARES_AHEAD), channel(), channel());
-        let (rank, accounts, secret) = (exchanges.checker.rank, exchanges.accounts.clone(), cards[0].secret);
-        let local_ranks = if cards[0].identity.is_beside(&cards[1].identity) { 2 } else { 1 };
-        let work = move || {
-            let own = std::fs::read_link("/proc/thread-self").ok();
-            let _ = introduce.send(own.and_then(|path| path.file_name()?.to_str()?.parse().ok()));
-            let exchange = &|text: String| {
-                line.send(&Word::Share(text.clone()));
-                line.pulse.set_phase(Phase::Idle);
-                let mut texts = vec![shared.recv().map_err(|_| Error::Dismissed)?];
-                line.pulse.set_phase(Phase::Working);
-                texts.insert(rank, text);
-                Ok(texts)
-            };
-            line.pulse.set_phase(Phase::Working);
-            let (pulse, bytes) = (line.pulse.clone(), exchanges.schedule.window_bytes());
-            let (local_rank, address) = (rank % local_ranks, std::net::Ipv4Addr::UNSPECIFIED.into());
-            let (ranks, cases, arena_path) = (2, &[][..], None);
-            let mut world =
-                World { rank, ranks, local_ranks, local_rank, secret, address, cases, arena_path, pulse, exchange };
-            let ran = catch_unwind(AssertUnwindSafe(|| match path {
-                Path::Tcp(data) => {
-                    let mut sockets = vec![Some(data.socket)];
-                    sockets.insert(rank, None);
-                    run_and_keep(&exchanges, Tcp::over(sockets, &world, bytes)?)
-                }
-                Path::Rdma(endpoint) => run_and_keep(&exchanges, Rdma::connect(&mut world, endpoint, bytes)?),
-            }));
-            line.pulse.set_phase(Phase::Idle);
-            if let Ok(result) = ran {
-                let _ = finish.send(result);
-            }
-        };
-        std::thread::Builder::new().name("link-exchanges".to_owned()).spawn(work).doing("start a thread")?;
-        Ok(Self { thread: introduced.recv().ok().flatten(), accounts, shares, result })
-    }
-
-    fn accounts(&self) -> std::sync::MutexGuard<'_, Vec<Account>> {
-        self.accounts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 struct Watch<'a> {

@@ -138,6 +138,36 @@ impl Stream {
         (0..head).find(differs).or_else(|| (head + equal * 8..found.len()).find(differs))
     }
 
+    /// In one pass over `found`: stores each byte's exclusive or with the stream, which is read from `offset` on, and
+    /// overwrites it with `filler`. Says whether all were equal.
+    pub fn take_differences(self, offset: usize, found: &mut [u8], differences: &mut [u8], filler: u8) -> bool {
+        let head = (offset.wrapping_neg() % 8).min(found.len());
+        let (words, slots) = (found[head..].as_chunks_mut::<8>().0, differences[head..].as_chunks_mut::<8>().0);
+        // Hidden from the compiler, which would make a second pass of it.
+        let (tail, fillers) = (head + 8 * words.len(), std::hint::black_box(u64::from_ne_bytes([filler; 8])));
+        let mut any = vectorised(
+            #[inline(always)]
+            || self.take_words(offset.div_ceil(8), words, slots, fillers),
+        );
+        for at in (0..head).chain(tail..found.len()) {
+            differences[at] = std::mem::replace(&mut found[at], filler) ^ self.byte(offset + at);
+            any |= u64::from(differences[at]);
+        }
+        any == 0
+    }
+
+    #[inline(always)]
+    fn take_words(self, first_word: usize, words: &mut [[u8; 8]], differences: &mut [[u8; 8]], filler: u64) -> u64 {
+        let (mut state, mut any) = (self.state(first_word), 0);
+        for (word, slot) in words.iter_mut().zip(differences) {
+            let difference = u64::from_le_bytes(*word) ^ scramble(state);
+            (*word, *slot) = (filler.to_le_bytes(), difference.to_le_bytes());
+            any |= difference;
+            state = state.wrapping_add(STEP);
+        }
+        any
+    }
+
     /// How many words are surely equal: all of them, or those before the first block with a difference.
     #[inline(always)]
     fn equal_prefix(self, first_word: usize, words: &[[u8; 8]]) -> usize {

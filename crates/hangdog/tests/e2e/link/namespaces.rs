@@ -80,6 +80,18 @@ fn link_and_stress_pass_between_two_hosts() {
 
 #[test]
 #[ignore = "needs root"]
+fn an_exchange_may_outlast_the_deadline_while_its_bytes_move() {
+    let hosts = Hosts::new();
+    // Only the way from rank 0 is slow: 2.5 s for its one large exchange.
+    hosts.run(0, "tc qdisc add dev cable root tbf rate 8mbit burst 64k limit 8m");
+    let [first, _] = hosts.link("", "--layers 1 --batch-rows 1 --bulk-rows 1,1,1,128 --bulk-rounds 1 --deadline 1s");
+    let report = Finished::of(first).exits(0).json();
+    let bulk = &report["cases"][3];
+    assert!(bulk["timing"]["max_us"].as_f64() > Some(2e6) && bulk["gib_per_s_0_to_1"].as_f64() < Some(0.001), "{bulk}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_partition_is_a_hang_at_both_ends() {
     let hosts = Hosts::new();
     let [first, second] = hosts.soak("");

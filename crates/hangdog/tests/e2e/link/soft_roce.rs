@@ -3,7 +3,9 @@
 use super::{LENIENT, SMALL, assert_names, end, received, start, verified};
 use crate::stress::{assert_mentions, workloads_verified};
 use crate::support::{Finished, HANGDOG, Scratch, signal, wait_until, words};
+use hangdog_model::Workload;
 use rustix::process::Signal;
+use serde_json::json;
 use std::process::{Child, Command};
 
 const GUEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../lab/rdma-guest");
@@ -20,8 +22,8 @@ fn rdma_passes_and_fails_as_it_should() {
         return assert!(ran.status.success() && said.contains("1 passed"), "{said}");
     }
     let scratch = Scratch::new();
-    both_commands_pass(&scratch);
-    loss_is_survived_and_counted(&scratch);
+    stress_passes_on_the_entry_that_it_picks(&scratch);
+    link_passes_despite_loss_and_counts_it(&scratch);
     faults_are_named(&scratch);
     each_obstacle_has_its_own_message(&scratch);
 }
@@ -31,26 +33,26 @@ fn ends(scratch: &Scratch, more: &str) -> [Child; 2] {
     [0, 1].map(|rank| start(end(scratch, rank, "127.0.0.1:7470", &format!("{RDMA} --device rxe{rank} {more}"))))
 }
 
-fn both_commands_pass(scratch: &Scratch) {
-    let report = scratch.run(&format!("link {SMALL} {RDMA} {LENIENT}")).exits(0).json();
-    assert_eq!((verified(&report), &report["transport"]), (32, &"rdma".into()));
-    assert_mentions(&report["ends"][1]["endpoint"], "port 1, GID 1 (RoCE v2, 192.0.2.");
-
-    let stress = "stress --backend rdma --json --ranks 3 --patience 60s --for 1ms";
-    let report = scratch.run(&format!("{stress} --sizes 3000 --dtypes f32 --rounds 4")).exits(0).json();
+fn stress_passes_on_the_entry_that_it_picks(scratch: &Scratch) {
+    // The second grid is more than the rings and the staging hold, so that both wrap.
+    let grid = |workloads: &[Workload], size| {
+        format!("[[grid]]\nworkloads = {}\ndtypes = ['f32']\nsizes = [{size}]\n", json!(workloads))
+    };
+    scratch.write("plan.toml", grid(Workload::ALL, 3000) + &grid(&[Workload::SendRecv], 600_000));
+    let stress = "stress --backend rdma --plan plan.toml --json --ranks 3 --rounds 2 --patience 60s --for 1ms";
+    let report = scratch.run(stress).exits(0).json();
     assert_eq!(workloads_verified(&report), 7);
-    assert_mentions(&report["library"], "RoCE v2");
-    // More than the rings and the staging hold, so that both wrap.
-    scratch.run(&format!("{stress} send-recv --sizes 700K --dtypes u8 --rounds 2")).exits(0);
+    assert_mentions(&report["library"], "rxe0 port 1, GID 1 (RoCE v2, 192.0.2.1)");
 }
 
-fn loss_is_survived_and_counted(scratch: &Scratch) {
+fn link_passes_despite_loss_and_counts_it(scratch: &Scratch) {
     scratch.prepare("tc qdisc add dev cable0 root netem loss 3%");
     let before = received(1, "cable1");
     let [report, _] =
         ends(scratch, &format!("{LENIENT} --bulk-rows 70,1")).map(|end| Finished::of(end).exits(0).json());
     assert!(verified(&report) == 32 && received(1, "cable1") - before > 4 * 70 * 4096);
     assert!(report["ends"][0]["counters"]["rcvd_seq_err"].as_u64() > Some(0), "{report:#}");
+    assert_mentions(&report["ends"][1]["endpoint"], "rxe1 port 1, GID 1");
     scratch.prepare("tc qdisc del dev cable0 root");
 }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 /// What the names of the counters of trouble have in them, over the drivers. The others count traffic.
 const TROUBLE_WORDS: [&str; 12] =
-    ["err", "discard", "drop", "retr", "timeout", "nak", "seq", "duplicate", "out_of", "rnr", "downed", "overrun"];
+    ["_err", "discard", "drop", "retr", "timeout", "nak", "seq", "duplicate", "out_of", "rnr", "downed", "overrun"];
 
 /// `--device` and `--gid`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

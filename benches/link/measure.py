@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-TURNS = 7
+TURNS = 5
 
 
 def output(*command: str) -> str:

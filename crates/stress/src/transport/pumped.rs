@@ -18,7 +18,8 @@ pub trait Pumped: Sized {
         spin.until(|| {
             ready(self) || {
                 pumped = self.pump(Duration::ZERO);
-                pumped.is_err()
+                // Or data that was there all along would count as a spin that paid.
+                pumped.is_err() || ready(self)
             }
         });
         *self.spin() = spin;

@@ -170,7 +170,13 @@ impl Transport for Tcp {
 
 impl Pumped for Tcp {
     fn pump(&mut self, timeout: Duration) -> Result<()> {
-        self.attend(None, timeout)
+        match &mut self.peers[..] {
+            // Reading is as quick as asking whether there is anything to read.
+            [peer] if timeout.is_zero() => {
+                peer.take_in(&mut self.window, &mut self.flags[peer.rank], &mut self.received)
+            }
+            _ => self.attend(None, timeout),
+        }
     }
 
     fn spin(&mut self) -> &mut Spin {

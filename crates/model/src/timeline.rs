@@ -42,8 +42,10 @@ pub enum LaneState {
     /// It used a core or moved data, which a spinning rank does too.
     Working,
     Stopped,
-    #[serde(other)]
     Waiting,
+    /// It was alive, and no reading says more.
+    #[serde(other)]
+    Unsampled,
 }
 
 impl LaneState {
@@ -52,6 +54,7 @@ impl LaneState {
             Self::Working => "working",
             Self::Stopped => "stopped",
             Self::Waiting => "waiting",
+            Self::Unsampled => "unsampled",
         }
     }
 }

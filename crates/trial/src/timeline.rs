@@ -102,9 +102,15 @@ impl Recorder {
             if let Some(first) = lane.spans.first_mut() {
                 first.from = first.from.max(to_milliseconds(process.started_seconds)).min(first.to);
             }
-            if let Some(last) = lane.spans.last_mut() {
-                let end = if is_alive { seconds } else { process.ended_seconds.min(seconds) };
-                last.to = to_milliseconds(end).max(last.from);
+            let end = to_milliseconds(if is_alive { seconds } else { process.ended_seconds.min(seconds) });
+            let began = lane.spans.first().map_or(end, |first| first.from);
+            match lane.spans.last_mut() {
+                // A process that was read only as it started must not seem to have stayed that busy.
+                Some(&mut Span { to, .. }) if end - to > to - began => {
+                    lane.spans.push(Span { from: to, to: end, state: LaneState::Unsampled });
+                }
+                Some(last) => last.to = end.max(last.from),
+                None => {}
             }
         }
         let lanes: Vec<Lane> = std::mem::take(&mut self.lanes).into_values().collect();

@@ -20,6 +20,7 @@ const STALLS_SHOWN: f64 = 12.0;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Shade {
     Absent,
+    Unsampled,
     Waiting,
     Working,
     Spinning,
@@ -27,11 +28,13 @@ enum Shade {
 }
 
 impl Shade {
-    const ALL: [Shade; 5] = [Shade::Absent, Shade::Waiting, Shade::Working, Shade::Spinning, Shade::Stopped];
+    const ALL: [Shade; 6] =
+        [Shade::Absent, Shade::Unsampled, Shade::Waiting, Shade::Working, Shade::Spinning, Shade::Stopped];
 
     fn class_and_meaning(self) -> Option<(&'static str, &'static str)> {
         match self {
             Shade::Absent => None,
+            Shade::Unsampled => Some(("waiting", "alive, and not sampled")),
             Shade::Waiting => Some(("waiting", "waiting")),
             Shade::Working => Some(("working", "working")),
             Shade::Spinning => Some(("spinning", "spinning")),
@@ -40,7 +43,11 @@ impl Shade {
     }
 
     fn draw(self, (x, middle): (f64, f64), width: f64) -> Markup {
-        let height = if self == Shade::Waiting { 4.0 } else { 12.0 };
+        let height = match self {
+            Shade::Unsampled => 1.0,
+            Shade::Waiting => 4.0,
+            _ => 12.0,
+        };
         html! { @if let Some((class, _)) = self.class_and_meaning() {
             (rect(class, (x, middle - height / 2.0), (width, height)))
         } }
@@ -93,6 +100,7 @@ impl Window {
                     LaneState::Working => Shade::Working,
                     LaneState::Waiting => Shade::Waiting,
                     LaneState::Stopped => Shade::Stopped,
+                    LaneState::Unsampled => Shade::Unsampled,
                 });
             }
         }

@@ -4,7 +4,8 @@ use super::FLAGS_PER_PEER;
 use std::ops::Range;
 
 const MAGIC: [u8; 4] = *b"hdg1";
-pub const HEADER_BYTES: usize = 28;
+/// Padded to a cache line: some processors copy ten times more slowly between addresses that are aligned differently.
+pub const HEADER_BYTES: usize = 64;
 const NO_FLAG: u32 = u32::MAX;
 
 /// Its body is to be written at `offset` of the receiver's window; a control message's window is the message.
@@ -34,7 +35,7 @@ impl Header {
         bytes[4..8].copy_from_slice(&self.length.to_le_bytes());
         bytes[8..16].copy_from_slice(&self.offset.to_le_bytes());
         bytes[16..20].copy_from_slice(&flag.to_le_bytes());
-        bytes[20..].copy_from_slice(&value.to_le_bytes());
+        bytes[20..28].copy_from_slice(&value.to_le_bytes());
         bytes
     }
 
@@ -49,7 +50,7 @@ impl Header {
         } else if offset.saturating_add(length.into()) > limit as u64 {
             Err(Malformed::Bounds { offset, length, limit })
         } else {
-            Ok(Self { offset, length, flag: (flag != NO_FLAG).then(|| (flag, number(&bytes[20..]))) })
+            Ok(Self { offset, length, flag: (flag != NO_FLAG).then(|| (flag, number(&bytes[20..28]))) })
         }
     }
 }

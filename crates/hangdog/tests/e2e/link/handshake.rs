@@ -79,7 +79,7 @@ fn strangers_neither_join_nor_end_the_test_and_the_token_is_neither_sent_nor_rec
     let with =
         |rank, address, token| end(&scratch, rank, address, LENIENT).env("HANGDOG_TOKEN", token).spawn().unwrap();
     let first = with(0, address, TOKEN);
-    let endless = [&b"hdg1"[..], &[255; 4], &[0; 8], &[255; 4], &[0; 8]].concat();
+    let endless = [&b"hdg1"[..], &[255; 4], &[0; 8], &[255; 4], &[0; 44]].concat();
     let _strangers = [&b""[..], b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n", &endless].map(|greeting| {
         let mut stranger = wait_for("rank 0", || TcpStream::connect(address).ok());
         stranger.write_all(greeting).unwrap();

@@ -62,7 +62,7 @@ fn strangers_at_the_coordinators_port_neither_join_nor_end_the_run() {
     let address = free_address(83);
     let arguments = format!("{QUICK} --backend tcp --coordinator {address}");
     let first = start_rank(&scratch, 0, 2, &arguments);
-    let header = |length: u32| [&b"hdg1"[..], &length.to_le_bytes(), &[0; 8], &[255; 4], &[0; 8]].concat();
+    let header = |length: u32| [&b"hdg1"[..], &length.to_le_bytes(), &[0; 8], &[255; 4], &[0; 44]].concat();
     let greetings = [
         vec![],
         b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(),

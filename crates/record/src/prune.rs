@@ -90,7 +90,7 @@ impl Stored {
         (has_given_name(folder, &start.command) && !folder.is_symlink()).then_some(())?;
 
         let modified = facts.modified().ok()?;
-        let mut own = Vec::from_iter(entries(folder).filter(|path| is_among(path, &OWN_NAMES)));
+        let mut own = Vec::from_iter(entries(folder).filter(|path| is_among(path, OWN_NAMES)));
         for trial in trial_folders(folder) {
             // `--on-hang` may leave files of any name, and has ended by the time that its trial is logged.
             let is_hooks = |path: &Path| {

@@ -34,7 +34,7 @@ fn copy(process: &Process, pid: Pid, parent: Pid) -> Process {
     let mut copy = Process { pid, parent, relays: false, ..process.clone() };
     for thread in &mut copy.threads {
         thread.tid = numbers[&thread.tid];
-        for wait in &mut thread.wait {
+        if let Some(wait) = &mut thread.wait {
             wait.peers = wait.peers.iter().filter_map(|peer| numbers.get(peer).copied()).collect();
         }
     }

@@ -82,6 +82,8 @@ pub struct Client {
     pub tickets: Vec<String>,
     /// The Slurm job and the list of nodes that it has been granted.
     pub step: Option<(String, String)>,
+    /// It has asked for that job itself, and has not joined one.
+    pub owns_job: bool,
 }
 
 impl Client {
@@ -92,16 +94,24 @@ impl Client {
     pub(crate) fn read(pid: Pid, name: &str, binaries: &Binaries) -> Client {
         let descriptors = Descriptors::read(&[pid]);
         if name == "ssh" {
-            return Client { tickets: descriptors.tcp_addresses(pid, false).map(ssh_ticket).collect(), step: None };
+            return Client {
+                tickets: descriptors.tcp_addresses(pid, false).map(ssh_ticket).collect(),
+                ..Client::default()
+            };
         }
         // srun notes in its own environment what it has been granted.
         let memory = Memory::open(pid);
         let live = binaries.environ_address(&memory).and_then(|address| ranks::live_entries(&memory, address));
-        let entries = live.or_else(|| ranks::entries_at_exec(pid)).unwrap_or_default();
+        let at_exec = ranks::entries_at_exec(pid).unwrap_or_default();
+        let entries = live.unwrap_or_else(|| at_exec.clone());
+        // It takes any beginning of a flag for the whole.
+        let joins = |word: &String| word.starts_with("--jobi");
+        let was_given_job = ["SLURM_JOB_ID", "SLURM_JOBID"].iter().any(|name| value(&at_exec, name).is_some());
         let Some(job) = value(&entries, "SLURM_JOB_ID") else { return Client::default() };
         let nodes = value(&entries, "SLURM_NODELIST");
         Client {
             tickets: descriptors.tcp_addresses(pid, true).map(|address| srun_ticket(job, address.port())).collect(),
+            owns_job: !at_exec.is_empty() && !was_given_job && !proc::arguments(pid).iter().any(joins),
             step: nodes.map(|nodes| (job.to_owned(), nodes.to_owned())),
         }
     }

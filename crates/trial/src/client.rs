@@ -8,17 +8,20 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, ChildStdout, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 /// Counted in waits of a second each, so that time spent suspended does not count.
 const LONGEST_SILENCE: u32 = 120;
 const LONGEST_SILENCE_AWAY: u32 = 60;
+/// Once it has been told to end its job, and somebody is waiting. It speaks every few seconds.
+const LONGEST_SILENCE_LEAVING: u32 = 12;
 const EXIT_DEADLINE: Duration = Duration::from_secs(15);
 
-/// Sends requests from any thread.
+/// Sends requests from any thread. It notes whether the latest was to end.
 #[derive(Clone)]
-pub struct Remote(Arc<Mutex<Option<ChildStdin>>>);
+pub struct Remote(Arc<Mutex<Option<ChildStdin>>>, Arc<AtomicBool>);
 
 impl PartialEq for Remote {
     fn eq(&self, other: &Remote) -> bool {
@@ -29,6 +32,7 @@ impl PartialEq for Remote {
 impl Remote {
     /// A keeper that is gone shows in `receive`.
     pub fn send(&self, request: &Request) {
+        self.1.store(matches!(request, Request::End | Request::Kill), Ordering::Relaxed);
         if let Some(pipe) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
             let _ = send(pipe, request);
         }
@@ -62,14 +66,15 @@ impl Keeper {
     }
 
     fn behind(mut client: Client, is_away: bool) -> Keeper {
-        let (remote, replies) = (Remote(Arc::new(Mutex::new(client.child.stdin.take()))), client.child.stdout.take());
+        let (remote, replies) =
+            (Remote(Arc::new(Mutex::new(client.child.stdin.take())), Arc::default()), client.child.stdout.take());
         Keeper { client, remote, replies, is_holding: false, is_away, is_mute: is_away }
     }
 
     /// Nothing if it has not come within `seconds`.
     pub fn greeting(&mut self, seconds: f64) -> Option<Result<Greeting, Refusal>> {
         let replies = self.replies.as_mut().filter(|replies| wait_readable(&[replies.as_fd()], seconds)[0])?;
-        let greeting = remote::read_greeting(&mut Patient(replies, LONGEST_SILENCE_AWAY));
+        let greeting = remote::read_greeting(&mut Patient(replies, &|| LONGEST_SILENCE_AWAY));
         self.is_mute = !matches!(greeting, Some(Ok(_)));
         Some(greeting.unwrap_or_else(|| {
             self.client.end(Duration::from_secs(1));
@@ -88,8 +93,12 @@ impl Keeper {
 
     pub fn receive(&mut self) -> io::Result<Reply> {
         let replies = self.replies.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-        let seconds = if self.is_away { LONGEST_SILENCE_AWAY } else { LONGEST_SILENCE };
-        let error = match Reply::read(&mut Patient(replies, seconds)) {
+        let seconds = || match self.is_away {
+            true if self.remote.1.load(Ordering::Relaxed) => LONGEST_SILENCE_LEAVING,
+            true => LONGEST_SILENCE_AWAY,
+            false => LONGEST_SILENCE,
+        };
+        let error = match Reply::read(&mut Patient(replies, &seconds)) {
             Ok(reply) => return Ok(reply),
             Err(error) => error,
         };
@@ -110,11 +119,12 @@ impl Keeper {
 }
 
 /// Waits so many seconds for each read, since a host can die in the middle of a message.
-struct Patient<'a>(&'a mut ChildStdout, u32);
+struct Patient<'a>(&'a mut ChildStdout, &'a dyn Fn() -> u32);
 
 impl io::Read for Patient<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let has_spoken = (0..self.1).any(|_| wait_readable(&[self.0.as_fd()], 1.0)[0]);
+        let has_spoken =
+            (0..).take_while(|&waited| waited < self.1()).any(|_| wait_readable(&[self.0.as_fd()], 1.0)[0]);
         if has_spoken { self.0.read(buffer) } else { Err(io::ErrorKind::TimedOut.into()) }
     }
 }

@@ -187,9 +187,16 @@ impl Examiner {
         self.observer.complete_stacks(scene, |_| true);
         self.read_collectives(scene);
         let undecided = Case::new(scene, &self.ignore).undecided();
-        if !undecided.is_empty() {
+        if undecided.is_empty() && depth.has_call {
+            let until = deadline.min(self.shared.now() + depth.call_seconds);
+            while self.shared.now() < until && keep_going() {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        } else if !undecided.is_empty() {
             let effort = Effort { call_seconds: depth.call_seconds, exhaustive: depth.is_last };
             self.observer.follow(scene, &undecided, effort, &mut || keep_going() && self.shared.now() < deadline);
+        }
+        if !undecided.is_empty() || depth.has_call {
             self.tick();
             self.observer.refresh_idleness(scene);
         }

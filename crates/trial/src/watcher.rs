@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-const LAST_LOOK: Depth = Depth { call_seconds: 0.6, is_last: true, most_seconds: 4.0 };
+const LAST_LOOK: Depth = Depth { call_seconds: 0.6, is_last: true, most_seconds: 4.0, has_call: false };
 /// For an outpost to answer, beyond the time that it is given to follow threads. It may have symbols to load.
 const ANSWER_SECONDS: f64 = 20.0;
 /// A host is lost after this long a silence, or sooner if a suspected hang would be called sooner.
@@ -142,6 +142,8 @@ pub struct Watcher {
     examiner: Examiner,
     /// The outposts have yet to hear that the job has made progress.
     is_fresh: bool,
+    /// The last look found a wait inside a library call.
+    has_call: bool,
 }
 
 fn own_cpu_seconds() -> f64 {
@@ -152,7 +154,7 @@ fn own_cpu_seconds() -> f64 {
 impl Watcher {
     pub fn new(brief: Brief, shared: Arc<Shared>) -> Watcher {
         let examiner = Examiner::new(brief.subject, brief.ignore.clone(), brief.channel.clone(), shared.clone());
-        Watcher { brief, shared, examiner, is_fresh: true }
+        Watcher { brief, shared, examiner, is_fresh: true, has_call: false }
     }
 
     fn limits(&self) -> Limits {
@@ -167,7 +169,7 @@ impl Watcher {
 
     fn forget(&mut self) {
         self.examiner.forget();
-        self.is_fresh = true;
+        (self.is_fresh, self.has_call) = (true, false);
     }
 
     /// Says whether the job has marked progress since this was last called.
@@ -284,7 +286,9 @@ impl Watcher {
         }
         let (began, cpu_before) = (self.shared.now(), own_cpu_seconds());
         let call_seconds = self.shared.board().watch.call_watch_seconds(began);
-        let scene = self.examine(Depth { call_seconds, is_last: false, most_seconds: (timeout - began).min(1e9) });
+        // JSON has no infinity.
+        let most_seconds = (timeout - began).min(f64::MAX);
+        let scene = self.examine(Depth { call_seconds, is_last: false, most_seconds, has_call: self.has_call });
         if self.take_mark() {
             return None;
         }
@@ -302,6 +306,7 @@ impl Watcher {
             board.status = None;
             return None;
         };
+        self.has_call = stall.in_call;
         let mut guard = self.shared.board();
         let board = &mut *guard;
         stall.quiet_seconds += (board.clock.now() - seen_at).max(0.0);

@@ -16,7 +16,8 @@ pub(crate) const BESIDE_STEPS: &str = "--overlap";
 fn ask(program: &str, arguments: &[&str]) -> Result<String, String> {
     let mut command = Command::new(program);
     command.args(arguments);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_")) {
+    let defaults = format!("{}_", program.to_uppercase());
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(defaults.as_bytes())) {
         command.env_remove(name);
     }
     let mut client = Client::start(command).map_err(|error| error.to_string())?;
@@ -43,6 +44,11 @@ pub fn job(name: &str) -> Result<Job, String> {
     let mut words = line.split_whitespace().map(str::to_owned);
     let mut next = || words.next().unwrap_or_default();
     Ok(Job { id: next(), state: next(), nodes: next() })
+}
+
+/// One that has ended already is left as it is.
+pub(crate) fn cancel(job: &str) {
+    let _ = ask("scancel", &["--quiet", job]);
 }
 
 /// Before 22.05, a step of ours would take what the job's own steps need, and they would wait for it.

@@ -39,6 +39,8 @@ pub struct Depth {
     /// Time is up, so the scene is wanted whole whatever it shows.
     pub is_last: bool,
     pub most_seconds: f64,
+    /// A call is watched somewhere for `call_seconds`, so a waking in that time counts on the other hosts too.
+    pub has_call: bool,
 }
 
 impl Question {

@@ -306,6 +306,7 @@ impl Attempt<'_> {
                 survivors = sweep.press(sweep::job_tree);
                 self.turn(0.02);
             }
+            self.fleet.cancel_own_jobs();
         }
         survivors.get_or_insert_default().extend(self.survivors_abroad());
         // Fixed from here: a talkative process outside the job must not be able to put it off.

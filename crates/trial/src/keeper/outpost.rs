@@ -100,6 +100,8 @@ struct Duty<'a> {
     scout: std::thread::JoinHandle<()>,
     told: Roll,
     paused: Vec<(Pid, Pid)>,
+    /// When the trial began or a new client appeared. Processes are looked for more often just after.
+    alerted: f64,
     next_scan: f64,
     buffer: Vec<u8>,
 }
@@ -145,6 +147,7 @@ impl<'a> Duty<'a> {
             scout,
             told: Roll::default(),
             paused: Vec::new(),
+            alerted: 0.0,
             next_scan: 0.0,
             buffer: vec![0; 64 << 10],
         }
@@ -202,6 +205,7 @@ impl<'a> Duty<'a> {
         match order {
             Order::Tickets(tickets) => {
                 self.finder.mission.tickets.extend(tickets);
+                self.alerted = self.shared.now();
                 self.scan();
             }
             Order::Ask(number, question) => {
@@ -226,7 +230,7 @@ impl<'a> Duty<'a> {
         let renewed = self.lineage.scan(&mut board, &tree);
         self.channel.iter().for_each(|channel| self.marks.read_pages(&mut board, channel));
         let (now, tick) = (board.clock.now(), self.finder.mission.tick_seconds);
-        self.next_scan = now + ((now - board.hints.last_process_change) / 4.0).max(SHORTEST_SCAN_SECONDS).min(tick);
+        self.next_scan = now + ((now - self.alerted) / 4.0).max(SHORTEST_SCAN_SECONDS).min(tick);
         board.tree = tree;
         drop(board);
         self.lineage.refresh_all(&renewed);

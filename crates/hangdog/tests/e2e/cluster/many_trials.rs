@@ -50,7 +50,7 @@ fn trials_are_spread_over_the_nodes_and_a_failure_on_one_is_put_down_to_it() {
         },
         &|| drop(cluster.ask("srun -N2 HANGDOG link --for 1s")),
     ]);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_cancelled_trial_is_lost_and_an_interrupt_cancels_only_our_own() {
     assert_eq!(Finished::of(run).exits(130).json()["lost"], Value::Null);
     wait_until("only the other job to be left", || queue() == "R,wrap");
     cluster.ask(&format!("scancel {other}"));
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -103,5 +103,5 @@ fn a_bisect_is_spread_over_both_nodes_and_a_bad_one_does_not_mislead_it() {
         // The first failure seen may then be the bad host's own.
         &|| drop(bisect("exit 9")),
     ]);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }

@@ -67,12 +67,16 @@ impl Cluster {
     }
 
     #[track_caller]
-    fn assert_nothing_is_left(&self, nodes: &[&str]) {
+    fn assert_idle(&self, node: &str) {
+        let list = format!("ssh {node} 'ls /dev/shm | grep hangdog; ps -e -o comm='");
+        wait_until(&format!("{node} to be idle"), || self.ask(&list).lines().all(|name| DAEMONS.contains(&name)));
+    }
+
+    #[track_caller]
+    fn assert_nothing_is_left(&self) {
         wait_until("Slurm's queue to empty", || self.ask("squeue --noheader").is_empty());
-        for node in nodes {
-            let list = format!("ssh {node} 'ls /dev/shm | grep hangdog; ps -e -o comm='");
-            wait_until(&format!("{node} to be idle"), || self.ask(&list).lines().all(|name| DAEMONS.contains(&name)));
-        }
+        self.assert_idle("n1");
+        self.assert_idle("n2");
         assert!(!self.ask("ps -e -o comm=").lines().any(|name| ["srun", "ssh"].contains(&name)));
     }
 }

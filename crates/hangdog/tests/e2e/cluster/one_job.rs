@@ -57,7 +57,7 @@ fn under_srun_a_hang_is_traced_to_its_host_and_line_and_its_healthy_twin_passes(
         &|| passes("second_sleeps"),
         &|| passes("take_turns"),
     ]);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn what_is_queued_or_cannot_be_seen_is_never_hung() {
             cluster.run(&Scratch::new(), &format!("salloc --quiet -n1 {RUN} --timeout 5s -- {steps}")).exits(4);
         },
     ]);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn mpirun_in_an_allocation_has_its_mismatch_named_on_the_second_node() {
         },
         &|| drop(cluster.passes(&format!("{SALLOC} {}", job("last_sleeps")))),
     ]);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn torchrun_on_each_host_has_its_flight_recorders_compared() {
     let finding = cluster.run(&scratch, &line).exits(3).says("barrier #2").json()["findings"][0].clone();
     assert_eq!(finding["signature"], "hang:collective-mismatch");
     assert_blames(&finding, ("n2", 2), ("distributed.py", "dist.barrier()"));
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn over_ssh_only_the_jobs_own_processes_are_read_and_ended() {
     ]);
     assert_eq!(cluster.ask(&format!("ssh n2 'ps -o state= {pid} && kill -CONT {pid}'")), "T");
     Finished::of(bystander).exits(0);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -190,7 +190,7 @@ fn inspect_diagnoses_a_slurm_job_and_leaves_it_as_it_was() {
         },
         &|| drop(cluster.run(&Scratch::new(), &inspect("999")).exits(2).says("Slurm job 999 was not found")),
     ]);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -213,7 +213,7 @@ fn a_prefix_reads_the_rank_that_a_keeper_may_not() {
         &|| assert!(inspected("")["blind_spots"][0].as_str().unwrap().contains("could not be read")),
         &|| assert!(inspected("HANGDOG rank --")["culprits"][0]["stack"].to_string().contains("threading.py")),
     ]);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
 }
 
 #[test]
@@ -234,7 +234,9 @@ fn a_killed_node_is_named() {
         assert_eq!(finding["signature"], "hang:lost-host");
         assert_eq!((&finding["culprits"][0]["host"], &finding["culprits"][0]["rank"]), (&json!("n2"), &json!(1)));
     }
-    wait_until("n1 to be idle", || !cluster.ask("ssh n1 ps -e -o comm=").contains(['y', 'k']));
+    // Slurm keeps the job as completing until it gives up on the node.
+    assert_eq!(cluster.ask("squeue --noheader --states running"), "");
+    cluster.assert_idle("n1");
 }
 
 #[test]
@@ -259,7 +261,7 @@ fn keepers_outlive_neither_their_supervisor_nor_its_pause_and_are_replaced_when_
     signal(hangdog_in(&run), Signal::TSTP);
     wait_until("the rank to be stopped", || cluster.ask(&format!("ssh n2 ps -o state= {rank}")) == "T");
     signal(hangdog_in(&run), Signal::KILL);
-    cluster.assert_nothing_is_left(&["n1", "n2"]);
+    cluster.assert_nothing_is_left();
     run.kill().unwrap();
     run.wait().unwrap();
 }

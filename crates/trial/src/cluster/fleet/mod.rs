@@ -33,6 +33,8 @@ struct Trial {
     offers: HashMap<String, Pid>,
     /// When each client was first found to hold tickets.
     clients: HashMap<Pid, f64>,
+    /// The Slurm jobs that those clients have asked for.
+    own_jobs: BTreeSet<String>,
     /// What could not even be tried.
     blind_spots: BTreeSet<String>,
 }
@@ -97,7 +99,7 @@ impl Fleet {
     pub fn begin(self: &Arc<Self>, hosts: &Hosts, mission: Mission, shared: Arc<Shared>) {
         let mut state = self.state();
         state.last_number += 1;
-        let (offers, clients, blind_spots) = Default::default();
+        let (offers, clients, own_jobs, blind_spots) = Default::default();
         state.trial = Some(Trial {
             number: state.last_number,
             mission,
@@ -105,6 +107,7 @@ impl Fleet {
             shared,
             offers,
             clients,
+            own_jobs,
             blind_spots,
         });
         for address in Vec::from_iter(state.posts.keys().cloned()) {
@@ -184,6 +187,7 @@ impl Fleet {
             if client.step.is_some() || client.tickets.iter().any(|ticket| ticket.starts_with("ssh")) {
                 trial.clients.entry(*pid).or_insert(now);
             }
+            trial.own_jobs.extend(client.step.iter().filter(|_| client.owns_job).map(|(job, _)| job.clone()));
             state.add_tickets(client.tickets.iter().cloned());
             drop(state);
             client.step.iter().filter(|_| follows_slurm).for_each(|(job, nodes)| self.join_slurm_job(job, nodes));
@@ -213,6 +217,12 @@ impl Fleet {
             post.heard.survivors.iter().flatten().map(on_host)
         });
         (!state.posts.values().any(is_busy)).then(|| survivors.collect())
+    }
+
+    /// An srun that cannot reach a node does not end in time to give its allocation back.
+    pub fn cancel_own_jobs(&self) {
+        let jobs = self.state().trial.as_mut().map(|trial| std::mem::take(&mut trial.own_jobs));
+        jobs.iter().flatten().for_each(|job| slurm::cancel(job));
     }
 
     pub fn end_trial(&self) {

@@ -24,7 +24,7 @@ fn under_srun_a_hang_is_traced_to_its_host_and_line_and_its_healthy_twin_passes(
     let cluster = Cluster::start();
     let finding = |scenario: &str, code| cluster.finding(&format!("{RUN} -- {SRUN} {ACROSS} {scenario}"), code);
     let passes = |scenario: &str| {
-        let hosts = cluster.passes(&format!("{RUN} -- {SRUN} {ACROSS} {scenario}"))["hosts"].clone();
+        let hosts = cluster.passes(&format!("{SALLOC} {RUN} -- {SRUN} {ACROSS} {scenario}"))["hosts"].clone();
         assert_eq!((&hosts[0]["host"], &hosts[1]["host"]), (&json!("n1"), &json!("n2")));
     };
     side_by_side(&[
@@ -65,7 +65,8 @@ fn under_srun_a_hang_is_traced_to_its_host_and_line_and_its_healthy_twin_passes(
 fn what_is_queued_or_cannot_be_seen_is_never_hung() {
     let cluster = Cluster::start();
     let is_slow = |flags: &str, job: &str, why: &str| {
-        let finished = cluster.run(&Scratch::new(), &format!("{RUN} --timeout 5s {flags} -- {job}")).exits(4).says(why);
+        let finished =
+            cluster.run(&Scratch::new(), &format!("{RUN} --timeout 10s {flags} -- {job}")).exits(4).says(why);
         assert_eq!(finished.json()["findings"][0]["cause"], "unknown");
     };
     let stuck = format!("{SRUN} {ACROSS} second_is_stuck");
@@ -224,10 +225,8 @@ fn a_killed_node_is_named() {
     let lines = [format!("{RUN} -- {SRUN} {job}"), format!("{RUN} --hosts n1,n2 --ranks 2 -- {job}")];
     let runs = [0, 1].map(|index| cluster.spawn(&scratches[index], &lines[index]));
     scratches.iter().for_each(|scratch| drop(await_ranks(scratch)));
-    // An examination has then seen both jobs at work there.
-    wait_until("an outpost for each job", || {
-        cluster.ask("ssh n2 pgrep -cf keeper.outpost").parse::<u32>().unwrap() >= 2
-    });
+    // An outpost makes its channel just before it first tells what it has found.
+    wait_until("an outpost for each job", || cluster.ask("ssh n2 ls /dev/shm").matches("hangdog").count() == 2);
     cluster.ask("sh -c 'sleep 2; ip link set to-n2 down; kill -9 $(cat /run/lab/n2.pid)'");
     for run in runs {
         let finding = Finished::of(run).exits(3).says("n2 stopped answering").json()["findings"][0].clone();

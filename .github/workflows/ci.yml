@@ -21,3 +21,5 @@ jobs:
       - run: apt-get update -qq && apt-get install -y -qq python3-venv
       - run: rustup component add clippy rustfmt
       - run: .ci/run
+      # Apart, since it builds everything again without the tests' dependencies.
+      - run: PATH=$HOME/.cache/hangdog-ci/python-1/bin:$PATH .ci/check-wheel

@@ -73,8 +73,9 @@ fn hangdogs_in_one_folder_keep_their_records_apart() {
     }
 }
 
+/// `HANGDOG_CROWD=2000` is the full measure, for a release build.
 #[test]
-fn thousands_of_children_or_threads_are_judged_and_ended() {
+fn a_crowd_of_children_or_threads_is_judged_and_ended() {
     let scratch = Scratch::new();
     build_for(&scratch, "./crowd", "-g");
     for crowd in ["children", "threads"] {

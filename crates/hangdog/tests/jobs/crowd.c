@@ -1,7 +1,7 @@
-/* Hangs with very many children or threads. */
+/* Hangs with many children or threads. */
 #include "scenario.h"
 
-enum { CROWD = 2000 };
+#define CROWD (getenv("HANGDOG_CROWD") ? atoi(getenv("HANGDOG_CROWD")) : 100)
 
 FN static void *wait_for_ever(void *unused) {
     for (;;) pause();

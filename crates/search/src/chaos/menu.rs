@@ -109,6 +109,11 @@ impl Menu {
             (length, weight / (1.0 + length.div_duration_f64(self.healthy() * 2)))
         });
         let mut moves = vec![(Move::new(Kind::Squeeze, Victim::Each), 0.5)];
+        if !self.cast.iter().any(|victim| matches!(victim, Victim::Thread(_))) {
+            // A thread that only sets something up is gone before it can be seen.
+            let long = lengths.iter().filter(|(length, _)| *length >= Duration::from_millis(100));
+            moves.extend(long.map(|&(length, weight)| (self.stalls(Kind::Late, Victim::Threads, length), weight)));
+        }
         for (victim, share) in self.victims() {
             for (length, weight) in lengths {
                 let late = (length >= Duration::from_millis(10)).then_some((Kind::Late, 1.2));

@@ -95,12 +95,14 @@ fn a_job_that_keeps_forking_is_ended() {
 #[test]
 fn the_job_starts_clean_in_a_group_of_its_own() {
     let scratch = Scratch::new();
-    let job = "run -- sh -c 'cat; echo $(ls /proc/$$/fd); grep -E ^Sig[BI] /proc/self/status; cut -d\" \" -f1,5 /proc/$$/stat'";
+    // `ls` lists its own descriptors: the shell's come and go while it starts a child.
+    let job =
+        "run -- sh -c 'cat; ls -m /proc/self/fd; grep -E ^Sig[BI] /proc/self/status; cut -d\" \" -f1,5 /proc/$$/stat'";
     let hangdog = scratch.hangdog(job).stdin(std::process::Stdio::piped()).spawn().unwrap();
     let output = Finished::of(hangdog).exits(0).stdout;
     let lines: Vec<&str> = output.lines().collect();
     let [descriptors, blocked, ignored, ids] = lines[..] else { panic!("{output}") };
-    let unwatched = scratch.command("sh").args(["-c", "echo $(ls /proc/$$/fd)"]).output().unwrap().stdout;
+    let unwatched = scratch.command("sh").args(["-c", "ls -m /proc/self/fd"]).output().unwrap().stdout;
     assert_eq!(descriptors.as_bytes(), unwatched.trim_ascii());
     assert_eq!(blocked, "SigBlk:\t0000000000000000");
     // Rust ignores SIGPIPE, and a job must not inherit that.

@@ -31,3 +31,15 @@ class Original:
 
 class Repaired(Original):
     shares_buffer = False
+
+
+class Raising(Repaired):
+    """One rank gives up in its fifth round, and leaves the others waiting for it."""
+
+    rounds = 0
+
+    def combine(self, rows: Array) -> Array:
+        self.rounds += 1
+        if self.context.rank == 2 and self.rounds == 5:
+            raise ValueError("more tokens than the buffer holds")
+        return super().combine(rows)

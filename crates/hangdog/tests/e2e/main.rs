@@ -15,6 +15,7 @@ mod looping;
 mod output;
 mod profiles;
 mod python;
+mod recipes;
 mod record;
 mod reports;
 mod search;

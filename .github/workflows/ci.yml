@@ -21,5 +21,14 @@ jobs:
       - run: apt-get update -qq && apt-get install -y -qq python3-venv
       - run: rustup component add clippy rustfmt
       - run: .ci/run
-      # Apart, since it builds everything again without the tests' dependencies.
-      - run: PATH=$HOME/.cache/hangdog-ci/python-1/bin:$PATH .ci/check-wheel
+
+  install:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with: { fetch-depth: 0 }
+      - uses: actions/setup-python@v5
+        with: { python-version: "3.9" }
+      - run: rustup default 1.95
+      - run: .ci/check-install

@@ -75,7 +75,11 @@ fn git(arguments: &[&str]) -> Option<String> {
         .ok()?;
     let (stdout, (sender, receiver)) = (child.stdout.take()?, mpsc::channel());
     std::thread::spawn(move || sender.send(std::io::read_to_string(stdout)));
-    let text = receiver.recv_timeout(GIT_DEADLINE).inspect_err(|_| drop(child.kill())).ok()?;
+    let Ok(text) = receiver.recv_timeout(GIT_DEADLINE) else {
+        // One that is stuck on a file system may be slow to die.
+        std::thread::spawn(move || child.kill().and_then(|()| child.wait()));
+        return None;
+    };
     child.wait().ok()?.success().then_some(text.ok()?.trim().to_owned())
 }
 
@@ -85,7 +89,7 @@ pub fn start(Invocation { arguments, profile, .. }: &Invocation, seed: u64) -> S
     Start {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        command: verb(arguments).unwrap_or_default(),
+        command: crate::arguments::verb(arguments).unwrap_or_default(),
         arguments: arguments.iter().map(OsText::new).collect(),
         profile: profile.clone(),
         folder: OsText::new(std::env::current_dir().unwrap_or_default()),
@@ -98,9 +102,4 @@ pub fn start(Invocation { arguments, profile, .. }: &Invocation, seed: u64) -> S
         commit,
         environment: recorded(unbuffered.into_iter().chain(std::env::vars_os())),
     }
-}
-
-pub fn verb(arguments: &[OsString]) -> Option<String> {
-    let is_verb = |word: &&str| <crate::cli::Command as clap::Subcommand>::has_subcommand(word);
-    arguments.iter().filter_map(|word| word.to_str()).find(is_verb).map(str::to_owned)
 }

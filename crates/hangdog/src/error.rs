@@ -76,11 +76,14 @@ impl From<hangdog_record::Error> for Error {
                 "free some space; `--resume` then continues from what was recorded",
             ),
             Io { .. } => (Error::usage(error.to_string()), "choose a folder that you can read and write with --dir"),
-            Missing(_) => {
+            Missing(_) | NoStart(_) => {
                 (Error::usage(error.to_string()), "give the path of a record, or the --dir that it was made with")
             }
             Newer { .. } => (Error::usage(error.to_string()), "upgrade hangdog"),
-            Damaged { .. } => (Error::usage(error.to_string()), "delete that line; the others can still be read"),
+            OtherVersion { .. } => (Error::usage(error.to_string()), "read it with that version, or a later one"),
+            Damaged { .. } | TooLong { .. } => {
+                (Error::usage(error.to_string()), "delete that line; the others can still be read")
+            }
             InUse(_) => (Error::usage(error.to_string()), "wait for it to end, or start a new record"),
         };
         plain.hint(hint)

@@ -4,6 +4,7 @@ use crate::session::Session;
 use hangdog_model::{Note, NoteKind, Scene, Timeline, Trial, telling_frame};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Component, Path, PathBuf};
 
 const KEPT_PER_SIGNATURE: u64 = 20;
@@ -67,8 +68,10 @@ pub fn save_timeline(session: &Session, trial: &mut Trial, timeline: &Timeline) 
 /// Patterns are relative to `base`, where the job ran.
 pub fn collect(session: &Session, trial: &mut Trial, patterns: &[glob::Pattern], base: &Path) {
     for pattern in patterns {
-        let escaped_base = PathBuf::from(glob::Pattern::escape(&base.to_string_lossy()));
-        let found = glob::glob(&escaped_base.join(pattern.as_str()).to_string_lossy()).into_iter().flatten().flatten();
+        // A pattern is text, which the folder's own path need not be.
+        let folder = File::open(Path::new(".").join(base));
+        let base = &PathBuf::from(format!("/proc/self/fd/{}", folder.as_ref().map_or(-1, AsRawFd::as_raw_fd)));
+        let found = glob::glob(&base.join(pattern.as_str()).to_string_lossy()).into_iter().flatten().flatten();
         let is_foreign = |path: &PathBuf| {
             path.canonicalize().is_ok_and(|real| {
                 !real.ancestors().any(|above| {
@@ -91,8 +94,8 @@ pub fn collect(session: &Session, trial: &mut Trial, patterns: &[glob::Pattern],
         for file in files.iter().take(MOST_COLLECTED_FILES) {
             let parts = file.strip_prefix(base).unwrap_or(file).components();
             let inside: PathBuf = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
-            save(session, trial, &file.to_string_lossy(), |folder| {
-                copy_bounded(file, &folder.join("collected").join(inside))
+            save(session, trial, &inside.to_string_lossy(), |folder| {
+                copy_bounded(file, &folder.join("collected").join(&inside))
             });
         }
     }

@@ -3,6 +3,7 @@
 //! Its Rust interface is internal. What is offered is the command line, its JSON, the record and the Python package.
 
 mod actions;
+mod arguments;
 mod chaos;
 mod cli;
 mod cluster;
@@ -12,7 +13,10 @@ mod console;
 mod context;
 mod error;
 mod evidence;
+#[cfg(test)]
+mod fuzz;
 mod git;
+mod inspector;
 mod interrupts;
 mod options;
 mod passthrough;
@@ -44,6 +48,9 @@ fn main() -> ExitCode {
 }
 
 fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
+    if arguments == [inspector::ARGUMENT] {
+        return inspector::serve();
+    }
     let config::Expanded { arguments, profile, is_only_shown } = config::expand(arguments)?;
     let invocation = resume::resolve(arguments, profile)?;
     let Some(cli) = cli::parse(&invocation.arguments)? else { return Ok(exit_code::OK) };

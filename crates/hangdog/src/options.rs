@@ -140,11 +140,12 @@ impl SlotOptions {
         Ok(())
     }
 
+    pub fn values_of(&self, slot: u32) -> impl Iterator<Item = (String, String)> {
+        self.slot_env.iter().map(move |variable| (variable.name.clone(), variable.values[slot as usize].clone()))
+    }
+
     pub fn environment(&self, slot: u32) -> Vec<(String, OsText)> {
-        self.slot_env
-            .iter()
-            .map(|variable| (variable.name.clone(), OsText::new(&variable.values[slot as usize])))
-            .collect()
+        self.values_of(slot).map(|(name, value)| (name, OsText::new(value))).collect()
     }
 }
 

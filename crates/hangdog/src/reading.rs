@@ -31,7 +31,11 @@ pub fn read(folder: &Path) -> Result<Dossier> {
 
 pub fn dossier(tally: &Tally, folder: &Path, unfinished: Option<Unfinished>) -> Dossier {
     let mut dossier = Dossier::new(tally, Summary { unfinished, ..tally.summary(&folder.to_string_lossy()) });
-    dossier.script = dossier.summary.answer.as_ref().and_then(|_| Evidence::of(folder).script());
+    let evidence = Evidence::of(folder);
+    dossier.script = dossier.summary.answer.as_ref().and_then(|_| evidence.script());
+    if let Some(group) = dossier.summary.findings.first_mut() {
+        group.evidence_files = evidence.names(group.first_trial);
+    }
     dossier
 }
 

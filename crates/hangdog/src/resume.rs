@@ -1,11 +1,12 @@
 //! `--resume`: finds the record to continue, and the arguments that it was started with.
 
-use crate::context;
+use crate::arguments::{self, split, take};
+use crate::cli::Cli;
 use crate::error::{Error, Result};
 use crate::options::DEFAULT_DIR;
-use hangdog_model::{OsText, Start};
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use clap::CommandFactory;
+use hangdog_model::OsText;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 #[derive(Clone)]
@@ -17,46 +18,39 @@ pub struct Invocation {
     pub profile: Option<String>,
 }
 
-/// hangdog's own arguments, and the job's from `--` on.
-pub fn split(arguments: &[OsString]) -> (&[OsString], &[OsString]) {
-    arguments.split_at(arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()))
-}
-
-/// Removes the last use of `flag`, and gives its value if it has one.
-pub fn take(own: &mut Vec<OsString>, flag: &str) -> Option<Option<PathBuf>> {
-    let joined = |word: &OsStr| {
-        Some(OsStr::from_bytes(word.as_bytes().strip_prefix(flag.as_bytes())?.strip_prefix(b"=")?).into())
-    };
-    let at = own.iter().rposition(|word| word == flag || joined(word).is_some())?;
-    let value = joined(&own.remove(at));
-    Some(
-        value.or_else(|| {
-            own.get(at).is_some_and(|next| !next.as_bytes().starts_with(b"-")).then(|| own.remove(at).into())
-        }),
-    )
-}
-
-fn arguments_of(start: &Start) -> Vec<OsString> {
-    start.arguments.iter().map(OsText::to_os_string).collect()
+fn can_resume(verb: &str) -> bool {
+    let program = Cli::command();
+    program.find_subcommand(verb).is_some_and(|verb| verb.get_arguments().any(|flag| flag.get_long() == Some("resume")))
 }
 
 /// With a job given again, the arguments are taken as they stand. Without, they are added to the recorded ones.
 pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Invocation> {
     let (own, job) = split(&arguments);
     let mut own = own.to_vec();
-    let wants_help = own.iter().any(|word| word == "--help" || word == "-h");
-    let Some((named, verb)) = take(&mut own, "--resume").zip(context::verb(&own)).filter(|_| !wants_help) else {
+    let asked = take(&mut own, "--resume").zip(arguments::verb(&own));
+    let Some((named, verb)) = asked.filter(|(_, verb)| can_resume(verb) && !arguments::wants_help(&own)) else {
         return Ok(Invocation { arguments, resumed: None, profile });
     };
     let dir = take(&mut own.clone(), "--dir").flatten().unwrap_or(DEFAULT_DIR.into());
     let latest = hangdog_record::find(&dir, named.as_deref())?;
     let older = hangdog_record::list(&dir).into_iter().filter(|_| named.is_none());
     for folder in [latest].into_iter().chain(older) {
-        let Some(start) = hangdog_record::starts(&folder)?.pop() else { continue };
-        let recorded = arguments_of(&start);
+        // Damage to a record of another command or job is no reason to stop.
+        let first = match hangdog_record::first_start(&folder) {
+            Err(hangdog_record::Error::NoStart(_)) if named.is_none() => continue,
+            first => first?,
+        };
+        let is_of_another_job = || {
+            let recorded = Vec::from_iter(first.arguments.iter().map(OsText::to_os_string));
+            !job.is_empty() && job != split(&recorded).1
+        };
+        if first.command != verb || is_of_another_job() {
+            continue;
+        }
+        let start = hangdog_record::last_start(&folder)?;
+        let recorded = Vec::from_iter(start.arguments.iter().map(OsText::to_os_string));
         let (recorded_own, recorded_job) = split(&recorded);
-        let is_of_another_profile = profile.is_some() && start.profile != profile && job.is_empty();
-        if start.command != verb || is_of_another_profile || !job.is_empty() && job != recorded_job {
+        if profile.is_some() && start.profile != profile && job.is_empty() {
             continue;
         }
         let resumed = Some(folder.canonicalize()?);

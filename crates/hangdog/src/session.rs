@@ -95,9 +95,16 @@ impl Session {
         self.seconds_before + self.started.elapsed().saturating_sub(interrupts::suspended()).as_secs_f64()
     }
 
+    /// The share that is gone of `--max-trials` or of `--for`, whichever is more.
+    pub fn budget_spent(&self, most_trials: Option<u64>, most_seconds: Option<f64>) -> f64 {
+        let of_trials = most_trials.map(|most| self.state().tally.counts.total() as f64 / most as f64);
+        let of_time = most_seconds.map(|most| self.elapsed_seconds() / most);
+        of_trials.into_iter().chain(of_time).fold(0.0, f64::max)
+    }
+
     pub fn next_trial_number(&self) -> u64 {
         let mut state = self.state();
-        state.last_number += 1;
+        state.last_number = state.last_number.saturating_add(1);
         state.last_number
     }
 
@@ -156,7 +163,8 @@ impl Session {
         code: u8,
     ) -> Result<u8> {
         if self.json {
-            let _ = console::print_document(&console::json(summary));
+            // The verdict stands, and the record has it.
+            console::print_document(&console::json(summary)).unwrap_or_else(|error| console::warn(&error.to_string()));
         } else if result.is_ok() || summary.counts.total() > 0 {
             if job_owns_stdout { console::say(text.trim_end()) } else { console::print(text) }
         }

@@ -1,6 +1,8 @@
 //! Runs trials one after another, with their hooks, and records each.
 
 mod away;
+mod brake;
+mod hooks;
 
 use crate::cluster::Placement;
 use crate::error::{Error, Result};
@@ -8,47 +10,15 @@ use crate::options::{SlotOptions, TrialOptions};
 use crate::passthrough::Passthrough;
 use crate::session::Session;
 use crate::{evidence, interrupts};
-use hangdog_model::{Event, Exit, Held, Note, NoteKind, OsText, Pid, Scene, Trial, Verdict, words};
+pub use brake::Brake;
+use hangdog_model::{Event, Held, OsText, Pid, Scene, Trial, Verdict};
 use hangdog_trial::cluster::remote::Greeting;
-use hangdog_trial::{Hook, HookEnd, Job, Keeper, Outcome, Remote, Reply, Request, Spec, Survivor};
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use hangdog_trial::{Job, Keeper, Outcome, Reply, Request, Spec, Survivor};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 /// An `--activate` that each slot runs for itself, and where.
 pub type Activation = Arc<(String, Job)>;
-
-/// Lets another thread end a slot's trial. It holds the keeper of the latest, and whether it has been pulled.
-#[derive(Clone, Default)]
-pub struct Brake(Arc<Mutex<(Option<Remote>, bool)>>);
-
-impl Brake {
-    fn state(&self) -> MutexGuard<'_, (Option<Remote>, bool)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn pull(&self) {
-        let (remote, is_pulled) = &mut *self.state();
-        *is_pulled = true;
-        remote.iter().for_each(|remote| remote.send(&Request::End));
-    }
-
-    pub fn release(&self) {
-        *self.state() = (None, false);
-    }
-
-    /// To be called once the trial has been asked for.
-    fn hold(&self, remote: &Remote) {
-        self.state().0 = Some(remote.clone());
-        if self.is_pulled() {
-            self.pull();
-        }
-    }
-
-    fn is_pulled(&self) -> bool {
-        self.state().1
-    }
-}
 
 pub struct Slot<'a> {
     session: &'a Session,
@@ -82,6 +52,9 @@ pub fn set_up_slots<'a>(
     placement: Option<&'a Placement>,
     job: &Job,
 ) -> Result<(Slot<'a>, Vec<Slot<'a>>)> {
+    for slot in (0..options.jobs).filter(|_| !options.slot_env.is_empty()) {
+        session.append(&Event::Slot { slot, environment: options.values_of(slot).collect() })?;
+    }
     let new = |index| Slot::new(session, trial, index, options.environment(index));
     let (mut home, mut slots) =
         (new(0), Vec::from_iter((0..options.jobs).map(|index| Slot { placement, ..new(index) })));
@@ -105,10 +78,6 @@ fn started(keeper: &mut Option<Keeper>) -> Result<&mut Keeper> {
 
 fn variable(name: &str, value: impl Into<std::ffi::OsString>) -> (String, OsText) {
     (format!("HANGDOG_{name}"), OsText::new(value))
-}
-
-fn pid_list(pids: &[Pid]) -> String {
-    pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(" ")
 }
 
 /// The culprits and all processes on the keeper's host. A pid from another would stand for a stranger there.
@@ -159,78 +128,10 @@ impl<'a> Slot<'a> {
         started(&mut self.keeper)
     }
 
-    /// Runs a shell command in the folder and environment of `place`, adding its output to `log`.
-    pub fn hook(&mut self, script: &str, place: &Job, log: &Path, timeout_seconds: Option<f64>) -> Result<HookEnd> {
-        let environment = [&self.environment[..], &place.environment].concat();
-        let hook = Hook {
-            script: script.to_owned(),
-            environment,
-            folder: place.folder.clone(),
-            log: OsText::new(log),
-            timeout_seconds,
-        };
-        if let Some((placement, berth)) = self.placement.zip(self.berth.as_ref()).filter(|_| self.hook_keeper.is_none())
-        {
-            let joined = placement.join(berth, &|| !interrupts::is_stopping());
-            if interrupts::is_stopping() {
-                return Ok(HookEnd::Interrupted);
-            }
-            interrupts::register(&self.hook_keeper.insert(joined?).remote);
-        }
-        let keeper = started(&mut self.hook_keeper)?;
-        interrupts::begin(&keeper.remote, &Request::Hook(hook));
-        loop {
-            match keeper.receive()? {
-                Reply::HookEnded(end) => return Ok(end),
-                Reply::CouldNotStart(why) => {
-                    return Err(Error::internal(format!("a hook could not be started: {why}")));
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// The same, for a hook that nothing can go on without. `flag` is its name, such as `reset`.
-    pub fn required_hook(&mut self, flag: &str, script: &str, place: &Job, timeout_seconds: Option<f64>) -> Result<()> {
-        let log = self.session.folder.join(format!("{flag}-{}.log", self.index));
-        // Only the latest run's output is kept.
-        let _ = std::fs::remove_file(&log);
-        let (what, hint) = match self.hook(script, place, &log, timeout_seconds)? {
-            HookEnd::Exited(Exit::Code(0)) | HookEnd::Interrupted => return Ok(()),
-            HookEnd::Exited(exit) => (exit.to_string(), ""),
-            HookEnd::TimedOut => (
-                format!("was still running after {}", words::duration(timeout_seconds.unwrap_or(0.0))),
-                "; --hook-timeout gives it longer",
-            ),
-        };
-        let output = hangdog_probe::proc::read_text(&log).unwrap_or_default();
-        let last_words =
-            output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", words::clipped(line, 200)));
-        Err(Error::internal(format!("--{flag} {what}{}", last_words.unwrap_or_default()))
-            .hint(format!("its output is in {}{hint}", log.display())))
-    }
-
-    fn set_up(&mut self, place: &Job) -> Result<()> {
-        self.options.setup.as_ref().map_or(Ok(()), |script| self.required_hook("setup", script, place, None))
-    }
-
     /// Runs `--reset` if a trial has run since the last, then one trial, and records it. Nothing if interrupted
     /// or lost.
     pub fn run(&mut self, job: &Job) -> Result<Option<Trial>> {
         self.run_amended(job, |_| {})
-    }
-
-    fn run_hooks_before(&mut self, job: &Job) -> Result<()> {
-        let seconds = Some(self.options.hook_timeout_seconds());
-        if let Some(script) = self.options.reset.as_ref().filter(|_| self.needs_reset) {
-            self.required_hook("reset", script, job, seconds)?;
-        }
-        let is_new = |wanted: &Activation| self.activated.as_ref().is_none_or(|done| !Arc::ptr_eq(done, wanted));
-        if let Some(wanted) = self.activation.clone().filter(is_new) {
-            self.required_hook("activate", &wanted.0, &wanted.1, seconds)?;
-            self.activated = Some(wanted);
-        }
-        Ok(())
     }
 
     /// The same as `run`, with `amend` having the last word on the trial before it is recorded.
@@ -248,7 +149,7 @@ impl<'a> Slot<'a> {
         self.needs_reset = true;
         let number = self.session.next_trial_number();
         let mut job = job.clone();
-        let seed = (self.session.seed % (1 << 31) + number) % (1 << 31);
+        let seed = self.session.seed.wrapping_add(number) % (1 << 31);
         job.environment.extend([variable("TRIAL", number.to_string()), variable("SEED", seed.to_string())]);
         job.chaos.iter_mut().for_each(|order| order.seed = seed);
         let request = Request::Trial(Box::new(self.spec(&job)));
@@ -352,27 +253,7 @@ impl<'a> Slot<'a> {
             evidence::save_scene(self.session, trial, scene);
         }
         if let Some(script) = self.options.on_hang.as_ref().filter(|_| trial.verdict == Verdict::Hang) {
-            let mut place = job.clone();
-            let (culprits, all) = scene.map(|scene| local_pids(trial, scene)).unwrap_or_default();
-            let hosts = trial.finding.iter().flat_map(|finding| &finding.culprits).map(|culprit| &*culprit.host);
-            place.environment.extend([
-                variable("CULPRIT_PIDS", pid_list(&culprits)),
-                variable("PIDS", pid_list(&all)),
-                variable("CULPRIT_HOSTS", Vec::from_iter(BTreeSet::from_iter(hosts)).join(" ")),
-            ]);
-            let mut end = Ok(HookEnd::Interrupted);
-            evidence::save(self.session, trial, "the output of --on-hang", |folder| {
-                place.environment.push(variable("EVIDENCE", folder));
-                end = self.hook(script, &place, &folder.join("on-hang.log"), Some(self.options.hook_timeout_seconds()));
-                Ok(())
-            });
-            let trouble = match end {
-                Ok(HookEnd::Exited(Exit::Code(0)) | HookEnd::Interrupted) => None,
-                Ok(HookEnd::Exited(exit)) => Some(exit.to_string()),
-                Ok(HookEnd::TimedOut) => Some("ran out of time, and was ended".to_owned()),
-                Err(error) => Some(format!("failed: {error}")),
-            };
-            trial.notes.extend(trouble.map(|trouble| Note::new(NoteKind::Evidence, format!("--on-hang {trouble}"))));
+            self.on_hang(script, trial, scene, job);
         }
         if is_wanted {
             let base = job.folder.as_ref().map(|folder| PathBuf::from(folder.to_os_string())).unwrap_or_default();

@@ -15,7 +15,7 @@ pub fn duration(text: &str) -> Result<f64> {
     let seconds =
         FORM.is_match(text).then(|| humantime::parse_duration(text).ok()).flatten().map(|parsed| parsed.as_secs_f64());
     match seconds {
-        None if text.parse::<f64>().is_ok_and(|number| number > 0.0) => {
+        None if text.parse::<f64>().is_ok_and(|number| number > 0.0 && number <= LONGEST_SECONDS) => {
             Err(Error::usage(format!("`{text}` has no unit"))
                 .hint(format!("write {text}s for seconds, or use ms, m or h")))
         }
@@ -25,6 +25,11 @@ pub fn duration(text: &str) -> Result<f64> {
         }
         Some(seconds) => Ok(seconds),
     }
+}
+
+/// In bytes, and perhaps none.
+pub fn size(text: &str) -> Result<u64> {
+    if text == "0" { Ok(0) } else { hangdog_stress::parse_size(text).map_err(Error::usage) }
 }
 
 pub fn pattern(text: &str) -> Result<Regex> {
@@ -77,6 +82,28 @@ pub fn rate(text: &str) -> Result<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::prelude::*;
+
+    const DURATION: &str = "( ?(0|[0-9]{1,21}|18446744073709551615)([.,][0-9]{0,25})? ?(ns|us|ms|s|m|h|d|y|S|)){1,3}";
+
+    proptest! {
+        #![proptest_config(crate::fuzz::cases(256))]
+
+        #[test]
+        fn any_text_is_read_within_range_or_refused(text in prop_oneof![".{0,12}", DURATION, "[-+0-9.e%KMGTiB ]{0,24}"]) {
+            prop_assert!(duration(&text).ok().is_none_or(|seconds| seconds > 0.0 && seconds <= LONGEST_SECONDS));
+            prop_assert!(rate(&text).ok().is_none_or(|share| share > 0.0 && share < 1.0));
+            prop_assert!(size(&text).ok().is_none_or(|bytes| bytes > 0 || text == "0"));
+        }
+
+        #[test]
+        fn durations_and_sizes_mean_what_they_say(whole in 1..300u64, tenths in 0..10u64, unit in 0..5usize) {
+            let (name, seconds) = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86400.0)][unit];
+            let read = duration(&format!("{whole}.{tenths}{name}")).unwrap();
+            prop_assert!((read / seconds - (10 * whole + tenths) as f64 / 10.0).abs() < 1e-9);
+            prop_assert_eq!(size(&format!("{whole}{}", ["", "K", "M", "G", "T"][unit])).unwrap(), whole << (10 * unit));
+        }
+    }
 
     #[test]
     fn durations_need_a_sensible_unit() {

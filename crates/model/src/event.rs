@@ -17,6 +17,11 @@ pub enum Event {
     Start(Box<Start>),
     Trial(Box<Trial>),
     Lost(crate::LostTrial),
+    /// What `--slot-env` gives one slot.
+    Slot {
+        slot: u32,
+        environment: BTreeMap<String, String>,
+    },
     Search(crate::search::SearchEvent),
     /// The time spent so far, resumed parts included, which `--for` is counted against.
     Clock {

@@ -37,6 +37,11 @@ impl Finding {
     pub fn new(verdict: Verdict, kind: &str, summary: String) -> Finding {
         Finding { verdict, signature: format!("{verdict}:{kind}"), summary, ..Finding::default() }
     }
+
+    /// How sure a hang is, or why a trial was slow.
+    pub fn qualifier(&self) -> Option<String> {
+        self.certainty.map(|certainty| certainty.to_string()).or(self.cause.map(|cause| cause.to_string()))
+    }
 }
 
 /// How far a job had come, by its own account.
@@ -184,7 +189,7 @@ impl std::fmt::Display for Exit {
 pub fn signal_name(signal: i32) -> String {
     const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP \
                          TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-    let name = usize::try_from(signal - 1).ok().and_then(|index| NAMES.split(' ').nth(index));
+    let name = usize::try_from(signal.saturating_sub(1)).ok().and_then(|index| NAMES.split(' ').nth(index));
     name.map_or_else(|| format!("SIG{signal}"), |name| format!("SIG{name}"))
 }
 

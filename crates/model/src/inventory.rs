@@ -17,7 +17,7 @@ pub struct Listed {
     pub record: String,
     pub command: String,
     pub started: String,
-    /// The worst verdict, the outcome of a search, `no verdict`, `no answer` or `unreadable`.
+    /// The worst verdict, the outcome of a search, `no-verdict`, `no-answer` or `unreadable`.
     pub verdict: String,
     /// One sentence, whose wording may change.
     pub summary: String,

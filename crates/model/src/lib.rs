@@ -10,6 +10,7 @@ mod finding;
 mod hosts;
 pub mod inventory;
 mod link;
+mod named_enum;
 pub mod recipe;
 mod scene;
 pub mod search;

@@ -134,6 +134,6 @@ fn cases_of_either_verb(generator: &mut schemars::SchemaGenerator) -> schemars::
 
 impl LinkSummary {
     pub fn verified_ops(&self) -> u64 {
-        self.cases.iter().map(|case| case.verified_ops).sum()
+        self.cases.iter().map(|case| case.verified_ops).fold(0, u64::saturating_add)
     }
 }

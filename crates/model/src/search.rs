@@ -62,7 +62,7 @@ impl Sublist {
     }
 
     pub fn len(&self) -> usize {
-        self.prefix + self.extra.len()
+        self.prefix.saturating_add(self.extra.len())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -216,6 +216,13 @@ pub struct SetAside {
     pub host: String,
     /// Only it had shown the hunted failure, so no earlier step counts, and the next failure seen is hunted.
     pub restarts: bool,
+}
+
+impl SetAside {
+    /// Whether an earlier step of this search, on this host, no longer counts.
+    pub fn voids(&self, search: &str, host: Option<&str>) -> bool {
+        search == self.search && (self.restarts || host == Some(&self.host))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use crate::{Counts, End, Finding, Note, Pid, StressSummary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// What `--json` prints, for every command that makes or reports a record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +82,9 @@ pub struct FindingGroup {
     pub only_on: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
+    /// The names of what is in that folder.
+    #[serde(skip)]
+    pub evidence_files: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -101,9 +105,21 @@ pub struct Spread {
 #[serde(default)]
 pub struct SlotCounts {
     pub slot: u32,
+    /// What `--slot-env` gave it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub environment: BTreeMap<String, String>,
     pub counts: Counts,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_rate: Option<RateEstimate>,
+}
+
+impl SlotCounts {
+    /// `slot 0 (BOARD=0)`
+    pub fn name(&self) -> String {
+        let values = Vec::from_iter(self.environment.iter().map(|(name, value)| format!("{name}={value}")));
+        let values = if values.is_empty() { String::new() } else { format!(" ({})", values.join(" ")) };
+        format!("slot {}{values}", self.slot)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -31,7 +31,9 @@ pub struct Lane {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Span {
+    #[serde(rename = "from_seconds", alias = "from")]
     pub from: f64,
+    #[serde(rename = "to_seconds", alias = "to")]
     pub to: f64,
     pub state: LaneState,
 }
@@ -62,6 +64,7 @@ impl LaneState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Beat {
+    #[serde(rename = "at_seconds", alias = "at")]
     pub at: f64,
     /// The step or the test that began.
     #[serde(skip_serializing_if = "String::is_empty")]

@@ -160,6 +160,11 @@ impl Counts {
         self.decided() + self.slow
     }
 
+    /// The trials that could have shown this verdict.
+    pub fn chances_of(self, verdict: Verdict) -> u64 {
+        if verdict == Verdict::Slow { self.total() } else { self.decided() }
+    }
+
     pub fn worst(self) -> Verdict {
         Verdict::MOST_SEVERE_FIRST.into_iter().find(|&verdict| self.of(verdict) > 0).unwrap_or_default()
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 /// For all the files of one report, which keeps it quick.
 const MOST_BYTES: u64 = 200 << 20;
 const LARGEST_SCRIPT_BYTES: u64 = 100_000;
+const MOST_NAMES: usize = 12;
 
 pub struct Evidence {
     trials: PathBuf,
@@ -24,6 +25,15 @@ impl Evidence {
 
     pub fn timeline(&mut self, trial: u64) -> Option<Timeline> {
         self.read(trial, "timeline.json")
+    }
+
+    /// The first few names in a trial's folder, sorted.
+    pub fn names(&self, trial: u64) -> Vec<String> {
+        let entries = std::fs::read_dir(self.trials.join(trial.to_string())).into_iter().flatten().flatten();
+        let mut names =
+            Vec::from_iter(entries.take(MOST_NAMES).map(|it| it.file_name().to_string_lossy().into_owned()));
+        names.sort();
+        names
     }
 
     /// The script that a search wrote because one line would not do.

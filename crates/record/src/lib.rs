@@ -10,7 +10,7 @@ mod write;
 
 pub use evidence::Evidence;
 pub use prune::Stored;
-pub use read::{find, first_start, is_being_written, list, read, starts};
+pub use read::{find, first_start, is_being_written, last_start, list, read};
 pub use write::{Record, write_page};
 
 use std::io;
@@ -19,7 +19,10 @@ use std::path::{Path, PathBuf};
 pub const LOG_NAME: &str = "events.jsonl";
 pub const PAGE_NAME: &str = "report.html";
 const DRAFT_PAGE_NAME: &str = "report.html.new";
+const DRAFT_LOG_NAME: &str = "events.jsonl.new";
 const LATEST: &str = "latest";
+/// A trial of 100,000 tests takes about a tenth of this.
+const LONGEST_LINE_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -29,6 +32,12 @@ pub enum Error {
     Missing(PathBuf),
     #[error("{} has format {format}, which is newer than this hangdog reads", path.display())]
     Newer { path: PathBuf, format: u32 },
+    #[error("line {line} of {}, which hangdog {version} wrote, has what this one does not know: {source}", path.display())]
+    OtherVersion { path: PathBuf, line: usize, version: String, source: serde_json::Error },
+    #[error("{} has no `start` line, so it is no record of hangdog's", .0.display())]
+    NoStart(PathBuf),
+    #[error("line {line} of {} is longer than {} MiB", path.display(), LONGEST_LINE_BYTES >> 20)]
+    TooLong { path: PathBuf, line: usize },
     #[error("line {line} of {} is damaged: {source}", path.display())]
     Damaged { path: PathBuf, line: usize, source: serde_json::Error },
     #[error("another hangdog is still writing to {}", .0.display())]

@@ -1,15 +1,14 @@
 //! Removes records: only those that have ended, and of each only what hangdog wrote.
 
 use crate::{LATEST, LOG_NAME, PAGE_NAME, Result, failed};
-use hangdog_model::Event;
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// At the top of a record. `*` stands for any text.
 const OWN_NAMES: &[&str] = &[
     PAGE_NAME,
+    LATEST,
     crate::DRAFT_PAGE_NAME,
     "setup-*.log",
     "reset-*.log",
@@ -26,7 +25,6 @@ const OWN_NAMES: &[&str] = &[
     "hangdog-trees",
 ];
 const OWN_EVIDENCE: [&str; 6] = ["output.log", "stacks.txt", "scene.json", "timeline.json", "on-hang.log", "collected"];
-const LONGEST_FIRST_LINE: u64 = 16 << 20;
 
 /// A record that hangdog made, under the name that it gave it.
 pub struct Stored {
@@ -83,10 +81,7 @@ fn trial_folders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 impl Stored {
     /// Nothing for a link, a record that has been renamed, or a folder that only looks like a record.
     pub fn at(folder: &Path) -> Option<Stored> {
-        let (log, mut first_line) = (File::open(folder.join(LOG_NAME)).ok()?, Vec::new());
-        let facts = log.metadata().ok()?;
-        BufReader::new(log.take(LONGEST_FIRST_LINE)).read_until(b'\n', &mut first_line).ok()?;
-        let Event::Start(start) = serde_json::from_slice(&first_line).ok()? else { return None };
+        let (start, facts) = (crate::first_start(folder).ok()?, folder.join(LOG_NAME).metadata().ok()?);
         (has_given_name(folder, &start.command) && !folder.is_symlink()).then_some(())?;
 
         let modified = facts.modified().ok()?;
@@ -105,7 +100,7 @@ impl Stored {
     /// Says whether the folder has gone too, which it has unless it holds files of someone else's.
     pub fn remove(&self) -> Result<bool> {
         // Holding the lock keeps a `--resume` out. The log goes last, so that a removal cut short can be repeated.
-        let lock = crate::Record::open(&self.folder)?;
+        let lock = crate::Record::open(&self.folder, LOG_NAME)?;
         for path in self.own.iter().chain([&self.folder.join(LOG_NAME)]) {
             let is_folder = path.symlink_metadata().is_ok_and(|it| it.is_dir());
             if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) }.map_err(failed("remove", path))?;

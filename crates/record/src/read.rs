@@ -1,10 +1,12 @@
 //! Finds records, and streams their events.
 
-use crate::{Error, LATEST, LOG_NAME, Result, failed};
+use crate::{Error, LATEST, LOG_NAME, LONGEST_LINE_BYTES, Result, failed};
 use hangdog_model::{Event, FORMAT, Start};
 use std::fs::{self, File, TryLockError};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+
+const OWN_VERSION: &str = env!("CARGO_PKG_VERSION");
 
 fn is_record(folder: &Path) -> bool {
     folder.join(LOG_NAME).is_file()
@@ -61,10 +63,15 @@ fn read_while(folder: &Path, mut wants_more: impl FnMut(Event) -> bool) -> Resul
     let path = folder.join(LOG_NAME);
     let mut log = BufReader::new(File::open(&path).map_err(failed("open", &path))?);
     let (mut text, mut whole_bytes, mut goes_on) = (Vec::new(), 0, true);
+    // Of the latest start.
+    let mut version = None;
     for line in 1.. {
         text.clear();
-        if !goes_on || log.read_until(b'\n', &mut text).map_err(failed("read", &path))? == 0 {
+        let mut bounded = log.by_ref().take(LONGEST_LINE_BYTES + 1);
+        if !goes_on || bounded.read_until(b'\n', &mut text).map_err(failed("read", &path))? == 0 {
             break;
+        } else if text.len() as u64 > LONGEST_LINE_BYTES {
+            return Err(Error::TooLong { path, line });
         }
         let json = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii();
         let mut is_last = || !text.ends_with(b"\n") || log.fill_buf().is_ok_and(<[u8]>::is_empty);
@@ -72,39 +79,49 @@ fn read_while(folder: &Path, mut wants_more: impl FnMut(Event) -> bool) -> Resul
             Ok(Event::Start(start)) if start.format > FORMAT => {
                 return Err(Error::Newer { path, format: start.format });
             }
-            Ok(event) => goes_on = wants_more(event),
+            Ok(event) => {
+                if let Event::Start(start) = &event {
+                    version = Some(start.version.clone());
+                }
+                goes_on = wants_more(event);
+            }
             Err(_) if json.is_empty() => {}
             Err(_) if let Some(format) = format_of(json).filter(|&format| format > FORMAT) => {
                 return Err(Error::Newer { path, format });
             }
             // A machine that went down may have left zeroes in place of the last bytes.
             Err(error) if (error.is_eof() || text.contains(&0)) && is_last() => break,
+            // Such as a type or a kind of mismatch that was added later. That line must not be called damaged.
+            Err(source)
+                if source.is_data()
+                    && let Some(version) = version.take_if(|it| it != OWN_VERSION) =>
+            {
+                return Err(Error::OtherVersion { path, line, version, source });
+            }
             Err(source) => return Err(Error::Damaged { path, line, source }),
         }
         whole_bytes += text.len() as u64;
     }
-    Ok(whole_bytes)
+    version.map(|_| whole_bytes).ok_or(Error::NoStart(path))
 }
 
 /// How a record was started, without reading the rest of it.
 pub fn first_start(folder: &Path) -> Result<Start> {
-    let mut first = None;
-    read_while(folder, |event| {
-        if let Event::Start(start) = event {
-            first = Some(*start);
-        }
-        first.is_none()
-    })?;
-    Ok(first.unwrap_or_default())
+    start_of(folder, false)
 }
 
-/// How a record was started, and each time that it was resumed.
-pub fn starts(folder: &Path) -> Result<Vec<Start>> {
-    let mut starts = Vec::new();
-    read(folder, |event| {
+/// How a record was last started or resumed.
+pub fn last_start(folder: &Path) -> Result<Start> {
+    start_of(folder, true)
+}
+
+fn start_of(folder: &Path, wants_last: bool) -> Result<Start> {
+    let mut found = None;
+    read_while(folder, |event| {
         if let Event::Start(start) = event {
-            starts.push(*start);
+            found = Some(*start);
         }
+        wants_last || found.is_none()
     })?;
-    Ok(starts)
+    Ok(found.unwrap_or_default())
 }

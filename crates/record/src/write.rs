@@ -1,6 +1,6 @@
 //! Appends to a record.
 
-use crate::{DRAFT_PAGE_NAME, Error, LATEST, LOG_NAME, PAGE_NAME, Result, failed};
+use crate::{DRAFT_LOG_NAME, DRAFT_PAGE_NAME, Error, LATEST, LOG_NAME, LONGEST_LINE_BYTES, PAGE_NAME, Result, failed};
 use hangdog_model::Event;
 use rustix::fs::FlockOperation;
 use std::fs::{self, File};
@@ -18,6 +18,8 @@ const READERS_GLANCE: Duration = Duration::from_millis(300);
 pub(crate) fn make_latest(folder: &Path) {
     let (Some(name), link) = (folder.file_name(), folder.join(LATEST)) else { return };
     let latest = folder.with_file_name(LATEST);
+    // A kill may have left one.
+    let _ = link.is_symlink().then(|| fs::remove_file(&link));
     if (latest.is_symlink() || !latest.exists()) && std::os::unix::fs::symlink(name, &link).is_ok() {
         let _ = fs::rename(link, latest);
     }
@@ -57,16 +59,19 @@ impl Record {
                 Ok(()) => break,
             }
         }
+        // The log has its first line and its lock before it has its name, so no reader meets it without them.
         let begin = || {
-            let mut record = Record::open(&folder)?;
-            record.append(first).map(|()| record)
+            let mut record = Record::open(&folder, DRAFT_LOG_NAME)?;
+            record.append(first)?;
+            let named = fs::rename(folder.join(DRAFT_LOG_NAME), folder.join(LOG_NAME));
+            named.map(|()| record).map_err(failed("write in", &folder))
         };
         begin().inspect(|_| make_latest(&folder)).inspect_err(|_| drop(fs::remove_dir_all(&folder)))
     }
 
     /// Opens a record to add to it, giving `on_event` what it holds. A torn last line is cut off.
     pub fn resume(folder: &Path, on_event: impl FnMut(Event)) -> Result<Record> {
-        let mut record = Record::open(folder)?;
+        let mut record = Record::open(folder, LOG_NAME)?;
         record.length = crate::read(folder, on_event)?;
         record.end_with_whole_line().map_err(failed("write to", folder))?;
         make_latest(folder);
@@ -83,8 +88,8 @@ impl Record {
         Ok(())
     }
 
-    pub(crate) fn open(folder: &Path) -> Result<Record> {
-        let path = folder.join(LOG_NAME);
+    pub(crate) fn open(folder: &Path, log_name: &str) -> Result<Record> {
+        let path = folder.join(log_name);
         let log =
             File::options().read(true).append(true).create(true).open(&path).map_err(failed("write to", &path))?;
         // Some network file systems have no locks. Only a lock that is held is a reason to stop.
@@ -107,6 +112,9 @@ impl Record {
         let mut write = || {
             let mut line = serde_json::to_vec(event)?;
             line.push(b'\n');
+            if line.len() as u64 > LONGEST_LINE_BYTES {
+                return Err(io::Error::other(format!("a line would be longer than {} MiB", LONGEST_LINE_BYTES >> 20)));
+            }
             self.log.write_all(&line).inspect_err(|_| drop(self.log.set_len(self.length)))?;
             self.length += line.len() as u64;
             if self.last_sync.elapsed() > BETWEEN_SYNCS {
@@ -136,13 +144,19 @@ mod tests {
     #[test]
     fn a_log_cut_at_any_byte_opens_and_resumes() {
         let dir = tempfile::tempdir().unwrap();
-        let trial = Event::Trial(Box::new(Trial { number: 1, ..Trial::default() }));
+        let trial = Event::Trial(Box::new(Trial {
+            number: 1,
+            seconds: -1.5e-9,
+            hosts: vec!["é\u{1}".into()],
+            ..Trial::default()
+        }));
         let mut record = Record::create(dir.path(), "a", &start(FORMAT)).unwrap();
+        let first_line = record.length as usize;
         record.append(&trial).unwrap();
         let (folder, log) = (record.folder.clone(), record.folder.join(LOG_NAME));
         drop(record);
         let whole = fs::read(&log).unwrap();
-        for length in 0..=whole.len() {
+        for length in first_line - 1..=whole.len() {
             fs::write(&log, &whole[..length]).unwrap();
             let mut expected = events(&folder).unwrap();
             Record::resume(&folder, drop).unwrap().append(&trial).unwrap();
@@ -156,9 +170,31 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let folder = Record::create(dir.path(), "a", &start(FORMAT + 1)).unwrap().folder;
         assert!(matches!(events(&folder), Err(Error::Newer { .. })));
-        let saved = "\u{feff}{\"event\":\"new\",\"x\":1}\r\n\r\n{\"event\":\"trial\",\"number\":7,\"y\":[]}\r\n";
-        fs::write(folder.join(LOG_NAME), saved).unwrap();
-        assert!(matches!(&events(&folder).unwrap()[..], [Event::Unknown, Event::Trial(trial)] if trial.number == 7));
+        let lines = [r#"{"event":"start"}"#, r#"{"event":"new","x":1}"#, "", r#"{"event":"trial","number":7,"y":[]}"#];
+        fs::write(folder.join(LOG_NAME), format!("\u{feff}{}", lines.join("\r\n"))).unwrap();
+        assert!(matches!(&events(&folder).unwrap()[..], [_, Event::Unknown, Event::Trial(trial)] if trial.number == 7));
+    }
+
+    #[test]
+    fn a_word_of_another_version_is_not_called_damage() {
+        let dir = tempfile::tempdir().unwrap();
+        let read_as = |version: &str| {
+            let log =
+                format!("{{\"event\":\"start\",\"version\":\"{version}\"}}\n") + r#"{"event":"trial","verdict":"new"}"#;
+            fs::write(dir.path().join(LOG_NAME), log).unwrap();
+            events(dir.path())
+        };
+        assert!(matches!(read_as("99.0.0"), Err(Error::OtherVersion { line: 2, .. })));
+        assert!(matches!(read_as(env!("CARGO_PKG_VERSION")), Err(Error::Damaged { line: 2, .. })));
+    }
+
+    #[test]
+    fn a_file_with_no_start_or_an_endless_line_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = File::create(dir.path().join(LOG_NAME)).unwrap();
+        assert!(matches!(events(dir.path()), Err(Error::NoStart(_))));
+        log.set_len(4 * LONGEST_LINE_BYTES).unwrap();
+        assert!(matches!(events(dir.path()), Err(Error::TooLong { line: 1, .. })));
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub fn headline(answer: &Answer) -> String {
     };
     let style = BOLD.fg_color(Some(colour.into()));
     let confidence = answer.confidence.filter(|_| answer.outcome != AnswerOutcome::Inconclusive);
-    let confidence = confidence.map(|share| format!(" ({:.0}% sure)", (share * 100.0).floor())).unwrap_or_default();
+    let confidence = confidence.map(|share| format!(" ({} sure)", crate::text::confidence(share))).unwrap_or_default();
     format!("{style}{word}{style:#}{confidence}: {}\n", plain(&answer.summary))
 }
 

@@ -8,8 +8,8 @@ use hangdog_search::Rate;
 use std::collections::BTreeMap;
 
 const MOST_BATCHES: usize = 160;
-const MOST_CONFIGURATIONS: usize = 4096;
 const MOST_CHAOS_RUNS: usize = 100;
+const MOST_LEVELS: usize = 100_000;
 const MOST_LENGTHS: usize = 100_000;
 
 /// Trials that ended one after another.
@@ -19,6 +19,10 @@ pub struct Batch {
     pub counts: Counts,
     pub seconds: f64,
 }
+
+/// The search and the host of a step, by which it may later be set aside.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Origin(String, Option<String>);
 
 #[derive(Clone, Default)]
 pub struct Course {
@@ -37,10 +41,9 @@ pub struct Course {
     /// Of a hunt, in the order in which they ended.
     pub steps: Vec<HuntStep>,
     pub outlook: Option<Outlook>,
-    /// By the position of each factor's level.
-    pub configurations: BTreeMap<Vec<usize>, Rate>,
-    /// The length of each list that a shrink tried, and whether it failed.
-    pub lengths: Vec<(usize, bool)>,
+    /// By the positions of a factor and of its level.
+    levels: BTreeMap<((usize, usize), Origin), Rate>,
+    lengths: Vec<(Origin, usize, bool)>,
     pub warnings: Vec<String>,
 }
 
@@ -90,22 +93,66 @@ impl Course {
             SearchEvent::Concluded(step) => self.steps.push((**step).clone()),
             SearchEvent::Outlook(outlook) => self.outlook = Some(outlook.clone()),
             SearchEvent::Warning { text } => self.warnings.push(text.clone()),
+            SearchEvent::SetAside(decision) => {
+                let counts = |Origin(search, host): &Origin| !decision.voids(search, host.as_deref());
+                self.levels.retain(|(_, origin), _| counts(origin));
+                self.lengths.retain(|(origin, ..)| counts(origin));
+            }
             SearchEvent::Step(step) if step.outcome.as_hit().is_some() => self.add_step(step),
             _ => {}
         }
     }
 
     fn add_step(&mut self, step: &Step) {
-        let is_hit = step.outcome == Outcome::Hit;
+        let (origin, is_hit) = (Origin(step.search.clone(), step.host.clone()), step.outcome == Outcome::Hit);
         match &step.probe {
-            Probe::Levels(levels)
-                if self.configurations.len() < MOST_CONFIGURATIONS || self.configurations.contains_key(levels) =>
-            {
-                let rate = self.configurations.entry(levels.clone()).or_default();
-                (rate.failures, rate.trials) = (rate.failures + u64::from(is_hit), rate.trials + 1);
+            Probe::Levels(levels) => {
+                for key in levels.iter().copied().enumerate().map(|level| (level, origin.clone())) {
+                    if self.levels.len() < MOST_LEVELS || self.levels.contains_key(&key) {
+                        let rate = self.levels.entry(key).or_default();
+                        (rate.failures, rate.trials) = (rate.failures + u64::from(is_hit), rate.trials + 1);
+                    }
+                }
             }
-            Probe::Items(list) if self.lengths.len() < MOST_LENGTHS => self.lengths.push((list.len(), is_hit)),
+            Probe::Items(list) if self.lengths.len() < MOST_LENGTHS => self.lengths.push((origin, list.len(), is_hit)),
             _ => {}
         }
+    }
+
+    /// Of the steps that had a factor at one level. Both go by their positions in the plan.
+    pub fn rate_at(&self, factor: usize, level: usize) -> Rate {
+        let rates = self.levels.range(((factor, level), Origin::default())..((factor, level + 1), Origin::default()));
+        rates.fold(Rate::default(), |sum, (_, rate)| Rate {
+            failures: sum.failures + rate.failures,
+            trials: sum.trials + rate.trials,
+        })
+    }
+
+    /// The length of each list that a shrink tried, and whether it failed.
+    pub fn lengths(&self) -> Vec<(usize, bool)> {
+        self.lengths.iter().map(|&(_, length, is_hit)| (length, is_hit)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use hangdog_model::search::SetAside;
+
+    #[test]
+    fn the_steps_of_a_host_that_is_set_aside_stop_counting() {
+        let mut course = Course::default();
+        for (host, level, outcome) in [("a", 0, Outcome::Miss), ("b", 0, Outcome::Hit), ("a", 1, Outcome::Hit)] {
+            let (search, host, probe) = ("isolate".to_owned(), Some(host.to_owned()), Probe::Levels(vec![level]));
+            let step = Step { search, number: 0, trial: None, host, probe, outcome, seconds: 0.0, block: None };
+            course.add_search(&SearchEvent::Step(step));
+        }
+        let mut after = |search: &str, restarts| {
+            course.add_search(&SearchEvent::SetAside(SetAside { search: search.into(), host: "b".into(), restarts }));
+            [0, 1].map(|level| course.rate_at(0, level)).map(|rate| (rate.failures, rate.trials))
+        };
+        assert_eq!(after("bisect", true), [(1, 2), (1, 1)]);
+        assert_eq!(after("isolate", false), [(0, 1), (1, 1)]);
+        assert_eq!(after("isolate", true), [(0, 0), (0, 0)]);
     }
 }

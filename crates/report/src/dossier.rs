@@ -87,10 +87,11 @@ impl Dossier {
     }
 
     pub fn listed(&self) -> Listed {
-        let (summary, (badge, sentence)) = (&self.summary, crate::pages::opening::verdict(self));
+        let (summary, (_, sentence)) = (&self.summary, crate::pages::opening::verdict(self));
         let verdict = match &summary.answer {
             Some(answer) if self.expects_failures() => answer.outcome.name(),
-            _ if self.expects_failures() || summary.counts.total() == 0 => &badge.word,
+            None if self.expects_failures() => "no-answer",
+            _ if summary.counts.total() == 0 => "no-verdict",
             _ => summary.counts.worst().name(),
         };
         Listed {
@@ -116,11 +117,13 @@ impl Dossier {
         self.start.arguments.iter().map(|word| word.to_os_string().to_string_lossy().into_owned()).collect()
     }
 
-    /// The job's command line or, where there is none, hangdog's own arguments after the verb.
+    /// The job's command line or, where there is none, hangdog's own arguments.
     fn job(&self) -> Vec<String> {
-        let words = self.arguments();
-        let at = words.iter().position(|word| word == "--").unwrap_or(0);
-        words.into_iter().skip(at + 1).filter(|word| at > 0 || word != "--json").collect()
+        let mut words = self.arguments();
+        match words.iter().position(|word| word == "--") {
+            Some(at) => words.split_off(at + 1),
+            None => words.into_iter().filter(|word| word != "--json").collect(),
+        }
     }
 
     /// The command that was run, with the seed that it was given or drew.

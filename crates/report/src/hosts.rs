@@ -2,7 +2,7 @@
 
 use crate::tally::failure_rate;
 use crate::text::{self, plain};
-use hangdog_model::{Counts, FindingGroup, HostCounts, LostTrial, Summary, SuspectHost, Trial, Verdict, words};
+use hangdog_model::{Counts, FindingGroup, HostCounts, LostTrial, Summary, SuspectHost, Trial, words};
 use hangdog_search::{Rate, chance_of_excess};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -30,7 +30,7 @@ impl Share {
     }
 
     fn rate(&self, group: &FindingGroup) -> Rate {
-        let trials = if group.first.verdict == Verdict::Slow { self.counts.total() } else { self.counts.decided() };
+        let trials = self.counts.chances_of(group.first.verdict);
         Rate { failures: self.by_signature.get(&group.first.signature).copied().unwrap_or(0).min(trials), trials }
     }
 }
@@ -113,13 +113,18 @@ pub fn attributions(group: &FindingGroup) -> Vec<String> {
     }
 }
 
+pub(crate) fn worst_first(summary: &Summary) -> Vec<&HostCounts> {
+    let mut hosts = Vec::from_iter(&summary.hosts);
+    hosts.sort_by_key(|host| Reverse((1000 * host.counts.failures() / host.counts.decided().max(1), host.lost)));
+    hosts
+}
+
 /// The hosts that fail most, unless every trial ran on all of them, and the trials that were lost.
 pub(crate) fn breakdown(summary: &Summary) -> String {
-    let mut hosts: Vec<&HostCounts> = summary.hosts.iter().collect();
+    let mut hosts = worst_first(summary);
     if hosts.len() > 1 && hosts.iter().all(|host| host.counts == summary.counts) {
         hosts.clear();
     }
-    hosts.sort_by_key(|host| Reverse((1000 * host.counts.failures() / host.counts.decided().max(1), host.lost)));
     let row = |host: &&HostCounts| {
         let counts = [text::counts(host.counts), if host.lost > 0 { format!("{} lost", host.lost) } else { "".into() }];
         let counts: Vec<String> = counts.into_iter().filter(|part| !part.is_empty()).collect();

@@ -30,7 +30,7 @@ impl Case {
 
 fn of_finding(class: &str, group: &FindingGroup, dossier: &Dossier) -> Case {
     let outcome = Outcome::Failure { kind: group.first.verdict.to_string(), message: group.first.summary.clone() };
-    Case { details: text::finding(group, dossier.summary.counts), ..Case::new(class, &group.first.signature, outcome) }
+    Case { details: text::finding(group, &dossier.summary), ..Case::new(class, &group.first.signature, outcome) }
 }
 
 fn of_test(test: &TestCounts, dossier: &Dossier) -> Case {
@@ -41,7 +41,7 @@ fn of_test(test: &TestCounts, dossier: &Dossier) -> Case {
     }
     let struck = dossier.summary.findings.iter().find(|group| group.first.position.test.as_ref() == Some(&test.test));
     Case {
-        details: struck.map(|group| text::finding(group, dossier.summary.counts)).unwrap_or_default(),
+        details: struck.map(|group| text::finding(group, &dossier.summary)).unwrap_or_default(),
         ..Case::new(class, name, Outcome::Failure { kind: verdict.to_string(), message: text::counts(test.counts) })
     }
 }

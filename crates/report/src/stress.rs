@@ -30,8 +30,9 @@ pub fn heading(summary: &StressSummary, seed: &str) -> String {
     let ranks = words::counted(summary.ranks.into(), "rank");
     let (names, units) = (COLUMNS.map(|column| column.0.to_owned()), COLUMNS.map(|column| column.1.to_owned()));
     format!(
-        "# {}{library}, {ranks}, seed {seed}\n{}{}",
+        "# {}{library}, {ranks}, seed {}\n{}{}",
         plain(&summary.backend),
+        plain(seed),
         line("# workload", names, ""),
         line("#", units, "")
     )

@@ -5,7 +5,7 @@ use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
     Counts, End, Event, FORMAT, Finding, FindingGroup, NoteGroup, RateEstimate, Site, SlotCounts, Spread, Start,
-    StressSummary, Summary, TestCounts, Trial, Verdict, telling_frame,
+    StressSummary, Summary, TestCounts, Trial, telling_frame,
 };
 use hangdog_search::Rate;
 use std::cmp::Reverse;
@@ -39,6 +39,7 @@ pub struct Tally {
     link: Option<hangdog_model::LinkSummary>,
     groups: BTreeMap<String, Group>,
     slots: BTreeMap<u32, Counts>,
+    slot_environments: BTreeMap<u32, BTreeMap<String, String>>,
     hosts: crate::hosts::HostTally,
     tests: BTreeMap<String, Counts>,
     notes: Vec<NoteGroup>,
@@ -79,6 +80,7 @@ impl Tally {
                 self.last_number = self.last_number.max(lost.number);
                 self.hosts.add_lost(lost);
             }
+            Event::Slot { slot, environment } => drop(self.slot_environments.insert(*slot, environment.clone())),
             Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
             Event::Stress(stress) => self.stress = Some((**stress).clone()),
             Event::Link(link) => self.link = Some((**link).clone()),
@@ -161,7 +163,12 @@ impl Tally {
             failure_rate: failure_rate(self.counts),
             findings,
             slots: slots
-                .map(|(&slot, &counts)| SlotCounts { slot, counts, failure_rate: failure_rate(counts) })
+                .map(|(&slot, &counts)| SlotCounts {
+                    slot,
+                    environment: self.slot_environments.get(&slot).cloned().unwrap_or_default(),
+                    counts,
+                    failure_rate: failure_rate(counts),
+                })
                 .collect(),
             tests,
             notes: self.notes.clone(),
@@ -181,7 +188,7 @@ impl Tally {
         sites.sort_by_key(|site| Reverse(site.count));
         let sorted = self.iterations_of(&group.first.signature);
         let iterations = sorted.last().map(|&max| Spread { min: sorted[0], median: sorted[sorted.len() / 2], max });
-        let trials = if group.first.verdict == Verdict::Slow { self.counts.total() } else { self.counts.decided() };
+        let trials = self.counts.chances_of(group.first.verdict);
         FindingGroup { rate: rate(group.count, trials), sites, iterations, ..group.clone() }
     }
 }

@@ -8,6 +8,8 @@ const SHOWN_FINDINGS: usize = 6;
 const SHOWN_GROUPS: usize = 8;
 const SHOWN_ROWS: usize = 8;
 const LONGEST_CELL: usize = 44;
+/// A longer cell pushes only the rest of its own row along.
+const WIDEST_COLUMN: usize = 160;
 pub const BOLD: Style = Style::new().bold();
 
 /// A job's text with nothing left in it that a terminal or a CI log would act on.
@@ -44,6 +46,11 @@ pub fn bound(share: f64) -> String {
     format!("{}%", (share * 100.0 * 10f64.powi(decimals)).ceil() / 10f64.powi(decimals))
 }
 
+/// Rounded down, so that the claim stays true.
+pub(crate) fn confidence(share: f64) -> String {
+    format!("{:.0}%", (share * 100.0).floor())
+}
+
 pub fn rate(rate: &RateEstimate) -> String {
     match rate.estimate {
         0.0 => format!("under {} at 95% confidence", bound(rate.high)),
@@ -61,7 +68,7 @@ pub fn counts(counts: Counts) -> String {
 pub fn table(indent: &str, rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         let padded = rows.iter().filter(|row| row.len() > column + 1);
-        padded.map(|row| row[column].chars().count()).max().unwrap_or(0)
+        padded.map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
     };
     let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
     let line = |row: &Vec<String>| {
@@ -115,9 +122,7 @@ pub fn headline(finding: &Finding, trial: Option<u64>) -> String {
     let colour = if finding.verdict == Verdict::Slow { AnsiColor::Yellow } else { AnsiColor::Red };
     let style = BOLD.fg_color(Some(colour.into()));
     let mut line = format!("{style}{}{style:#}", finding.verdict.to_string().to_uppercase());
-    let qualifier =
-        finding.certainty.map(|certainty| certainty.to_string()).or(finding.cause.map(|cause| cause.to_string()));
-    line.extend(qualifier.map(|qualifier| format!(" ({qualifier})")));
+    line.extend(finding.qualifier().map(|qualifier| format!(" ({qualifier})")));
     line.extend(trial.map(|trial| format!(" in trial {trial}")));
     line.extend(
         finding.stalled_seconds.map(|seconds| format!(", after {} without progress", words::duration(seconds))),
@@ -133,12 +138,18 @@ pub fn first_of(group: &FindingGroup, is_loop: bool) -> String {
     text + &evidence(first)
 }
 
-pub fn finding(group: &FindingGroup, all: Counts) -> String {
-    let (first, is_loop) = (&group.first, all.total() > 1);
+/// A search picks its trials, many of them to pass, so their share is no rate.
+fn has_rates(summary: &Summary) -> bool {
+    !crate::is_search(&summary.command)
+}
+
+pub fn finding(group: &FindingGroup, summary: &Summary) -> String {
+    let (first, all, is_loop) = (&group.first, summary.counts, summary.counts.total() > 1);
     let mut text = first_of(group, is_loop);
     if let Some(own_rate) = group.rate.filter(|_| is_loop) {
-        let trials = if first.verdict == Verdict::Slow { all.total() } else { all.decided() };
-        let _ = writeln!(text, "\n  {} in {} of {trials}: {}", plain(&first.signature), group.count, rate(&own_rate));
+        let trials = all.chances_of(first.verdict);
+        let own_rate = if has_rates(summary) { format!(": {}", rate(&own_rate)) } else { " trials".to_owned() };
+        let _ = writeln!(text, "\n  {} in {} of {trials}{own_rate}", plain(&first.signature), group.count);
     }
     crate::hosts::attributions(group).iter().for_each(|line| text += &format!("  {line}\n"));
     if group.count > 1 {
@@ -156,8 +167,7 @@ pub fn finding(group: &FindingGroup, all: Counts) -> String {
 
 /// Every finding, most severe first.
 pub fn findings(summary: &Summary) -> String {
-    let mut text: String =
-        summary.findings.iter().take(SHOWN_FINDINGS).map(|group| finding(group, summary.counts)).collect();
+    let mut text: String = summary.findings.iter().take(SHOWN_FINDINGS).map(|group| finding(group, summary)).collect();
     for group in summary.findings.iter().skip(SHOWN_FINDINGS) {
         let _ = writeln!(text, "{} in {}", plain(&group.first.signature), words::counted(group.count, "trial"));
     }
@@ -182,7 +192,7 @@ fn breakdown(summary: &Summary) -> String {
         .slots
         .iter()
         .filter(|_| summary.hosts.is_empty())
-        .map(|slot| rate_row(format!("slot {}", slot.slot), slot.counts, slot.failure_rate));
+        .map(|slot| rate_row(plain(&slot.name()), slot.counts, slot.failure_rate));
     let troubled =
         summary.tests.iter().filter(|test| test.counts.total() > 1 && test.counts.pass < test.counts.total());
     let tests = troubled
@@ -199,7 +209,7 @@ pub fn totals(summary: &Summary) -> String {
         let _ = writeln!(text, "note: {}{trials}", plain(&note.first.summary));
     }
     let trials = words::counted(all.total(), "trial");
-    match (all.total(), summary.failure_rate) {
+    match (all.total(), summary.failure_rate.filter(|_| has_rates(summary))) {
         (0, _) => text += "no trial finished\n",
         (1, _) if all.pass == 1 => text += &format!("{BOLD}pass{BOLD:#}\n"),
         (1, _) => {}
@@ -233,8 +243,9 @@ pub fn footer(summary: &Summary) -> String {
     }
     row("record", format!("{} (seed {})", summary.record, summary.seed));
     summary.report.iter().for_each(|page| row("report", page.clone()));
-    if let Some(evidence) = summary.findings.first().and_then(|group| group.evidence.as_ref()) {
-        row("evidence", format!("{}/{evidence}", summary.record));
+    if let Some(FindingGroup { evidence: Some(folder), evidence_files: files, .. }) = summary.findings.first() {
+        let files = if files.is_empty() { String::new() } else { format!(" ({})", files.join(", ")) };
+        row("evidence", format!("{}/{folder}{files}", summary.record));
     }
     if let Some(held) = &summary.held {
         let pids: Vec<String> = held.pids.iter().take(SHOWN_ROWS).map(i32::to_string).collect();

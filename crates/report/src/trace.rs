@@ -125,7 +125,7 @@ impl Trace {
         for (name, seconds, verified_ops, wrong) in std::mem::take(&mut self.cases) {
             let length = microseconds(seconds);
             self.slice(track, &name, (start, length), json!({"verified_ops": verified_ops, "wrong": wrong}));
-            start += length;
+            start = start.saturating_add(length);
         }
     }
 

@@ -17,6 +17,7 @@ const EXTRA_SECONDS: f64 = 4.0;
 const LONGEST_MUSTER: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub enum Target {
     /// With its descendants, and what their clients have started on other hosts.
     Process(Pid),

@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(long, value_name = "DUR", value_parser = units::duration, group = "rule")]
     older_than: Option<f64>,
     /// Remove the oldest records until the rest take at most this, such as 500M
-    #[arg(long, value_name = "SIZE", value_parser = size, group = "rule")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, group = "rule")]
     max_size: Option<u64>,
     /// Remove all but the newest N
     #[arg(long, value_name = "N", group = "rule")]
@@ -36,10 +36,6 @@ pub struct Options {
     /// The folder that records are kept in
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DIR)]
     dir: PathBuf,
-}
-
-fn size(text: &str) -> Result<u64> {
-    if text == "0" { Ok(0) } else { hangdog_stress::parse_size(text).map_err(Error::usage) }
 }
 
 fn reason_to_keep(record: &Stored) -> Option<String> {

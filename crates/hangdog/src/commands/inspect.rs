@@ -2,6 +2,7 @@
 
 use crate::cluster::{self, HostOptions};
 use crate::error::{Error, Result};
+use crate::inspector::{self, Question};
 use crate::options::RecordOptions;
 use crate::resume::Invocation;
 use crate::session::Session;
@@ -63,21 +64,22 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
         Target::SlurmJob { id, .. } => format!("Slurm job {id}"),
     };
     let session = Session::open(&options.record, invocation, Some(options.patience), |_| {})?;
-    let (hosts, ignore) = (options.hosts.hosts(), options.ignore.clone());
-    let watch = || hangdog_trial::inspect_across(&target, &hosts, options.patience, ignore, interrupts::is_stopping);
-    let result = match console::with_status(true, || Some(format!("watching {name}")), watch) {
+    let ignore = options.ignore.iter().map(ToString::to_string).collect();
+    let question = Question { target, hosts: options.hosts.hosts(), patience_seconds: options.patience, ignore };
+    let answer = console::with_status(true, || Some(format!("watching {name}")), || inspector::ask(&question));
+    let result = answer.and_then(|answer| match answer {
         Ok(Some(mut outcome)) => {
             evidence::save_scene(&session, &mut outcome.trial, &outcome.scene.unwrap_or_default());
             session.append(&Event::Trial(Box::new(outcome.trial)))
         }
         _ if interrupts::is_stopping() => Ok(()),
         Err(why) => Err(cluster::unreachable(why).about(&name)),
-        Ok(None) if matches!(target, Target::Process(pid) if proc::is_alive(pid)) => {
+        Ok(None) if matches!(question.target, Target::Process(pid) if proc::is_alive(pid)) => {
             Err(Error::internal(format!("{name} could not be read in time"))
                 .hint("it may be stuck in the kernel: see /proc/PID/wchan"))
         }
         Ok(None) => Err(Error::usage(format!("{name} ended while it was watched, so it was not hung"))),
-    };
+    });
     let summary = session.close(&result);
     session.conclude(&summary, &text::summary(&summary), false, result, summary.counts.worst().exit_code())
 }

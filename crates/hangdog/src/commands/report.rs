@@ -102,20 +102,27 @@ fn trace(folders: &[PathBuf]) -> Result<String> {
     Ok(trace.finish())
 }
 
-pub fn run(options: &Options) -> Result<u8> {
-    let (folders, format) = (chosen(options)?, if options.json { Format::Json } else { options.format });
-    let dossier = || match &folders[..] {
+fn rendered(folders: &[PathBuf], format: Format) -> Result<String> {
+    let dossier = || match folders {
         [one] if format == Format::Html => reading::read(one).map(|dossier| reading::with_exhibits(dossier, one)),
         [one] => reading::read(one),
         several => pooled(several),
     };
-    match format {
-        Format::Text => console::print(&text::summary(&dossier()?.summary)),
-        Format::Json => console::print_document(&console::json(&dossier()?.summary))?,
-        Format::Markdown => console::print_document(&hangdog_report::markdown(&dossier()?))?,
-        Format::Html => console::print_document(&hangdog_report::html(&dossier()?))?,
-        Format::Junit => console::print_document(&hangdog_report::junit(&dossier()?))?,
-        Format::Trace => console::print_document(&trace(&folders)?)?,
+    Ok(match format {
+        Format::Text => text::summary(&dossier()?.summary),
+        Format::Json => console::json(&dossier()?.summary),
+        Format::Markdown => hangdog_report::markdown(&dossier()?),
+        Format::Html => hangdog_report::html(&dossier()?),
+        Format::Junit => hangdog_report::junit(&dossier()?),
+        Format::Trace => trace(folders)?,
+    })
+}
+
+pub fn run(options: &Options) -> Result<u8> {
+    let format = if options.json { Format::Json } else { options.format };
+    match rendered(&chosen(options)?, format)? {
+        text if format == Format::Text => console::print(&text),
+        document => console::print_document(&document)?,
     }
     Ok(exit_code::OK)
 }

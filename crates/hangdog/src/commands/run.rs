@@ -12,6 +12,7 @@ use clap::Args;
 use hangdog_model::{Trial, words};
 use hangdog_report::text;
 use hangdog_trial::Job;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -71,6 +72,8 @@ struct Loop<'a> {
     /// Trials that have finished or are in flight.
     claimed: AtomicU64,
     schedule: Mutex<Schedule>,
+    /// The signatures that have been announced.
+    announced: Mutex<HashSet<String>>,
 }
 
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
@@ -84,7 +87,14 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
     let output = shows_output.then(|| Passthrough::start(&session.folder));
     let (placement, mut held) = (options.slots.placement(&options.trial), None);
     let claimed = session.state().tally.counts.total().into();
-    let trials = Loop { options, session: &session, job: options.job.job(), claimed, schedule: schedule.into() };
+    let trials = Loop {
+        options,
+        session: &session,
+        job: options.job.job(),
+        claimed,
+        schedule: schedule.into(),
+        announced: Mutex::default(),
+    };
     let work = || {
         let (_home, mut slots) =
             slot::set_up_slots(&session, (&options.slots, &options.trial), placement.as_ref(), &trials.job)?;
@@ -143,9 +153,7 @@ impl Loop<'_> {
 
     fn next_job(&self) -> Job {
         let Some(wish) = &self.options.chaos.chaos else { return self.job.clone() };
-        let of_trials = self.options.trials.map(|most| self.claimed.load(Ordering::Relaxed) as f64 / most as f64);
-        let of_time = self.options.duration.map(|seconds| self.session.elapsed_seconds() / seconds);
-        let spent = of_trials.into_iter().chain(of_time).fold(0.0, f64::max);
+        let spent = self.session.budget_spent(self.options.trials, self.options.duration);
         self.schedule().perturb(
             &self.job,
             wish,
@@ -176,7 +184,9 @@ impl Loop<'_> {
 
     /// The first of each kind, so that a night's loop need not end before its findings can be read.
     fn announce(&self, trial: &Trial) {
-        let is_news = |finding: &&hangdog_model::Finding| self.session.state().tally.count_of(&finding.signature) == 1;
+        let is_news = |finding: &&hangdog_model::Finding| {
+            self.announced.lock().is_ok_and(|mut announced| announced.insert(finding.signature.clone()))
+        };
         if let Some(finding) = trial.finding.as_ref().filter(is_news).filter(|_| self.options.most_trials() != Some(1))
         {
             console::say(&format!(

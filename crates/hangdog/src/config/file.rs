@@ -1,6 +1,7 @@
 //! Finds `hangdog.toml`, and reads it into profiles whose settings know their lines.
 
 use crate::error::{Error, Result};
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use toml::Spanned;
@@ -78,7 +79,8 @@ impl File {
         let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
         read.map_err(|error| Error::usage(format!("cannot read {}: {error}", path.display())))?;
         if bytes.len() as u64 > MOST_BYTES {
-            return Err(Error::usage(format!("{} is larger than 1 MiB", path.display())));
+            return Err(Error::usage(format!("{} is larger than 1 MiB", path.display()))
+                .hint("a profile holds flags; long lists go in files of their own"));
         }
         // This follows a byte-order mark, UTF-16's too. A hook of several lines must not keep its carriage returns.
         let (text, _, is_undecodable) = encoding_rs::UTF_8.decode(&bytes);
@@ -113,10 +115,24 @@ impl File {
                         .hint("name it, as in [profile.nightly]")
                 })?;
                 let settings = file.settings(table, None, verbs)?;
+                file.check_no_repeats(&settings)?;
                 file.profiles.push(Profile { name: name.to_owned(), settings });
             }
         }
         Ok(file)
+    }
+
+    /// TOML itself takes `max-trials` and `max_trials`, or `reset` and `hooks.reset`, for two keys.
+    fn check_no_repeats(&self, settings: &[Setting]) -> Result<()> {
+        let mut lines = HashMap::new();
+        for Setting { key, line, verb, .. } in settings {
+            if let Some(other) = lines.insert((key, verb), line) {
+                return Err(self
+                    .refuse(*line, &format!("`{key}` is also set on line {other}"))
+                    .hint("keep one of them"));
+            }
+        }
+        Ok(())
     }
 
     fn line(&self, offset: usize) -> usize {

@@ -4,19 +4,24 @@
 //! follows, `--resume` included, depends on the file.
 
 mod file;
+#[cfg(test)]
+mod tests;
 mod words;
 
+use crate::arguments::{self, split, take};
 use crate::cli::{self, Cli};
+use crate::console;
 use crate::error::{Error, Result};
-use crate::resume::{split, take};
-use crate::{console, context};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, Args, Command, CommandFactory};
 use file::{File, HOOKS, INHERITS, Setting, Value, suggestion};
 use hangdog_report::text::plain;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
+
+const LONGEST_INHERITANCE: usize = 100;
 
 /// `expand` acts on these before the rest is parsed.
 #[derive(Args)]
@@ -49,8 +54,7 @@ fn take_value(own: &mut Vec<OsString>, flag: &str) -> Result<Option<PathBuf>> {
 pub fn expand(arguments: Vec<OsString>) -> Result<Expanded> {
     let (own, job) = split(&arguments);
     let mut own = own.to_vec();
-    let wants_help = own.iter().any(|word| word == "--help" || word == "-h");
-    let name = if wants_help { None } else { take_value(&mut own, "--profile")? };
+    let name = if arguments::wants_help(&own) { None } else { take_value(&mut own, "--profile")? };
     let Some(name) = name.map(|name| name.to_string_lossy().into_owned()) else {
         return Ok(Expanded { arguments, profile: None, is_only_shown: false });
     };
@@ -63,7 +67,7 @@ pub fn expand(arguments: Vec<OsString>) -> Result<Expanded> {
     let is_only_shown = own.extract_if(.., |word| word == "--print-command").count() > 0;
     let mut program = Cli::command();
     program.build();
-    let verb = context::verb(&own).and_then(|verb| program.find_subcommand(verb));
+    let verb = arguments::verb(&own).and_then(|verb| program.find_subcommand(verb));
     let verb =
         verb.ok_or_else(|| Error::usage("no command was given").hint(format!("write `hangdog run --profile {name}`")))?;
 
@@ -94,7 +98,9 @@ pub fn expand(arguments: Vec<OsString>) -> Result<Expanded> {
 
 /// In every profile, so that a slip shows now and not on the night that its profile is used.
 fn check_keys(file: &File, program: &Command) -> Result<()> {
-    for setting in file.profiles.iter().flat_map(|profile| &profile.settings) {
+    let mut checked = HashSet::new();
+    let settings = file.profiles.iter().flat_map(|profile| &profile.settings);
+    for setting in settings.filter(|it| checked.insert((&it.key, &it.verb, std::mem::discriminant(&it.value)))) {
         let is_for = |verb: &&Command| setting.verb.as_ref().is_none_or(|own| own == verb.get_name());
         let verbs = || program.get_subcommands().filter(is_for);
         let is_known = verbs().any(|verb| words::argument_for(verb, setting).is_some());
@@ -128,6 +134,10 @@ fn settings_of(file: &File, name: &str, verb: &str) -> Result<Vec<Setting>> {
         };
         if seen.contains(&name) {
             return Err(Error::usage(format!("{place}: the profile `{name}` inherits from itself")));
+        } else if seen.len() > LONGEST_INHERITANCE {
+            return Err(Error::usage(format!(
+                "{place}: `inherits` goes more than {LONGEST_INHERITANCE} profiles deep"
+            )));
         }
         seen.push(name);
         for scope in [Some(verb), None] {

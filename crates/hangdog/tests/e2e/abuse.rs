@@ -1,63 +1,81 @@
-//! Kills at random moments, and jobs and places that are hard on a supervisor.
+//! Jobs and places that are hard on a supervisor.
 
-use crate::support::{Finished, HANGDOG, Scratch, build_for, signal, wait_until};
-use rustix::process::Signal;
+use crate::support::{Finished, HANGDOG, Scratch, build_for, words};
+use serde_json::{Value, json};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
-/// Fails now and then, from the third commit on, and leaves a child in a session of its own.
-const FLAKY: &str = r#"setsid sleep 1000 > /dev/null 2>&1 &
-case "${A:-1} $*" in 1*b*) [ $(cat n) -lt 3 ] || [ $((HANGDOG_TRIAL % 3)) != 0 ]; esac"#;
-const HISTORY: &str = "sh -ec 'git init -q; echo .hangdog > .gitignore; for n in 1 2 3 4; do echo $n > n; git add -A; \
-    git -c user.name=t -c user.email=t@example.invalid -c commit.gpgsign=false commit -qm $n; done'";
+/// Makes four commits of a job that fails from the third on, given `b` and `A=2`. It runs `$NOISE` first.
+pub const PROJECT: &str = r#"sh -ec 'git init -q; printf "a\nb\nc\n" > items; for n in 1 2 3 4; do
+    echo "eval \"\$NOISE\"; case \"\${A:-2} \$*\" in 2*b*) [ $n -lt 3 ]; esac" > job; echo $n > n; git add -A
+    git -c user.name=t -c user.email=t@example.invalid -c commit.gpgsign=false commit -qm $n; done'"#;
 
-/// Each with whether it resumes.
-const COMMANDS: [(&str, bool); 10] = [
-    ("run -n 100000 --jobs 2 -- sh job b", true),
-    ("run -n 100000 --chaos --ranks 3 -- sh job b", true),
-    ("run -n 100000 --patience 50ms --on-hang true --reset true -- sh -c 'kill -STOP $$'", true),
-    ("bisect --good HEAD~3 --build true -- sh job b", true),
-    ("isolate --factor A=1,2 --factor B=1,2,3 --chaos -- sh job b", true),
-    ("shrink --items items -- sh job {items}", true),
-    ("verify --before HEAD --after HEAD~3 -- sh job b", true),
-    ("hunt --good HEAD~3 --build true --items items --factor A=1,2 -- sh job {items}", true),
-    ("stress --ranks 3 --sizes 4K --for 1h", false),
-    ("link --for 1h", false),
-];
+/// Each verb that starts something, with its exit code and a part of its answer.
+fn commands() -> [(&'static str, i32, &'static str, Value); 8] {
+    [
+        ("run -n 200 -- sh job b", 1, "/counts/fail", json!(200)),
+        ("bisect --good HEAD~3 --build true -- sh job b", 0, "/answer/suspects/0/note", json!("3")),
+        ("isolate --factor A=1,2 --factor B=1,2 -- sh job b", 0, "/answer/factors", json!({"A": "2"})),
+        ("shrink --items items -- sh job {items}", 0, "/answer/items", json!(["b"])),
+        ("verify --before HEAD --after HEAD~3 --below 30% -- sh job b", 0, "/answer/outcome", json!("fixed")),
+        ("hunt --items items --chaos=none -- sh job {items}", 1, "/answer/items", json!(["b"])),
+        ("stress broadcast --ranks 2 --sizes 8 --dtypes f32 --for 100ms", 0, "/counts/pass", json!(1)),
+        ("link --hidden 16 --layers 2", 0, "/counts/pass", json!(1)),
+    ]
+}
 
-/// `HANGDOG_KILLS=200` is the full measure.
 #[test]
-fn after_a_kill_at_any_moment_nothing_is_left_and_the_record_opens_and_resumes() {
-    let kills = std::env::var("HANGDOG_KILLS").map_or(COMMANDS.len(), |count| count.parse().unwrap());
-    let mut rng = fastrand::Rng::with_seed(kills as u64);
-    for (line, resumes) in COMMANDS.into_iter().cycle().take(kills) {
+fn all_verbs_at_once_in_a_folder_with_an_odd_name_amid_junk_and_with_nobody_listening() {
+    let scratch = Scratch::new();
+    let folder = scratch.path("").join(OsStr::from_bytes(b"caf\xe9 'au' [lait]"));
+    std::fs::create_dir(&folder).unwrap();
+    let start = |program: &str, words: &[String]| {
+        let noise = r#"case $HANGDOG_TRIAL in 1|2) head -c 99999 /dev/urandom;; 3) head -c 3000000 /dev/zero;; esac
+            exec >&- 2>&-"#;
+        scratch.command(program).args(words).current_dir(&folder).env("NOISE", noise).spawn().unwrap()
+    };
+    Finished::of(start("sh", &words(PROJECT)[1..])).exits(0);
+    let unheard = |line: &str| {
+        let mut hangdog = start(HANGDOG, &words(line));
+        drop((hangdog.stdout.take(), hangdog.stderr.take()));
+        hangdog
+    };
+    let codes = commands().map(|(line, ..)| unheard(&line.replace("-n 200", "-n 4"))).map(|it| Finished::of(it).code);
+    let records = Finished::of(start(HANGDOG, &words("list --json"))).exits(0).json()["records"].take();
+    assert_eq!(codes, commands().map(|(_, code, ..)| Some(code)), "{records:#}");
+    for (line, _, field, expected) in &commands()[1..] {
+        let record = records.as_array().unwrap().iter().find(|it| line.starts_with(it["command"].as_str().unwrap()));
+        let name = record.unwrap()["record"].as_str().unwrap().rsplit('/').next().unwrap();
+        let summary = Finished::of(start(HANGDOG, &words(&format!("report --json {name}")))).exits(0).json();
+        assert_eq!(summary.pointer(field), Some(expected), "{summary:#}");
+    }
+    for line in ["report --format html", "list", "doctor", "man", "completions bash", "--help", "clean --all"] {
+        assert_eq!(Finished::of(unheard(line)).code, Some(0), "{line}");
+    }
+    let left = Vec::from_iter(folder.join(".hangdog").read_dir().unwrap().map(|entry| entry.unwrap().file_name()));
+    assert_eq!((left, scratch.processes()), (vec![".gitignore".into()], vec![]));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_is_named_by_every_verb_and_changes_no_answer() {
+    // There is room for one page of the log, and for nothing else.
+    let script = r#"mount -t tmpfs -o size=$(getconf PAGESIZE) none .hangdog; "$0" "$@" > said 2>&1; echo $? > code
+        mount -o remount,size=9m .hangdog; "$0" report > /dev/null || exit
+        case $1 in stress|link) ;; *) "$0" $1 --resume; esac > /dev/null; exec "$0" report --json"#;
+    for (line, code, field, expected) in commands() {
         let scratch = Scratch::new();
-        scratch.write("job", FLAKY);
-        scratch.write("items", "a\nb\nc\n");
-        scratch.prepare(HISTORY);
-        let hangdog = scratch.hangdog(line).spawn().unwrap();
-        // Any moment will do, so this waits for nothing.
-        let moment = Duration::from_secs_f64(0.002 * 400f64.powf(rng.f64()));
-        std::thread::sleep(moment);
-        signal(hangdog.id(), Signal::KILL);
-        Finished::of(hangdog);
-        wait_until(&format!("the end of all that `{line}` started, killed at {moment:?}"), || {
-            scratch.processes().is_empty()
-        });
-        if !scratch.path(".hangdog/latest").exists() {
-            continue;
-        }
-        let recorded = scratch.run("report --format json").exits(0).json();
-        if resumes {
-            let (verb, trials) = (recorded["command"].as_str().unwrap(), scratch.trials().len());
-            let resumed = scratch.run(&format!("{verb} --resume --json -n {}", trials + 2));
-            assert!(matches!(resumed.code, Some(0 | 1 | 3 | 4)), "`{line}` killed at {moment:?}: {resumed:?}");
-            assert_eq!(
-                resumed.json()["record"].as_str().unwrap().rsplit('/').next(),
-                recorded["record"].as_str().unwrap().rsplit('/').next()
-            );
-        }
+        scratch.prepare(PROJECT);
+        std::fs::create_dir(scratch.path(".hangdog")).unwrap();
+        let mut command = scratch.command("unshare");
+        command.args(["--mount", "sh", "-c", script, HANGDOG]).args(words(line));
+        let summary = Finished::of(command.spawn().unwrap()).exits(0).json();
+        let (said, first_code) = (scratch.read("said"), scratch.read("code").trim().parse().unwrap());
+        assert!(
+            said.contains("No space left on device") && [70, code].contains(&first_code),
+            "{line}: {first_code} {said}"
+        );
+        assert_eq!((summary.pointer(field), scratch.processes()), (Some(&expected), vec![]), "{said}{summary:#}");
     }
 }
 
@@ -104,9 +122,8 @@ fn a_folder_whose_name_is_not_text_serves_like_any_other() {
     let folder = scratch.path("").join(OsStr::from_bytes(b"caf\xe9 'au' lait"));
     std::fs::create_dir(&folder).unwrap();
     std::fs::write(folder.join("items"), "a\nb\n").unwrap();
-    let run = |line: &str| {
-        Finished::of(scratch.command(HANGDOG).current_dir(&folder).args(crate::support::words(line)).spawn().unwrap())
-    };
+    let run =
+        |line: &str| Finished::of(scratch.command(HANGDOG).current_dir(&folder).args(words(line)).spawn().unwrap());
     run("run --patience 200ms -- sh -c 'kill -STOP $$'").exits(3);
     run("run --resume -n 2").exits(3);
     let hunted = run(r#"hunt --items items --json -- sh -c '! grep -q b "$0"' {items_file}"#).exits(1).json();
@@ -116,7 +133,8 @@ fn a_folder_whose_name_is_not_text_serves_like_any_other() {
         .args(["-c", hunted["answer"]["reproduce"].as_str().unwrap()])
         .spawn();
     Finished::of(script.unwrap()).exits(1);
-    for line in ["report --format html", "list", "clean --older-than 1h"] {
-        run(line).exits(0);
-    }
+    Finished::of(scratch.command("sh").current_dir(&folder).args(&words(PROJECT)[1..]).spawn().unwrap()).exits(0);
+    run("verify --before HEAD --after HEAD~3 --below 50% --collect ite* -- sh job b").exits(0);
+    let mut trials = folder.join(".hangdog/latest/trials").read_dir().unwrap();
+    assert!(trials.any(|trial| trial.unwrap().path().join("collected/items").exists()));
 }

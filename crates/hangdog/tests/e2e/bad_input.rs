@@ -22,6 +22,7 @@ fn each_mistake_is_named_before_anything_runs() {
         ("run --jobs 3 --slot-env GPU=0,1 -- touch ran", "fewer values"),
         ("run", "<CMD>"),
         ("run --resume", "no record"),
+        ("stress --resume", "unexpected argument '--resume'"),
         ("inspect 2147483647", "no process"),
         ("report", "no record"),
     ] {

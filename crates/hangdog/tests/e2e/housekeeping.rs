@@ -35,10 +35,10 @@ fn list_tells_running_from_killed_and_passes_over_damage() {
         .unwrap();
     record(&scratch, "false");
     let (hangdog, _) = running(&scratch);
-    assert_eq!(listed(), json!([["no verdict", "running"], ["fail", null], ["unreadable", null]]));
+    assert_eq!(listed(), json!([["no-verdict", "running"], ["fail", null], ["unreadable", null]]));
     signal(hangdog.id(), Signal::KILL);
     Finished::of(hangdog);
-    assert_eq!(listed()[0], json!(["no verdict", "killed"]));
+    assert_eq!(listed()[0], json!(["no-verdict", "killed"]));
     scratch.run("list").exits(0).says("killed").says("1 fail").says("newer than this hangdog reads");
 }
 

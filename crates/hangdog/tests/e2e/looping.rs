@@ -45,6 +45,7 @@ fn slots_run_side_by_side_each_with_its_device_and_rate() {
         Scratch::new().run(&format!(r"run --json -n 2 --jobs 2 --slot-env DEVICE=a,b\,c -- {job}")).exits(1).json();
     let rates = [0, 1].map(|slot| summary["slots"][slot]["failure_rate"]["estimate"].clone());
     assert_eq!(rates, [0.0, 1.0]);
+    assert_eq!(summary["slots"][1]["environment"], json!({"DEVICE": "b,c"}));
 }
 
 #[test]
@@ -53,7 +54,11 @@ fn hooks_run_in_order_and_their_evidence_is_kept() {
     let hooks = "--setup 'echo setup >> order' --reset 'echo reset >> order' --collect 'device/*.log' \
         --on-hang 'echo on-hang >> order; grep State /proc/$HANGDOG_CULPRIT_PIDS/status; exit 9'";
     let job = "sh -c 'echo trial >> order; mkdir -p device; echo dump > device/a.log; [ $HANGDOG_TRIAL = 1 ] || kill -STOP $$'";
-    scratch.run(&format!("run -n 2 --patience 200ms {hooks} -- {job}")).exits(3).says("--on-hang exited with status 9");
+    scratch
+        .run(&format!("run -n 2 --patience 200ms {hooks} -- {job}"))
+        .exits(3)
+        .says("--on-hang exited with status 9")
+        .says("trials/2 (collected, on-hang.log, ");
     assert_eq!(scratch.read("order"), "setup\ntrial\nreset\ntrial\non-hang\n");
     assert!(scratch.read(".hangdog/latest/trials/2/on-hang.log").contains("stopped"));
     assert_eq!(scratch.read(".hangdog/latest/trials/2/collected/device/a.log"), "dump\n");

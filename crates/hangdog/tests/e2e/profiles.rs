@@ -106,6 +106,7 @@ fn a_mistake_is_told_with_its_line_and_nothing_runs() {
         ("[profile.a]\nhold = 'yes'", "line 2: hold", "true or false"),
         ("[profile.a]\ninherits = 'a'", "line 2", "inherits from itself"),
         ("[profile.a]\ncommand = 'make && ./job'", "line 2: command", "no shell"),
+        ("[profile.a]\nreset = 'x'\nhooks.reset = 'y'", "line 3: `reset` is also set on line 2", "keep one"),
         ("[profile.b]", "no profile `a`", "it has b"),
     ];
     for (text, problem, hint) in mistakes {

@@ -44,6 +44,16 @@ fn a_killed_loop_resumes_where_it_was() {
 }
 
 #[test]
+fn a_damaged_record_of_another_command_does_not_stop_a_resume() {
+    let scratch = Scratch::new();
+    scratch.run("run -- true").exits(0);
+    scratch.run("isolate --factor A=1,2 -n 1 -- true").exits(4);
+    scratch.write(".hangdog/latest/events.jsonl", scratch.read(".hangdog/latest/events.jsonl") + "junk\n");
+    scratch.run("isolate --resume").exits(2).says("is damaged");
+    scratch.run("run --resume -n 2").exits(0).says("2 trials");
+}
+
+#[test]
 fn arguments_that_are_not_text_reach_the_job_after_a_resume_too() {
     let scratch = Scratch::new();
     let name = OsStr::from_bytes(b"a \xff $b");
@@ -80,14 +90,4 @@ fn a_record_that_can_grow_no_more_still_opens() {
         scratch.command("sh").args(["-c", "ulimit -f 32; exec \"$0\" run -n 100000 -- true", HANGDOG]).spawn().unwrap();
     Finished::of(hangdog).exits(70).says("free some space");
     assert_eq!(scratch.run("report --json").exits(0).json()["counts"]["pass"], scratch.trials().len());
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_full_disk_is_named_and_the_record_resumes() {
-    let scratch = Scratch::new();
-    let script = "mkdir disk && mount -t tmpfs -o size=32k none disk && cd disk && ! \"$0\" run -n 600 -- true \
-        && mount -o remount,size=1m . && \"$0\" run --resume";
-    let hangdog = scratch.command("unshare").args(["--mount", "sh", "-c", script, HANGDOG]).spawn().unwrap();
-    Finished::of(hangdog).exits(0).says("No space left on device").says("600 trials");
 }

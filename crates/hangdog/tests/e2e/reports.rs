@@ -1,10 +1,8 @@
 //! What reports say. `tests/reports` has each format read by a program that really reads it.
 
-use crate::support::{Finished, HANGDOG, Scratch, signal, wait_until};
+use crate::support::{FORMATS, Finished, HANGDOG, Scratch, signal, wait_until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
-const FORMATS: [&str; 6] = ["text", "json", "markdown", "html", "junit", "trace"];
 
 #[test]
 #[ignore = "needs Chromium, pytest, cmarkgfm, jsonschema and junitparser"]

@@ -43,7 +43,7 @@ def test_json_fits_its_schema(record, summary_schema):
 def test_list_and_doctor_fit_theirs(project, records):
     listing = json.loads(hangdog("list", "--json", folder=project).stdout)
     validator("list").validate(listing)
-    assert {"hang", "found", "fixed", "wrong", "no verdict"} <= {listed["verdict"] for listed in listing["records"]}
+    assert {"hang", "found", "fixed", "wrong", "no-verdict"} <= {listed["verdict"] for listed in listing["records"]}
     validator("doctor").validate(json.loads(hangdog("doctor", "--json", folder=project).stdout))
 
 
@@ -142,6 +142,35 @@ def test_a_trace_has_named_tracks_whose_slices_do_not_overlap(record):
     trials = [event for event in events if "trial" in event.get("args", {})]
     assert len(trials) == sum(json.loads(record.report("json"))["counts"].values())
     assert record.kind != "hang" or {"stopped", "waiting"} <= {event["name"] for event in events}
+
+
+def test_a_trace_says_what_the_record_says(records):
+    hang = records["hang"]
+    events = json.loads(hang.report("trace"))["traceEvents"]
+    names = {(it["name"], it["pid"], it["tid"]): it["args"]["name"] for it in events if it["ph"] == "M"}
+    tracks = defaultdict(list)
+    for event in (event for event in events if event["ph"] != "M"):
+        process = next(name for key, name in names.items() if key[:2] == ("process_name", event["pid"]))
+        tracks[process, names["thread_name", event["pid"], event["tid"]]].append(event)
+
+    def times(slices):
+        return [microseconds / 1e6 for it in slices for microseconds in (it["ts"], it["ts"] + it["dur"])]
+
+    trials = [event for event in map(json.loads, (hang.folder / "events.jsonl").open()) if event["event"] == "trial"]
+    first, second = (trial["seconds"] for trial in trials)
+    assert times(tracks["trials", "slot 0"]) == pytest.approx([0, first, first, first + second], abs=1e-5)
+    assert [it["name"] for it in tracks["trials", "slot 0"]] == [trial["finding"]["signature"] for trial in trials]
+    lanes = json.loads((hang.folder / "trials/2/timeline.json").read_text())["lanes"]
+    ranks = {lane["rank"]: lane for lane in lanes if lane.get("leads_rank")}
+    assert sorted(ranks) == [0, 1, 2]
+    for rank, lane in ranks.items():
+        track = tracks["trial 2: hang", f"rank {rank}"]
+        slices, beats = ([it for it in track if it["ph"] == phase] for phase in "Xi")
+        assert [it["name"] for it in slices] == [span["state"] for span in lane["spans"]]
+        spans = [first + span[end] for span in lane["spans"] for end in ("from_seconds", "to_seconds")]
+        assert times(slices) == pytest.approx(spans, abs=1e-5)
+        beaten = [first + beat["at_seconds"] for beat in lane.get("beats", [])]
+        assert [it["ts"] / 1e6 for it in beats] == pytest.approx(beaten, abs=1e-5)
 
 
 def test_the_terminal_gets_no_control_code(record):

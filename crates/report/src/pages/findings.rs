@@ -13,7 +13,7 @@ const MOST_BINS: u64 = 40;
 
 fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
     let (finding, counts) = (&group.first, dossier.summary.counts);
-    let trials = if finding.verdict == Verdict::Slow { counts.total() } else { counts.decided() };
+    let trials = counts.chances_of(finding.verdict);
     // A search picks its trials, so their share is no rate.
     let rate = group.rate.filter(|_| dossier.course.plans.is_empty()).map(|rate| format!(": {}", text::rate(&rate)));
     let seen = format!(

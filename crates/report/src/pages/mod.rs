@@ -72,11 +72,6 @@ fn share_cell(share: f64, text: String) -> Cell {
     Cell::Meter { text, value: share, interval: None }
 }
 
-/// Rounded down, so that the claim stays true.
-fn confidence(share: f64) -> String {
-    format!("{:.0}%", (share * 100.0).floor())
-}
-
 /// `100,000`
 fn thousands(number: u64) -> String {
     let digits = number.to_string();

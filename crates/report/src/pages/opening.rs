@@ -8,8 +8,7 @@ use hangdog_model::{Finding, Summary, Unfinished, exit_code, signal_name, tellin
 use std::collections::BTreeSet;
 
 pub fn finding_badge(finding: &Finding) -> Badge {
-    let qualifier = finding.certainty.map(|it| it.to_string()).or(finding.cause.map(|it| it.to_string()));
-    let word = qualifier.map_or(finding.verdict.to_string(), |qualifier| format!("{} ({qualifier})", finding.verdict));
+    let word = finding.qualifier().map_or(finding.verdict.to_string(), |it| format!("{} ({it})", finding.verdict));
     Badge { word, tone: if finding.verdict.is_failure() { Tone::Bad } else { Tone::Unsure } }
 }
 
@@ -130,7 +129,7 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
     let blame_moves = dossier.answer_of(StepName::Diagnose).is_some_and(|it| it.outcome != AnswerOutcome::Found);
     let figures = [
         first.filter(|_| !blame_moves).and_then(culprit),
-        confidence.map(|share| Figure::new("Confidence", super::confidence(share), "")),
+        confidence.map(|share| Figure::new("Confidence", text::confidence(share), "")),
         rate.or(reproduced),
         is_loop.then(|| Figure::new("Trials", thousands(counts.total()), text::counts(counts))),
         first.and_then(|it| it.stalled_seconds).map(|time| Figure::new("No progress for", words::duration(time), "")),

@@ -9,7 +9,6 @@ use crate::{Dossier, tally, text};
 use hangdog_model::answer::{Answer, AnswerOutcome, StepName, Suspect, Workaround};
 use hangdog_model::search::{Factor, Outlook, Stretch, short};
 use hangdog_model::words;
-use hangdog_search::Rate;
 use std::collections::BTreeSet;
 
 const MOST_POINTS: usize = 400;
@@ -88,9 +87,8 @@ fn role(factor: &Factor, level: &String, answer: &Answer) -> Cell {
 
 fn factor_table(dossier: &Dossier, factors: &[Factor], answer: &Answer) -> Option<Block> {
     let row = |(index, factor): (usize, &Factor), (position, level): (usize, &String)| {
-        let at_level = dossier.course.configurations.iter().filter(|(levels, _)| levels.get(index) == Some(&position));
-        let (failures, trials) = at_level.fold((0, 0), |sum, (_, rate)| (sum.0 + rate.failures, sum.1 + rate.trials));
-        let seen = share_cell(Rate { failures, trials }.estimate(), format!("{failures} of {trials}"));
+        let rate = dossier.course.rate_at(index, position);
+        let seen = share_cell(rate.estimate(), format!("{} of {}", rate.failures, rate.trials));
         let name = if position == 0 { &factor.name } else { "" };
         vec![Cell::code(name), Cell::code(level), role(factor, level, answer), seen]
     };
@@ -150,7 +148,7 @@ fn items(dossier: &Dossier, answer: &Answer) -> Option<Section> {
     };
     let title = format!("{so_far}, of {}", words::counted(all.len() as u64, "item"));
     let table = Block::table(title, &["Item", "Role"], answer.items.iter().map(row));
-    Section::of("Items", table.into_iter().chain(lengths(&dossier.course.lengths)))
+    Section::of("Items", table.into_iter().chain(lengths(&dossier.course.lengths())))
 }
 
 /// A hunt's steps, each under its name, and then the answer of the whole.

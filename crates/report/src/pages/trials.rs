@@ -63,12 +63,8 @@ fn note(note: &NoteGroup, is_loop: bool) -> Block {
     Block::Remark { label: "Note", text: note.first.summary.clone() + &text::note_trials(note, is_loop) }
 }
 
-/// Those that fail most come first.
 fn hosts(summary: &Summary) -> Option<Block> {
-    let mut hosts = Vec::from_iter(summary.hosts.iter().filter(|_| summary.comparison.is_none()));
-    hosts.sort_by_key(|host| {
-        std::cmp::Reverse((1000 * host.counts.failures() / host.counts.decided().max(1), host.lost))
-    });
+    let hosts = summary.comparison.is_none().then(|| crate::hosts::worst_first(summary))?;
     let rate = |host: &HostCounts| host.failure_rate.filter(|_| summary.counts.total() > 1);
     let mut rows = rate_rows(hosts.iter().map(|host| (Cell::code(&host.host), host.counts, rate(host))));
     for (row, host) in rows.iter_mut().zip(hosts) {
@@ -79,7 +75,7 @@ fn hosts(summary: &Summary) -> Option<Block> {
 
 pub fn section(dossier: &Dossier) -> Option<Section> {
     let (summary, is_loop) = (&dossier.summary, dossier.summary.counts.total() > 1);
-    let slots = summary.slots.iter().map(|it| (Cell::Text(format!("slot {}", it.slot)), it.counts, it.failure_rate));
+    let slots = summary.slots.iter().map(|it| (Cell::Text(it.name()), it.counts, it.failure_rate));
     let pass = dossier.course.first_pass.filter(|_| !dossier.has_own_ranks());
     let blocks = (summary.notes.iter().map(|each| note(each, is_loop)))
         .chain(if is_loop && summary.comparison.is_none() { over_time(dossier) } else { Vec::new() })

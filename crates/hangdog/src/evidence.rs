@@ -67,18 +67,17 @@ pub fn save_timeline(session: &Session, trial: &mut Trial, timeline: &Timeline) 
 
 /// Patterns are relative to `base`, where the job ran.
 pub fn collect(session: &Session, trial: &mut Trial, patterns: &[glob::Pattern], base: &Path) {
+    // A pattern is text, which the folder's own path need not be.
+    let opened = File::open(Path::new(".").join(base));
+    let base = &PathBuf::from(format!("/proc/self/fd/{}", opened.as_ref().map_or(-1, AsRawFd::as_raw_fd)));
+    let real_base = base.canonicalize().unwrap_or_default();
+    let is_record = |it: &Path| it.parent() == session.folder.parent() && it.join(hangdog_record::LOG_NAME).exists();
+    // Records' own files are left out. A search's checkout is inside one, and its files are not.
+    let is_foreign = |path: &PathBuf| {
+        path.canonicalize().is_ok_and(|real| !real.ancestors().take_while(|above| *above != real_base).any(is_record))
+    };
     for pattern in patterns {
-        // A pattern is text, which the folder's own path need not be.
-        let folder = File::open(Path::new(".").join(base));
-        let base = &PathBuf::from(format!("/proc/self/fd/{}", folder.as_ref().map_or(-1, AsRawFd::as_raw_fd)));
         let found = glob::glob(&base.join(pattern.as_str()).to_string_lossy()).into_iter().flatten().flatten();
-        let is_foreign = |path: &PathBuf| {
-            path.canonicalize().is_ok_and(|real| {
-                !real.ancestors().any(|above| {
-                    above.join(hangdog_record::LOG_NAME).exists() && above.parent() == session.folder.parent()
-                })
-            })
-        };
         let files: Vec<PathBuf> =
             found.filter(|path| path.is_file() && is_foreign(path)).take(MOST_COLLECTED_FILES + 1).collect();
         match files.len() {

@@ -30,5 +30,5 @@ jobs:
         with: { fetch-depth: 0 }
       - uses: actions/setup-python@v5
         with: { python-version: "3.9" }
-      - run: rustup default 1.95
+      - run: rustup default 1.95 && rustup target add aarch64-unknown-linux-gnu
       - run: .ci/check-install

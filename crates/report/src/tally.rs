@@ -4,8 +4,8 @@ use crate::course::Course;
 use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
-    Counts, End, Event, FORMAT, Finding, FindingGroup, NoteGroup, RateEstimate, Site, SlotCounts, Spread, Start,
-    StressSummary, Summary, TestCounts, Trial, telling_frame,
+    Counts, End, Event, FORMAT, Finding, FindingGroup, Note, NoteGroup, NoteKind, RateEstimate, Site, SlotCounts,
+    Spread, Start, StressSummary, Summary, TestCounts, Trial, telling_frame,
 };
 use hangdog_search::Rate;
 use std::cmp::Reverse;
@@ -15,6 +15,8 @@ const MOST_SITES: usize = 200;
 const MOST_ITERATIONS: usize = 100_000;
 const MOST_NOTES: usize = 50;
 const MOST_TESTS: usize = 100_000;
+/// Only a damaged record claims more, and an exact interval of it would take hours.
+const MOST_TRIALS: u64 = 1 << 32;
 
 #[derive(Default)]
 struct Group {
@@ -46,7 +48,7 @@ pub struct Tally {
 }
 
 pub(crate) fn rate(failures: u64, trials: u64) -> Option<RateEstimate> {
-    let rate = Some(Rate { failures, trials }).filter(|_| trials > 0)?;
+    let rate = Some(Rate { failures, trials }).filter(|_| (1..=MOST_TRIALS).contains(&trials))?;
     let (low, high) = if failures == 0 { (0.0, rate.upper_bound()) } else { rate.interval() };
     Some(RateEstimate { estimate: rate.estimate(), low, high })
 }
@@ -110,12 +112,16 @@ impl Tally {
         self.last_number = self.last_number.max(trial.number);
         self.slots.entry(trial.slot).or_default().add(trial.verdict);
         self.hosts.add(trial);
+        let mut overflow = None;
         for test in &trial.tests {
             if self.tests.len() < MOST_TESTS || self.tests.contains_key(test.key()) {
                 self.tests.entry(test.key().to_owned()).or_default().add(test.verdict);
+            } else {
+                let note = || Note::new(NoteKind::Other, format!("only the first {MOST_TESTS} tests have rates"));
+                overflow.get_or_insert_with(note);
             }
         }
-        for note in &trial.notes {
+        for note in trial.notes.iter().chain(&overflow) {
             let has_room = self.notes.len() < MOST_NOTES;
             match self.notes.iter_mut().find(|known| (known.first.kind, &known.first.test) == (note.kind, &note.test)) {
                 Some(known) => known.count += 1,
@@ -190,5 +196,25 @@ impl Tally {
         let iterations = sorted.last().map(|&max| Spread { min: sorted[0], median: sorted[sorted.len() / 2], max });
         let trials = self.counts.chances_of(group.first.verdict);
         FindingGroup { rate: rate(group.count, trials), sites, iterations, ..group.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use hangdog_model::TestRun;
+
+    #[test]
+    fn tests_past_the_limit_are_said_to_have_no_rates() {
+        let tests = (0..=MOST_TESTS).map(|id| TestRun { id: id.to_string(), ..TestRun::default() }).collect();
+        let mut tally = Tally::default();
+        tally.add_trial(&Trial { tests, ..Trial::default() });
+        assert_eq!(tally.tests.len(), MOST_TESTS);
+        assert_eq!(tally.notes[0].first.summary, "only the first 100000 tests have rates");
+    }
+
+    #[test]
+    fn an_impossible_count_gets_no_interval() {
+        assert_eq!(rate(5, u64::MAX), None);
     }
 }

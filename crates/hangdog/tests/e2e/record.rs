@@ -78,6 +78,17 @@ fn evidence_is_kept_for_the_first_of_each_kind_only() {
 }
 
 #[test]
+fn collecting_is_bounded_and_leaves_records_alone() {
+    let scratch = Scratch::new();
+    let job = "sh -c 'mkdir many; cd many; touch $(seq 201); truncate -s 1G ../large.log; false'";
+    let said = scratch.run(&format!("run --collect many/* --collect **/*.log --setup 'echo a log' -- {job}")).exits(1);
+    said.says("took only 200 files");
+    let collected = scratch.path(".hangdog/latest/trials/1/collected");
+    assert_eq!([collected.join("many"), collected.clone()].map(|it| it.read_dir().unwrap().count()), [200, 2]);
+    assert_eq!(collected.join("large.log").metadata().unwrap().len() >> 20, 16);
+}
+
+#[test]
 fn evidence_that_cannot_be_written_changes_no_verdict() {
     let job = "sh -c 'touch .hangdog/latest/trials; echo said'";
     Scratch::new().run(&format!("run -- {job}")).exits(0).says("output is missing from the record");

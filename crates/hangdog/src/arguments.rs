@@ -1,5 +1,7 @@
 //! The command line as words, for `--profile` and `--resume`, which rewrite it before it is parsed.
 
+use crate::cli::{Cli, Command};
+use clap::{Arg, CommandFactory, Subcommand};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -28,6 +30,11 @@ pub fn wants_help(own: &[OsString]) -> bool {
 }
 
 pub fn verb(arguments: &[OsString]) -> Option<String> {
-    let is_verb = |word: &&str| <crate::cli::Command as clap::Subcommand>::has_subcommand(word);
+    let is_verb = |word: &&str| Command::has_subcommand(word);
     arguments.iter().filter_map(|word| word.to_str()).find(is_verb).map(str::to_owned)
+}
+
+/// Whether `verb` has such an argument.
+pub fn has(verb: &str, is_such: impl Fn(&Arg) -> bool) -> bool {
+    Cli::command().find_subcommand(verb).is_some_and(|verb| verb.get_arguments().any(is_such))
 }

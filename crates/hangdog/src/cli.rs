@@ -1,10 +1,9 @@
 //! The verbs, and how a mistake on the command line is told.
 
-use crate::commands;
-use crate::console;
 use crate::error::{Error, Result};
+use crate::{arguments, commands, console};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{ColorChoice, Parser, Subcommand};
+use clap::{Arg, ColorChoice, Parser, Subcommand};
 use std::ffi::OsString;
 
 /// Catches, explains and corners intermittent hangs and races in multi-rank jobs.
@@ -61,6 +60,15 @@ pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
     Err(explain(&error, arguments))
 }
 
+fn is_a_job_without_dashes(error: &clap::Error, arguments: &[OsString]) -> bool {
+    let is_a_word = error.get(ContextKind::InvalidArg).is_some_and(|word| !word.to_string().starts_with('-'));
+    let takes_a_job = |verb: String| arguments::has(&verb, Arg::is_last_set);
+    error.kind() == ErrorKind::UnknownArgument
+        && is_a_word
+        && arguments::split(arguments).1.is_empty()
+        && arguments::verb(arguments).is_some_and(takes_a_job)
+}
+
 /// clap's complaint about `arguments`, as one sentence and a hint.
 pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
     let whole = error.render().to_string();
@@ -84,8 +92,12 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
             let suggestion = [ContextKind::SuggestedArg, ContextKind::SuggestedSubcommand]
                 .into_iter()
                 .find_map(|kind| error.get(kind));
-            Error::usage(first_paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
-                .hint(suggestion.map_or(see_help, |suggestion| format!("did you mean `{suggestion}`?")))
+            let hint = match suggestion {
+                Some(suggestion) => format!("did you mean `{suggestion}`?"),
+                None if is_a_job_without_dashes(error, arguments) => "put -- before the job's command".to_owned(),
+                None => see_help,
+            };
+            Error::usage(first_paragraph.split_whitespace().collect::<Vec<_>>().join(" ")).hint(hint)
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::error::Result;
 use hangdog_model::{Event, Summary, Unfinished};
 use hangdog_record::{Evidence, PAGE_NAME};
-use hangdog_report::{Dossier, Exhibit, Tally};
+use hangdog_report::{DETAILED_FINDINGS, Dossier, Exhibit, Tally};
 use std::path::Path;
 
 pub fn read(folder: &Path) -> Result<Dossier> {
@@ -33,8 +33,10 @@ pub fn dossier(tally: &Tally, folder: &Path, unfinished: Option<Unfinished>) -> 
     let mut dossier = Dossier::new(tally, Summary { unfinished, ..tally.summary(&folder.to_string_lossy()) });
     let evidence = Evidence::of(folder);
     dossier.script = dossier.summary.answer.as_ref().and_then(|_| evidence.script());
-    if let Some(group) = dossier.summary.findings.first_mut() {
-        group.evidence_files = evidence.names(group.first_trial);
+    for group in dossier.summary.findings.iter_mut().take(DETAILED_FINDINGS) {
+        let trial = group.first_trial;
+        group.evidence_files = evidence.names(trial);
+        dossier.on_hang_lines.extend(evidence.on_hang_lines(trial).map(|lines| (trial, lines)));
     }
     dossier
 }

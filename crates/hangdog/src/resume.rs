@@ -1,10 +1,8 @@
 //! `--resume`: finds the record to continue, and the arguments that it was started with.
 
 use crate::arguments::{self, split, take};
-use crate::cli::Cli;
 use crate::error::{Error, Result};
 use crate::options::DEFAULT_DIR;
-use clap::CommandFactory;
 use hangdog_model::OsText;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -18,15 +16,11 @@ pub struct Invocation {
     pub profile: Option<String>,
 }
 
-fn can_resume(verb: &str) -> bool {
-    let program = Cli::command();
-    program.find_subcommand(verb).is_some_and(|verb| verb.get_arguments().any(|flag| flag.get_long() == Some("resume")))
-}
-
 /// With a job given again, the arguments are taken as they stand. Without, they are added to the recorded ones.
 pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Invocation> {
     let (own, job) = split(&arguments);
     let mut own = own.to_vec();
+    let can_resume = |verb: &str| arguments::has(verb, |flag| flag.get_long() == Some("resume"));
     let asked = take(&mut own, "--resume").zip(arguments::verb(&own));
     let Some((named, verb)) = asked.filter(|(_, verb)| can_resume(verb) && !arguments::wants_help(&own)) else {
         return Ok(Invocation { arguments, resumed: None, profile });

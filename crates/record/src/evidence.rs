@@ -2,11 +2,15 @@
 
 use hangdog_model::{Scene, Timeline};
 use serde::de::DeserializeOwned;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// For all the files of one report, which keeps it quick.
 const MOST_BYTES: u64 = 200 << 20;
 const LARGEST_SCRIPT_BYTES: u64 = 100_000;
+const HOOK_TAIL_BYTES: u64 = 16 << 10;
+const HOOK_TAIL_LINES: usize = 40;
 const MOST_NAMES: usize = 12;
 
 pub struct Evidence {
@@ -34,6 +38,16 @@ impl Evidence {
             Vec::from_iter(entries.take(MOST_NAMES).map(|it| it.file_name().to_string_lossy().into_owned()));
         names.sort();
         names
+    }
+
+    /// The end of what `--on-hang` printed.
+    pub fn on_hang_lines(&self, trial: u64) -> Option<Vec<String>> {
+        let file = self.trials.join(trial.to_string()).join("on-hang.log");
+        let length = file.symlink_metadata().ok().filter(|it| it.is_file())?.len();
+        let mut end = vec![0; length.min(HOOK_TAIL_BYTES) as usize];
+        File::open(file).ok()?.read_exact_at(&mut end, length.saturating_sub(HOOK_TAIL_BYTES)).ok()?;
+        let lines = Vec::from_iter(String::from_utf8_lossy(&end).lines().map(str::to_owned));
+        Some(lines[lines.len().saturating_sub(HOOK_TAIL_LINES)..].to_vec()).filter(|lines| !lines.is_empty())
     }
 
     /// The script that a search wrote because one line would not do.

@@ -27,6 +27,8 @@ pub struct Dossier {
     pub start: Start,
     /// The text of the record's `reproduce.sh`, which whoever gets a report may not have.
     pub script: Option<String>,
+    /// The end of what `--on-hang` printed, by the trial's number.
+    pub on_hang_lines: BTreeMap<u64, Vec<String>>,
     pub(crate) seconds: f64,
     pub(crate) course: Course,
     /// By signature, sorted.
@@ -47,6 +49,7 @@ impl Dossier {
             course: tally.course.clone(),
             exhibits: BTreeMap::new(),
             script: None,
+            on_hang_lines: BTreeMap::new(),
             summary,
         }
     }

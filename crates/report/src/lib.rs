@@ -23,7 +23,7 @@ mod tally;
 pub mod text;
 mod trace;
 
-pub use dossier::{Dossier, Exhibit, is_search};
+pub use dossier::{DETAILED_FINDINGS, Dossier, Exhibit, is_search};
 pub use junit::junit;
 pub use pool::Pool;
 pub use stacks::stacks;

@@ -98,6 +98,7 @@ fn block(content: &Block) -> String {
             label(title) + &fenced("text", &quoted)
         }
         Block::Picture { as_text, .. } if as_text.is_empty() => String::new(),
+        Block::Picture { as_text, caption, .. } if as_text == caption => prose(caption) + "\n\n",
         Block::Picture { as_text, .. } => fenced("text", &plain_lines(as_text)),
         // The title is always hangdog's own.
         Block::Folded { title, block: inner } => {

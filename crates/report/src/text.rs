@@ -1,7 +1,7 @@
 //! The summary for a terminal. It carries colour codes, which the writer strips where they are not wanted.
 
 use anstyle::{AnsiColor, Style};
-use hangdog_model::{Counts, Finding, FindingGroup, Frame, NoteGroup, RateEstimate, Summary, Verdict, words};
+use hangdog_model::{Counts, End, Finding, FindingGroup, Frame, NoteGroup, RateEstimate, Summary, Verdict, words};
 use std::fmt::Write;
 
 const SHOWN_FINDINGS: usize = 6;
@@ -211,6 +211,9 @@ pub fn totals(summary: &Summary) -> String {
     let trials = words::counted(all.total(), "trial");
     match (all.total(), summary.failure_rate.filter(|_| has_rates(summary))) {
         (0, _) => text += "no trial finished\n",
+        (1, _) if summary.end != End::default() || summary.unfinished.is_some() => {
+            text += &format!("{BOLD}{trials}{BOLD:#}: {}\n", counts(all));
+        }
         (1, _) if all.pass == 1 => text += &format!("{BOLD}pass{BOLD:#}\n"),
         (1, _) => {}
         (_, None) => text += &format!("{BOLD}{trials}{BOLD:#}: {}\n", counts(all)),

@@ -24,6 +24,7 @@ fn each_mistake_is_named_before_anything_runs() {
         ("run --jobs 2 --reset true -- touch ran", "other slots"),
         ("run --jobs 3 --slot-env GPU=0,1 -- touch ran", "fewer values"),
         ("run", "<CMD>"),
+        ("run -n 2 touch ran", "put -- before the job"),
         ("run --resume", "no record"),
         ("stress --resume", "unexpected argument '--resume'"),
         ("inspect 2147483647", "no process"),

@@ -61,6 +61,7 @@ fn hooks_run_in_order_and_their_evidence_is_kept() {
         .says("trials/2 (collected, on-hang.log, ");
     assert_eq!(scratch.read("order"), "setup\ntrial\nreset\ntrial\non-hang\n");
     assert!(scratch.read(".hangdog/latest/trials/2/on-hang.log").contains("stopped"));
+    scratch.run("report --format markdown").says("| State: T (stopped)");
     assert_eq!(scratch.read(".hangdog/latest/trials/2/collected/device/a.log"), "dump\n");
 }
 
@@ -71,7 +72,7 @@ fn a_failing_or_stuck_reset_stops_the_loop() {
         ("--reset 'sleep 1000' --hook-timeout 300ms", "still running"),
     ] {
         let scratch = Scratch::new();
-        scratch.run(&format!("run -n 5 {reset} -- true")).exits(70).says(said);
+        scratch.run(&format!("run -n 5 {reset} -- true")).exits(70).says(said).says("1 trial: 1 pass");
         assert_eq!((scratch.trials().len(), scratch.processes()), (1, vec![]));
     }
 }

@@ -133,6 +133,8 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         .and_then(|it| wrong_map::draw(it.ranks, &it.wrong_results));
     let lines = Some(finding.last_lines.clone()).filter(|lines| !lines.is_empty());
     let evidence = group.evidence.as_ref().map(|folder| std::path::Path::new(&dossier.summary.record).join(folder));
+    let files = Some(group.evidence_files.join(", ")).filter(|files| !files.is_empty());
+    let on_hang = dossier.on_hang_lines.get(&group.first_trial).cloned();
     let blocks = [
         (!is_headline).then(|| Block::Text(finding.summary.clone())),
         facts(group, dossier),
@@ -148,7 +150,11 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         sites(group),
         dossier.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),
         lines.map(|lines| Block::Output { title: "The end of its output", lines }),
-        Block::facts([("Evidence", evidence.map(|folder| Cell::code(folder.display())))]),
+        on_hang.map(|lines| Block::Output { title: "The end of what --on-hang printed", lines }),
+        Block::facts([
+            ("Evidence", evidence.map(|folder| Cell::code(folder.display()))),
+            ("Kept there", files.map(Cell::Code)),
+        ]),
     ];
     let blocks = blocks.into_iter().flatten().chain(Block::remarks("Not seen", &finding.blind_spots)).collect();
     Section { title: finding.signature.clone(), badge: Some(finding_badge(finding)), blocks }

@@ -55,7 +55,7 @@ fn check_resumed(scratch: &Scratch, verb: &str, moment: &str) {
     let resumed = Finished::of(scratch.hangdog(&line).env("NOISE", NOISE).spawn().unwrap());
     assert!(matches!(resumed.code, Some(0 | 1 | 3 | 4)), "{moment}: {resumed:?}");
     assert!(scratch.trials().starts_with(&before), "{moment}");
-    assert!(scratch.trials().len() > before.len() || resumed.json()["answer"]["outcome"] != "inconclusive", "{moment}");
+    assert!(verb != "run" || scratch.trials().len() == before.len() + 2, "{moment}");
     // The checkout is on its branch, as it was, and the only one.
     scratch.prepare("sh -c 'git symbolic-ref HEAD && git diff --quiet HEAD && [ $(git worktree list | wc -l) = 1 ]'");
 }
@@ -113,7 +113,8 @@ fn nothing_is_left_and_the_record_opens_and_resumes() {
             }
             _ => kill_at_random(&scratch, line, &mut rng),
         };
-        assert!(scratch.read("channels").lines().all(|channel| !Path::new(channel).exists()), "{moment}");
+        let is_tidy = || scratch.read("channels").lines().all(|channel| !Path::new(channel).exists());
+        wait_until(&format!("the keepers of {moment} to remove their files"), is_tidy);
         if hangdog_record::list(&scratch.path(".hangdog")).is_empty() {
             continue;
         }

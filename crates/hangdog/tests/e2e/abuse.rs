@@ -17,7 +17,7 @@ fn commands() -> [(&'static str, i32, &'static str, Value); 8] {
         ("bisect --good HEAD~3 --build true -- sh job b", 0, "/answer/suspects/0/note", json!("3")),
         ("isolate --factor A=1,2 --factor B=1,2 -- sh job b", 0, "/answer/factors", json!({"A": "2"})),
         ("shrink --items items -- sh job {items}", 0, "/answer/items", json!(["b"])),
-        ("verify --before HEAD --after HEAD~3 --below 30% -- sh job b", 0, "/answer/outcome", json!("fixed")),
+        ("verify --before-env A=2 --after-env A=1 --below 30% -- sh job b", 0, "/answer/outcome", json!("fixed")),
         ("hunt --items items --chaos=none -- sh job {items}", 1, "/answer/items", json!(["b"])),
         ("stress broadcast --ranks 2 --sizes 8 --dtypes f32 --for 100ms", 0, "/counts/pass", json!(1)),
         ("link --hidden 16 --layers 2", 0, "/counts/pass", json!(1)),

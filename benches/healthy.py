@@ -41,8 +41,8 @@ PROGRAMS = {
     "xz": f"xz; {NOISE} | head -c 12000000 | xz -T2 > /dev/null",
     "bzip2": f"bzip2; {NOISE} | bzip2 | bunzip2 | sha256sum",
     "tar and gzip": f"gzip; {NOISE} > noise; tar czf noise.tgz noise noise noise; tar cf - noise* | gzip -9 | wc -c",
-    "sort": "sort; seq 4000000 | sort -R -S 20M -T . > /dev/null",
-    "git": f"git; git init -q; {NOISE} | split -b 40k; git add .; git commit -qm all; git gc -q --aggressive",
+    "sort": "sort; seq 1500000 | sort -R -S 20M -T . > /dev/null",
+    "git": f"git; git init -q; {NOISE} | split -b 400k; git add .; git commit -qm all; git gc -q",
     "sqlite": "python3; python3 $JOBS/work.py sqlite",
     "unittest": "python3; python3 $JOBS/work.py unittest",
     "pytest": "pytest; pytest -q -p no:cacheprovider $JOBS/suite.py",
@@ -54,10 +54,22 @@ PROGRAMS = {
     "torch, two ranks": f"torchrun; {TORCHRUN} $JOBS/train.py",
     "MPI, uneven ranks": f"mpirun.openmpi; mpicc.openmpi -O1 -o uneven $JOBS/uneven.c; {MPIRUN} ./uneven",
     "MPICH, uneven ranks": "mpirun.mpich; mpicc.mpich -O1 -o uneven $JOBS/uneven.c; mpirun.mpich -n 3 ./uneven",
+    "go": "go; go run $JOBS/ticker.go",
+}
+# These mostly sleep, and so run side by side.
+SLEEPERS = {
+    "ruby": "ruby; ruby -e 'Thread.new { sleep 7 }.join'",
+    "node worker": "node; node -e 'new worker_threads.Worker(`setTimeout(Date, 7000)`, {eval: true})'",
+    "redis": "redis-server; redis-server --port 0 --unixsocket s & sleep 3; redis-cli -s s blpop q 7; kill $!",
+    "timeout": "timeout; mkfifo never; timeout 7 cat never || true",
+    "flock": "flock; exec 9> lock; flock 9; flock -w 7 lock true || true",
+    "xargs": "xargs; seq 4 | xargs -P2 -I{} sleep 4",
     "curl, slow server": "curl; curl -s --noproxy '*' -o file $URL",
     "wget, slow server": "wget; wget -q --no-proxy -O file $URL",
     "urllib, slow server": "python3; python3 $JOBS/work.py download",
 }
+for lookalike in subprocess.check_output([sys.executable, "-B", JOBS / "lookalikes.py"], text=True).split():
+    SLEEPERS[lookalike] = f"python3; python3 $JOBS/lookalikes.py {lookalike}"
 
 
 class SlowServer(BaseHTTPRequestHandler):
@@ -74,7 +86,7 @@ class SlowServer(BaseHTTPRequestHandler):
 
 
 def judge(name: str, url: str) -> str:
-    needed, script = PROGRAMS[name].split("; ", 1)
+    needed, script = (PROGRAMS | SLEEPERS)[name].split("; ", 1)
     if not shutil.which(needed):
         return "not run"
     identity = {f"GIT_{role}_{part}": "x" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
@@ -86,19 +98,21 @@ def judge(name: str, url: str) -> str:
         findings = json.loads(ran.stdout)["findings"]
     verdict = findings[0]["verdict"] if findings else "pass"
     why = f"{findings[0]['summary']}\n  {shlex.join(command)}" if findings else ""
-    print(f"{name:24}{verdict:6}{time.monotonic() - start:5.0f} s  {why}", flush=True)
+    print(f"{name:30}{verdict:6}{time.monotonic() - start:5.0f} s  {why}", flush=True)
     return verdict
 
 
 def main() -> None:
-    names = [name for name in sys.argv[2:] if name != "--loaded"] or list(PROGRAMS)
+    names = [name for name in sys.argv[2:] if name != "--loaded"] or [*PROGRAMS, *SLEEPERS]
     server = ThreadingHTTPServer(("127.0.0.1", 0), SlowServer)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     loops = 2 * (os.cpu_count() or 1) if "--loaded" in sys.argv else 0
     load = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(loops)]
+    url, verdicts = f"http://127.0.0.1:{server.server_port}/", list[str]()
     try:
-        with ThreadPoolExecutor(4 if loops else 1) as pool:
-            verdicts = list(pool.map(lambda name: judge(name, f"http://127.0.0.1:{server.server_port}/"), names))
+        for group, at_once in [(PROGRAMS, 4 if loops else 1), (SLEEPERS, 8)]:
+            with ThreadPoolExecutor(at_once) as pool:
+                verdicts += pool.map(lambda name: judge(name, url), [name for name in names if name in group])
     finally:
         for loop in load:
             loop.kill()

@@ -144,6 +144,17 @@ def capturing() -> None:
         print(f"256 hung C processes: {capture_seconds(launcher):.2f} s")
 
 
+def crowds() -> None:
+    """From the start of a job that hangs at once to the end of its last process."""
+    subprocess.run(["cc", "-g", "-pthread", "-o", "crowd", JOBS / "crowd.c"], check=True)
+    for crowd in ["children", "threads"]:
+        for size in [200, 2000]:
+            job = ["./crowd", crowd]
+            took = seconds("env", f"HANGDOG_CROWD={size}", HANGDOG, "run", "--patience", "500ms", "--", *job)
+            assert '"verdict":"hang"' in Path(".hangdog/latest/events.jsonl").read_text()
+            print(f"{size} hung {crowd}: {took:.1f} s")
+
+
 def beating() -> None:
     subprocess.run([HANGDOG, "run", "--", "python3", "-c", BEATING], stderr=subprocess.DEVNULL, check=True)
 
@@ -152,7 +163,7 @@ def main() -> None:
     os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for benchmark in [looping, memory, beating, capturing, watching]:
+        for benchmark in [looping, memory, beating, capturing, crowds, watching]:
             if benchmark.__name__ in sys.argv[2:] or not sys.argv[2:]:
                 benchmark()
                 sys.stdout.flush()

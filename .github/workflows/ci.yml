@@ -32,3 +32,11 @@ jobs:
         with: { python-version: "3.9" }
       - run: rustup default 1.95 && rustup target add aarch64-unknown-linux-gnu
       - run: .ci/check-install
+
+  aarch64:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup default 1.95 && rustup target add aarch64-unknown-linux-gnu
+      - run: cargo check --locked --workspace --target aarch64-unknown-linux-gnu

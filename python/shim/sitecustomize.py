@@ -42,14 +42,44 @@ def _add_flight_recorder(c10d):
     _flight.watch(c10d)
 
 
-def _report_exception(error=None):
+def _report_exception(error):
     # type: (Any) -> None
-    error = error or getattr(sys, "last_value", None)
+    from hangdog import _channel
+
+    _channel.send("raised", exception=_channel.describe(error, error.__traceback__))
+
+
+def _report_last_exception(_):
+    # type: (None) -> None
+    error = getattr(sys, "last_value", None)
     # pytest leaves each failed test's exception there, and reports them itself.
     if error is not None and "hangdog.pytest_plugin" not in sys.modules:
-        from hangdog import _channel
+        _report_exception(error)
 
-        _channel.send("raised", exception=_channel.describe(error, error.__traceback__))
+
+def _watch_workers(process):
+    # type: (Any) -> None
+    """multiprocessing prints a worker's exception itself, and leaves without running `atexit`."""
+    bootstrap = process.BaseProcess._bootstrap
+
+    def bootstrap_and_report(worker, *args, **kwargs):
+        # type: (Any, *Any, **Any) -> Any
+        run = worker.run
+
+        def run_and_report():
+            # type: () -> Any
+            # A copy of the worker must not hold this function, which cannot be pickled.
+            del worker.run
+            try:
+                return run()
+            except Exception as error:
+                _quietly(_report_exception, error)
+                raise
+
+        _quietly(lambda function: setattr(worker, "run", function), run_and_report)
+        return bootstrap(worker, *args, **kwargs)
+
+    process.BaseProcess._bootstrap = bootstrap_and_report
 
 
 def _quietly(function, argument):
@@ -93,9 +123,13 @@ class _AfterImport:
 
 def _install(_):
     # type: (None) -> None
-    hooks = {"_pytest.config": _add_plugin, "torch.distributed.distributed_c10d": _add_flight_recorder}
+    hooks = {
+        "_pytest.config": _add_plugin,
+        "multiprocessing.process": _watch_workers,
+        "torch.distributed.distributed_c10d": _add_flight_recorder,
+    }
     sys.meta_path.insert(0, _AfterImport(hooks))
-    atexit.register(_quietly, _report_exception, None)
+    atexit.register(_quietly, _report_last_exception, None)
 
 
 def _hand_over():

@@ -1,7 +1,8 @@
 //! What each thread is doing, as far as a hang is concerned.
 
 use hangdog_model::{
-    LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, ThreadState, Trace, Wait, WaitKind, blocking_call,
+    Frame, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, ThreadState, Trace, Wait, WaitKind,
+    blocking_call,
 };
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
@@ -45,7 +46,7 @@ impl Activity {
     }
 }
 
-pub fn is_in_blocking_call(thread: &Thread) -> bool {
+fn is_in_blocking_call(thread: &Thread) -> bool {
     blocking_call(&thread.stack).is_some()
 }
 
@@ -61,12 +62,38 @@ pub fn wait_kind(thread: &Thread) -> Option<WaitKind> {
     thread.wait.as_ref().map(|wait| wait.on)
 }
 
+/// Under pytest such a timer is the test's timeout, and shells catch the signal as a matter of course.
+pub fn may_get_alarm(process: &Process, thread: &Thread) -> bool {
+    process.has_timer
+        && process.position.test.is_none()
+        && !process.shell_polls
+        && wait_kind(thread) != Some(WaitKind::Child)
+}
+
 /// A side thread that says by its name that it only shows the job to be alive.
 fn is_heartbeat(process: &Process, thread: &Thread) -> bool {
     static WORDS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("(?i)heart[_-]*beat|keep[_-]*alive").expect("a valid pattern"));
     let says_so = |name: &String| WORDS.is_match(name);
     thread.tid != process.pid && (says_so(&thread.name) || thread.stack.iter().any(|frame| says_so(&frame.function)))
+}
+
+/// Whether a module is the program itself, or all of it but a stub, as `libruby.so` is of `ruby`. Python's threads are
+/// told by their own frames.
+fn is_the_program(process: &Process, module: &str) -> bool {
+    fn name(path: &str) -> &str {
+        let file = path.rsplit('/').next().unwrap_or(path);
+        file.split(|part: char| !part.is_alphabetic()).next().unwrap_or(file)
+    }
+    !module.contains("python")
+        && (module == process.program || name(module).strip_prefix("lib") == Some(name(&process.program)))
+}
+
+/// Its stack does not yet show whose thread it is.
+fn is_unplaced(thread: &Thread) -> bool {
+    let is_in_libc =
+        |frame: &Frame| ["libc.", "libc-", "libpthread"].iter().any(|name| frame.place().starts_with(name));
+    thread.stack.is_empty() || thread.stack_is_cut && thread.stack.iter().all(is_in_libc)
 }
 
 /// The parts that processes and threads play in the job.
@@ -77,22 +104,25 @@ pub struct Roles<'a> {
     /// Processes that are no rank and have ranks below them.
     launchers: HashSet<Pid>,
     /// Threads being joined and processes being waited for.
-    pub awaited: HashSet<Pid>,
+    awaited: HashSet<Pid>,
+    /// The same, and those at the other end of any wait.
+    peers: HashSet<Pid>,
 }
 
 impl<'a> Roles<'a> {
     pub fn new(scene: &'a Scene, ignore: &'a [Regex]) -> Roles<'a> {
         let by_pid = scene.processes.iter().map(|process| (process.pid, process)).collect();
         let waits = scene.threads().filter_map(|(_, thread)| thread.wait.as_ref());
+        let peers =
+            scene.threads().flat_map(|(_, thread)| &thread.wait).flat_map(|wait| &wait.peers).copied().collect();
         let awaited = waits.filter(|wait| matches!(wait.on, WaitKind::Join | WaitKind::Child | WaitKind::Lock));
         let awaited = awaited.flat_map(|wait| wait.peers.iter().copied()).collect();
-        let mut roles = Roles { scene, ignore, by_pid, launchers: HashSet::new(), awaited };
+        let mut roles = Roles { scene, ignore, by_pid, launchers: HashSet::new(), awaited, peers };
         for rank in scene.processes.iter().filter(|process| process.rank.is_some()) {
             let above: Vec<Pid> =
                 roles.ancestry(rank).filter(|above| above.rank.is_none()).map(|above| above.pid).collect();
             roles.launchers.extend(above);
         }
-
         roles
     }
 
@@ -127,12 +157,14 @@ impl<'a> Roles<'a> {
 
     /// A thread that a native library started for its own ends.
     fn is_library_helper(&self, process: &Process, thread: &Thread) -> bool {
-        let is_library = |frame: &hangdog_model::Frame| {
-            let in_program = |module: &String| *module == process.program && !module.contains("python");
-            !frame.user && !frame.python && frame.module.as_ref().is_some_and(|module| !in_program(module))
+        let is_library = |frame: &Frame| {
+            let is_interpreted = frame.python || frame.function.starts_with("_PyEval_Eval");
+            !frame.user
+                && !is_interpreted
+                && frame.module.as_ref().is_some_and(|module| !is_the_program(process, module))
         };
         let is_side = thread.tid != process.pid && !self.awaited.contains(&thread.tid);
-        is_side && !thread.stack.is_empty() && thread.stack.iter().all(is_library)
+        is_side && !is_unplaced(thread) && thread.stack.iter().all(is_library)
     }
 
     /// Whether all that a thread does on waking is to pass on what ticking threads print.
@@ -218,7 +250,8 @@ impl<'a> Roles<'a> {
             return Activity::Housekeeping;
         }
         let has_short_period = timeout(thread).is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
-        let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && runs_users_code);
+        let may_be_users = runs_users_code || !thread.stack.is_empty() && is_unplaced(thread);
+        let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && may_be_users);
         if !moves && (is_busy || may_poll) { Activity::Undecided } else { advancing }
     }
 
@@ -227,8 +260,7 @@ impl<'a> Roles<'a> {
         let runs_task = thread.stack.iter().any(|frame| {
             frame.file.as_ref().is_some_and(|file| file.contains("/concurrent/") || file.contains("/multiprocessing/"))
         });
-        let mut waits = self.scene.threads().filter_map(|(_, other)| other.wait.as_ref());
-        sleeps_long && !runs_task && !(thread.tid == process.pid && waits.any(|wait| wait.peers.contains(&process.pid)))
+        sleeps_long && !runs_task && !(thread.tid == process.pid && self.peers.contains(&process.pid))
     }
 
     /// Whether a thread that retries a timed wait wakes no more often than its timeout explains, and gets nothing.

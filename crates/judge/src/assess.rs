@@ -1,10 +1,10 @@
 //! Is anything in this scene getting anywhere?
 
 use crate::activity::{self, Activity, Roles};
-use crate::blame;
+use crate::blame::{self, graph};
 use crate::hosts::CLIENTS;
 use hangdog_model::{
-    Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind, library_call,
+    Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind, library_call, user_frame,
 };
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
@@ -14,8 +14,8 @@ const TCP_PAYLOAD_BYTES: u64 = 4096;
 
 pub enum Assessment {
     Progress,
-    /// These threads must be followed before anything can be said.
-    Follow(HashSet<Pid>),
+    /// Some threads must be followed before anything can be said.
+    Undecided,
     Stalled(Stall),
 }
 
@@ -24,7 +24,7 @@ pub enum Assessment {
 pub struct Stall {
     /// How long ago the last thread that matters woke.
     pub quiet_seconds: f64,
-    /// The job may well go on by itself within this time: a poll's next look, or an alarm.
+    /// The job may well go on by itself within this time: a loop's next look, or an alarm.
     pub grace_seconds: f64,
     /// It waits on a device, or a peer that is not among the processes seen.
     pub on_unseen: bool,
@@ -41,6 +41,8 @@ pub struct Case<'a> {
     activities: HashMap<Pid, Activity>,
     /// Each rank's own process and its children.
     pub(crate) by_rank: HashMap<u32, Vec<&'a Process>>,
+    /// Those whose source shows them to hold a Python lock.
+    pub(crate) lock_holders: Vec<(&'a Process, &'a Thread)>,
     /// A proof stands although these threads are at work.
     overruled: bool,
 }
@@ -56,7 +58,9 @@ impl<'a> Case<'a> {
         for process in &scene.processes {
             process.rank.into_iter().for_each(|rank| by_rank.entry(rank).or_default().push(process));
         }
-        let mut case = Case { scene, roles, threads, activities, by_rank, overruled: false };
+        let holds_locks = |thread: &Thread| thread.python.as_ref().is_some_and(|python| !python.holds_locks.is_empty());
+        let lock_holders = scene.threads().filter(|(_, thread)| holds_locks(thread)).collect();
+        let mut case = Case { scene, roles, threads, activities, by_rank, lock_holders, overruled: false };
         case.set_aside_what_cannot_help();
         case
     }
@@ -125,13 +129,12 @@ impl<'a> Case<'a> {
 
     pub fn assess(&self) -> Assessment {
         let is_over = self.with(|activity| activity.is_waiting() || activity == Activity::Stopped).next().is_none();
-        let undecided = self.undecided();
         if self.with(Activity::acquits).next().is_some()
             || self.scene.processes.iter().any(|process| self.moves_data(process))
         {
             Assessment::Progress
-        } else if !undecided.is_empty() {
-            Assessment::Follow(undecided)
+        } else if !self.undecided().is_empty() {
+            Assessment::Undecided
         } else if is_over || self.is_partly_unseen() && !self.overruled {
             // Ranks that cannot be seen are no evidence of a hang.
             Assessment::Progress
@@ -156,27 +159,33 @@ impl<'a> Case<'a> {
             }
             stall.in_call |= thread.trace == Some(Trace::StaysInCall);
             stall.spins |= activity == Activity::Spinning;
-            if !self.overruled {
-                stall.grace_seconds = stall.grace_seconds.max(self.grace(process, thread, activity));
-            }
         }
+        let graces =
+            self.scene.threads().filter(|_| !self.overruled).map(|(process, thread)| self.grace(process, thread));
+        stall.grace_seconds = graces.fold(0.0, f64::max);
         stall
     }
 
-    fn grace(&self, process: &Process, thread: &Thread, activity: Activity) -> f64 {
-        // Under pytest such a timer is the test's timeout, and shells catch the signal as a matter of course.
-        let may_get_alarm = process.has_timer && process.position.test.is_none() && !process.shell_polls;
-        let polls = matches!(activity, Activity::Polling | Activity::Spinning);
-        let only_relays = activity == Activity::Listening || activity::wait_kind(thread) == Some(WaitKind::Child);
-        if may_get_alarm && !only_relays && thread.trace != Some(Trace::StaysInCall) {
+    fn grace(&self, process: &Process, thread: &Thread) -> f64 {
+        let (activity, parent) = (self.activity(thread.tid), self.roles.by_pid.get(&process.parent));
+        let heeds_alarm = activity == Activity::Stopped || activity.is_waiting() && activity != Activity::Listening;
+        if heeds_alarm && activity::may_get_alarm(process, thread) && thread.trace != Some(Trace::StaysInCall) {
             return SHORT_TIMEOUT_SECONDS;
         }
-        // What a poll waits for may have happened since it last looked.
-        let others = if process.shell_polls { &self.scene.processes[..] } else { &[] };
-        let pauses = others.iter().filter(|child| child.parent == process.pid);
-        let period = activity::timeout(pauses.flat_map(|child| &child.threads).next().unwrap_or(thread));
-        let looks_again = polls && !matches!(activity::loop_shape(thread), Some(LoopShape::Endless | LoopShape::Retry));
-        period.filter(|_| looks_again).map_or(0.0, |seconds| 1.1 * seconds)
+        // A script may mean to sit out its `timeout`. Around the whole job, that can only end in failure.
+        let planned = process.timer_seconds.filter(|&seconds| seconds <= SHORT_TIMEOUT_SECONDS && parent.is_some());
+        // What a loop waits for may have happened since it last looked.
+        let looks_again = match (activity, activity::loop_shape(thread)) {
+            (_, Some(LoopShape::Endless)) => false,
+            (Activity::Polling | Activity::Spinning, _) => true,
+            (Activity::Housekeeping, Some(LoopShape::Idle | LoopShape::Chore)) => {
+                activity::wait_kind(thread) == Some(WaitKind::Sleep)
+                    && user_frame(&thread.stack).is_some()
+                    && graph::gathers(&process.threads[0])
+            }
+            _ => parent.is_some_and(|shell| shell.shell_polls && self.activity(shell.pid) == Activity::Polling),
+        };
+        planned.or(activity::timeout(thread).filter(|_| looks_again)).map_or(0.0, |seconds| 1.1 * seconds)
     }
 
     /// Who is to blame, for a job that is stalled.

@@ -1,16 +1,17 @@
 //! Finds the first process to go, behind a launcher that reaps its ranks and reports only that something failed.
 
 use crate::describe::{on_host, process_name};
+use crate::printed::{crash_in, exception_in, lacks_memory, lost_a_peer, unfinalized_rank_in};
 use hangdog_model::{
     Culprit, Ending, Exception, Exit, Finding, Position, Scene, Verdict, signal_name, user_frame, words,
 };
-use regex::Regex;
 use serde::{Deserialize, Serialize};
-use std::sync::LazyLock;
 
 /// How soon a parent must follow its child for the child's death to be taken as the reason.
 const SOON_SECONDS: f64 = 2.0;
 const SHOWN_LINES: usize = 12;
+/// A complaint further up than this may be one that the job got over.
+const TELLING_LINES: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FailedTest {
@@ -34,10 +35,6 @@ pub struct Aftermath<'a> {
     pub unclaimed_oom_kill: bool,
 }
 
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a valid pattern")
-}
-
 /// Whether a process died of something that a launcher's clean-up does not do.
 pub fn is_violent(ending: &Ending) -> bool {
     ending.signal().is_some_and(|signal| ![libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE].contains(&signal))
@@ -55,15 +52,6 @@ fn crashed_in_test(ending: &Ending) -> bool {
 fn lost_a_worker(exception: &Exception) -> bool {
     exception.kind == "BrokenProcessPool"
         || ["SIGKILL", "signal: Killed"].iter().any(|word| exception.message.contains(word))
-}
-
-fn lost_a_peer(exception: &Exception) -> bool {
-    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?i)(closed|reset) by (remote )?peer|broken ?pipe|remote process exited|failed to recv|^EOFError|^BrokenBarrier",
-        )
-    });
-    WORDS.is_match(&format!("{} {}", exception.kind, exception.message))
 }
 
 /// An interpreter can take longer to shut down than its peers take to notice and die.
@@ -184,20 +172,6 @@ impl<'a> Aftermath<'a> {
         }
     }
 
-    /// What a launcher says of a rank that the kernel told us nothing about.
-    fn reported_by_launcher(&self) -> Option<(Option<u32>, i32)> {
-        static REPORTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-            [
-                r"(?s)Root Cause.*?rank\s*: (?<rank>\d+).*?exitcode\s*: -(?<signal>\d+)",
-                r"process rank (?<rank>\d+) with PID \d+ on node \S+ exited on\s+signal (?<signal>\d+)",
-                r"(?s)BAD TERMINATION.*?\(signal (?<signal>\d+)\)",
-            ]
-            .map(pattern)
-        });
-        let found = REPORTS.iter().find_map(|report| report.captures(self.last_output))?;
-        Some((found.name("rank").and_then(|rank| rank.as_str().parse().ok()), found["signal"].parse().ok()?))
-    }
-
     fn last_cause_of(&self, ending: &'a Ending) -> &'a Ending {
         std::iter::successors(Some(ending), |parent| self.cause_of(parent)).take(64).last().unwrap_or(ending)
     }
@@ -235,7 +209,7 @@ impl<'a> Aftermath<'a> {
             };
             let lacks_children = self.children(&first).all(|child| child.exit.is_none());
             if let Some((rank, signal)) =
-                self.reported_by_launcher().or(shell_signal.filter(|_| lacks_children).map(|signal| (None, signal)))
+                crash_in(self.last_output).or(shell_signal.filter(|_| lacks_children).map(|signal| (None, signal)))
             {
                 let known = unknown().find(|ending| rank.is_none() || ending.rank == rank).cloned();
                 let out_of_memory = signal == libc::SIGKILL && self.unclaimed_oom_kill;
@@ -259,21 +233,7 @@ fn mirrors(parent: &Ending, child: &Ending) -> bool {
     }
 }
 
-fn exception_in(output: &str) -> Option<Exception> {
-    static LAST_LINE: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?m)^Traceback \(most recent call last\):\r?\n(?:[ \t].*\n)+([\w.]+)(?:: (.*))?"));
-    let found = LAST_LINE.captures_iter(output).last()?;
-    let kind = found[1].rsplit('.').next()?.to_owned();
-    Some(Exception {
-        kind,
-        message: found.get(2).map_or("", |message| message.as_str()).to_owned(),
-        ..Exception::default()
-    })
-}
-
 pub fn explain_failure(aftermath: &Aftermath) -> Finding {
-    static NO_MEMORY: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)out of memory|OutOfMemory|can(no|')t allocate memory"));
     let mut first = aftermath.first_to_go();
     let reported = (first.name == "srun" || first.rank.is_none() && first.exception.is_none())
         .then(|| crate::srun::first_failure(aftermath.last_output))
@@ -296,13 +256,17 @@ pub fn explain_failure(aftermath: &Aftermath) -> Finding {
             || exception_in(aftermath.last_output).filter(|_| first.name.starts_with("python") || first.pid == 0);
         first.exception = of_test.map_or_else(printed, |test| test.exception.clone());
     }
+    let lines: Vec<&str> = aftermath.last_output.lines().filter(|line| !line.trim().is_empty()).collect();
     let (verdict, kind) = match (crashed, &first.exception, first.exit) {
         _ if first.out_of_memory => (Verdict::Crash, "out-of-memory".to_owned()),
         (Some(signal), ..) => (Verdict::Crash, signal_name(signal)),
-        (_, Some(error), _) if NO_MEMORY.is_match(&error.kind) || NO_MEMORY.is_match(&error.message) => {
+        (_, Some(error), _) if lacks_memory(&error.kind) || lacks_memory(&error.message) => {
             (Verdict::Fail, "out-of-memory".to_owned())
         }
         (_, Some(error), _) => (Verdict::Fail, error.kind.clone()),
+        _ if lines.iter().rev().take(TELLING_LINES).any(|line| lacks_memory(line)) => {
+            (Verdict::Fail, "out-of-memory".to_owned())
+        }
         (_, _, Some(Exit::Code(code))) => (Verdict::Fail, format!("exit-{code}")),
         _ => (Verdict::Fail, "exit".to_owned()),
     };
@@ -311,13 +275,22 @@ pub fn explain_failure(aftermath: &Aftermath) -> Finding {
         who = format!("{} on {host}", process_name(first.rank, &first.name, first.pid));
         culprit.host = host.to_owned();
     }
-    let mut finding = Finding::new(verdict, &kind, format!("{who} {}", fate(&first)));
+    let unfinalized = unfinalized_rank_in(aftermath.last_output).filter(|_| first.rank.is_none() && crashed.is_none());
+    if let Some(ending) = unfinalized
+        .and_then(|rank| aftermath.scene.ended.iter().rfind(|ending| ending.leads_rank && ending.rank == Some(rank)))
+    {
+        who = name(aftermath.scene, ending);
+        culprit = Culprit {
+            reason: "exited without calling MPI_Finalize".to_owned(),
+            ..self::culprit(aftermath.scene, ending)
+        };
+    }
+    let mut finding = Finding::new(verdict, &kind, format!("{who} {}", culprit.reason));
     let own_position =
         Some(first.position.clone()).filter(|own| own.is_in_test() || own.test.is_none()).unwrap_or_default();
     let of_test = aftermath.failed_test.map(|test| test.position.clone()).unwrap_or_default();
     finding.position = own_position.or(&of_test).or(aftermath.position);
     finding.culprits.push(culprit);
-    let lines: Vec<&str> = aftermath.last_output.lines().filter(|line| !line.trim().is_empty()).collect();
     finding.last_lines =
         lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().map(|line| words::clipped(line, 300)).collect();
     finding

@@ -12,6 +12,7 @@ mod failure;
 pub mod hosts;
 mod notes;
 mod patience;
+mod printed;
 mod slow;
 pub mod srun;
 mod watch;

@@ -114,7 +114,15 @@ pub fn explain_slowness(case: &Case) -> Finding {
         }
         None => match (case.remote_client(), case.assess()) {
             (Some(client), _) => {
-                (SlowCause::Unknown, format!("{} waits for processes that cannot be seen from here", client.name))
+                let remedy = if client.name == "ssh" {
+                    "; name their hosts with --hosts, to have them watched and ended"
+                } else {
+                    ""
+                };
+                (
+                    SlowCause::Unknown,
+                    format!("{} waits for processes that cannot be seen from here{remedy}", client.name),
+                )
             }
             _ if case.is_partly_unseen() => {
                 (SlowCause::Unknown, "all that can be seen of the job waits, but a part of it is unseen".to_owned())

@@ -115,13 +115,15 @@ impl Watch {
         ];
         let onset = signs.into_iter().flatten().fold(0.0, f64::max);
         let suspicion = self.suspicion.get_or_insert(Suspicion { first_look: began, onset, deadline: 0.0 });
-        let limit = match certainty {
-            Certainty::Proven => limits.examine,
-            Certainty::Suspected if stall.on_unseen => limits.unseen.max(stall.grace_seconds),
-            Certainty::Suspected => limits.suspected.max(stall.grace_seconds),
+        let (patience, grace) = match certainty {
+            Certainty::Proven => (limits.examine, 0.0),
+            Certainty::Suspected if stall.on_unseen => (limits.unseen, stall.grace_seconds),
+            Certainty::Suspected => (limits.suspected, stall.grace_seconds),
         };
-        let second_look = suspicion.first_look + (limit / 2.0).min(1.0);
-        suspicion.deadline = (suspicion.onset + limit).max(second_look);
+        // A thread may have set a flag and ended at any time before the first look, so the grace runs from there.
+        let second_look = suspicion.first_look + (patience / 2.0).min(1.0).max(grace);
+        suspicion.deadline = (suspicion.onset + patience).max(second_look);
+        let limit = suspicion.deadline - suspicion.onset;
         let stalled_seconds = now - suspicion.onset;
         if !is_first && now >= suspicion.deadline {
             return Ruling::Hang { stalled_seconds };
@@ -180,6 +182,6 @@ mod tests {
     #[test]
     fn a_slow_poll_gets_to_look_once_more() {
         let poll = |_| Stall { quiet_seconds: f64::INFINITY, grace_seconds: 660.0, ..Stall::default() };
-        assert_eq!(called_at(Certainty::Suspected, poll), Some(660.0));
+        assert_eq!(called_at(Certainty::Suspected, poll), Some(690.0));
     }
 }

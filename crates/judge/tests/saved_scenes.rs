@@ -1,7 +1,7 @@
 //! Scenes saved from real jobs, some under pressure that most machines cannot stage.
 
 use hangdog_judge::{Assessment, Case, explain_slowness};
-use hangdog_model::{Scene, SlowCause};
+use hangdog_model::{Frame, Pid, Process, Scene, SlowCause, Thread, Wait, WaitKind};
 
 fn scene(name: &str) -> Scene {
     let path = format!("{}/tests/scenes/{name}.json", env!("CARGO_MANIFEST_DIR"));
@@ -52,4 +52,27 @@ fn those_at_a_barrier_wait_for_the_rank_that_is_not() {
     let scene = scene("absent-from-barrier");
     let finding = Case::new(&scene, &[]).diagnose();
     assert_eq!(finding.culprits.iter().map(|culprit| culprit.rank).collect::<Vec<_>>(), [Some(2)]);
+}
+
+/// A parent and its children, each of which waits for a signal, or else for the process before it.
+fn crowd(size: Pid, wait: WaitKind) -> Scene {
+    let stack: std::sync::Arc<[Frame]> = [Frame { user: true, ..Frame::default() }].into();
+    let process = |pid: Pid| {
+        let (on, peers) = if pid == 1 { (WaitKind::Child, (2..=size).collect()) } else { (wait, vec![pid - 1]) };
+        let peers = if on == WaitKind::Signal { Vec::new() } else { peers };
+        let wait = Some(Wait { on, peers, ..Wait::default() });
+        let threads = vec![Thread { tid: pid, wait, stack: stack.clone(), ..Thread::default() }];
+        Process { pid, parent: Pid::from(pid > 1), threads, ..Process::default() }
+    };
+    Scene { processes: (1..=size).map(process).collect(), ..Scene::default() }
+}
+
+/// Work that grew with the square of this size would not end in a test's time.
+#[test]
+fn a_crowd_is_judged_whole() {
+    for (wait, signature) in [(WaitKind::Signal, "hang:stall"), (WaitKind::Read, "hang:wait-cycle")] {
+        let finding = Case::new(&crowd(10_000, wait), &[]).diagnose();
+        assert_eq!(finding.signature, signature);
+        assert!(finding.culprits.len() >= 9_999);
+    }
 }

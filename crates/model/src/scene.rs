@@ -20,7 +20,7 @@ pub struct Scene {
     pub window_seconds: f64,
     /// On each host, parents come before their children.
     pub processes: Vec<Process>,
-    /// Ranks that have ended, and other processes that ended badly, in order.
+    /// Ranks that have ended, and other processes that ended badly or before their twins, in order.
     pub ended: Vec<Ending>,
     /// What each process spent in the last seconds before a timeout.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -112,6 +112,9 @@ pub struct Process {
     /// It has a timer, or awaits a timer's signal. When that will come cannot be seen.
     #[serde(skip_serializing_if = "is_default")]
     pub has_timer: bool,
+    /// For the `timeout` program, the time after which it ends its child.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timer_seconds: Option<f64>,
     /// A shell that is sleeping, and whose script sleeps only in loops that cannot end by themselves.
     #[serde(skip_serializing_if = "is_default")]
     pub shell_polls: bool,

@@ -94,4 +94,19 @@ mod tests {
         assert_eq!((kept.sequence, kept.op.as_str(), kept.inputs.as_str()), (2, "all_reduce", "Float[4, 2]"));
         assert_eq!(super::parse(b"{\"entries\": [{"), None);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_entries_give_one_collective_for_each_group(
+            entries in concat!(
+                r#"(\{("process_group":\[("[01é]")?\],)?("retired":(true|null),)?("input_sizes":\[(\[-?[1-9]{1,20}\])?\],)?"#,
+                r#"("profiling_name":"[a:é]{0,4}",)?"collective_seq_id":-?[1-9]{1,20}\},){0,5}"#,
+            ),
+            cut in 0..2000usize,
+        ) {
+            let answer = format!(r#"{{"groups":{{"0":[0,4294967295],"1":[]}},"entries":[{entries}{{}}]}}"#);
+            let kept = super::parse(&answer.as_bytes()[..cut.min(answer.len())]);
+            proptest::prop_assert!(kept.is_none_or(|kept| kept.len() == 2 && cut >= answer.len()));
+        }
+    }
 }

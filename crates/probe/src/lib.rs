@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to hangdog and has no stable interface. Every wait in it has a deadline, and it leaves
 //! its target as it found it.
+// Loops are single-stepped only on x86-64, which leaves a few of the stepper's helpers unused elsewhere.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 mod flight;
 mod follow;

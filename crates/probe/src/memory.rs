@@ -116,4 +116,13 @@ mod tests {
         assert!(mapping.shared && mapping.executable && !mapping.writable);
         assert_eq!(Mapping::parse("7f00-8f00 r-xp"), None);
     }
+
+    proptest::proptest! {
+        #[test]
+        fn a_mapping_comes_back_and_noise_does_no_harm(start: u64, end: u64, path in r"/\PC{0,20}", noise in r"[0-9a-f rwxsé:-]{0,60}") {
+            let mapping = Mapping::parse(&format!("{start:x}-{end:x} rw-p 0 00:00 0   {path}")).unwrap();
+            proptest::prop_assert_eq!((mapping.range, mapping.path), (start..end, path));
+            Mapping::parse(&noise);
+        }
+    }
 }

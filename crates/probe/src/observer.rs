@@ -72,6 +72,7 @@ impl Observer {
         let mut scene = Scene { host: proc::hostname(), ..Scene::default() };
         self.spaces = pids.iter().map(|&pid| (pid, Space::new(Memory::open(pid)))).collect();
         self.walks.clear();
+        self.sources.forget_what_has_changed();
         self.attach_interpreters(&mut scene.blind_spots);
         if self.earlier.traffic.is_empty() {
             self.earlier.traffic = self.read_traffic(&Descriptors::read(&pids));
@@ -176,6 +177,7 @@ impl Observer {
                 .into_iter()
                 .any(|signal| proc::mask_has(&status, "SigCgt", signal))
                 || proc::read_text(format!("/proc/{pid}/timers")).is_some_and(|timers| !timers.is_empty()),
+            timer_seconds: shell::time_limit(memory),
             shell_polls: shell::only_polls(memory, &mut self.sources),
             ..Process::default()
         };

@@ -20,7 +20,8 @@ pub fn read_bytes(path: impl AsRef<Path>) -> Option<Vec<u8>> {
 }
 
 pub fn read_text(path: impl AsRef<Path>) -> Option<String> {
-    read_bytes(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    let text = String::from_utf8(read_bytes(path)?);
+    Some(text.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 pub(crate) fn task_text(pid: Pid, tid: Pid, file: &str) -> Option<String> {
@@ -59,6 +60,20 @@ pub fn is_alive(pid: Pid) -> bool {
     stat(pid).is_some_and(|stat| !is_zombie(&stat))
 }
 
+pub fn uptime() -> f64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
+}
+
+/// The uptime at which a process started.
+pub fn start_of(stat: &Stat) -> f64 {
+    ticks_to_seconds(stat.starttime)
+}
+
+pub(crate) fn ticks_to_seconds(ticks: u64) -> f64 {
+    ticks as f64 / rustix::param::clock_ticks_per_second() as f64
+}
+
 /// The first word after `key` on the line that starts with it.
 pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix([':', ' '])?.split_whitespace().next())
@@ -66,6 +81,13 @@ pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
 
 pub fn number(text: &str, key: &str) -> Option<u64> {
     field(text, key)?.parse().ok()
+}
+
+/// Swapped or not, as `python/hangdog/pytest_plugin.py` counts it for the tests that end.
+pub fn anonymous_bytes(pid: Pid) -> Option<u64> {
+    let status = read_text(format!("/proc/{pid}/status"))?;
+    let parts = ["RssAnon", "RssShmem", "VmSwap"].iter().filter_map(|key| number(&status, key));
+    Some(parts.sum::<u64>() << 10).filter(|&bytes| bytes > 0)
 }
 
 pub(crate) fn mask_has(status: &str, key: &str, signal: i32) -> bool {
@@ -144,5 +166,16 @@ mod tests {
         assert_eq!(number(status, "voluntary_ctxt_switches"), None);
         assert!(mask_has(status, "SigCgt", libc::SIGALRM));
         assert!(!mask_has(status, "SigCgt", libc::SIGTERM));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_name_cannot_pass_for_other_fields(name in r"[() \nZ1é]{0,15}", noise in r"(SigCgt|VmSwap|[:\t\n f9é-]){0,30}") {
+            let own = read_text("/proc/self/stat").unwrap();
+            let stat = parse_stat(format!("7 ({name}) T 3 {}", own.rsplit(") ").next().unwrap().splitn(3, ' ').last().unwrap()));
+            proptest::prop_assert_eq!(stat.map(|stat| (stat.comm, stat.state, stat.ppid)), Some((name, 'T', 3)));
+            number(&noise, "VmSwap");
+            mask_has(&noise, "SigCgt", libc::SIGALRM);
+        }
     }
 }

@@ -23,7 +23,7 @@ const MPI_DAEMONS: [&str; 4] = ["orted", "prted", "hydra_pmi_proxy", "pmi_proxy"
 pub struct Environment {
     ranks: [(Option<u32>, Option<u32>); VARIABLES.len()],
     current_test: Option<String>,
-    is_in_step: bool,
+    tasks_in_step: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,9 +43,14 @@ pub(crate) fn entries_at_exec(pid: Pid) -> Option<Vec<String>> {
 pub(crate) fn live_entries(memory: &Memory, environ_address: u64) -> Option<Vec<String>> {
     let table = memory.read(memory.read_u64(environ_address)?, 8 * 4096);
     let pointers = table.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).take_while(|&at| at != 0);
-    let entry = |at| {
-        let bytes = memory.read(at, 1024);
-        String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    // Most entries follow one another, so one read serves many.
+    let (mut start, mut bytes) = (0, Vec::new());
+    let entry = |at: u64| {
+        if !(start..start + bytes.len() as u64).contains(&at) || !bytes[(at - start) as usize..].contains(&0) {
+            (start, bytes) = (at, memory.read(at, 4096));
+        }
+        let rest = &bytes[(at - start) as usize..];
+        String::from_utf8_lossy(rest.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
     };
     Some(pointers.map(entry).collect::<Vec<_>>()).filter(|entries| !entries.is_empty())
 }
@@ -55,7 +60,6 @@ impl Environment {
         let mut environment = Environment::default();
         for entry in entries {
             let Some((name, value)) = entry.as_ref().split_once('=') else { continue };
-            environment.is_in_step |= name == "SLURM_STEP_NUM_TASKS";
             for ((rank_name, size_name), (rank, size)) in VARIABLES.iter().zip(&mut environment.ranks) {
                 if name == *rank_name {
                     *rank = value.parse().ok();
@@ -65,6 +69,8 @@ impl Environment {
             }
             if name == "PYTEST_CURRENT_TEST" {
                 environment.current_test = Some(value.to_owned());
+            } else if name == "SLURM_STEP_NUM_TASKS" {
+                environment.tasks_in_step = value.parse().ok();
             }
         }
         environment
@@ -85,9 +91,14 @@ impl Environment {
     pub fn around(&self, pid: Pid) -> Environment {
         let (mut around, own) = (self.clone(), Environment::at_exec(pid).unwrap_or_default());
         let is_daemon = proc::stat(pid).is_some_and(|stat| MPI_DAEMONS.contains(&stat.comm.as_str()));
-        let is_rank = own.is_in_step && own.ranks[SLURM].1 != Some(1) && !is_daemon;
+        let is_rank = own.tasks_in_step.is_some() && own.ranks[SLURM].1 != Some(1) && !is_daemon;
         around.ranks[SLURM] = if is_rank { (None, None) } else { own.ranks[SLURM] };
         around
+    }
+
+    /// Whether a launcher has started it beside others. A batch script has the number of a task, and is alone.
+    pub fn is_one_of_several(&self) -> bool {
+        self.tasks_in_step > Some(1) || self.ranks[..SLURM].iter().any(|&(rank, size)| rank.is_some() && size > Some(1))
     }
 
     /// The rank that a process was given, as opposed to one that it inherited from `parent`.
@@ -128,5 +139,14 @@ mod tests {
     fn a_test_id_may_hold_brackets() {
         let position = environment("PYTEST_CURRENT_TEST=a.py::t[x (y)] (call)").position(&Environment::default());
         assert_eq!((position.test.unwrap().as_str(), position.phase.unwrap().as_str()), ("a.py::t[x (y)]", "call"));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn any_environment_can_be_read(text in r"(RANK|WORLD_SIZE|SLURM_PROCID|PYTEST_CURRENT_TEST|[=; ()é-]|[0-9]{1,11}){0,16}") {
+            let own = environment(&text);
+            own.position(&Environment::default());
+            proptest::prop_assert_eq!(own.rank_given_by(&own), None);
+        }
     }
 }

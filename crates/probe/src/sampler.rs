@@ -1,22 +1,18 @@
 //! Cheap counters, read on every tick: who ran, and what each process spent.
 
-use crate::proc;
+use crate::proc::{self, ticks_to_seconds};
 use hangdog_model::{Pid, Spending, ThreadState, Usage};
 use std::collections::HashMap;
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Schedule {
+pub(crate) struct Schedule {
     cpu_seconds: f64,
     queued_seconds: f64,
     runs: u64,
 }
 
-fn ticks_to_seconds(ticks: u64) -> f64 {
-    ticks as f64 / rustix::param::clock_ticks_per_second() as f64
-}
-
 impl Schedule {
-    fn read(pid: Pid, tid: Pid) -> Option<Schedule> {
+    pub fn read(pid: Pid, tid: Pid) -> Option<Schedule> {
         let text = if *proc::OLD_KERNEL { None } else { proc::task_text(pid, tid, "schedstat") };
         let numbers: Vec<u64> = text.iter().flat_map(|text| text.split_whitespace()).flat_map(str::parse).collect();
         if let [cpu @ (1..), queued, runs] = numbers[..] {
@@ -37,8 +33,8 @@ fn with_io(usage: Usage, io: Option<String>) -> Usage {
     Usage { read_bytes: bytes("rchar"), written_bytes: bytes("wchar"), ..usage }
 }
 
-pub(crate) fn thread_usage(pid: Pid, tid: Pid, stat: &proc::Stat) -> Usage {
-    let Schedule { cpu_seconds, queued_seconds, .. } = Schedule::read(pid, tid).unwrap_or_default();
+pub(crate) fn thread_usage(pid: Pid, tid: Pid, stat: &proc::Stat, schedule: Schedule) -> Usage {
+    let Schedule { cpu_seconds, queued_seconds, .. } = schedule;
     let usage = Usage { cpu_seconds, queued_seconds, major_faults: stat.majflt, ..Usage::default() };
     with_io(usage, proc::task_text(pid, tid, "io"))
 }

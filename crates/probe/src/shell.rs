@@ -1,4 +1,4 @@
-//! Recognises a shell script that sleeps only while polling, whose endless `sleep` children are then no progress.
+//! How a shell script means to wait: in polls, whose endless `sleep` children are no progress, or under `timeout`.
 
 use crate::memory::Memory;
 use crate::proc;
@@ -18,6 +18,19 @@ pub fn only_polls(memory: &Memory, sources: &mut Sources) -> bool {
     let script =
         if is_inline { Some(operand.clone()) } else { sources.get(memory, operand).map(|file| file.text.clone()) };
     script.is_some_and(|script| sleeps_only_in_polls(&script)) && is_pausing(memory.pid)
+}
+
+pub fn time_limit(memory: &Memory) -> Option<f64> {
+    let is_timeout = memory.mappings.first()?.file_name() == "timeout";
+    is_timeout.then(|| limit_among(&proc::arguments(memory.pid)))?
+}
+
+fn limit_among(arguments: &[String]) -> Option<f64> {
+    let takes_value = |flag: &String| ["-k", "-s", "--kill-after", "--signal"].contains(&flag.as_str());
+    let limit = &arguments.windows(2).find(|pair| !takes_value(&pair[0]) && !pair[1].starts_with('-'))?[1];
+    let mut units = [("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86400.0), ("", 1.0)].into_iter();
+    let (number, unit) = units.find_map(|(suffix, unit)| Some((limit.strip_suffix(suffix)?, unit)))?;
+    Some(number.parse::<f64>().ok()? * unit).filter(|seconds| seconds.is_normal())
 }
 
 /// Whether the shell is running `sleep` and nothing else. It is given a moment, should it be between two.
@@ -47,7 +60,14 @@ fn sleeps_only_in_polls(script: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::sleeps_only_in_polls;
+    use super::*;
+
+    #[test]
+    fn a_time_limit_is_found_behind_its_flags() {
+        let limit = |line: &str| limit_among(&Vec::from_iter(line.split(' ').map(str::to_owned)));
+        assert_eq!(limit("timeout -s 9 -k 5 --foreground 1.5m sleep 7"), Some(90.0));
+        assert_eq!([limit("timeout 7 cat"), limit("timeout 0 cat"), limit("timeout")], [Some(7.0), None, None]);
+    }
 
     #[test]
     fn polls_are_told_from_paced_work() {

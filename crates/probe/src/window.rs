@@ -1,7 +1,8 @@
 //! Watches every thread for a fraction of a second: one sample cannot tell a thread that waits from one that works.
 
+use crate::proc;
+use crate::sampler::{self, Schedule};
 use crate::waits::Syscall;
-use crate::{proc, sampler};
 use hangdog_model::{Pid, Thread, ThreadState};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -16,21 +17,31 @@ pub struct Seen {
     pub call: Option<Syscall>,
 }
 
-fn read_totals(pid: Pid, tid: Pid) -> Option<Thread> {
-    let stat = proc::thread_stat(pid, tid)?;
-    let (usage, sleeps) = (sampler::thread_usage(pid, tid, &stat), sampler::sleeps(pid, tid));
-    Some(Thread { tid, state: proc::thread_state(&stat), usage, sleeps, name: stat.comm, ..Thread::default() })
+/// `earlier` serves for a thread that has not run since, as most of a large job's have not.
+fn read_totals(pid: Pid, tid: Pid, earlier: Option<&(Schedule, Thread)>) -> Option<(Schedule, Thread)> {
+    let (stat, schedule) = (proc::thread_stat(pid, tid)?, Schedule::read(pid, tid)?);
+    let (usage, sleeps) = match earlier {
+        Some((before, thread)) if *before == schedule => (thread.usage, thread.sleeps),
+        _ => (sampler::thread_usage(pid, tid, &stat, schedule), sampler::sleeps(pid, tid)),
+    };
+    Some((
+        schedule,
+        Thread { tid, state: proc::thread_state(&stat), usage, sleeps, name: stat.comm, ..Thread::default() },
+    ))
 }
 
 /// Each process's threads, and the seconds watched. `on_sample` is told whether the sample is the last.
 pub fn watch(pids: &[Pid], mut on_sample: impl FnMut(bool)) -> (HashMap<Pid, Vec<Seen>>, f64) {
     let all_threads = || pids.iter().flat_map(|&pid| proc::threads(pid).into_iter().map(move |tid| (pid, tid)));
     let started = Instant::now();
-    let before: HashMap<(Pid, Pid), Thread> =
-        all_threads().filter_map(|(pid, tid)| Some(((pid, tid), read_totals(pid, tid)?))).collect();
-    let mut last_calls: HashMap<Pid, Syscall> = HashMap::new();
+    let before: HashMap<(Pid, Pid), _> =
+        all_threads().filter_map(|(pid, tid)| Some(((pid, tid), read_totals(pid, tid, None)?))).collect();
+    let (mut restless, mut last_calls) = (Vec::from_iter(before.keys()), HashMap::new());
     for sample in 1..=SAMPLES {
-        last_calls.extend(before.keys().filter_map(|&(pid, tid)| Some((tid, Syscall::read(pid, tid)?))));
+        // Twice in the same call is enough.
+        restless.retain(|&&(pid, tid)| {
+            Syscall::read(pid, tid).is_none_or(|call| last_calls.insert(tid, call) != Some(call))
+        });
         on_sample(sample == SAMPLES);
         if sample < SAMPLES {
             std::thread::sleep(BETWEEN_SAMPLES);
@@ -39,8 +50,9 @@ pub fn watch(pids: &[Pid], mut on_sample: impl FnMut(bool)) -> (HashMap<Pid, Vec
     let seconds = started.elapsed().as_secs_f64();
     let mut seen: HashMap<Pid, Vec<Seen>> = HashMap::new();
     for (pid, tid) in all_threads() {
-        let Some(mut thread) = read_totals(pid, tid) else { continue };
-        if let Some(before) = before.get(&(pid, tid)) {
+        let before = before.get(&(pid, tid));
+        let Some((_, mut thread)) = read_totals(pid, tid, before) else { continue };
+        if let Some((_, before)) = before {
             thread.usage = thread.usage.since(before.usage);
             thread.sleeps = thread.sleeps.saturating_sub(before.sleeps);
         }

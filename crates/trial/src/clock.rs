@@ -2,15 +2,35 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
-fn monotonic() -> f64 {
-    let now = clock_gettime(ClockId::Monotonic);
+fn read(clock: ClockId) -> f64 {
+    let now = clock_gettime(clock);
     now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
+}
+
+fn monotonic() -> f64 {
+    read(ClockId::Monotonic)
+}
+
+pub fn own_cpu_seconds() -> f64 {
+    read(ClockId::ThreadCPUTime)
+}
+
+/// The least time before a routine reading is taken again, so that those of a huge job take a twentieth of a core.
+pub fn rest_after(cpu_seconds_before: f64) -> f64 {
+    const LONGEST_SECONDS: f64 = 4.0;
+    (20.0 * (own_cpu_seconds() - cpu_seconds_before)).min(LONGEST_SECONDS)
 }
 
 #[derive(Clone, Copy)]
 pub struct Clock {
     origin: f64,
     paused_at: Option<f64>,
+}
+
+impl Default for Clock {
+    fn default() -> Clock {
+        Clock::start()
+    }
 }
 
 impl Clock {

@@ -7,7 +7,7 @@ use crate::cluster::wire::{Depth, Question};
 use crate::sweep::{self, own_pid};
 use crate::watcher::{Board, Shared};
 use hangdog_judge::{Case, hosts};
-use hangdog_model::{Ending, Exit, Pid, Process, Scene, Spending, ThreadState};
+use hangdog_model::{Ending, Exit, Pid, Process, Scene, Spending, Thread, ThreadState, Wait, WaitKind, blocking_call};
 use hangdog_probe::ranks::Environment;
 use hangdog_probe::{Effort, Observer, proc};
 use regex::Regex;
@@ -124,7 +124,24 @@ impl Examiner {
         self.book(shared.now(), spent);
         self.take_in(&mut scene, asked.into_iter().map(|(_, pending)| Some(pending)).collect(), 0.0, &mut || true);
         annotate(&mut scene, &shared.board());
+        self.note_outer_launcher(&mut scene);
         scene
+    }
+
+    /// Where hangdog is itself one of a launcher's tasks, the job's peers run under other hangdogs.
+    fn note_outer_launcher(&self, scene: &mut Scene) {
+        let waits_for_peer = |(_, thread): (&Process, &Thread)| {
+            let is_open = |wait: &Wait| wait.outside || wait.on == WaitKind::SharedCondition;
+            thread.wait.as_ref().is_some_and(is_open) || blocking_call(&thread.stack).is_some()
+        };
+        let is_one_task = matches!(self.subject, Subject::OwnJob) && self.outer.is_one_of_several();
+        let has_ranks = scene.processes.iter().any(|process| process.rank.is_some());
+        if is_one_task && !has_ranks && !scene.is_partial && scene.threads().any(waits_for_peer) {
+            scene.is_partial = true;
+            scene.blind_spots.push(
+                "a launcher has started hangdog, which sees only this task; put hangdog before the launcher".to_owned(),
+            );
+        }
     }
 
     /// Adds the scenes of the prefixes, with each prefix's children in its place. Says whether they stopped a thread.
@@ -170,9 +187,7 @@ impl Examiner {
                 .iter_mut()
                 .filter(|process| process.pid == parent)
                 .flat_map(|process| &mut process.threads);
-            for wait in
-                threads.flat_map(|thread| &mut thread.wait).filter(|wait| wait.on == hangdog_model::WaitKind::Child)
-            {
+            for wait in threads.flat_map(|thread| &mut thread.wait).filter(|wait| wait.on == WaitKind::Child) {
                 wait.peers.extend(stand_ins.get(&prefix).filter(|child| !wait.peers.contains(child)));
             }
         }
@@ -205,6 +220,7 @@ impl Examiner {
             self.read_collectives(scene);
             annotate(scene, &self.shared.board());
         }
+        self.note_outer_launcher(scene);
         if depth.is_last {
             let board = self.shared.board();
             let now = board.clock.now();
@@ -221,11 +237,19 @@ impl Examiner {
 /// Adds what the job has said of itself, and how its processes have ended.
 fn annotate(scene: &mut Scene, board: &Board) {
     add_own_words(scene, board);
-    scene.ended = board.ended.iter().filter(|ending| ending.leads_rank || ending.is_bad()).cloned().collect();
+    // A worker that left without an error matters if it was started among others that are still there.
+    let mut eldest: HashMap<(Pid, &String), Pid> = HashMap::new();
+    for process in &scene.processes {
+        eldest.entry((process.parent, &process.name)).or_insert(process.pid);
+    }
+    let has_twins = |ending: &Ending| eldest.get(&(ending.parent, &ending.name)).is_some_and(|&pid| pid <= ending.pid);
+    scene.ended = board.endings();
+    scene.ended.retain(|ending| ending.leads_rank || ending.is_bad() || has_twins(ending));
+    let known: HashSet<Pid> = scene.ended.iter().map(|ending| ending.pid).collect();
     for zombie in
         scene.processes.iter().filter(|process| process.threads.iter().all(|thread| thread.state == ThreadState::Dead))
     {
-        if scene.ended.iter().all(|ending| ending.pid != zombie.pid) {
+        if !known.contains(&zombie.pid) {
             let exit = proc::stat(zombie.pid).and_then(|stat| stat.exit_code).map(Exit::from_wait_status);
             scene.ended.push(Ending {
                 pid: zombie.pid,
@@ -286,9 +310,11 @@ pub fn number_the_dead(scene: &mut Scene) {
         .filter_map(|process| process.rank)
         .chain(scene.ended.iter().filter_map(|ending| ending.rank))
         .collect();
-    let world_size = leader.world_size.or(known.last().map(|last| last + 1)).unwrap_or(0);
-    let is_sibling =
-        |ending: &&mut Ending| ending.rank.is_none() && ending.parent == leader.parent && ending.name == leader.name;
+    let world_size = leader.world_size.or(known.last().map(|last| last.saturating_add(1))).unwrap_or(0);
+    let is_sibling = |ending: &&mut Ending| {
+        let is_told = ending.is_bad() || scene.processes.iter().any(|zombie| zombie.pid == ending.pid);
+        ending.rank.is_none() && ending.parent == leader.parent && ending.name == leader.name && is_told
+    };
     let mut unnumbered: Vec<&mut Ending> = scene.ended.iter_mut().filter(is_sibling).collect();
     let missing: Vec<u32> = (0..world_size).filter(|rank| !known.contains(rank)).take(unnumbered.len() + 1).collect();
     if missing.len() == unnumbered.len() {

@@ -97,7 +97,7 @@ pub enum HookEnd {
     Interrupted,
 }
 
-/// A trial gives `CouldNotStart`, or any number of the first four and then `Ended`.
+/// A trial gives `CouldNotStart` or `Unreachable`, or any number of the first four and then `Ended`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Output(Stream, Vec<u8>),
@@ -137,10 +137,11 @@ fn read_frame(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
     if length > LARGEST_FRAME {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "an oversized message"));
     }
-    let mut payload = vec![0; length + 1];
-    from.read_exact(&mut payload)?;
-    payload.pop();
-    Ok((kind, payload))
+    // The length is not trusted with more memory than a usual frame takes.
+    let mut payload = Vec::with_capacity(length.min(1 << 20) + 1);
+    from.take(length as u64 + 1).read_to_end(&mut payload)?;
+    let is_whole = payload.len() > length && payload.pop() == Some(b'\n');
+    if is_whole { Ok((kind, payload)) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
 pub fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
@@ -168,5 +169,22 @@ impl Reply {
             (LOG, bytes) => Reply::Log(bytes),
             (_, json) => serde_json::from_slice(&json)?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn a_frame_comes_back_whole_or_not_at_all(bytes: Vec<u8>, cut: proptest::sample::Index) {
+            let mut sent = Vec::new();
+            Reply::Log(bytes.clone()).write(&mut sent).unwrap();
+            proptest::prop_assert!(matches!(Reply::read(&mut &sent[..]), Ok(Reply::Log(received)) if received == bytes));
+            proptest::prop_assert!(Reply::read(&mut &sent[..cut.index(sent.len())]).is_err());
+            proptest::prop_assert!(receive::<crate::cluster::wire::Report>(&mut &sent[..]).is_err());
+            let _ = Reply::read(&mut &bytes[..]);
+        }
     }
 }

@@ -4,12 +4,12 @@
 //! stuck, and because ptrace ties a thread to its tracees.
 
 use crate::chaos::Chaos;
-use crate::clock::Clock;
+use crate::clock::{self, Clock};
 use crate::cluster::Fleet;
 use crate::cluster::wire::{Depth, Question};
 use crate::examiner::{self, Examiner, Subject};
 use hangdog_judge::{Assessment, Case, Hints, Ledger, Limits, Patience, Ruling, Watch, explain_slowness, hosts};
-use hangdog_model::{Certainty, Ending, Finding, Pid, Position, Scene, Verdict, words};
+use hangdog_model::{Certainty, Ending, Exception, Finding, Pid, Position, Scene, Verdict, words};
 use hangdog_probe::ranks::Rank;
 use regex::Regex;
 use std::collections::HashMap;
@@ -26,6 +26,7 @@ const LONGEST_LOSS_SECONDS: f64 = 60.0;
 const EAGER_TICK_SECONDS: f64 = 0.05;
 
 /// What the keeper knows of a job from its own words and its processes' ends, and what the watcher makes of it.
+#[derive(Default)]
 pub struct Board {
     pub clock: Clock,
     pub pids: Vec<Pid>,
@@ -40,6 +41,7 @@ pub struct Board {
     pub running_tests: HashMap<Pid, String>,
     pub ranks: HashMap<Pid, Rank>,
     pub ended: Vec<Ending>,
+    pub exceptions: HashMap<Pid, Exception>,
     pub is_over: bool,
     pub chaos: Option<Chaos>,
 
@@ -52,6 +54,16 @@ pub struct Board {
 }
 
 impl Board {
+    /// The processes that have ended, each with its last words.
+    pub fn endings(&self) -> Vec<Ending> {
+        let with_words = |ending: &Ending| Ending {
+            exception: self.exceptions.get(&ending.pid).cloned(),
+            position: self.positions.get(&ending.pid).cloned().unwrap_or_default(),
+            ..ending.clone()
+        };
+        self.ended.iter().map(with_words).collect()
+    }
+
     /// The time for which chaos has stalled the job, which `--timeout` does not count.
     pub fn stalled_seconds(&self) -> f64 {
         self.chaos.as_ref().map_or(0.0, Chaos::stalled_seconds)
@@ -62,28 +74,7 @@ pub struct Shared(Mutex<Board>, Condvar);
 
 impl Shared {
     pub fn new() -> Arc<Shared> {
-        let board = Board {
-            clock: Clock::start(),
-            pids: Vec::new(),
-            tree: Vec::new(),
-            last_mark: 0.0,
-            longest_gap_elsewhere: 0.0,
-            hints: Hints::default(),
-            job_position: Position::default(),
-            positions: HashMap::new(),
-            running_tests: HashMap::new(),
-            ranks: HashMap::new(),
-            ended: Vec::new(),
-            is_over: false,
-            chaos: None,
-            ledger: Ledger::default(),
-            timeline: Default::default(),
-            watch: Watch::default(),
-            traces: 0,
-            status: None,
-            verdict: None,
-        };
-        Arc::new(Shared(Mutex::new(board), Condvar::new()))
+        Arc::new(Shared(Mutex::default(), Condvar::new()))
     }
 
     pub fn board(&self) -> MutexGuard<'_, Board> {
@@ -146,11 +137,6 @@ pub struct Watcher {
     has_call: bool,
 }
 
-fn own_cpu_seconds() -> f64 {
-    let spent = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-    spent.tv_sec as f64 + spent.tv_nsec as f64 / 1e9
-}
-
 impl Watcher {
     pub fn new(brief: Brief, shared: Arc<Shared>) -> Watcher {
         let examiner = Examiner::new(brief.subject, brief.ignore.clone(), brief.channel.clone(), shared.clone());
@@ -195,7 +181,9 @@ impl Watcher {
                 self.shared.sleep(0.1);
                 continue;
             }
+            let cpu_before = clock::own_cpu_seconds();
             let pause = if self.tick() { EAGER_TICK_SECONDS } else { tick_seconds(&limits) };
+            let pause = pause.max(clock::rest_after(cpu_before));
             self.take_mark();
             if let Some(verdict) = self.loss(&limits) {
                 return Some(verdict);
@@ -265,8 +253,11 @@ impl Watcher {
         let seconds = limits.suspected.min(LONGEST_LOSS_SECONDS);
         let last_mark = self.shared.board().last_mark;
         let is_quiet = self.shared.now() - last_mark >= seconds.max(limits.examine);
-        let lost = is_quiet.then(|| self.brief.fleet.lost(seconds, |_| false)).filter(|lost| !lost.is_empty())?;
+        let lost = |fleet: &Fleet| is_quiet.then(|| fleet.lost(seconds, |_| false)).filter(|lost| !lost.is_empty());
+        lost(&self.brief.fleet)?;
         let scene = self.examine(LAST_LOOK)?;
+        // They may have spoken meanwhile.
+        let lost = lost(&self.brief.fleet)?;
         let mut finding = hosts::explain_loss(Verdict::Hang, &lost);
         finding.groups = Case::new(&scene, &self.brief.ignore).groups(&[]);
         finding.stalled_seconds = lost.iter().map(|lost| lost.silent_seconds).reduce(f64::min);
@@ -284,7 +275,7 @@ impl Watcher {
         if self.take_mark() || self.shared.board().is_over {
             return None;
         }
-        let (began, cpu_before) = (self.shared.now(), own_cpu_seconds());
+        let (began, cpu_before) = (self.shared.now(), clock::own_cpu_seconds());
         let call_seconds = self.shared.board().watch.call_watch_seconds(began);
         // JSON has no infinity.
         let most_seconds = (timeout - began).min(f64::MAX);
@@ -300,7 +291,7 @@ impl Watcher {
         let Some((mut stall, mut finding, seen_at)) = stalled.filter(|_| !self.brief.fleet.is_suspended()) else {
             self.forget();
             // What it has cost other hosts is not known.
-            let cost = if self.brief.fleet.is_active() { f64::INFINITY } else { own_cpu_seconds() - cpu_before };
+            let cost = if self.brief.fleet.is_active() { f64::INFINITY } else { clock::own_cpu_seconds() - cpu_before };
             let board = &mut *self.shared.board();
             board.watch.acquit(board.clock.now(), cost, limits);
             board.status = None;

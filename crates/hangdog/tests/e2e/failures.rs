@@ -50,6 +50,13 @@ fn a_crash_that_the_job_got_over_is_not_the_cause() {
 }
 
 #[test]
+fn a_lack_of_memory_is_told_by_the_last_lines() {
+    let job = "-- sh -c 'echo CUDA error: out of memory; seq $0; exit 1'";
+    assert_eq!(blame(&format!("{job} 1")), json!(["fail:out-of-memory", null]));
+    assert_eq!(blame(&format!("{job} 9")), json!(["fail:exit-1", null]));
+}
+
+#[test]
 fn a_shell_passes_on_a_crash_on_old_kernels_too() {
     for old_kernel in [false, true] {
         let job = "-- sh -c 'sh -c \"kill -ABRT \\$\\$\"; exit $?'";

@@ -1,6 +1,6 @@
 //! Calling a healthy job hung is the worst error. Each of these is silent for eight times its patience.
 
-use crate::support::{MPIRUN, Scratch, TORCHRUN, build_for};
+use crate::support::{Finished, MPIRUN, Scratch, TORCHRUN, build_for};
 use std::io::Write;
 
 fn passes(job: &str) {
@@ -34,6 +34,34 @@ healthy!(python, "python3 JOBS/healthy.py":
 #[test]
 fn a_shell_loop_that_counts() {
     passes("sh -c 'i=0; while [ $i -lt 20 ]; do sleep 0.2; i=$((i+1)); done | cat'");
+}
+
+/// The reading of loops has tests of its own. These need a real job, and only sleep.
+#[test]
+fn lookalikes_of_hangs() {
+    let names = "deadline_in_a_package consumer_is_told_to_stop monitor_is_told_to_stop backs_out_of_a_deadlock \
+        gets_over_a_failed_rank";
+    let in_python =
+        names.split(' ').map(|name| format!("python3 JOBS/../../../../benches/healthy_jobs/lookalikes.py {name}"));
+    let in_shell = ["mkfifo never; timeout 4 cat never", "exec 9> lock; flock 9; flock -w 4 lock true"];
+    let start = |job: String| {
+        let scratch = Scratch::new();
+        (scratch.hangdog(&format!("run --patience 500ms -- {job}")).spawn().unwrap(), scratch)
+    };
+    let started: Vec<_> =
+        in_python.chain(in_shell.map(|script| format!("sh -c '{script}; true'"))).map(start).collect();
+    for (hangdog, _scratch) in started {
+        Finished::of(hangdog).exits(0);
+    }
+}
+
+#[test]
+fn a_task_that_waits_for_another_under_the_launcher_that_started_hangdog() {
+    let (scratch, peer) = (Scratch::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let job = format!("bash -c 'read < /dev/tcp/127.0.0.1/{}'", peer.local_addr().unwrap().port());
+    let mut hangdog = scratch.hangdog(&format!("run --patience 200ms --timeout 3s -- {job}"));
+    let hangdog = hangdog.envs([("RANK", "0"), ("WORLD_SIZE", "2")]).spawn().unwrap();
+    Finished::of(hangdog).exits(4).says("put hangdog before the launcher");
 }
 
 #[test]

@@ -92,6 +92,9 @@ hung!(python, "python3 JOBS/hung.py":
     exits_with_a_thread_stuck => blames("stall", &[], 1, "guilty"),
     process_lock_cycle => blames("lock-cycle", &[], 2, "transfer"),
     pool_worker_dies => blames("dead-peer", &[], 1, ""),
+    worker_raises => blames("dead-peer", &[], 1, "give_up"),
+    worker_leaves_early => blames("stall", &[], 1, ""),
+    polls_a_predicate => blames("stall", &[], 1, "wait_until"),
     joins_before_draining => blames("wait-cycle", &[], 2, "joins_before_draining"),
     child_is_stuck => blames("stall", &[], 1, "guilty"),
 );

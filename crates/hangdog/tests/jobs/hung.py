@@ -146,6 +146,39 @@ def pool_worker_dies():
     multiprocessing.Pool(2).map(die, [0])
 
 
+def give_up():
+    raise ValueError("over capacity")
+
+
+def meet_without(absentee):
+    together, results = multiprocessing.Barrier(3), multiprocessing.Queue()
+    for _ in range(2):
+        multiprocessing.Process(target=wait_at, args=(together,)).start()
+    multiprocessing.Process(target=absentee).start()
+    results.get()
+
+
+def wait_at(barrier):
+    barrier.wait()
+
+
+def worker_raises():
+    meet_without(give_up)
+
+
+def worker_leaves_early():
+    meet_without(print)
+
+
+def wait_until(holds):
+    while not holds():
+        time.sleep(0.05)
+
+
+def polls_a_predicate():
+    wait_until(lambda: os.path.exists("ready"))
+
+
 def joins_before_draining():
     results = multiprocessing.Queue()
     worker = multiprocessing.Process(target=results.put, args=(bytes(1 << 20),))

@@ -2,7 +2,7 @@
 
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use hangdog_model::{Frame, Pid, Thread, WaitKind, library_call, user_frame};
+use hangdog_model::{Frame, Pid, Process, Thread, WaitKind, library_call, user_frame};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 use std::collections::{BTreeSet, HashSet};
@@ -31,7 +31,7 @@ pub fn awaited(case: &Case, tid: Pid) -> Vec<Pid> {
 pub fn awaited_or_named(case: &Case, tid: Pid) -> Vec<Pid> {
     let known = awaited(case, tid);
     match wanted_python_lock(case.threads[&tid].1) {
-        _ if !known.is_empty() => known,
+        _ if !known.is_empty() || !case.activity(tid).is_waiting() => known,
         Some(wanted) => python_lock_holders(case, tid, wanted),
         None => latecomers(case, tid),
     }
@@ -47,27 +47,25 @@ fn python_lock_holders(case: &Case, tid: Pid, wanted: &str) -> Vec<Pid> {
     let (process, thread) = case.threads[&tid];
     let is_shared = activity::wait_kind(thread) == Some(WaitKind::SharedCondition);
     let host = case.scene.locate(tid).0;
-    let holders = |matches: &dyn Fn(&Thread, &str) -> bool| -> Vec<Pid> {
-        let holds = |other: &&Thread| {
+    let is_within_reach =
+        |owner: &Process| owner.pid == process.pid || is_shared && case.scene.locate(owner.pid).0 == host;
+    let holders = |matches: &dyn Fn(&Thread, &str) -> bool| {
+        let holds = |other: &Thread| {
             other.python.iter().flat_map(|python| &python.holds_locks).any(|lock| matches(other, lock))
         };
-        let within_reach = if is_shared { &case.scene.processes[..] } else { std::slice::from_ref(process) };
-        let neighbours = within_reach.iter().filter(|other| case.scene.locate(other.pid).0 == host);
-        neighbours.flat_map(|process| &process.threads).filter(holds).map(|other| other.tid).collect()
+        let holders = case.lock_holders.iter().filter(|(owner, other)| is_within_reach(owner) && holds(other));
+        Some(Vec::from_iter(holders.map(|(_, other)| other.tid))).filter(|holders| !holders.is_empty())
     };
-    let attribute = |lock: &str| lock.rsplit('.').next().map(str::to_owned);
     // One lock can go by several names, so each guess is looser than the one before.
-    let guesses = [
-        holders(&|other, lock| other.tid != tid && lock == wanted),
-        holders(&|other, lock| other.tid == tid && lock == wanted),
-        holders(&|other, lock| other.tid != tid && attribute(lock) == attribute(wanted)),
-        holders(&|other, _| other.tid != tid && wanted_python_lock(other).is_some()),
-    ];
-    guesses.into_iter().find(|holders| !holders.is_empty()).unwrap_or_default()
+    holders(&|other, lock| other.tid != tid && lock == wanted)
+        .or_else(|| holders(&|other, lock| other.tid == tid && lock == wanted))
+        .or_else(|| holders(&|other, lock| other.tid != tid && lock.rsplit('.').next() == wanted.rsplit('.').next()))
+        .or_else(|| holders(&|other, _| other.tid != tid && wanted_python_lock(other).is_some()))
+        .unwrap_or_default()
 }
 
 /// Whether a thread is in a wait whose whole purpose is to let other threads of its process finish something.
-fn gathers(thread: &Thread) -> bool {
+pub fn gathers(thread: &Thread) -> bool {
     const FILES: [&str; 5] =
         ["/barrier", "/latch", "/future", "concurrent/futures/_base.py", "multiprocessing/pool.py"];
     const FUNCTIONS: [&str; 5] = ["pthread_barrier_wait", "GOMP_", "__kmpc_", "Barrier.", "std::__atomic_futex"];
@@ -144,7 +142,12 @@ pub fn terminals(starts: impl IntoIterator<Item = Pid>, edges: impl Fn(Pid) -> V
     terminals
 }
 
-pub fn is_lock_wait(case: &Case, tid: Pid) -> bool {
+/// Those that `tid` waits for, if it waits for a lock or a thread.
+pub fn lock_owners(case: &Case, tid: Pid) -> Vec<Pid> {
+    if is_lock_wait(case, tid) { awaited_or_named(case, tid) } else { Vec::new() }
+}
+
+fn is_lock_wait(case: &Case, tid: Pid) -> bool {
     let thread = case.threads[&tid].1;
     let has_owner = matches!(
         activity::wait_kind(thread),

@@ -118,22 +118,28 @@ pub fn has_fatal_lock_cycle(case: &Case) -> bool {
 /// Whether the stall is of a kind that no side thread's work could end.
 pub fn is_beyond_help(case: &Case) -> bool {
     let ranks = parties::ranks(case);
-    let all_wait_for_peers = ranks.iter().all(|party| parties::waits_for_peers(case, party));
     let blame = find(case);
     let main_is_caught = || {
         let mains = case
             .with(Activity::is_waiting)
             .filter(|(process, thread)| thread.tid == process.pid)
             .map(|(_, thread)| thread.tid);
-        let edges = |tid| if graph::is_lock_wait(case, tid) { graph::awaited_or_named(case, tid) } else { Vec::new() };
-        graph::terminals(mains, edges).iter().any(|end| end.is_cycle && end.members.len() > 1)
+        graph::terminals(mains, |tid| graph::lock_owners(case, tid))
+            .iter()
+            .any(|end| end.is_cycle && end.members.len() > 1)
     };
     match blame.kind {
         "collective-mismatch" => true,
-        "dead-peer" => !ranks.is_empty() && all_wait_for_peers && blame.dead.iter().any(Ending::is_bad),
+        "dead-peer" => all_need_everyone(case, &ranks) && blame.dead.iter().any(Ending::is_bad),
         "lock-cycle" => main_is_caught(),
         _ => false,
     }
+}
+
+/// Any other wait between the living may be ended by the living.
+fn all_need_everyone(case: &Case, parties: &[Party]) -> bool {
+    let needs_everyone = |party| collectives::is_communicating(case, party) || vote::is_at_a_barrier(case, party);
+    !parties.is_empty() && parties.iter().all(needs_everyone)
 }
 
 /// Ranks of the same launch as the living ones that have ended as `counts` says, and were not started again.
@@ -186,10 +192,8 @@ fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
 }
 
 fn lock_cycle(case: &Case) -> Option<Blame> {
-    let waiters =
-        case.with(Activity::is_waiting).map(|(_, thread)| thread.tid).filter(|&tid| graph::is_lock_wait(case, tid));
-    let edges = |tid| if graph::is_lock_wait(case, tid) { graph::awaited_or_named(case, tid) } else { Vec::new() };
-    let cycles = graph::terminals(waiters, edges).into_iter().filter(|end| end.is_cycle);
+    let waiters = case.with(Activity::is_waiting).map(|(_, thread)| thread.tid);
+    let cycles = graph::terminals(waiters, |tid| graph::lock_owners(case, tid)).into_iter().filter(|end| end.is_cycle);
     let members: Vec<Pid> = cycles.flat_map(|cycle| cycle.members).collect();
     let summary = match members.len() {
         0 => return None,
@@ -203,9 +207,11 @@ fn lock_cycle(case: &Case) -> Option<Blame> {
 fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
     let is_closed = |&tid: &Pid| {
         let is_blocked = matches!(case.activity(tid), Activity::Blocked | Activity::Listening);
+        let (process, thread) = case.threads[&tid];
         is_blocked
+            && !activity::may_get_alarm(process, thread)
             && !graph::awaited(case, tid).is_empty()
-            && case.threads[&tid].1.wait.as_ref().is_some_and(|wait| !wait.outside)
+            && thread.wait.as_ref().is_some_and(|wait| !wait.outside)
     };
     tids.iter().all(is_closed)
 }
@@ -257,6 +263,7 @@ fn among_processes(case: &Case) -> Blame {
     }
     let waiting: Vec<Pid> = suspects.iter().flat_map(|party| party.leads.clone()).collect();
     dead_child(case, &waiting)
+        .or_else(|| departed_sibling(case, &suspects))
         .unwrap_or_else(|| Blame::from_choice(case, vote::choose(case, &suspects, &suspects), &suspects, &suspects))
 }
 
@@ -270,13 +277,33 @@ fn dead_child(case: &Case, waiting: &[Pid]) -> Option<Blame> {
         let in_pool = library_call(&thread.stack)
             .iter()
             .any(|frame| frame.file.as_ref().is_some_and(|file| file.contains("/multiprocessing/")));
-        let is_unreaped = case.scene.process(ending.pid).is_some();
+        let is_unreaped = case.roles.by_pid.contains_key(&ending.pid);
         let is_recent = ending.ended_seconds > case.scene.at_seconds - thread.idle_seconds - LAG_SECONDS;
         let is_twin = ending.name == process.name && (is_recent || case.activity(*tid) != Activity::Blocked);
-        is_kin && (in_pool && (is_unreaped || failure::is_violent(ending)) || is_unreaped && is_twin)
+        is_kin
+            && (in_pool && (is_unreaped || failure::is_violent(ending) || is_twin && ending.exception.is_some())
+                || is_unreaped && is_twin)
     };
     let dead =
         case.scene.ended.iter().filter(|ending| ending.is_bad() && waiting.iter().any(|tid| was_needed(ending, tid)));
     let dead = failure::without_fallout(dead.collect());
     (!dead.is_empty()).then(|| on_the_dead(case, &dead, waiting))
+}
+
+/// A worker that left without an error, while all its twins wait at a barrier.
+fn departed_sibling(case: &Case, waiting: &[Party]) -> Option<Blame> {
+    let first = case.threads[&waiting.first()?.lead()].0;
+    let is_twin = |parent: Pid, name: &String| parent == first.parent && *name == first.name;
+    let are_twins = waiting.iter().map(|party| case.threads[&party.lead()].0).all(|one| is_twin(one.parent, &one.name));
+    // It was started among them, and is not one of an earlier batch.
+    let is_contemporary = |pid: Pid| case.roles.by_pid.contains_key(&pid) || pid > first.pid;
+    let gone: Vec<&Ending> = case
+        .scene
+        .ended
+        .iter()
+        .filter(|ending| is_twin(ending.parent, &ending.name) && is_contemporary(ending.pid))
+        .collect();
+    let is_missed = are_twins && (1..waiting.len()).contains(&gone.len()) && all_need_everyone(case, waiting);
+    let blame = is_missed.then(|| on_the_dead(case, &gone, &leads(waiting)))?;
+    Some(Blame { kind: "stall", certainty: Certainty::Suspected, ..blame })
 }

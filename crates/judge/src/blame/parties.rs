@@ -5,6 +5,7 @@ use super::vote::Party;
 use crate::activity::{self, Activity};
 use crate::assess::Case;
 use hangdog_model::{LoopShape, Pid, Process, Thread, Trace, WaitKind, user_frame};
+use std::collections::HashMap;
 
 fn first_live_thread(case: &Case, process: &Process) -> Option<Pid> {
     process.threads.iter().map(|thread| thread.tid).find(|&tid| case.activity(tid) != Activity::Dead)
@@ -91,6 +92,16 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
 
 /// Where the job's first process leads, guessing where a wait names no owner.
 pub fn process_terminals(case: &Case) -> Vec<Terminal> {
+    let (mut workers, mut caught) = (HashMap::<Pid, Vec<Pid>>::new(), HashMap::<Pid, Vec<Pid>>::new());
+    for (process, thread) in case.with(Activity::is_waiting) {
+        if runs_own_code(thread) && is_caught(thread) {
+            caught.entry(process.pid).or_default().push(thread.tid);
+        }
+        if thread.tid == process.pid && (runs_own_code(thread) || process.position.is_in_test()) {
+            let employers = case.roles.ancestry(process).skip(1).filter(|above| !waits_for_work(case, thread, above));
+            employers.for_each(|above| workers.entry(above.pid).or_default().push(thread.tid));
+        }
+    }
     let edges = |tid: Pid| -> Vec<Pid> {
         let (process, thread) = case.threads[&tid];
         if !waits_for_anyone(case, tid) {
@@ -100,25 +111,10 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
                 awaited.iter().copied().filter(|other| runs_own_code(case.threads[other].1)).collect();
             return if at_work.is_empty() { awaited } else { at_work };
         }
-        let is_worker = |(child, main): &(&Process, &Thread)| {
-            let is_below = child.pid != process.pid && case.roles.ancestry(child).any(|above| above.pid == process.pid);
-            is_below
-                && main.tid == child.pid
-                && (runs_own_code(main) || child.position.is_in_test())
-                && !waits_for_work(case, main, process)
-        };
-        let is_caught_sibling = |(owner, other): &(&Process, &Thread)| {
-            owner.pid == process.pid
-                && other.tid != tid
-                && runs_own_code(other)
-                && is_caught(other)
-                && !graph::awaited_or_named(case, other.tid).contains(&tid)
-        };
         let may_wait_for_threads = activity::wait_kind(thread) == Some(WaitKind::Condition);
-        let likely = case
-            .with(Activity::is_waiting)
-            .filter(|pair| is_worker(pair) || may_wait_for_threads && is_caught_sibling(pair));
-        likely.map(|(_, other)| other.tid).collect()
+        let siblings = caught.get(&process.pid).filter(|_| may_wait_for_threads).into_iter().flatten();
+        let siblings = siblings.filter(|&&other| other != tid && !graph::awaited_or_named(case, other).contains(&tid));
+        workers.get(&process.pid).into_iter().flatten().chain(siblings).copied().collect()
     };
     let waiting = |process: &Process| first_live_thread(case, process).filter(|&tid| case.activity(tid).is_waiting());
     graph::terminals(case.scene.processes.iter().find_map(waiting), edges)

@@ -74,7 +74,7 @@ pub fn minority<K: Clone + Eq + std::hash::Hash>(
     if spokes.is_empty() { others } else { spokes }
 }
 
-fn is_at_a_barrier(case: &Case, party: &Party) -> bool {
+pub fn is_at_a_barrier(case: &Case, party: &Party) -> bool {
     let is_barrier =
         |frame: &Frame| frame.function.contains("pthread_barrier_wait") || frame.function.starts_with("Barrier.");
     let thread = case.threads[&party.lead()].1;

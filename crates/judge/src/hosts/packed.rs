@@ -33,7 +33,10 @@ impl Packed {
             }
             for collective in &mut process.collectives {
                 let members = std::mem::take(&mut collective.members);
-                let runs = members.chunk_by(|a, b| a + 1 == *b).map(|run| (run[0], run[run.len() - 1])).collect();
+                let runs = members
+                    .chunk_by(|a, b| a.checked_add(1) == Some(*b))
+                    .map(|run| (run[0], run[run.len() - 1]))
+                    .collect();
                 packed.group_of_each_collective.push(index_in(&mut packed.groups, &mut groups, runs));
             }
         }

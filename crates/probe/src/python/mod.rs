@@ -1,12 +1,14 @@
 //! Python stacks, read from memory without stopping the interpreter, and what their source says about them.
 
 mod effects;
+mod imports;
 mod locks;
 mod loops;
 mod outline;
 mod reading;
 mod stacks;
 
+pub use imports::imported_files;
 pub use outline::Outline;
 pub use reading::{Readings, read_threads};
 pub use stacks::{Interpreter, interleave};

@@ -1,11 +1,12 @@
 //! Python source as a list of statements with their nesting: enough to read loops and locks, in any Python version.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 #[derive(Debug)]
 pub struct Statement {
     pub line: u32,
-    /// Without comments, and with every string emptied.
+    /// Without comments, and with nothing left of a string but the names that it interpolates.
     pub text: String,
     pub parent: Option<usize>,
     indent: usize,
@@ -49,23 +50,48 @@ fn is_name_part(character: char) -> bool {
 
 /// The identifiers in `text`, other than keywords and `self`.
 pub fn names(text: &str) -> impl Iterator<Item = &str> {
-    const NOT_NAMES: &str = "self not and or in is if else elif for while with as return await None True False lambda";
-    let is_name =
-        |word: &&str| word.starts_with(|c: char| !c.is_ascii_digit()) && !NOT_NAMES.split(' ').any(|not| not == *word);
+    const NOT_NAMES: [&str; 19] = [
+        "self", "not", "and", "or", "in", "is", "if", "else", "elif", "for", "while", "with", "as", "return", "await",
+        "None", "True", "False", "lambda",
+    ];
+    let is_name = |word: &&str| word.starts_with(|c: char| !c.is_ascii_digit()) && !NOT_NAMES.contains(word);
     text.split(|c| !is_name_part(c)).filter(is_name)
 }
 
 /// The names of the functions and methods that `text` calls.
 pub fn calls(text: &str) -> impl Iterator<Item = &str> {
-    let before_brackets = text.match_indices('(').map(|(at, _)| &text[..at]);
-    before_brackets.filter_map(|before| names(before.rsplit(|c| !is_name_part(c)).next()?).next())
+    calls_in_place(text).map(|(_, name)| name)
+}
+
+/// The same, each after the text that comes before it.
+pub fn calls_in_place(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.match_indices('(').filter_map(|(at, _)| {
+        let before = text[..at].trim_end_matches(is_name_part);
+        Some((before, names(&text[before.len()..at]).next()?))
+    })
+}
+
+/// The first argument of the first call to `function`.
+pub fn first_argument<'a>(text: &'a str, function: &str) -> Option<&'a str> {
+    let (before, _) = calls_in_place(text).find(|&(_, name)| name == function)?;
+    let rest = &text[before.len() + function.len() + 1..];
+    let mut depth = 0;
+    let end = rest.find(|character| {
+        depth += nesting(character);
+        depth < 0 || depth == 0 && character == ','
+    });
+    Some(&rest[..end.unwrap_or(rest.len())])
+}
+
+fn nesting(character: char) -> i32 {
+    i32::from(matches!(character, '(' | '[' | '{')) - i32::from(matches!(character, ')' | ']' | '}'))
 }
 
 /// The byte offsets of the characters outside all brackets.
 fn top_level(text: &str) -> impl Iterator<Item = usize> {
     let mut depth = 0;
     text.char_indices().filter_map(move |(at, character)| {
-        depth += i32::from("([{".contains(character)) - i32::from(")]}".contains(character));
+        depth += nesting(character);
         (depth == 0).then_some(at)
     })
 }
@@ -73,6 +99,7 @@ fn top_level(text: &str) -> impl Iterator<Item = usize> {
 #[derive(Debug, Default)]
 pub struct Outline {
     pub statements: Vec<Statement>,
+    mentions: HashMap<String, Vec<usize>>,
 }
 
 impl Outline {
@@ -99,6 +126,9 @@ impl Outline {
         }
         let last = self.statements.len().checked_sub(1);
         let parent = last.and_then(|last| self.within(last).find(|&index| self.statements[index].indent < indent));
+        for name in names(text).collect::<HashSet<_>>() {
+            self.mentions.entry(name.to_owned()).or_default().push(self.statements.len());
+        }
         self.statements.push(Statement { line, text: text.to_owned(), parent, indent });
     }
 
@@ -126,11 +156,47 @@ impl Outline {
         header + 1..header + 1 + later.take_while(|inner| inner.indent > self.statements[header].indent).count()
     }
 
-    /// The bodies of the functions called `name`.
+    /// The statements in which `name` occurs.
+    pub fn mentions(&self, name: &str) -> impl Iterator<Item = (usize, &Statement)> + use<'_> {
+        self.mentions.get(name).into_iter().flatten().map(|&index| (index, &self.statements[index]))
+    }
+
+    /// The bodies of the functions called `name`, and the statements that give that name to a lambda.
     pub fn definitions<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Range<usize>> {
-        let defines =
-            move |statement: &Statement| statement.keyword() == "def" && calls(&statement.text).next() == Some(name);
-        (0..self.statements.len()).filter(move |&index| defines(&self.statements[index])).map(|index| self.body(index))
+        self.mentions(name).filter_map(move |(index, statement)| match statement.keyword() {
+            "def" => (calls(&statement.text).next() == Some(name)).then(|| self.body(index)),
+            _ if !statement.text.contains("lambda") => None,
+            _ => {
+                let (target, value, _) = statement.assignment()?;
+                (target == name && value.starts_with("lambda")).then_some(index..index + 1)
+            }
+        })
+    }
+
+    fn is_property(&self, name: &str) -> bool {
+        let is_decorated = |body: Range<usize>| {
+            let above = body.start.checked_sub(2).map_or("", |index| &self.statements[index].text);
+            above.starts_with('@') && above.contains("property")
+        };
+        self.definitions(name).any(is_decorated)
+    }
+
+    /// The statements of the functions and properties that `text` uses, going by their names alone.
+    pub fn used_by<'a>(&'a self, text: &'a str) -> impl Iterator<Item = usize> {
+        let properties = names(text).filter(|name| self.is_property(name));
+        let used: HashSet<&str> = calls(text).chain(properties).collect();
+        used.into_iter().flat_map(|name| self.definitions(name).flatten())
+    }
+
+    /// These statements and all that they use in turn, each once.
+    pub fn reach(&self, statements: impl IntoIterator<Item = usize>) -> impl Iterator<Item = usize> {
+        let mut seen: HashSet<usize> = statements.into_iter().collect();
+        let mut pending: Vec<usize> = seen.iter().copied().collect();
+        std::iter::from_fn(move || {
+            let index = pending.pop()?;
+            pending.extend(self.used_by(&self.statements[index].text).filter(|&used| seen.insert(used)));
+            Some(index)
+        })
     }
 }
 
@@ -145,19 +211,31 @@ fn logical_lines(source: &str) -> Vec<(u32, String)> {
             '"' | '\'' => string_length(rest),
             _ => character.len_utf8(),
         };
-        line += rest[..length].matches('\n').count() as u32;
-        rest = &rest[length..];
-        depth = (depth + i32::from("([{".contains(character)) - i32::from(")]}".contains(character))).max(0);
+        let token;
+        (token, rest) = rest.split_at(length);
+        line += token.matches('\n').count() as u32;
+        depth = (depth + nesting(character)).max(0);
         let last = lines.len() - 1;
         match character {
             '\n' if depth == 0 => lines.push((line, String::new())),
             '#' | '\r' => {}
             '\n' | '\\' => lines[last].1.push(' '),
-            '"' | '\'' => lines[last].1.push_str("\"\""),
+            '"' | '\'' => empty_string(token, &mut lines[last].1),
             _ => lines[last].1.push(character),
         }
     }
     lines
+}
+
+/// Adds `""` to a line, and for `f"part-{n}"` also `[n]`.
+fn empty_string(literal: &str, line: &mut String) {
+    let prefix = line.split_off(line.trim_end_matches(is_name_part).len());
+    let is_formatted = ["f", "rf", "fr"].iter().any(|known| prefix.eq_ignore_ascii_case(known));
+    line.extend([if is_formatted { "" } else { &prefix }, "\"\""]);
+    for field in literal.split('{').skip(1).filter(|_| is_formatted) {
+        let expression = field.split(['}', ':', '!']).next().unwrap_or_default();
+        line.extend(names(expression).flat_map(|name| ["[", name, "]"]));
+    }
 }
 
 fn string_length(text: &str) -> usize {
@@ -194,6 +272,16 @@ mod tests {
         assert_eq!(found, expected);
         assert_eq!(outline.statements[4].assignment(), Some(("b", "1", true)));
         assert_eq!(outline.body(2), 3..5);
+    }
+
+    #[test]
+    fn a_formatted_string_keeps_its_names() {
+        let outline = Outline::parse("if'{a}': open(f'{b.c}-{d[\"e\"]:>{g}}', 'w')");
+        assert_eq!(
+            Vec::from_iter(outline.statements.iter().flat_map(|s| names(&s.text))),
+            ["open", "b", "c", "d", "e", "g"]
+        );
+        assert_eq!(first_argument(&outline.statements[1].text, "open"), Some("\"\"[b][c][d][e][g]"));
     }
 
     proptest::proptest! {

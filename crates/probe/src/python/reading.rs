@@ -5,10 +5,13 @@ use super::loops::{self, Circumstances, Loop};
 use super::stacks::own_frames;
 use super::{is_standard_library, is_users_file, locks};
 use crate::memory::Memory;
+use crate::proc;
 use crate::sources::Sources;
 use hangdog_model::{LoopShape, Pid, PythonFacts, SHORT_TIMEOUT_SECONDS};
+use py_spy::stack_trace::LocalVariable;
 use py_spy::{Frame, StackTrace};
 use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
 
 pub struct Reading {
     pub frames: Vec<Frame>,
@@ -17,7 +20,7 @@ pub struct Reading {
     pub owns_gil: bool,
     /// The thread that it is joining.
     pub joins: Option<Pid>,
-    /// A digest of everything outside its loop, which stays the same as long as it stays inside.
+    /// A digest of everything outside its loop and of the numbers that it ends by. It stays the same while it waits.
     pub surroundings: Option<u64>,
 }
 
@@ -28,8 +31,12 @@ pub struct Readings {
     pub spawn_index: Option<u32>,
 }
 
-fn variable<'a>(frame: &'a Frame, name: &str) -> Option<&'a py_spy::stack_trace::LocalVariable> {
+fn variable<'a>(frame: &'a Frame, name: &str) -> Option<&'a LocalVariable> {
     frame.locals.iter().flatten().find(|variable| variable.name == name)
+}
+
+fn number(variable: &LocalVariable) -> Option<f64> {
+    variable.repr.as_ref()?.parse().ok()
 }
 
 fn find_frame<'a>(frames: &'a [Frame], file: &str, function: &str) -> Option<&'a Frame> {
@@ -44,11 +51,15 @@ pub fn read_threads(samples: &[HashMap<Pid, StackTrace>], memory: &Memory, sourc
         .iter()
         .filter_map(|(&tid, trace)| Some((thread_object(&trace.frames, "_bootstrap_inner")?, tid)))
         .collect();
+    let age = proc::stat(memory.pid)
+        .filter(|stat| stat.starttime > 0)
+        .map_or(0.0, |stat| proc::uptime() - proc::start_of(&stat));
+    let started = SystemTime::now() - Duration::from_secs_f64(age.max(0.0));
     let mut readings = Readings::default();
     for (&tid, trace) in last {
         let stacks: Vec<&[Frame]> =
             samples.iter().filter_map(|sample| Some(own_frames(&sample.get(&tid)?.frames))).collect();
-        let (mut facts, surroundings) = read_loop(&stacks, memory, sources).unwrap_or_default();
+        let (mut facts, surroundings) = read_loop(&stacks, memory, started, sources).unwrap_or_default();
         facts.moves = stacks.iter().any(|stack| !places(stack).eq(places(own_frames(&trace.frames))));
         (facts.wants_lock, facts.holds_locks) = read_locks(own_frames(&trace.frames), memory, sources);
         let reading = Reading {
@@ -94,7 +105,7 @@ fn read_locks(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> (Opti
 /// The shape of the standard library's loops that matter. Its others end when the call that made them does.
 fn standard_loop(frame: &Frame) -> Option<LoopShape> {
     let is = |file, function| find_frame(std::slice::from_ref(frame), file, function).is_some();
-    let timeout = || variable(frame, "timeout")?.repr.as_ref()?.parse::<f64>().ok();
+    let timeout = || number(variable(frame, "timeout")?);
     if is("/base_events.py", "_run_once") || is("/sched.py", "run") {
         Some(LoopShape::Advancing)
     } else if is("/socketserver.py", "serve_forever") || is("/managers.py", "serve_forever") {
@@ -104,7 +115,20 @@ fn standard_loop(frame: &Frame) -> Option<LoopShape> {
     }
 }
 
-fn read_loop(stacks: &[&[Frame]], memory: &Memory, sources: &mut Sources) -> Option<(PythonFacts, Option<u64>)> {
+fn passes_only_looks(caller: &Frame, memory: &Memory, sources: &mut Sources) -> bool {
+    let Some(source) = is_users_file(&caller.filename).then(|| sources.get(memory, &caller.filename)).flatten() else {
+        return false;
+    };
+    let outline = source.outline(memory, &caller.filename);
+    outline.at(caller.line as u32).is_some_and(|index| effects::passes_only_looks(outline, &outline.statements[index]))
+}
+
+fn read_loop(
+    stacks: &[&[Frame]],
+    memory: &Memory,
+    started: SystemTime,
+    sources: &mut Sources,
+) -> Option<(PythonFacts, Option<u64>)> {
     let frames = *stacks.last()?;
     let facts = |shape, advanced| PythonFacts { in_loop: Some(shape), advanced, ..PythonFacts::default() };
     let (mut is_receiving, mut is_direct) = (None, true);
@@ -115,17 +139,22 @@ fn read_loop(stacks: &[&[Frame]], memory: &Memory, sources: &mut Sources) -> Opt
                 None => continue,
             }
         }
-        let source = sources.get(memory, &frame.filename)?;
+        let source = sources.get(memory, &frame.filename).filter(|source| !source.has_changed_since(started))?;
         let outline = source.outline(memory, &frame.filename);
         let index = outline.at(frame.line as u32)?;
         let is_receiving = *is_receiving.get_or_insert(effects::receives(&outline.statements[index]));
         let Some(header) = loops::around(outline, index) else {
             is_direct &=
-                outline.function_of(index).is_some_and(|def| effects::only_look(outline, outline.body(def), 1));
+                outline.function_of(index).is_some_and(|def| effects::functions_only_look(outline, outline.body(def)));
             continue;
         };
-        let found = Loop::new(outline, header);
         let outer = &frames[depth + 1..];
+        let trusts_callbacks = outer.first().is_some_and(|caller| passes_only_looks(caller, memory, sources));
+        let arguments = |name: &str| number(variable(frame, name).filter(|variable| variable.arg)?);
+        let is_users = is_users_file(&frame.filename);
+        let circumstances =
+            Circumstances { is_receiving, is_direct, is_users, trusts_callbacks, arguments: &arguments };
+        let found = Loop::new(outline, header, circumstances);
         let stays = |stack: &&[Frame]| {
             let own = stack.len().checked_sub(outer.len() + 1).map(|at| (&stack[at], &stack[at + 1..]));
             own.is_some_and(|(own, above)| {
@@ -141,11 +170,10 @@ fn read_loop(stacks: &[&[Frame]], memory: &Memory, sources: &mut Sources) -> Opt
         let is_scalar = |repr: &&String| !repr.starts_with(['[', '{', '(']);
         let values: Vec<_> =
             variables.map(|variable| (variable.addr, variable.repr.as_ref().filter(is_scalar))).collect();
-        let surroundings = crate::digest((header, values, places(outer).collect::<Vec<_>>()));
-        let arguments = |name: &str| variable(frame, name).filter(|variable| variable.arg)?.repr.as_ref()?.parse().ok();
-        let circumstances =
-            Circumstances { is_receiving, is_direct, is_users: is_users_file(&frame.filename), arguments: &arguments };
-        let facts = facts(found.shape(&circumstances), !stacks.iter().all(stays));
+        let inputs = frame.locals.iter().flatten().filter(|variable| found.ends_by(&variable.name));
+        let counts: Vec<u64> = inputs.filter_map(number).map(f64::to_bits).collect();
+        let surroundings = crate::digest((header, values, counts, places(outer).collect::<Vec<_>>()));
+        let facts = facts(found.shape(), !stacks.iter().all(stays));
         return Some((facts, frame.locals.is_some().then_some(surroundings)));
     }
     None

@@ -4,6 +4,7 @@ use super::sockets::{self, Socket};
 use super::wait;
 use crate::proc;
 use hangdog_model::{Connection, Pid, Wait, WaitKind, words};
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::net::SocketAddr;
@@ -11,6 +12,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 /// For each process. Every rank of a large job may have one to every other.
 const MOST_CONNECTIONS: usize = 256;
+/// A descriptor that more processes hold than this says nothing of who is awaited.
+const MOST_PEERS: usize = 256;
 const DEVICES: [&str; 8] = [
     "/dev/nvidia",
     "/dev/kfd",
@@ -22,10 +25,21 @@ const DEVICES: [&str; 8] = [
     "/dev/vfio/",
 ];
 
+/// What is asked of it is read once, however many wait on the same file.
+#[derive(Default)]
+struct Holder {
+    pid: Pid,
+    fd: i32,
+    /// The link's own permissions say how the descriptor was opened.
+    mode: OnceCell<u32>,
+    /// The kernel lists a lock under each descriptor that holds it, which stays true when the taker has forked.
+    has_lock: OnceCell<bool>,
+}
+
 #[derive(Default)]
 pub struct Descriptors {
     targets: HashMap<Pid, HashMap<i32, String>>,
-    holders: HashMap<String, Vec<(Pid, i32)>>,
+    holders: HashMap<String, Vec<Holder>>,
     sockets: HashMap<u64, Socket>,
 }
 
@@ -44,7 +58,7 @@ impl Descriptors {
             for fd in proc::numbered_entries(&format!("/proc/{pid}/fd")) {
                 let Ok(target) = fs::read_link(format!("/proc/{pid}/fd/{fd}")) else { continue };
                 let target = target.to_string_lossy().into_owned();
-                all.holders.entry(target.clone()).or_default().push((pid, fd));
+                all.holders.entry(target.clone()).or_default().push(Holder { pid, fd, ..Holder::default() });
                 all.targets.entry(pid).or_default().insert(fd, target);
             }
         }
@@ -81,8 +95,8 @@ impl Descriptors {
         self.sockets_of(pid).filter(is_loose).filter_map(Socket::connection).take(MOST_CONNECTIONS).collect()
     }
 
-    fn holders_of(&self, target: &str) -> impl Iterator<Item = (Pid, i32)> {
-        self.holders.get(target).into_iter().flatten().copied()
+    fn holders_of(&self, target: &str) -> impl Iterator<Item = &Holder> {
+        self.holders.get(target).into_iter().flatten()
     }
 
     pub fn wait_on(&self, pid: Pid, fd: i32, writing: bool) -> Wait {
@@ -101,10 +115,10 @@ impl Descriptors {
         } else if target.starts_with("anon_inode:") {
             Wait { outside: !target.contains("[event") && !target.contains("[signalfd]"), ..bare }
         } else if target.starts_with("pipe:") || is_fifo() {
-            // The link's own permissions say how the descriptor was opened.
             let other_end = if writing { 0o400 } else { 0o200 };
-            let is_other_end = |&(pid, fd): &(Pid, i32)| {
-                fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|link| link.mode() & other_end != 0)
+            let is_other_end = |Holder { pid, fd, mode, .. }: &&Holder| {
+                let read = || fs::symlink_metadata(format!("/proc/{pid}/fd/{fd}")).map_or(0, |link| link.mode());
+                mode.get_or_init(read) & other_end != 0
             };
             let detail = Some(if writing { "a full pipe" } else { "an empty pipe" }.to_owned());
             with_peers(pid, self.holders_of(target).filter(is_other_end), Wait { detail, ..bare })
@@ -128,19 +142,23 @@ impl Descriptors {
         Wait { connections: socket.connection().filter(|_| wait.outside).into_iter().collect(), ..wait }
     }
 
-    /// The kernel lists a lock under each descriptor that holds it, which stays true when the taker has forked.
     pub fn file_lock(&self, pid: Pid, fd: i32) -> Wait {
         let target = self.targets.get(&pid).and_then(|targets| targets.get(&fd)).cloned().unwrap_or_default();
-        let holds = |&holder: &(Pid, i32)| holder != (pid, fd) && about(holder.0, holder.1).contains("\nlock:");
+        let holds = |other: &&Holder| {
+            (other.pid, other.fd) != (pid, fd)
+                && *other.has_lock.get_or_init(|| about(other.pid, other.fd).contains("\nlock:"))
+        };
         let detail = Some(target.clone());
         with_peers(pid, self.holders_of(&target).filter(holds), Wait { detail, ..wait(WaitKind::FileLock, None) })
     }
 }
 
 /// A process counts as its own peer only where nobody else is.
-fn with_peers(pid: Pid, holders: impl Iterator<Item = (Pid, i32)>, bare: Wait) -> Wait {
-    let mut peers: BTreeSet<Pid> = holders.map(|(pid, _)| pid).collect();
-    if peers.len() > 1 {
+fn with_peers<'a>(pid: Pid, mut holders: impl Iterator<Item = &'a Holder>, bare: Wait) -> Wait {
+    let mut peers = BTreeSet::new();
+    if holders.any(|holder| peers.insert(holder.pid) && peers.len() > MOST_PEERS) {
+        return bare;
+    } else if peers.len() > 1 {
         peers.remove(&pid);
     }
     Wait { outside: peers.is_empty(), peers: peers.into_iter().collect(), ..bare }

@@ -20,7 +20,7 @@ pub fn decode(waiter: &Waiter, call: &Syscall) -> Wait {
     let shared = memory.mapping(address).is_some_and(|mapping| mapping.shared);
     let is_in = |name: &str| waiter.stack.iter().take(4).any(|frame| frame.function.contains(name));
     let is_candidate = |tid: &Pid| waiter.process_of.get(tid).is_some_and(|&pid| shared || pid == memory.pid);
-    let word = |offset| memory.read_i32(address + offset).map(|word| word & TID_MASK);
+    let word = |offset| memory.read_i32(address.wrapping_add(offset)).map(|word| word & TID_MASK);
 
     let (on, owner) = if is_in("pthread_mutex_") || command == libc::FUTEX_LOCK_PI {
         // Robust and priority-inheriting mutexes keep the owner in the futex word itself.

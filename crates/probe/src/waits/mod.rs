@@ -121,6 +121,8 @@ impl Waiter<'_> {
             libc::SYS_clock_nanosleep if a1 & 1 == 1 => wait(WaitKind::Sleep, self.absolute(a2, a0 == 0)),
             libc::SYS_clock_nanosleep => wait(WaitKind::Sleep, self.relative(a2, 1e9)),
             legacy::POLL => self.on_any(self.polled(a0, a1), milliseconds(a2)),
+            // How the C library pauses where the kernel has no `pause`.
+            libc::SYS_ppoll if (a0, a2) == (0, 0) => wait(WaitKind::Signal, None),
             libc::SYS_ppoll => self.on_any(self.polled(a0, a1), self.relative(a2, 1e9)),
             legacy::SELECT => self.on_any(self.selected(a0, a1, a2), self.relative(call.arguments[4], 1e6)),
             libc::SYS_pselect6 => self.on_any(self.selected(a0, a1, a2), self.relative(call.arguments[4], 1e9)),
@@ -187,7 +189,7 @@ impl Waiter<'_> {
 
     /// A `timespec` or `timeval`, by the number of its fractions in a second.
     fn relative(&self, address: u64, fractions: f64) -> Option<f64> {
-        Some(self.memory.read_u64(address)? as f64 + self.memory.read_u64(address + 8)? as f64 / fractions)
+        Some(self.memory.read_u64(address)? as f64 + self.memory.read_u64(address.checked_add(8)?)? as f64 / fractions)
     }
 
     fn absolute(&self, address: u64, realtime: bool) -> Option<f64> {
@@ -258,7 +260,7 @@ impl Waiter<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::Syscall;
+    use super::*;
 
     #[test]
     fn each_form_of_the_syscall_file_is_read() {
@@ -266,5 +268,23 @@ mod tests {
         assert_eq!((call.number, call.arguments[1], call.sp, call.pc), (202, 0x80, 0x7ffc, 0x7f01));
         assert_eq!(Syscall::parse("-1 0x7ffc 0x7f01\n").map(|call| call.number), Some(-1));
         assert_eq!(Syscall::parse("running\n"), None);
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn any_call_can_be_decoded(
+            number in -1..450i64,
+            arguments in proptest::array::uniform6(proptest::prop_oneof![0..9u64, u64::MAX - 9.., 0..u64::MAX]),
+            noise in "[-0-9a-fx é]{0,40}",
+        ) {
+            Syscall::parse(&noise);
+            let words = arguments.map(|word| format!("{word:#x}")).join(" ");
+            let call = Syscall::parse(&format!("{number} {words} 0x1 0x2\n"));
+            proptest::prop_assert_eq!(call, Some(Syscall { number, arguments, sp: 1, pc: 2 }));
+            let (tid, (state, descriptors, process_of)) = (std::process::id() as Pid, Default::default());
+            let (memory, descriptors, process_of) = (&Memory::open(tid), &descriptors, &process_of);
+            let waiter = Waiter { memory, tid, state, idle_seconds: 0.0, stack: &[], descriptors, process_of, children: &[] };
+            proptest::prop_assert!(waiter.decode(call).timeout_seconds.is_none_or(|seconds| seconds >= 0.0));
+        }
     }
 }

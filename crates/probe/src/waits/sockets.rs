@@ -165,4 +165,12 @@ mod tests {
         assert_eq!((all[&inode(&server)].unread_bytes, all[&inode(&server)].payload_bytes), (100, 100));
         assert_eq!((all[&inode(&right)].peer_inode, all[&inode(&right)].unread_bytes), (inode(&left), 3));
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_reply_can_be_read(reply in proptest::collection::vec(proptest::prop_oneof![0..9u8, 0..=255u8], 0..240)) {
+            proptest::prop_assert_eq!(super::parse_unix(&reply).is_some(), reply.len() >= 8);
+            proptest::prop_assert_eq!(super::parse_tcp(&reply).is_some(), reply.len() >= 72);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use crate::sweep::{self, own_pid};
 use hangdog_judge::hosts::Arrival;
 use hangdog_model::Pid;
 use hangdog_probe::origin::{self, Origin};
-use hangdog_probe::proc;
+use hangdog_probe::proc::{self, start_of, uptime};
 use std::collections::{HashMap, HashSet};
 
 /// Until then, a process may yet start the program that it was forked for.
@@ -25,15 +25,6 @@ struct Known {
 /// Lasts from trial to trial, so that a host's old processes are read once.
 #[derive(Default)]
 pub struct Census(HashMap<Pid, Known>);
-
-fn uptime() -> f64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
-}
-
-fn start_of(stat: &proc::Stat) -> f64 {
-    stat.starttime as f64 / rustix::param::clock_ticks_per_second() as f64
-}
 
 impl Census {
     fn refresh(&mut self) {

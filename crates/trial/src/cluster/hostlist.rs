@@ -22,7 +22,7 @@ fn add(start: &str, pattern: &str, hosts: &mut Vec<String>) -> Result<(), String
     const LONGEST_NAME: usize = 255;
     if hosts.len() >= MOST_HOSTS {
         return Err(format!("names more than {MOST_HOSTS} hosts"));
-    } else if start.len() > LONGEST_NAME {
+    } else if start.len() + pattern.find('[').unwrap_or(pattern.len()) > LONGEST_NAME {
         return Err(format!("has a name of more than {LONGEST_NAME} characters"));
     }
     let Some((before, rest)) = pattern.split_once('[') else {
@@ -60,6 +60,16 @@ mod tests {
     fn what_is_no_list_of_hosts_is_refused() {
         for list in ["", ",", "n[1-", "n[2-1]", "n[]", "n]", "-oProxyCommand", "a;b", "n[0-99999999999]"] {
             assert!(expand(list).is_err(), "{list}");
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn what_is_accepted_is_safe_and_reads_back(list in r"(n|é|[\[\], ;'-]|\[[0-9]{1,2}-[0-9]{1,2}\]|[0-9]{1,21}){0,8}") {
+            if let Ok(hosts) = expand(&list) {
+                proptest::prop_assert!(hosts.iter().all(|host| !host.starts_with('-') && !host.contains([' ', ';', '\''])));
+                proptest::prop_assert_eq!(expand(&hosts.join(",")), Ok(hosts));
+            }
         }
     }
 }

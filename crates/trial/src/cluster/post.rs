@@ -44,6 +44,8 @@ pub struct Post {
     pub is_transient: bool,
     /// Its Slurm job has ended, or another name stands for the same machine.
     pub is_retired: bool,
+    /// Slurm had suspended its job when last asked.
+    pub was_excused: bool,
     pub line: Option<Line>,
     pub new_line: Option<Line>,
     pub greeting: Option<Greeting>,

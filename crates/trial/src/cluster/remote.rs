@@ -177,4 +177,13 @@ mod tests {
         assert_eq!(last("/usr/bin/ssh"), r"'/it'\''s/hang dog'");
         assert_eq!(last("kubectl"), "/it's/hang dog");
     }
+
+    proptest::proptest! {
+        #[test]
+        fn no_noise_hides_a_greeting_or_passes_for_one(mut said: Vec<u8>) {
+            proptest::prop_assert!(read_greeting(&mut &said[..]).is_none());
+            greet(&mut said).unwrap();
+            proptest::prop_assert!(matches!(read_greeting(&mut &said[..]), Some(Ok(_))));
+        }
+    }
 }

@@ -9,6 +9,7 @@ use super::marks::Marks;
 use super::output::Output;
 use super::{Link, launch};
 use crate::chaos::Chaos;
+use crate::clock;
 use crate::cluster::Fleet;
 use crate::cluster::wire::Order;
 use crate::examiner::Subject;
@@ -247,16 +248,17 @@ impl Attempt<'_> {
 
     /// Often at first, when ranks are being started, and then once a tick.
     fn scan(&mut self, now: f64) {
+        let cpu_before = clock::own_cpu_seconds();
         let needs_scan = self.lineage.needs_scan(&self.shared.board());
         let tree = needs_scan.then(sweep::job_tree);
         let mut board = self.shared.board();
         let renewed = tree.map(|tree| self.lineage.scan(&mut board, &tree)).unwrap_or_default();
         self.marks.read_pages(&mut board, self.channel);
         let tick = watcher::tick_seconds(&self.spec.patience.limits(board.running_tests.values().map(String::as_str)));
-        self.next_scan = now + (now / 2.0).min(tick);
         let (status, is_over) = (board.status.clone(), board.is_over);
         drop(board);
         self.lineage.refresh_all(&renewed);
+        self.next_scan = now + (now / 2.0).min(tick.max(clock::rest_after(cpu_before)));
         if status != self.last_status {
             self.link.send(&Reply::Status(status.clone()));
             self.last_status = status;
@@ -328,7 +330,7 @@ impl Attempt<'_> {
     fn explain(&mut self, exit: Exit, seconds: f64) -> Finding {
         let mut board = self.shared.board();
         self.lineage.scan(&mut board, &[]);
-        let (ended, position) = (self.marks.endings(&board), board.job_position.clone());
+        let (ended, position) = (board.endings(), board.job_position.clone());
         let as_launcher =
             Ending { pid: sweep::own_pid(), exit: Some(exit), ended_seconds: board.clock.now(), ..Ending::default() };
         drop(board);
@@ -350,7 +352,10 @@ impl Attempt<'_> {
             })
         };
         let finding = explain(None);
-        finding.culprits[0].rank.filter(|_| self.spec.job.ranks.is_some()).map_or(finding, |rank| explain(Some(rank)))
+        let own_rank = finding.culprits[0].rank.filter(|_| self.spec.job.ranks.is_some());
+        let mut finding = own_rank.map_or(finding, |rank| explain(Some(rank)));
+        self.name_the_copy(&mut finding);
+        finding
     }
 
     fn conclude(&mut self, seconds: f64, finding: Option<Finding>) -> Trial {

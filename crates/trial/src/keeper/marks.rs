@@ -4,16 +4,17 @@ use super::channel::Channel;
 use super::output::Lines;
 use crate::watcher::Board;
 use hangdog_judge::{FailedTest, Gap};
-use hangdog_model::{Ending, Exception, Pid, Position, TestRun, Verdict, words};
+use hangdog_model::{Exception, Pid, Position, TestRun, Verdict, words};
 use hangdog_probe::ranks::Rank;
 use regex::bytes::Regex;
 use serde::Deserialize;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// Starts a line that is a JSON message from the Python package. Any other line is a beat.
 const MESSAGE_MARK: u8 = 0x1e;
 const MOST_GAPS: usize = 60_000;
 const MOST_TESTS: usize = 20_000;
+const MOST_EXCEPTIONS: usize = 4096;
 const MOST_LABELS: usize = 4096;
 /// Stands for the job as a whole, where a mark comes from no known process.
 const JOB: Pid = 0;
@@ -55,7 +56,6 @@ pub struct Marks {
     pub gaps: Vec<Gap>,
     pub tests: Vec<TestRun>,
     pub failed_test: Option<FailedTest>,
-    pub exceptions: HashMap<Pid, Exception>,
 }
 
 fn with_origins(mut exception: Exception, at_seconds: f64) -> Exception {
@@ -88,7 +88,7 @@ impl Marks {
         if number.is_none() || number != self.last_progress_number {
             self.last_progress_number = number;
             self.mark(board, JOB, board.clock.now(), |position| {
-                position.iteration = number.or(Some(position.iteration.unwrap_or(0) + 1));
+                position.iteration = number.or(Some(position.iteration.unwrap_or(0).saturating_add(1)));
             });
         }
     }
@@ -96,16 +96,20 @@ impl Marks {
     /// Says whether there may be more.
     pub fn read_pipe(&mut self, board: &mut Board, channel: &Channel, buffer: &mut [u8]) -> bool {
         let count = rustix::io::read(&channel.beats, &mut *buffer).unwrap_or(0);
+        self.hear(board, &buffer[..count]);
+        self.has_heard |= count > 0;
+        count > 0
+    }
+
+    fn hear(&mut self, board: &mut Board, bytes: &[u8]) {
         let mut lines = std::mem::take(&mut self.lines);
-        lines.feed(&buffer[..count], |line| match line {
+        lines.feed(bytes, |line| match line {
             [MESSAGE_MARK, json @ ..] => {
                 serde_json::from_slice(json).into_iter().for_each(|message| self.on_message(board, message))
             }
             _ => self.on_plain_beat(board, &String::from_utf8_lossy(line)),
         });
         self.lines = lines;
-        self.has_heard |= count > 0;
-        count > 0
     }
 
     fn on_plain_beat(&mut self, board: &mut Board, line: &str) {
@@ -119,9 +123,10 @@ impl Marks {
 
     /// A page holds a time, an iteration and a label, as `python/hangdog/_beats.py` writes them.
     pub fn read_pages(&mut self, board: &mut Board, channel: &Channel) {
+        let ended: HashSet<Pid> = board.ended.iter().map(|ending| ending.pid).collect();
         for (pid, before) in self.pages.clone() {
-            let page =
-                hangdog_probe::proc::read_bytes(channel.folder().join(format!("{pid}.beat"))).unwrap_or_default();
+            let file = channel.folder().join(format!("{pid}.beat"));
+            let page = hangdog_probe::proc::read_bytes(&file).unwrap_or_default();
             let ([time, iteration, ..], _) = page.as_chunks() else { continue };
             let time = f64::from_ne_bytes(*time);
             if time != before {
@@ -130,6 +135,10 @@ impl Marks {
                 self.mark(board, pid, board.clock.at(time), |position| {
                     set_step(position, label, u64::from_ne_bytes(*iteration))
                 });
+            } else if ended.contains(&pid) && !hangdog_probe::proc::is_alive(pid) {
+                // A long job may start any number of workers.
+                self.pages.remove(&pid);
+                let _ = std::fs::remove_file(file);
             }
         }
     }
@@ -141,7 +150,14 @@ impl Marks {
             Event::Rank { rank, world_size } => {
                 board.ranks.insert(pid, Rank { number: rank, world_size: Some(world_size), is_slurms: false });
             }
-            Event::Raised { exception } => drop(self.exceptions.insert(pid, with_origins(exception, at))),
+            Event::Raised { exception } => {
+                if board.exceptions.len() >= MOST_EXCEPTIONS {
+                    board.exceptions.retain(|pid, _| {
+                        board.ended.iter().rev().take(MOST_EXCEPTIONS / 2).any(|ending| ending.pid == *pid)
+                    });
+                }
+                board.exceptions.insert(pid, with_origins(exception, at));
+            }
             Event::Failed { exception } => {
                 self.failed_test.get_or_insert(FailedTest {
                     position: board.positions.get(&pid).cloned().unwrap_or_default(),
@@ -152,7 +168,7 @@ impl Marks {
                 });
             }
             Event::Test { test, phase, repeat_of, outcome, memory_bytes } => {
-                let memory_bytes = memory_bytes.unwrap_or(0);
+                let memory_bytes = memory_bytes.filter(|&bytes| bytes < 1 << 46).unwrap_or(0);
                 if phase == "setup" {
                     let run = TestRun { id: test.clone(), repeat_of, pid, memory_bytes, ..TestRun::default() };
                     board.running_tests.insert(pid, run.key().to_owned());
@@ -175,27 +191,39 @@ impl Marks {
         }
     }
 
-    /// The processes that have ended, each with its last words.
-    pub fn endings(&self, board: &Board) -> Vec<Ending> {
-        let with_words = |ending: &Ending| Ending {
-            exception: self.exceptions.get(&ending.pid).cloned(),
-            position: board.positions.get(&ending.pid).cloned().unwrap_or_default(),
-            ..ending.clone()
-        };
-        board.ended.iter().map(with_words).collect()
-    }
-
     /// Gives the trial's verdict to the test that it struck in.
     pub fn close_struck_test(&mut self, id: &str, verdict: Verdict, now: f64) {
         let Some((pid, open)) = self.open_tests.extract_if(|_, open| open.run.id == id).next() else { return };
-        let status = hangdog_probe::proc::read_text(format!("/proc/{pid}/status")).unwrap_or_default();
-        let parts =
-            ["RssAnon", "RssShmem", "VmSwap"].iter().filter_map(|key| hangdog_probe::proc::number(&status, key));
-        let memory_bytes = Some(parts.sum::<u64>() << 10).filter(|&bytes| bytes > 0).unwrap_or(open.run.memory_bytes);
+        let memory_bytes = hangdog_probe::proc::anonymous_bytes(pid).unwrap_or(open.run.memory_bytes);
         self.close(open, verdict, now, memory_bytes);
     }
 }
 
 fn set_step(position: &mut Position, label: String, iteration: u64) {
     (position.step, position.iteration) = (Some(label).filter(|label| !label.is_empty()), Some(iteration));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn no_message_marks_a_time_to_come_or_hides_a_later_beat(
+            noise: Vec<u8>,
+            messages in concat!(
+                r#"(\x1e\{"pid":-?[0-2],"at":-?[1-9](e[0-9]{1,3})?,"event":"(beats|rank|test|failed|raised)","test":"[a\[é]{0,3}","#,
+                r#""phase":"(setup|after)",("outcome":"(passed|failed)",)?("exception":\{\},)?"memory_bytes":[1-9][0-9]{0,19}\}\n){0,12}"#,
+            ),
+        ) {
+            let (mut marks, mut board) = (Marks::default(), Board::default());
+            for bytes in [&noise, &b"\n"[..], messages.as_bytes(), b"the last step\r\n"] {
+                marks.hear(&mut board, bytes);
+            }
+            hangdog_judge::memory_growth(&marks.tests);
+            hangdog_judge::outlier_stalls(&marks.gaps, &board.ledger);
+            proptest::prop_assert!(board.last_mark <= board.clock.now());
+            proptest::prop_assert_eq!(board.job_position.step.as_deref(), Some("the last step"));
+        }
+    }
 }

@@ -250,7 +250,7 @@ impl<'a> Duty<'a> {
         if let Some(channel) = self.channel {
             self.marks.read_pipe(&mut board, channel, &mut self.buffer);
         }
-        let mut ended = self.marks.endings(&board);
+        let mut ended = board.endings();
         if !with_all_endings {
             ended.retain(|ending| self.matters(ending));
             ended.drain(..ended.len().saturating_sub(MOST_ENDINGS_TOLD));

@@ -16,21 +16,27 @@ fn keep_last(kept: &mut VecDeque<u8>, bytes: &[u8], limit: usize) {
     kept.extend(bytes);
 }
 
-/// Splits a stream at line feeds and carriage returns. Of an endless line only the start is kept.
+/// Splits a stream at line feeds, carriage returns and both together. Of an endless line only the start is kept.
 #[derive(Default)]
-pub struct Lines(Vec<u8>);
+pub struct Lines {
+    begun: Vec<u8>,
+    follows_return: bool,
+}
 
 impl Lines {
     pub fn feed(&mut self, bytes: &[u8], mut on_line: impl FnMut(&[u8])) {
         for piece in bytes.split_inclusive(|byte| b"\n\r".contains(byte)) {
+            if std::mem::replace(&mut self.follows_return, piece.ends_with(b"\r")) && piece == b"\n" {
+                continue;
+            }
             let (text, has_ended) = match piece {
                 [text @ .., b'\n' | b'\r'] => (text, true),
                 text => (text, false),
             };
-            self.0.extend(&text[..text.len().min(LONGEST_LINE - self.0.len())]);
+            self.begun.extend(&text[..text.len().min(LONGEST_LINE - self.begun.len())]);
             if has_ended {
-                on_line(&self.0);
-                self.0.clear();
+                on_line(&self.begun);
+                self.begun.clear();
             }
         }
     }
@@ -112,7 +118,7 @@ mod tests {
     #[test]
     fn lines_span_reads_and_are_capped() {
         let (mut lines, mut seen) = (Lines::default(), Vec::new());
-        for chunk in [&b"ste"[..], b"p 1\rstep 2\n", &[b'x'; 9000], b"\n"] {
+        for chunk in [&b"ste"[..], b"p 1\rstep 2\r", b"\n", &[b'x'; 9000], b"\n"] {
             lines.feed(chunk, |line| seen.push(line.to_vec()));
         }
         assert_eq!(seen, [&b"step 1"[..], b"step 2", &[b'x'; LONGEST_LINE]]);

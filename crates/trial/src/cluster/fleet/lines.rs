@@ -121,7 +121,7 @@ impl State {
     fn hear(&mut self, address: &Address, line: u64, report: Report) {
         let is_current = |post: &&mut Post| post.line.as_ref().is_some_and(|own| own.number == line);
         let Some(post) = self.posts.get_mut(address).filter(is_current) else { return };
-        post.silent_seconds = 0.0;
+        (post.silent_seconds, post.was_excused) = (0.0, false);
         let Some(trial) = self.trial.as_ref() else { return };
         match report {
             Report::News(number, news) if number == trial.number => take_news(&mut post.heard, *news, trial),

@@ -7,7 +7,7 @@ use crate::cluster::slurm;
 use crate::cluster::wire::{Account, Order, Question};
 use hangdog_judge::hosts::{self, LostHost, Part, Unpacker};
 use hangdog_model::{Pid, Scene, words};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(3);
@@ -139,11 +139,11 @@ impl Fleet {
         drop(state);
         for job in jobs {
             let phase = slurm::job(&job).map(|job| job.state).unwrap_or_default();
+            let is_running = ["RUNNING", "NODE_FAIL"].contains(&&*phase);
             for (address, post) in &mut self.state().posts {
-                if address.1.as_ref() == Some(&job)
-                    && in_doubt(address, post)
-                    && !["RUNNING", "NODE_FAIL"].contains(&&*phase)
-                {
+                // A job is said to run again before its outposts have been continued.
+                let is_concerned = address.1.as_ref() == Some(&job) && in_doubt(address, post);
+                if is_concerned && (std::mem::replace(&mut post.was_excused, !is_running) || !is_running) {
                     (post.silent_seconds, post.is_retired) = (WORRYING_SILENCE_SECONDS, ENDS.contains(&&*phase));
                 }
             }
@@ -172,10 +172,15 @@ impl Fleet {
         !self.state().posts.values().any(is_awaited)
     }
 
-    /// The hosts that the job has had processes on, and their accounts as one.
+    /// The hosts that the job has had processes on, and their accounts as one. A short-lived task may be missed, so
+    /// none are named unless all tasks were seen: a host would else seem to have more of the long trials.
     pub fn take_accounts(&self) -> (Vec<String>, Account) {
         let (mut names, mut all) = (Vec::new(), Account::default());
+        let mut unseen: HashMap<Option<String>, i64> = HashMap::new();
         for ((host, _), post) in &mut self.state().posts {
+            for arrival in &post.heard.roll.arrivals {
+                *unseen.entry(arrival.ticket.clone()).or_insert(arrival.tasks.into()) -= 1;
+            }
             names.extend((!post.heard.roll.arrivals.is_empty()).then(|| host.clone()));
             let Some((account, offset)) = post.heard.account.take().zip(post.heard.offset) else { continue };
             for mut lane in account.lanes {
@@ -190,6 +195,7 @@ impl Fleet {
                 all.failed_test.or(account.failed_test.map(|test| hangdog_judge::FailedTest { pid: 0, ..test }));
         }
         names.dedup();
+        names.retain(|_| unseen.values().all(|&tasks| tasks <= 0));
         (names, all)
     }
 

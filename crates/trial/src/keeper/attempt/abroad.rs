@@ -3,6 +3,7 @@
 use super::Attempt;
 use crate::cluster::wire::Mission;
 use crate::cluster::{hostlist, slurm};
+use crate::keeper::NAME;
 use crate::keeper::channel::Channel;
 use crate::protocol::Survivor;
 use crate::{sweep, watcher};
@@ -105,6 +106,12 @@ impl Attempt<'_> {
             self.elsewhere.lost = self.fleet.lost(0.0, |host| srun::reports_failure_of(host, &output));
         }
         let (mut names, account) = self.fleet.take_accounts();
+        if self.spec.hosts.runs_on_each {
+            names = (0..self.roots.len()).filter_map(|copy| self.host_of(copy).cloned()).collect();
+        } else if !names.is_empty() {
+            // Nothing counts what `ssh` starts, so any of the named hosts may have had a process too short to be seen.
+            names.extend(self.spec.hosts.names.iter().cloned());
+        }
         let has_ended_ranks = self.shared.board().ended.iter().any(|ending| ending.leads_rank);
         if !names.is_empty() && (has_ended_ranks || self.lineage.living().any(|process| process.leads_rank)) {
             names.push(self.fleet.home());
@@ -120,6 +127,25 @@ impl Attempt<'_> {
         self.marks.failed_test = self.marks.failed_test.take().or(account.failed_test);
     }
 
+    fn host_of(&self, copy: usize) -> Option<&String> {
+        let hosts = &self.spec.hosts.names;
+        hosts.get(copy / self.roots.len().div_ceil(hosts.len().max(1)).max(1))
+    }
+
+    /// A copy that ended too soon to be seen is known only by its client or its prefix.
+    pub(super) fn name_the_copy(&self, finding: &mut Finding) {
+        let culprit = &mut finding.culprits[0];
+        let is_local = [proc::hostname(), self.fleet.home()].contains(&culprit.host);
+        let copy = self.roots.iter().position(|&(client, _)| is_local && client == culprit.pid);
+        let is_prefix = ["hangdog", NAME].iter().any(|name| finding.summary.starts_with(&format!("{name} (pid")));
+        if self.spec.hosts.runs_on_each && (copy.is_some() || is_prefix) {
+            culprit.host = copy.and_then(|copy| self.host_of(copy)).unwrap_or(&culprit.host).clone();
+            culprit.rank = culprit.rank.or(self.spec.job.ranks.and(copy).map(|copy| copy as u32));
+            let who = culprit.rank.map_or("the copy".to_owned(), |rank| format!("rank {rank}"));
+            finding.summary = format!("{who} on {} {}", culprit.host, culprit.reason);
+        }
+    }
+
     pub(super) fn explain_loss(&self) -> Option<Finding> {
         (!self.elsewhere.lost.is_empty()).then(|| hosts::explain_loss(Verdict::Crash, &self.elsewhere.lost))
     }
@@ -131,7 +157,7 @@ impl Attempt<'_> {
         let mut scene = self.fleet.with_endings(own, root.pid);
         // Ranks that a daemon has started on this host have spoken to this keeper.
         for ending in scene.ended.iter_mut().filter(|ending| ending.exception.is_none()) {
-            ending.exception = self.marks.exceptions.get(&ending.pid).cloned();
+            ending.exception = self.shared.board().exceptions.get(&ending.pid).cloned();
         }
         scene
     }

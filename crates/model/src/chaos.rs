@@ -1,5 +1,6 @@
 //! What `--chaos` did to a trial, and what it learned. A recipe is stored as the text that `--chaos=` takes.
 
+use crate::recipe::Sites;
 use crate::{Pid, RateEstimate, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,15 @@ pub struct ChaosRun {
     /// The last of them, for a trial whose evidence is kept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stalls: Vec<ChaosStall>,
+    /// Where its last stalls were, each place once, for a trial that failed while recipes were being tried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub places: Vec<StalledPlace>,
+    /// The function and line of each instruction that the recipe names and that was reached.
+    #[serde(skip_serializing_if = "Sites::is_empty")]
+    pub sites: Sites,
+    /// A victim of `spot` had compiled code of the user's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_own_code: bool,
     /// The victims that a recipe could name, for a trial that was left alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cast: Vec<String>,
@@ -47,6 +57,15 @@ pub struct ChaosStall {
     pub rank: Option<u32>,
     /// Since the start of the trial.
     pub at_seconds: f64,
+    pub seconds: f64,
+}
+
+/// The victim and the place are written as in a recipe.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct StalledPlace {
+    pub victim: String,
+    pub place: String,
     pub seconds: f64,
 }
 
@@ -82,6 +101,9 @@ pub struct ChaosSummary {
     pub plain_failures: u64,
     pub plain_trials: u64,
     pub recipes_tried: u64,
+    /// The recipe that was given never stalled anything, so its trials say nothing of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub never_stalled: bool,
     /// Failures that may be no fault of the job's.
     #[serde(skip_serializing_if = "is_default")]
     pub artefacts: u64,

@@ -1,5 +1,6 @@
 //! A chaos recipe, as `--chaos=RECIPE` takes it and as people read it.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,6 +10,9 @@ pub const LONGEST_STALL: Duration = Duration::from_secs(60);
 pub const LONG_STALL: Duration = Duration::from_millis(50);
 const MOST_MOVES: usize = 8;
 const NO_CHAOS: &str = "none";
+
+/// For each instruction that a recipe names, its function and line.
+pub type Sites = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Kind {
@@ -24,19 +28,22 @@ pub enum Kind {
     Step,
     /// At or just after a system call, the likelier the less often that place has been passed.
     Rare,
+    /// At a few of those instructions of the user's own whose effects others could see.
+    Spot,
     /// Before its first instruction.
     Late,
     Squeeze,
     Nice,
 }
 
-const KINDS: [(Kind, &str); 9] = [
+const KINDS: [(Kind, &str); 10] = [
     (Kind::Stall, "stall"),
     (Kind::Wake, "wake"),
     (Kind::Call, "call"),
     (Kind::Preempt, "preempt"),
     (Kind::Step, "step"),
     (Kind::Rare, "rare"),
+    (Kind::Spot, "spot"),
     (Kind::Late, "late"),
     (Kind::Squeeze, "squeeze"),
     (Kind::Nice, "nice"),
@@ -49,6 +56,54 @@ impl Kind {
 
     pub fn can_repeat(self) -> bool {
         self.has_length() && self != Kind::Late
+    }
+}
+
+/// A program's name with nothing in it that a recipe or a shell would act on.
+pub fn plain_name(name: &str) -> String {
+    name.replace(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter), "_")
+}
+
+/// The one place at which a move stalls its victim.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Place {
+    /// An instruction, by its file's name and its offset there. Another build has other code at that offset.
+    Code(String, u64),
+    /// A system call, by its name.
+    Before(String),
+    After(String),
+}
+
+impl Place {
+    /// The kind of move that can be tied to it.
+    pub fn kind(&self) -> Kind {
+        if matches!(self, Place::Code(..)) { Kind::Spot } else { Kind::Call }
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, to: &mut Formatter) -> fmt::Result {
+        match self {
+            Place::Code(file, offset) => write!(to, "{file}@{offset:#x}"),
+            Place::Before(call) => write!(to, "before-{call}"),
+            Place::After(call) => write!(to, "after-{call}"),
+        }
+    }
+}
+
+impl FromStr for Place {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Place, String> {
+        let code = |(file, offset): (&str, &str)| {
+            Some(Place::Code(plain_name(file), u64::from_str_radix(offset, 16).ok()?))
+        };
+        let call = |prefix| text.strip_prefix(prefix).filter(|name| !name.is_empty()).map(plain_name);
+        match text.split_once("@0x") {
+            Some(parts) => code(parts),
+            None => call("before-").map(Place::Before).or(call("after-").map(Place::After)),
+        }
+        .ok_or_else(|| format!("`{text}` is no place: write FILE@0xOFFSET, before-CALL or after-CALL"))
     }
 }
 
@@ -68,13 +123,6 @@ pub enum Victim {
 impl Victim {
     pub fn is_group(&self) -> bool {
         matches!(self, Victim::Each | Victim::Threads)
-    }
-
-    /// A program's name with nothing in it that a recipe or a shell would act on.
-    pub fn process_name(name: &str) -> String {
-        name.chars()
-            .map(|letter| if letter.is_ascii_alphanumeric() || "._-".contains(letter) { letter } else { '_' })
-            .collect()
     }
 
     pub fn describe(&self) -> String {
@@ -109,7 +157,7 @@ impl FromStr for Victim {
         let numbered = |prefix| text.strip_prefix(prefix)?.parse().ok();
         let process = || {
             let (name, ordinal) = text.split_once('@').filter(|(name, _)| !name.is_empty())?;
-            Some(Victim::Process(Victim::process_name(name), ordinal.parse().ok()?))
+            Some(Victim::Process(plain_name(name), ordinal.parse().ok()?))
         };
         match text {
             "each" => Some(Victim::Each),
@@ -124,6 +172,7 @@ impl FromStr for Victim {
 pub struct Move {
     pub kind: Kind,
     pub victim: Victim,
+    pub at: Option<Place>,
     pub length: Duration,
     /// The mean time between stalls. Without it there is one.
     pub every: Option<Duration>,
@@ -134,19 +183,26 @@ pub struct Move {
 
 impl Move {
     pub fn new(kind: Kind, victim: Victim) -> Move {
-        Move { kind, victim, length: Duration::ZERO, every: None, from: Duration::ZERO, until: None }
+        Move { kind, victim, at: None, length: Duration::ZERO, every: None, from: Duration::ZERO, until: None }
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, sites: &Sites) -> String {
         let (who, length) = (self.victim.describe(), span(self.length, " "));
         let stalls = if self.every.is_some() { format!("{length} stalls") } else { format!("one {length} stall") };
+        let place = self.at.as_ref().map(|place| match place {
+            Place::Code(..) => format!("at {}", sites.get(&place.to_string()).unwrap_or(&place.to_string())),
+            Place::Before(call) => format!("before {call}"),
+            Place::After(call) => format!("after {call}"),
+        });
         let what = match self.kind {
+            _ if let Some(place) = place => format!("{stalls} of {who} {place}"),
             Kind::Stall => format!("{stalls} of {who}"),
             Kind::Wake => format!("{stalls} of {who} as it wakes"),
             Kind::Call => format!("{stalls} of {who} at system calls"),
             Kind::Preempt => format!("{stalls} of {who} between system calls"),
             Kind::Step => format!("{stalls} of {who} just after system calls"),
             Kind::Rare => format!("{stalls} of {who} at places it seldom passes"),
+            Kind::Spot => format!("{stalls} of {who} at a few of its loads, stores and calls"),
             Kind::Late => format!("{who} starting {length} late"),
             Kind::Squeeze => format!("{who} on one core"),
             Kind::Nice => format!("{who} at the lowest priority"),
@@ -179,6 +235,7 @@ impl Display for Move {
     fn fmt(&self, to: &mut Formatter) -> fmt::Result {
         let name = KINDS.iter().find(|(kind, _)| *kind == self.kind).map_or("", |(_, name)| name);
         write!(to, "{name}:{}", self.victim)?;
+        self.at.iter().try_for_each(|place| write!(to, ",at={place}"))?;
         let given = |length: Duration| Some(length).filter(|length| !length.is_zero());
         let settings =
             [("for", given(self.length)), ("every", self.every), ("from", given(self.from)), ("until", self.until)];
@@ -200,6 +257,7 @@ impl FromStr for Move {
         let mut read = Move::new(kind, victim.parse()?);
         for part in parts {
             match part.split_once('=') {
+                Some(("at", value)) if value.parse::<Place>()?.kind() == kind => read.at = value.parse().ok(),
                 Some(("for", value)) if kind.has_length() => read.length = read_span(value)?,
                 Some(("every", value)) if kind.can_repeat() => read.every = Some(read_span(value)?),
                 Some(("from", value)) if kind != Kind::Late => read.from = read_span(value)?,
@@ -235,15 +293,24 @@ impl Recipe {
         self.0.iter().any(|step| !step.kind.has_length())
     }
 
+    /// Whether it names an instruction, and so means nothing to another build.
+    pub fn is_for_one_build(&self) -> bool {
+        self.0.iter().any(|step| matches!(step.at, Some(Place::Code(..))))
+    }
+
     pub fn longest_stall(&self) -> Duration {
         self.0.iter().map(|step| step.length).max().unwrap_or_default()
     }
 
     /// `10 ms stalls of rank 1`
     pub fn describe(&self) -> String {
+        self.describe_with(&Sites::new())
+    }
+
+    pub fn describe_with(&self, sites: &Sites) -> String {
         self.0
             .iter()
-            .map(Move::describe)
+            .map(|step| step.describe(sites))
             .reduce(|all, next| format!("{all}, with {next}"))
             .unwrap_or("no chaos".to_owned())
     }
@@ -279,6 +346,7 @@ mod tests {
             "stall:rank1,for=10ms,every=300us,from=1s,until=2500ms",
             "late:python3.12@2,for=1s+squeeze:each",
             "call:thread0,for=1ms+nice:threads",
+            "spot:rank0,at=libring.so@0x12a4,for=1ms+call:rank1,at=before-rename,for=1ms",
         ] {
             assert_eq!(text.parse::<Recipe>().unwrap().to_string(), text);
         }
@@ -294,6 +362,8 @@ mod tests {
             ("stall:1,for=1ms", "no victim"),
             ("stall,for=10", "not a duration"),
             ("stall,for=NaNs", "not a duration"),
+            ("spot,at=main,for=1ms", "no place"),
+            ("spot,at=after-read,for=1ms", "takes no `at=after-read`"),
             ("stall,for=2m", "at most 60s"),
             ("late,for=1s,every=1s", "takes no `every=1s`"),
             ("stall,for=1s,every=0s", "never run"),

@@ -22,6 +22,7 @@ mod waits;
 mod window;
 
 pub use follow::Effort;
+pub use follow::code::Code;
 pub use follow::stopped_call::StoppedCall;
 pub use follow::tracee::{Resume, Stop, Tracee};
 pub use observer::Observer;

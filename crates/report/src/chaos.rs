@@ -17,7 +17,8 @@ pub fn sum_up(scores: &Scores) -> Option<ChaosSummary> {
     let alone = scores.rate(&Recipe::default(), signature.as_deref().unwrap_or_default());
     (summary.plain_failures, summary.plain_trials, summary.signature) = (alone.failures, alone.trials, signature);
     if !recipe.is_plain() {
-        (summary.recipe, summary.description) = (Some(recipe.to_string()), Some(recipe.describe()));
+        (summary.recipe, summary.description) = (Some(recipe.to_string()), Some(recipe.describe_with(&scores.sites)));
+        summary.never_stalled = scores.stalls == 0 && !recipe.can_be_seen();
         (summary.failures, summary.trials) = (rate.failures, rate.trials);
         summary.rate = crate::tally::rate(rate.failures, rate.trials).filter(|_| summary.fresh);
     }
@@ -34,6 +35,9 @@ fn is_no_better(chaos: &ChaosSummary) -> bool {
 pub fn finding(chaos: &ChaosSummary) -> String {
     let (failures, trials) = (chaos.failures, chaos.trials);
     match (&chaos.description, &chaos.signature) {
+        (Some(what), _) if chaos.never_stalled => {
+            format!("{what}: nothing was stalled, so this job or this build may lack that victim or place")
+        }
         (Some(what), _) if !chaos.fresh => format!("{what}: {failures} of {trials}, not yet measured on fresh trials"),
         (Some(what), _) if is_no_better(chaos) => format!("{what}: {failures} of {trials}, which is no clear gain"),
         (Some(what), _) => format!("{what}: {failures} of {trials}"),

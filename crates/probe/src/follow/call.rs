@@ -52,7 +52,7 @@ impl CallWatch {
         if !walk.is_cut && !walk.places.contains(&self.returns_to) {
             return Turn::Done(Trace::Advances);
         }
-        let is_armed = self.glances > 0 || !*crate::proc::OLD_KERNEL && tracee.set_breakpoint(Some(self.returns_to.0));
+        let is_armed = self.glances > 0 || tracee.set_breakpoints(&[self.returns_to.0]);
         if !is_armed && self.needs_breakpoint {
             return Turn::Done(Trace::Unreadable);
         }

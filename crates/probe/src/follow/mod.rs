@@ -1,6 +1,7 @@
 //! Everything that stops a thread: taking its registers, and following it to see whether it gets anywhere.
 
 mod call;
+pub mod code;
 #[cfg(target_arch = "x86_64")]
 mod laps;
 #[cfg(target_arch = "x86_64")]

@@ -42,11 +42,14 @@ pub struct Tracee {
     interrupting: bool,
     may_trap: bool,
     is_stepping: bool,
+    breakpoints: Vec<u64>,
     /// The call that it is stopped in will start again, and its timeout with it.
     pub will_restart_timeout: bool,
 }
 
 impl Tracee {
+    pub const MOST_BREAKPOINTS: usize = 4;
+
     /// Attaches and asks the thread to stop.
     pub fn seize(pid: Pid, tid: Pid) -> io::Result<Tracee> {
         let mut tracee = Tracee { pid, ..Tracee::newborn(tid) };
@@ -66,6 +69,7 @@ impl Tracee {
             interrupting: false,
             may_trap: false,
             is_stepping: false,
+            breakpoints: Vec::new(),
             will_restart_timeout: false,
         }
     }
@@ -81,6 +85,11 @@ impl Tracee {
     /// Whether it has stopped or will, as opposed to running until it meets something.
     pub fn is_stopping(&self) -> bool {
         self.interrupting || self.is_stepping || self.stop.is_some()
+    }
+
+    /// Such a thread must be stopped before it is let go, or its next trap would kill it.
+    pub fn has_breakpoints(&self) -> bool {
+        !self.breakpoints.is_empty()
     }
 
     fn request(&self, request: libc::c_long, address: usize, data: usize) -> io::Result<()> {
@@ -243,7 +252,7 @@ impl Tracee {
             Some(_) => {}
         }
         if self.may_trap {
-            self.set_breakpoint(None);
+            self.set_breakpoints(&[]);
             // A trap of ours that fired just as we interrupted would kill the job once we have left.
             let status = proc::task_text(self.pid, self.tid, "status").unwrap_or_default();
             if proc::mask_has(&status, "SigPnd", libc::SIGTRAP) && !proc::mask_has(&status, "SigBlk", libc::SIGTRAP) {
@@ -276,12 +285,19 @@ impl Tracee {
         self.request(libc::PTRACE_POKEUSER as _, offset, value as usize).is_ok()
     }
 
-    /// Uses a debug register, so the program's code is not touched.
-    pub fn set_breakpoint(&mut self, address: Option<u64>) -> bool {
+    /// Replaces those that were set. They are in debug registers, so the program's code is not touched.
+    pub fn set_breakpoints(&mut self, addresses: &[u64]) -> bool {
         let debug_register = |index: usize| std::mem::offset_of!(libc::user, u_debugreg) + 8 * index;
+        if addresses == self.breakpoints {
+            return true;
+        }
+        let mut indexed = addresses.iter().enumerate();
+        let are_set = !*proc::OLD_KERNEL && indexed.all(|(index, &at)| self.poke(debug_register(index), at));
+        let enabled = if are_set { (0..addresses.len()).map(|index| 1 << (2 * index)).sum() } else { 0 };
+        let are_set = self.poke(debug_register(7), enabled) && are_set;
+        self.breakpoints = if are_set { addresses.to_vec() } else { Vec::new() };
         self.may_trap = true;
-        address.is_none_or(|address| self.poke(debug_register(0), address))
-            && self.poke(debug_register(7), address.is_some().into())
+        are_set
     }
 
     /// Nothing where the thread was stopped in its own code.
@@ -322,7 +338,7 @@ impl Tracee {
         [registers.pc, registers.sp, registers.regs[29], registers.regs[30]]
     }
 
-    pub fn set_breakpoint(&mut self, _: Option<u64>) -> bool {
+    pub fn set_breakpoints(&mut self, _: &[u64]) -> bool {
         false
     }
 

@@ -1,11 +1,12 @@
-//! What one x86-64 instruction is about to read, write and decide.
+//! What x86-64 instructions read, write and decide.
 
 use super::laps::{Flow, Step};
 use super::tracee::{Registers, Tracee};
 use crate::memory::Memory;
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register,
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
+use std::collections::{HashSet, VecDeque};
 
 /// Indices in `general` of the registers that a call leaves alone: rbx, rbp and r12 to r15.
 pub const CALLEE_SAVED: u16 = 0b1111_0000_0010_1000;
@@ -50,6 +51,57 @@ pub fn moves_data(tracee: &Tracee, memory: &Memory) -> bool {
         uses_vectors || instruction.has_rep_prefix() && instruction.is_string_instruction()
     };
     [libc::SYS_process_vm_readv, libc::SYS_process_vm_writev].contains(&(at.orig_rax as i64)) || ahead.any(is_bulk)
+}
+
+/// Whether another thread or process could tell if the instruction has been run yet.
+fn is_visible(instruction: &Instruction) -> bool {
+    let has_memory = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+    // Where rbp is the frame pointer, locals are below it.
+    let is_local = instruction.memory_base() == Register::RSP
+        || instruction.memory_base() == Register::RBP && (instruction.memory_displacement64() as i64) < 0
+        || instruction.memory_segment() == Register::FS;
+    match instruction.mnemonic() {
+        Mnemonic::Call | Mnemonic::Syscall => true,
+        Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Jmp => false,
+        _ => has_memory && !is_local || instruction.is_string_instruction(),
+    }
+}
+
+/// Those that can be reached from `start` without returning or leaving the user's code, nearest first.
+pub fn visible_ahead(memory: &Memory, start: u64, is_own: impl Fn(u64) -> bool) -> Vec<u64> {
+    const MOST_FOUND: usize = 96;
+    const MOST_DECODED: usize = 2000;
+    const READ_AT_ONCE: usize = 256;
+    let (mut found, mut seen, mut starts) = (Vec::new(), HashSet::new(), VecDeque::from([start]));
+    while let Some(start) = starts.pop_front().filter(|_| found.len() < MOST_FOUND && seen.len() < MOST_DECODED) {
+        let bytes = if is_own(start) && !seen.contains(&start) { memory.read(start, READ_AT_ONCE) } else { continue };
+        for instruction in Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE) {
+            if instruction.is_invalid() || !seen.insert(instruction.ip()) {
+                // It may only have been cut off by the end of the read.
+                starts.extend((instruction.ip() != start).then_some(instruction.ip()));
+                break;
+            }
+            found.extend(is_visible(&instruction).then_some(instruction.ip()));
+            let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
+            match instruction.flow_control() {
+                FlowControl::Next if next < start + bytes.len() as u64 => continue,
+                FlowControl::Next | FlowControl::IndirectCall => starts.push_back(next),
+                FlowControl::ConditionalBranch | FlowControl::Call => starts.extend([next, target]),
+                FlowControl::UnconditionalBranch => starts.push_back(target),
+                _ => {}
+            }
+            break;
+        }
+    }
+    found
+}
+
+/// The call that returns to `address`.
+pub fn call_before(memory: &Memory, address: u64) -> Option<u64> {
+    [5, 6, 2, 3, 4, 7].into_iter().map(|length| address.wrapping_sub(length)).find(|&start| {
+        let instruction = decode(memory, start);
+        instruction.next_ip() == address && matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Syscall)
+    })
 }
 
 fn value(register: Register, at: &Registers) -> u64 {

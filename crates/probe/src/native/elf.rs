@@ -245,7 +245,7 @@ fn is_runtime_code(frame: &Frame) -> bool {
         || frame.file.as_ref().is_some_and(|file| FILES.iter().any(|part| file.contains(part)))
 }
 
-fn is_users_binary(memory: &Memory, path: &str) -> bool {
+pub fn is_users_binary(memory: &Memory, path: &str) -> bool {
     const SYSTEM: [&str; 9] =
         ["[", "/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/", "/nix/", "/snap/"];
     const INSTALLED: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib-dynload/", "/lib/openmpi/"];

@@ -67,35 +67,45 @@ impl Space {
     }
 
     pub fn walk(&mut self, binaries: &Binaries, snapshot: &Snapshot) -> Walk {
-        let mut walk = Walk { is_cut: true, ..Walk::default() };
-        let (mut address, mut registers) = (FrameAddress::InstructionPointer(snapshot.pc), snapshot.registers());
-        while walk.frames.len() < DEEPEST {
-            let Some(frames) = self.enter(binaries, address.address_for_lookup()) else { break };
-            walk.places.extend(frames.iter().map(|_| (address.address(), registers.sp())));
+        let (places, is_whole) = self.unwind(binaries, snapshot);
+        let mut walk = Walk::default();
+        for (address, sp) in places {
+            let frames = self.frames(binaries, address.address_for_lookup());
+            walk.places.extend(frames.iter().map(|_| (address.address(), sp)));
             walk.frames.extend(frames);
-            let mut read = |at| snapshot.word(at).ok_or(());
-            match self.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read) {
-                Ok(Some(next)) => match FrameAddress::from_return_address(next) {
-                    Some(next) => address = next,
-                    None => break,
-                },
-                Ok(None) => {
-                    walk.is_cut = walk.frames.len() < 2;
-                    break;
-                }
-                Err(_) => break,
-            }
         }
-        walk
+        Walk { is_cut: !is_whole || walk.frames.len() < 2, ..walk }
     }
 
-    /// The frames at `address`, with its binary made ready for unwinding. Nothing where no code is mapped.
-    fn enter(&mut self, binaries: &Binaries, address: u64) -> Option<Vec<Frame>> {
-        let mapping = self.memory.mapping(address).filter(|mapping| mapping.executable)?;
-        let Some((binary, bias)) = binaries.at(&self.memory, mapping) else {
-            return Some(vec![Frame { function: format!("{address:#x}"), ..Frame::default() }]);
-        };
-        if self.added.insert(mapping.range.start) {
+    /// Each frame's address and stack pointer, and whether the outermost was reached. No name is looked up.
+    pub fn unwind(&mut self, binaries: &Binaries, snapshot: &Snapshot) -> (Vec<(FrameAddress, u64)>, bool) {
+        let mut places = Vec::new();
+        let (mut address, mut registers) = (FrameAddress::InstructionPointer(snapshot.pc), snapshot.registers());
+        while places.len() < DEEPEST && self.enter(binaries, address.address_for_lookup()) {
+            places.push((address, registers.sp()));
+            let mut read = |at| snapshot.word(at).ok_or(());
+            match self.unwinder.unwind_frame(address, &mut registers, &mut self.cache, &mut read) {
+                Ok(Some(next)) if let Some(next) = FrameAddress::from_return_address(next) => address = next,
+                Ok(None) => return (places, true),
+                _ => break,
+            }
+        }
+        (places, false)
+    }
+
+    fn frames(&self, binaries: &Binaries, address: u64) -> Vec<Frame> {
+        match self.memory.mapping(address).and_then(|mapping| binaries.at(&self.memory, mapping)) {
+            Some((binary, bias)) => binary.describe(address.wrapping_sub(bias)),
+            None => vec![Frame { function: format!("{address:#x}"), ..Frame::default() }],
+        }
+    }
+
+    /// Makes the binary at `address` ready for unwinding, and says whether any code is mapped there.
+    fn enter(&mut self, binaries: &Binaries, address: u64) -> bool {
+        let Some(mapping) = self.memory.mapping(address).filter(|mapping| mapping.executable) else { return false };
+        if self.added.insert(mapping.range.start)
+            && let Some((binary, bias)) = binaries.at(&self.memory, mapping)
+        {
             let (eh_frame_svma, eh_frame) = binary.section(".eh_frame").unzip();
             let (eh_frame_hdr_svma, eh_frame_hdr) = binary.section(".eh_frame_hdr").unzip();
             let sections = ExplicitModuleSectionInfo {
@@ -117,15 +127,15 @@ impl Space {
             let base = bias.wrapping_add(binary.first_address());
             self.unwinder.add_module(Module::new(String::new(), mapping.range.clone(), base, sections));
         }
-        Some(binary.describe(address.wrapping_sub(bias)))
+        true
     }
 
     /// Whether `address` is in one of C++'s timed waits, which are compiled into their caller and compare the clock
     /// with a deadline of their own.
-    pub fn is_in_timed_wait(&mut self, binaries: &Binaries, address: u64) -> bool {
+    pub fn is_in_timed_wait(&self, binaries: &Binaries, address: u64) -> bool {
         const HEADERS: [&str; 5] =
             ["/condition_variable", "/atomic_futex.h", "/future", "/this_thread_sleep.h", "/std_mutex.h"];
-        let frames = self.enter(binaries, address).unwrap_or_default();
+        let frames = self.frames(binaries, address);
         hangdog_model::library_call(&frames).iter().any(|frame| HEADERS.iter().any(|header| frame.is_in(header)))
     }
 

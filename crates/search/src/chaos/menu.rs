@@ -1,7 +1,8 @@
 //! The recipes that are worth trying on a job, and those that are near a good one.
 
 use fastrand::Rng;
-use hangdog_model::recipe::{Kind, Move, Recipe, Victim};
+use hangdog_model::chaos::StalledPlace;
+use hangdog_model::recipe::{Kind, Move, Place, Recipe, Victim};
 use std::time::Duration;
 
 /// Each in microseconds, with its weight. A stall that is longer than a race needs mostly fires it too.
@@ -27,6 +28,8 @@ const REPEATED: [(Kind, f64); 6] = [
     (Kind::Step, 0.7),
     (Kind::Rare, 2.0),
 ];
+/// Few jobs lean on a lead of more than this.
+const USUAL_GAP: Duration = Duration::from_millis(100);
 /// Up to here a trial may take several times its usual time, and above it half as much again.
 const SHORT_JOB: Duration = Duration::from_secs(5);
 
@@ -37,8 +40,8 @@ pub struct Menu {
     pub healthy: Option<Duration>,
     /// Stalls this long make the job's own timeouts expire.
     pub too_long: Option<Duration>,
-    /// A search's recipe is not tied to a moment, which other commits and settings would shift, nor one that the job
-    /// can see, since a failure for want of cores would be hunted in place of the race.
+    /// A search's recipe is not tied to a moment or an instruction, which other commits and settings would shift, nor
+    /// one that the job can see, since a failure for want of cores would be hunted in place of the race.
     pub is_for_a_search: bool,
 }
 
@@ -91,23 +94,49 @@ impl Menu {
     fn stalls(&self, kind: Kind, victim: Victim, length: Duration) -> Move {
         let every = if self.healthy() > SHORT_JOB { length * 2 } else { length / 3 };
         // These soon thin out by themselves.
-        let every = if kind == Kind::Rare { every / 10 } else { every };
+        let every = if matches!(kind, Kind::Rare | Kind::Spot) { every / 10 } else { every };
         let every = kind.can_repeat().then(|| rounded(every.min(self.healthy() / 4)));
         Move { length, every, ..Move::new(kind, victim) }
     }
 
+    /// Stalls at that place alone, and no shorter than that one was.
+    pub fn pinned(&self, stalled: &StalledPlace) -> Option<Move> {
+        let (place, victim): (Place, Victim) = (stalled.place.parse().ok()?, stalled.victim.parse().ok()?);
+        let length = rounded(Duration::try_from_secs_f64(stalled.seconds * 1.7).ok()?);
+        let step = Move { kind: place.kind(), at: Some(place), ..self.stalls(Kind::Call, victim, length) };
+        self.allows(&Recipe(vec![step.clone()])).then_some(step)
+    }
+
+    /// Each trial of these takes other places, so trying one does not use it up. Their few stalls can be long.
+    pub fn spots(&self) -> Vec<(Recipe, f64)> {
+        let mut spots = Vec::new();
+        for (victim, share) in self.victims() {
+            let share = if victim.is_group() { 4.0 * share } else { share };
+            for (length, weight) in self.lengths() {
+                let weight = share * weight * length.div_duration_f64(self.healthy().min(USUAL_GAP)).min(1.0);
+                spots.push((Recipe(vec![self.stalls(Kind::Spot, victim.clone(), length)]), weight));
+            }
+        }
+        spots.retain(|(recipe, _)| self.allows(recipe));
+        spots
+    }
+
+    fn lengths(&self) -> [(Duration, f64); LENGTHS.len()] {
+        LENGTHS.map(|(micros, weight)| {
+            let length = Duration::from_micros(micros);
+            (length, weight / (1.0 + length.div_duration_f64(self.healthy() * 2)).powf(1.5))
+        })
+    }
+
     pub fn allows(&self, recipe: &Recipe) -> bool {
-        !(self.is_for_a_search && recipe.can_be_seen())
+        !(self.is_for_a_search && (recipe.can_be_seen() || recipe.is_for_one_build()))
             && recipe.longest_stall() <= LONGEST
             && self.too_long.is_none_or(|too_long| recipe.longest_stall() < too_long)
     }
 
     /// Each with the share of the trials that it deserves at first.
     pub fn moves(&self) -> Vec<(Move, f64)> {
-        let lengths = LENGTHS.map(|(micros, weight)| {
-            let length = Duration::from_micros(micros);
-            (length, weight / (1.0 + length.div_duration_f64(self.healthy() * 2)))
-        });
+        let lengths = self.lengths();
         let mut moves = vec![(Move::new(Kind::Squeeze, Victim::Each), 0.5)];
         if !self.cast.iter().any(|victim| matches!(victim, Victim::Thread(_))) {
             // A thread that only sets something up is gone before it can be seen.
@@ -137,7 +166,8 @@ impl Menu {
         for (times, weight) in [(3.0, 1.5), (1.0 / 3.0, 0.4)] {
             near.push((Move { length: rounded(step.length.mul_f64(times)), ..step.clone() }, weight));
         }
-        let kinds = REPEATED.into_iter().map(|(kind, _)| kind).chain([Kind::Late]).filter(|&kind| kind != step.kind);
+        let kinds = REPEATED.into_iter().map(|(kind, _)| kind).chain([Kind::Spot, Kind::Late]);
+        let kinds = kinds.filter(|&kind| kind != step.kind && step.at.is_none());
         near.extend(kinds.map(|kind| (self.stalls(kind, step.victim.clone(), step.length), 0.6)));
         let Some(every) = step.every else { return near };
         for (longer, times, weight) in [(1, 1.0 / 3.0, 0.8), (1, 0.1, 1.0), (3, 1.0 / 3.0, 1.5), (1, 3.0, 0.3)] {

@@ -2,6 +2,7 @@
 
 mod menu;
 mod scores;
+mod suspects;
 
 pub use menu::all_round;
 pub use scores::{Lead, Scores};
@@ -14,11 +15,13 @@ use hangdog_model::{Trial, Verdict};
 use menu::{Menu, choose};
 use std::collections::BTreeMap;
 use std::time::Duration;
+use suspects::Suspects;
 
 /// One trial in this many is left alone, to learn the job and to compare with.
 const PLAIN_ONE_IN: u64 = 16;
 /// Single moves have had their turn after this many trials, and pairs get a share.
 const PAIRS_AFTER: u64 = 80;
+const SHARE_OF_SPOTS: f64 = 0.5;
 /// There is little to gain above this rate.
 const GOOD_ENOUGH: f64 = 0.7;
 
@@ -30,15 +33,24 @@ pub struct Choice {
 }
 
 /// Its state changes only when it is told of a trial, so a record replays by telling alone.
+#[derive(Default)]
 pub struct Learner {
     menu: Menu,
     pub scores: Scores,
     tries: BTreeMap<(Kind, Victim), u32>,
+    suspects: Suspects,
+    /// Without compiled code of the user's own, `spot` has nowhere to stall.
+    has_own_code: bool,
+}
+
+/// Such a recipe failed for the places that it drew, and one near it is no likelier to draw them.
+fn is_a_lottery(recipe: &Recipe) -> bool {
+    recipe.0.iter().any(|step| step.kind == Kind::Spot && step.at.is_none())
 }
 
 impl Learner {
     pub fn new(is_for_a_search: bool) -> Learner {
-        Learner { menu: Menu { is_for_a_search, ..Menu::default() }, scores: Scores::default(), tries: BTreeMap::new() }
+        Learner { menu: Menu { is_for_a_search, ..Menu::default() }, ..Learner::default() }
     }
 
     pub fn tell(&mut self, trial: &Trial) {
@@ -51,6 +63,10 @@ impl Learner {
         if recipe.is_plain() && trial.verdict == Verdict::Pass {
             let took = Duration::try_from_secs_f64(trial.seconds).unwrap_or_default().max(Duration::from_millis(1));
             self.menu.healthy = Some(self.menu.healthy.map_or(took, |known| known.min(took)));
+        }
+        self.has_own_code |= run.has_own_code;
+        if let Some(finding) = trial.finding.as_ref().filter(|_| run.artefact.is_none()) {
+            self.suspects.add(&finding.signature, &run.places, &self.menu);
         }
         let longest = Some(recipe.longest_stall()).filter(|longest| *longest >= LONG_STALL);
         if let Some(longest) = longest.filter(|_| run.artefact == Some(Artefact::OwnTimeout)) {
@@ -65,7 +81,7 @@ impl Learner {
     /// `number` differs for each trial. Only failures that are wanted are pursued.
     pub fn ask(&self, seed: u64, number: u64, is_wanted: impl Fn(&str) -> bool) -> Choice {
         let rng = &mut Settings { seed, min_rate: 0.0 }.rng_for(number);
-        let leader = best_by(self.scores.leads(is_wanted), |lead| lead.worth(1.0));
+        let leader = best_by(self.scores.leads(&is_wanted), |lead| lead.worth(1.0));
         let mean = leader.as_ref().map_or(0.0, |lead| lead.mean);
         let (repeat, vary) = match mean {
             GOOD_ENOUGH.. => (0.85, 0.5),
@@ -73,14 +89,25 @@ impl Learner {
         };
         let recipe = match leader.as_ref().map(|lead| &lead.recipe) {
             _ if self.wants_plain(number) => Some(Recipe::default()),
+            Some(_) if let Some(pinned) = self.pin(mean, &is_wanted, rng) => Some(pinned),
             Some(leader) if rng.f64() < repeat => Some(leader.clone()),
-            Some(leader) if rng.f64() < vary => self.vary(leader, rng),
+            Some(leader) if rng.f64() < vary && (self.menu.is_for_a_search || !is_a_lottery(leader)) => self.vary(leader, rng),
             _ => None,
         };
         recipe.map_or_else(
             || Choice { recipe: self.explore(rng), follows: None },
             |recipe| Choice { recipe, follows: leader },
         )
+    }
+
+    /// Tries out the places of recent failures, each once, and the more eagerly the more there is to gain.
+    fn pin(&self, best_rate: f64, is_wanted: impl Fn(&str) -> bool, rng: &mut Rng) -> Option<Recipe> {
+        (rng.f64() < (1.0 - best_rate).min(0.6)).then_some(())?;
+        let [singles, several] = self.suspects.recipes(is_wanted, rng).map(|mut recipes| {
+            recipes.retain(|(recipe, _)| self.scores.tries(recipe) < 3);
+            self.least_tried(recipes, rng)
+        });
+        if rng.f64() < 0.25 { several.or(singles) } else { singles }
     }
 
     /// Now and then twice, since the right victim is no better with too short a stall, nor the other way round.
@@ -96,6 +123,11 @@ impl Learner {
     }
 
     fn explore(&self, rng: &mut Rng) -> Recipe {
+        let in_vain = self.tries.iter().filter(|((kind, _), _)| *kind == Kind::Spot && !self.has_own_code);
+        let is_spot = rng.f64() < SHARE_OF_SPOTS / f64::from(1 + in_vain.map(|(_, tries)| tries).sum::<u32>()).powi(2);
+        if let Some(spot) = is_spot.then(|| choose(self.menu.spots(), rng)).flatten() {
+            return spot;
+        }
         let singles = self.menu.moves().into_iter().map(|(step, weight)| {
             let tries = self.tries.get(&(step.kind, step.victim.clone())).copied().unwrap_or(0);
             (Recipe(vec![step]), weight / (1.0 + f64::from(tries) / 3.0))

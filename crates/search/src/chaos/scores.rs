@@ -2,7 +2,7 @@
 
 use crate::{Rate, best_by};
 use hangdog_model::chaos::ChaosRole;
-use hangdog_model::recipe::Recipe;
+use hangdog_model::recipe::{Recipe, Sites};
 use hangdog_model::{Trial, Verdict};
 use std::collections::BTreeMap;
 
@@ -61,7 +61,9 @@ pub struct Scores {
     measured: Option<(Recipe, Counts)>,
     /// The one that a search has settled on.
     pub held: Option<Recipe>,
+    pub sites: Sites,
     pub trials: u64,
+    pub stalls: u64,
     pub artefacts: u64,
     /// The longest that a passing trial has run, stalls aside.
     pub healthy_seconds: Option<f64>,
@@ -73,6 +75,8 @@ impl Scores {
         let run = trial.chaos.as_ref()?;
         let recipe: Recipe = run.recipe.parse().ok()?;
         self.trials += 1;
+        self.stalls = self.stalls.saturating_add(run.stall_count);
+        self.sites.extend(run.sites.clone());
         self.artefacts += u64::from(run.artefact.is_some());
         if trial.verdict == Verdict::Pass {
             self.healthy_seconds = Some(self.healthy_seconds.unwrap_or(0.0).max(trial.seconds - run.stalled_seconds));

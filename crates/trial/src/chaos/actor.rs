@@ -1,12 +1,15 @@
 //! One move of a recipe against one party, on a thread of its own, since ptrace ties a thread to its tracees.
 
-use super::ambush::{Ambush, Passes};
+use super::ambush::{Ambush, Passes, place_of};
 use super::cast::Party;
 use super::gate::Gate;
 use super::grip::{Grip, Rest, backoff};
+use super::stakeout::Stakeout;
 use fastrand::Rng;
 use hangdog_model::Pid;
-use hangdog_model::recipe::{Kind, LONGEST_STALL, Move};
+use hangdog_model::chaos::{ChaosRole, StalledPlace};
+use hangdog_model::recipe::{Kind, LONGEST_STALL, Move, Place};
+use hangdog_probe::{Code, Stop};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -14,6 +17,9 @@ use std::time::{Duration, Instant};
 
 /// Long enough for a thread to have left a call in which it could not be traced.
 const RETRY: Duration = Duration::from_millis(1);
+
+/// Finding out where a shorter stall is would lengthen it.
+const SHORTEST_NOTED: Duration = Duration::from_micros(500);
 
 /// What an actor is told, and which outlives it.
 #[derive(Default)]
@@ -42,26 +48,32 @@ pub struct Actor<'a> {
     /// Each with whether a stall restarts the timeout of the call that it was left in.
     rests: HashMap<Pid, (Rest, bool)>,
     passes: Passes,
+    stakeout: Stakeout,
+    /// Read when it is first needed.
+    code: Option<Code>,
     turn: Instant,
+    stalls: u32,
 }
 
 impl<'a> Actor<'a> {
     pub fn new(step: &'a Move, role: &'a Role, gate: &'a Gate, seed: u64) -> Actor<'a> {
+        let mut rng = Rng::with_seed(seed);
         Actor {
             step,
             role,
             gate,
-            rng: Rng::with_seed(seed),
+            stakeout: Stakeout::new(&mut rng),
+            rng,
             rests: HashMap::new(),
             passes: Passes::new(),
+            code: None,
             turn: Instant::now(),
+            stalls: 0,
         }
     }
 
     /// The calling thread must end when this returns.
     pub fn act(mut self) {
-        // Where that is allowed, so that a loaded machine does not make us miss the moment.
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
         while let Some(party) = self.await_turn() {
             let has_stalled = match self.step.kind {
                 Kind::Stall => self.stall_all(&party).map(|()| true),
@@ -71,7 +83,7 @@ impl<'a> Actor<'a> {
                 Some(true) if self.step.every.is_none() => {
                     return self.role.is_played_out.store(true, Ordering::Relaxed);
                 }
-                Some(_) => {}
+                Some(has_stalled) => self.stalls += u32::from(has_stalled),
                 None => return,
             }
         }
@@ -85,6 +97,10 @@ impl<'a> Actor<'a> {
     fn await_turn(&mut self) -> Option<Party> {
         let start = self.gate.now().max(self.step.from);
         let longest = match self.step.every {
+            // These may be passed only once, and early.
+            _ if self.stalls == 0 && (self.step.kind == Kind::Spot || self.step.at.is_some()) => Duration::ZERO,
+            // A large program has no end of places.
+            Some(every) if self.step.kind == Kind::Spot && self.step.at.is_none() => every * self.stalls.min(30),
             // The more parties, the rarer each one's stalls, or the job would stand still.
             Some(every) => every * 2 * self.role.party()?.1,
             None => self.step.until.unwrap_or_default().saturating_sub(start),
@@ -125,7 +141,7 @@ impl<'a> Actor<'a> {
         let threads = party.threads.iter().filter(|thread| !is_spared(thread));
         let grips: Vec<Grip> = threads.filter_map(|&(pid, tid)| Grip::take(pid, tid, self.gate)).collect();
         if !grips.is_empty() {
-            self.gate.stall(party.threads[0].0, party.rank, self.length());
+            self.gate.stall(party.threads[0].0, party.rank, self.length(), || {});
         }
         // A thread that is slow to stop must not keep the others, one of which it may be waiting for.
         let (mut waiting, since) = (grips, Instant::now());
@@ -153,13 +169,44 @@ impl<'a> Actor<'a> {
         let (pid, tid) = party.threads[0];
         let Some(mut grip) = Grip::take(pid, tid, self.gate) else { return self.gate.rest(RETRY).then_some(false) };
         let deadline = self.step.until.map(|until| Instant::now() + until.saturating_sub(self.gate.now()));
-        let is_caught =
-            Ambush { grip: &mut grip, rng: &mut self.rng, not_before: self.turn, deadline, passes: &mut self.passes }
-                .spring(self.step.kind)?;
+        let (only, rng) = (self.step.at.as_ref(), &mut self.rng);
+        let is_caught = match self.step.kind {
+            Kind::Spot => {
+                let code = self.code.get_or_insert_with(|| Code::of(pid));
+                self.gate.state().run.has_own_code |= code.has_own();
+                self.stakeout.spring((&mut grip, code), only, deadline, rng)?
+            }
+            kind => Ambush { grip: &mut grip, rng, not_before: self.turn, deadline, passes: &mut self.passes }
+                .spring(kind, only)?,
+        };
         if is_caught {
-            self.gate.stall(pid, party.rank, self.length());
+            let (length, gate) = (self.length(), self.gate);
+            gate.stall(pid, party.rank, length, || self.note_place(&mut grip, party, length));
         }
         self.release(grip)?;
         (is_caught || self.gate.rest(RETRY)).then_some(is_caught)
+    }
+
+    /// So that a later recipe can stall there alone, and so that such a recipe can be told in lines of source.
+    fn note_place(&mut self, grip: &mut Grip, party: &Party, length: Duration) {
+        let is_at_call = grip.tracee.poll() == Some(Stop::Syscall);
+        let is_exploring = self.gate.state().run.role == ChaosRole::Explore;
+        let (tracee, Some([pc, ..])) = (&grip.tracee, grip.tracee.whereabouts()) else { return };
+        if let (Some(place @ Place::Code(..)), Some(code)) = (&self.step.at, &self.code) {
+            let site = code.site(pc).map(|site| (place.to_string(), site));
+            return self.gate.state().run.sites.extend(site);
+        } else if !is_exploring || length < SHORTEST_NOTED {
+            return;
+        }
+        let code = self.code.get_or_insert_with(|| Code::of(tracee.pid));
+        code.refresh(tracee);
+        let places = match tracee.call().filter(|_| is_at_call) {
+            Some(call) => [place_of(call, call.is_on_the_way_in()), code.caller(tracee, call.is_on_the_way_in())],
+            None => [code.place(pc), None],
+        };
+        for place in places.into_iter().flatten() {
+            let (victim, seconds) = (party.name.to_string(), length.as_micros() as f64 / 1e6);
+            self.gate.note_place(StalledPlace { victim, place: place.to_string(), seconds });
+        }
     }
 }

@@ -5,8 +5,8 @@
 
 use super::grip::{Grip, Rest};
 use fastrand::Rng;
-use hangdog_model::recipe::Kind;
-use hangdog_probe::{Resume, Stop};
+use hangdog_model::recipe::{Kind, Place};
+use hangdog_probe::{Resume, Stop, StoppedCall};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,10 @@ const LONGEST_RUN: Duration = Duration::from_micros(800);
 /// How often a thread has passed each place: an instruction, the depth of the stack there, and the way in or out.
 /// The depth tells apart the callers of one library function.
 pub type Passes = HashMap<(u64, u64, bool), u32>;
+
+pub fn place_of(call: StoppedCall, is_entry: bool) -> Option<Place> {
+    call.name().map(str::to_owned).map(if is_entry { Place::Before } else { Place::After })
+}
 
 pub struct Ambush<'a, 'gate> {
     pub grip: &'a mut Grip<'gate>,
@@ -48,7 +52,7 @@ impl Ambush<'_, '_> {
     }
 
     /// Leaves the thread stopped, and says whether that is at the place to stall it.
-    pub fn spring(&mut self, kind: Kind) -> Option<bool> {
+    pub fn spring(&mut self, kind: Kind, only: Option<&Place>) -> Option<bool> {
         let mut to_skip = if kind == Kind::Wake { 0 } else { self.up_to(MOST_STOPS_SKIPPED) as u32 - 1 };
         let mut entry: Option<Rest> = None;
         loop {
@@ -56,7 +60,11 @@ impl Ambush<'_, '_> {
                 Stop::Gone | Stop::Group => return Some(false),
                 Stop::Syscall => {
                     let call = self.grip.tracee.call();
-                    let is_due = if kind == Kind::Rare { self.is_rare_place(entry.is_none()) } else { to_skip == 0 };
+                    let is_due = match kind {
+                        Kind::Rare => self.is_rare_place(entry.is_none()),
+                        _ if only.is_some() => call.and_then(|call| place_of(call, entry.is_none())).as_ref() == only,
+                        _ => to_skip == 0,
+                    };
                     to_skip = to_skip.saturating_sub(1);
                     match entry.take() {
                         None if call.is_some_and(|call| call.is_untraceable()) => return Some(false),
@@ -88,10 +96,7 @@ impl Ambush<'_, '_> {
         loop {
             self.grip.resume(Resume::ToSyscall);
             std::thread::sleep(length);
-            if self.grip.tracee.poll().is_none() {
-                self.grip.tracee.interrupt();
-            }
-            if self.grip.stop_by(None)? != Stop::Interrupted {
+            if self.grip.preempt()? != Stop::Interrupted {
                 return Some(false);
             } else if self.grip.tracee.whereabouts() != start || length > LONGEST_RUN {
                 return Some(true);

@@ -3,7 +3,7 @@
 use crate::keeper::NAME;
 use crate::sweep::own_pid;
 use hangdog_model::Pid;
-use hangdog_model::recipe::Victim;
+use hangdog_model::recipe::{Victim, plain_name};
 use hangdog_probe::ranks::Environment;
 use hangdog_probe::{Syscall, proc};
 use std::collections::{BTreeMap, HashMap};
@@ -16,6 +16,8 @@ const YOUTH: Duration = Duration::from_secs(5);
 struct Member {
     pid: Pid,
     name: String,
+    /// How many of that name come before it.
+    ordinal: u32,
     rank: Option<u32>,
     environment: Environment,
     threads: Vec<Pid>,
@@ -24,11 +26,19 @@ struct Member {
     is_idle_parent: bool,
 }
 
+impl Member {
+    fn victim(&self) -> Victim {
+        self.rank.map_or_else(|| Victim::Process(self.name.clone(), self.ordinal), Victim::Rank)
+    }
+}
+
 /// Threads that are stalled together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Party {
     /// Stays the same while the party lives.
     pub leader: Pid,
+    /// What a recipe would call it.
+    pub name: Victim,
     pub rank: Option<u32>,
     /// Each with its process.
     pub threads: Vec<(Pid, Pid)>,
@@ -37,14 +47,15 @@ pub struct Party {
 impl Party {
     fn of<'a>(members: impl IntoIterator<Item = &'a Member>) -> Option<Party> {
         let mut members = members.into_iter().peekable();
-        let &&Member { pid: leader, rank, .. } = members.peek()?;
+        let first = *members.peek()?;
         let threads = members.flat_map(|member| member.threads.iter().map(|&tid| (member.pid, tid))).collect();
-        Some(Party { leader, rank, threads })
+        Some(Party { leader: first.pid, name: first.victim(), rank: first.rank, threads })
     }
 
     pub fn thread_by_thread(self) -> impl Iterator<Item = Party> {
         self.threads.into_iter().map(move |(pid, tid)| Party {
             leader: tid,
+            name: self.name.clone(),
             rank: self.rank,
             threads: vec![(pid, tid)],
         })
@@ -65,16 +76,18 @@ impl Cast {
     pub fn refresh(&mut self) {
         let mut known: HashMap<Pid, Member> = self.members.drain(..).map(|member| (member.pid, member)).collect();
         let mut places: HashMap<Pid, usize> = HashMap::new();
+        let mut namesakes: HashMap<String, u32> = HashMap::new();
         for (pid, parent) in crate::sweep::job_tree() {
             // Until it has started the job's program it is a part of the keeper, which waits for it.
             let Some(stat) = proc::stat(pid).filter(|stat| stat.comm != NAME && !proc::is_zombie(stat)) else {
                 continue;
             };
-            let (name, above) = (Victim::process_name(&stat.comm), places.get(&parent).map(|&at| &self.members[at]));
+            let (name, above) = (plain_name(&stat.comm), places.get(&parent).map(|&at| &self.members[at]));
             let inherited = above.map_or(&self.own, |above| &above.environment);
             let mut member = known.remove(&pid).unwrap_or_else(|| Member {
                 pid,
                 name: String::new(),
+                ordinal: 0,
                 rank: above.and_then(|above| above.rank),
                 environment: inherited.clone(),
                 threads: Vec::new(),
@@ -86,6 +99,7 @@ impl Cast {
                 member.rank = environment.rank_given_by(inherited).map(|rank| rank.number).or(member.rank);
                 member.environment = environment;
             }
+            member.ordinal = *namesakes.entry(name.clone()).and_modify(|count| *count += 1).or_default();
             (member.name, member.threads) = (name, if stat.num_threads == 1 { vec![pid] } else { proc::threads(pid) });
             let awaits_children = |call: Syscall| [libc::SYS_wait4, libc::SYS_waitid].contains(&call.number);
             member.is_idle_parent =
@@ -133,14 +147,8 @@ impl Cast {
 
     /// Those that can be named one by one.
     pub fn victims(&self) -> Vec<Victim> {
-        let mut namesakes: HashMap<&str, u32> = HashMap::new();
-        let mut victims = Vec::new();
-        for member in &self.members {
-            let count = namesakes.entry(&member.name).or_default();
-            let process = (!member.is_idle_parent).then(|| Victim::Process(member.name.clone(), *count));
-            victims.extend(member.rank.map(Victim::Rank).or(process));
-            *count += 1;
-        }
+        let active = self.members.iter().filter(|member| member.rank.is_some() || !member.is_idle_parent);
+        let mut victims: Vec<Victim> = active.map(Member::victim).collect();
         let most_threads = self.members.iter().map(|member| member.threads.len() as u32).max().filter(|&most| most > 1);
         victims.extend((0..most_threads.unwrap_or(0)).map(Victim::Thread));
         victims.sort();

@@ -46,7 +46,9 @@ impl<'a> Director<'a> {
 
     /// Until chaos is over. Gives those that were in the job for more than a moment.
     pub fn run(mut self) -> Vec<Victim> {
-        // The default would add 50 us to each of our sleeps. The actors inherit this.
+        // The actors inherit both. Where a higher priority is allowed, a loaded machine does not make us miss the moment.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+        // The default would add 50 us to each of our sleeps.
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1000));
         let mut served = vec![HashSet::new(); self.recipe.0.len()];
         loop {
@@ -125,10 +127,18 @@ impl<'a> Director<'a> {
         } else {
             parties.len()
         };
-        let parties = match step.kind {
+        let mut parties = match step.kind {
             Kind::Stall => parties,
             _ => parties.into_iter().flat_map(Party::thread_by_thread).collect(),
         };
+        let is_one_process = parties.len() > 1 && parties.iter().all(|party| party.threads[0].0 == parties[0].leader);
+        for (ordinal, party) in parties.iter_mut().enumerate() {
+            if is_one_process && !matches!(party.name, Victim::Rank(_)) {
+                party.name = Victim::Thread(ordinal as u32);
+            } else if matches!(step.victim, Victim::Thread(_)) {
+                party.name = step.victim.clone();
+            }
+        }
         parties.into_iter().map(|party| (party, among.min(MOST_ACTORS) as u32)).collect()
     }
 

@@ -1,13 +1,14 @@
 //! What the threads that perturb a job share: whether they may, and the account of what they did.
 
 use hangdog_model::Pid;
-use hangdog_model::chaos::{ChaosRun, ChaosStall};
+use hangdog_model::chaos::{ChaosRun, ChaosStall, StalledPlace};
 use hangdog_model::recipe::LONG_STALL;
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 const MOST_STALLS_KEPT: usize = 300;
+const MOST_PLACES_KEPT: usize = 24;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
@@ -80,9 +81,19 @@ impl Gate {
     }
 
     /// The caller has stopped its victim, and lets it go when this returns.
-    pub fn stall(&self, pid: Pid, rank: Option<u32>, length: Duration) {
-        let _stalling = self.begin_stall(pid, rank);
-        drop(self.wait_while(length, |state| state.mode != Mode::Over));
+    pub fn stall(&self, pid: Pid, rank: Option<u32>, length: Duration, meanwhile: impl FnOnce()) {
+        let stalling = self.begin_stall(pid, rank);
+        meanwhile();
+        drop(self.wait_while((stalling.since + length).saturating_sub(self.now()), |state| state.mode != Mode::Over));
+    }
+
+    pub fn note_place(&self, mut new: StalledPlace) {
+        let places = &mut self.state().run.places;
+        if let Some(at) = places.iter().position(|old| (&old.victim, &old.place) == (&new.victim, &new.place)) {
+            new.seconds = new.seconds.max(places.remove(at).seconds);
+        }
+        places.push(new);
+        places.drain(..places.len().saturating_sub(MOST_PLACES_KEPT));
     }
 
     /// Including a stall that is going on.

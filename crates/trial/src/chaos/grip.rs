@@ -22,11 +22,13 @@ pub struct Grip<'a> {
     pub tracee: Tracee,
     gate: &'a Gate,
     has_given_up: bool,
+    /// It was asked to stop just as it entered a call, which the request may yet cut short.
+    may_cut_call: bool,
 }
 
 impl<'a> Grip<'a> {
     pub fn of(tracee: Tracee, gate: &'a Gate) -> Grip<'a> {
-        Grip { tracee, gate, has_given_up: false }
+        Grip { tracee, gate, has_given_up: false, may_cut_call: false }
     }
 
     /// Asks a thread to stop, unless it is in a call that would notice.
@@ -55,6 +57,15 @@ impl<'a> Grip<'a> {
                 None => {}
             }
         }
+    }
+
+    /// Stops a thread that was running its own code, unless it has come to a stop by itself.
+    pub fn preempt(&mut self) -> Option<Stop> {
+        if self.tracee.poll().is_none() {
+            self.tracee.interrupt();
+            self.may_cut_call = self.stop_by(None)? == Stop::Syscall;
+        }
+        self.tracee.poll()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -115,6 +126,12 @@ impl<'a> Grip<'a> {
     }
 
     pub fn resume(&mut self, how: Resume) {
+        let is_leaving_call =
+            self.tracee.poll() == Some(Stop::Syscall) && self.tracee.call().is_some_and(|call| !call.is_on_the_way_in());
+        if is_leaving_call && how == Resume::ToSyscall && std::mem::take(&mut self.may_cut_call) {
+            // What an interruption has done is mended at an interruption.
+            return self.tracee.run_to_interruption();
+        }
         self.mend();
         self.tracee.resume(how);
     }
@@ -123,12 +140,16 @@ impl<'a> Grip<'a> {
 impl Drop for Grip<'_> {
     /// Lets go of a thread that stops. One that runs is not interrupted for that, but is freed as this thread ends.
     fn drop(&mut self) {
+        while self.tracee.has_breakpoints() && self.tracee.poll().is_none() {
+            self.tracee.interrupt();
+            self.await_stop();
+        }
         while self.tracee.is_stopping()
             && let Some(stop) = self.await_stop()
         {
             let would_notice =
                 || self.tracee.call().is_some_and(|call| call.can_be_mended()) || self.tracee.has_signal_pending();
-            if stop == Stop::Syscall && would_notice() {
+            if stop == Stop::Syscall && (would_notice() || self.may_cut_call) {
                 // A signal that the job ignores reaches it while it is traced, and can be hidden only at its delivery.
                 self.tracee.run_to_interruption();
                 continue;

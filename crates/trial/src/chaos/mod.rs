@@ -8,6 +8,7 @@ mod director;
 mod gate;
 mod grip;
 mod scheduling;
+mod stakeout;
 
 use crate::protocol::ChaosOrder;
 use director::Director;
@@ -90,6 +91,7 @@ impl Chaos {
             let summary = "chaos could not stall the job, for ptrace is denied; `hangdog doctor` says how to allow it";
             trial.notes.push(Note::new(NoteKind::Chaos, summary.to_owned()));
         }
-        trial.chaos = Some(ChaosRun { stalls: state.stalls.iter().cloned().collect(), ..state.run.clone() });
+        let places = state.run.places.iter().filter(|_| trial.verdict.is_failure()).cloned().collect();
+        trial.chaos = Some(ChaosRun { stalls: state.stalls.iter().cloned().collect(), places, ..state.run.clone() });
     }
 }

@@ -1,0 +1,48 @@
+//! The places at which a job was stalled before it failed. A stall at the right one alone turns luck into a recipe.
+
+use super::menu::{Menu, choose};
+use fastrand::Rng;
+use hangdog_model::chaos::StalledPlace;
+use hangdog_model::recipe::{Move, Recipe, Victim};
+use std::collections::{BTreeMap, VecDeque};
+
+const MOST_FAILURES: usize = 12;
+const MOST_VICTIMS_AT_ONCE: usize = 3;
+
+#[derive(Default)]
+pub struct Suspects {
+    /// Each with its signature, and with the stalls that came before it, the latest last.
+    failures: VecDeque<(String, Vec<Move>)>,
+}
+
+impl Suspects {
+    pub fn add(&mut self, signature: &str, places: &[StalledPlace], menu: &Menu) {
+        let moves: Vec<Move> = places.iter().filter_map(|place| menu.pinned(place)).collect();
+        if !moves.is_empty() {
+            self.failures.push_back((signature.to_owned(), moves));
+        }
+        self.failures.drain(..self.failures.len().saturating_sub(MOST_FAILURES));
+    }
+
+    /// Each failure has one vote to share, and the later stalls get more of it. A failure may also have needed several
+    /// victims at once, which the second list is for.
+    pub fn recipes(&self, is_wanted: impl Fn(&str) -> bool, rng: &mut Rng) -> [Vec<(Recipe, f64)>; 2] {
+        let (mut singles, mut several) = (BTreeMap::new(), Vec::new());
+        for (_, moves) in self.failures.iter().filter(|(signature, _)| is_wanted(signature)) {
+            let count = moves.len() as f64;
+            let mut by_victim: BTreeMap<&Victim, Vec<(Move, f64)>> = BTreeMap::new();
+            for (at, step) in moves.iter().enumerate() {
+                let vote = (0.5 + at as f64 / count) / count;
+                *singles.entry(Recipe(vec![step.clone()])).or_insert(0.0) += vote;
+                by_victim.entry(&step.victim).or_default().push((step.clone(), vote));
+            }
+            let mut together: Vec<Move> = by_victim.into_values().filter_map(|moves| choose(moves, rng)).collect();
+            rng.shuffle(&mut together);
+            together.truncate(MOST_VICTIMS_AT_ONCE);
+            together.sort();
+            several.extend((together.len() > 1).then_some((Recipe(together), 1.0 / count)));
+        }
+        // What many failures have in common is worth more than its share.
+        [singles.into_iter().map(|(recipe, votes): (Recipe, f64)| (recipe, votes.powi(2))).collect(), several]
+    }
+}

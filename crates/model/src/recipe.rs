@@ -95,9 +95,8 @@ impl FromStr for Place {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Place, String> {
-        let code = |(file, offset): (&str, &str)| {
-            Some(Place::Code(plain_name(file), u64::from_str_radix(offset, 16).ok()?))
-        };
+        let code =
+            |(file, offset): (&str, &str)| Some(Place::Code(plain_name(file), u64::from_str_radix(offset, 16).ok()?));
         let call = |prefix| text.strip_prefix(prefix).filter(|name| !name.is_empty()).map(plain_name);
         match text.split_once("@0x") {
             Some(parts) => code(parts),

@@ -36,6 +36,9 @@ fn counts(failures: u64, trials: u64) -> String {
 }
 
 pub fn sample_cells(sample: &Sample) -> Vec<String> {
+    if sample.trials + sample.set_aside == 0 {
+        return vec![words::clipped(&sample.of, 100), "not run".to_owned()];
+    }
     let set_aside = Some(sample.set_aside).filter(|&count| count > 0).map(|count| format!(", {count} set aside"));
     vec![words::clipped(&sample.of, 100), counts(sample.failures, sample.trials) + &set_aside.unwrap_or_default()]
 }

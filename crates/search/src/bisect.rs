@@ -6,6 +6,7 @@ use crate::evidence::{Counts, Fit, Fits, Forecast, normalise};
 use crate::gate::Expected;
 use crate::history::History;
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, PATIENCE_ELSEWHERE, Tally};
+use crate::rate::Rate;
 use fastrand::Rng;
 pub use hangdog_model::search::Direction;
 use std::collections::{BTreeMap, BTreeSet};
@@ -81,6 +82,11 @@ impl Bisect {
     /// That this commit is the one that changed the rate, in either direction.
     pub fn probability(&self, commit: usize) -> f64 {
         self.beliefs[commit].iter().map(|belief| belief.probability).sum()
+    }
+
+    /// Over all trials: of the commits that hold the change, and of the rest.
+    pub fn support(&self, change: &Change) -> [Rate; 2] {
+        self.all.split(self.containing[change.commit])
     }
 
     pub fn obstacle_at(&self, commit: usize) -> Option<Obstacle> {

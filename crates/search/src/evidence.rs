@@ -43,6 +43,12 @@ impl Counts {
         Counts { hits: self.hits + more.hits, misses: self.misses + more.misses }
     }
 
+    /// The rates of `part` and of the rest.
+    pub fn split(self, part: Counts) -> [crate::Rate; 2] {
+        let rate = |Counts { hits, misses }| crate::Rate { failures: hits.into(), trials: (hits + misses).into() };
+        [part, self.without(part)].map(rate)
+    }
+
     pub fn without(self, part: Counts) -> Counts {
         Counts { hits: self.hits - part.hits, misses: self.misses - part.misses }
     }

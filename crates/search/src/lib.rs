@@ -16,6 +16,7 @@ pub mod isolate;
 mod outcome;
 mod rate;
 pub mod shrink;
+mod timing;
 pub mod verify;
 
 pub use contrast::Contrast;

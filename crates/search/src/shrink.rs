@@ -10,6 +10,7 @@ use crate::engine::{Problem, Suspect};
 use crate::evidence::{Counts, EvenRisk, Fit, Fits, Forecast, normalise};
 use crate::gate::Expected;
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, Tally};
+use crate::rate::Rate;
 use fastrand::Rng;
 pub use hangdog_model::search::Sublist;
 use std::collections::{BTreeMap, BTreeSet};
@@ -90,6 +91,14 @@ impl Shrink {
     /// The trials of the whole list.
     pub fn whole(&self) -> Tally {
         self.whole
+    }
+
+    /// Over all trials: of the lists that hold these items, and of the rest.
+    pub fn support(&self, needed: &[usize]) -> [Rate; 2] {
+        let mut hot = Counts::default();
+        let holding = self.observations.iter().filter(|(list, _)| needed.iter().all(|&item| list.contains(item)));
+        holding.for_each(|&(_, hit)| hot.add(hit));
+        self.all.split(hot)
     }
 
     pub fn shortest_hit(&self) -> Option<&Sublist> {

@@ -5,6 +5,7 @@ use crate::engine::{Search, Settings, Trial};
 use crate::evidence::{Counts, Fit};
 use crate::gate::{Expected, Gate, Sameness};
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, Tally};
+use crate::timing::{lower_quartile, slowdown};
 pub use hangdog_model::search::Side;
 
 /// A wrong "the rate fell" lets a bug through, so it is held to half the error of the other claims.
@@ -33,6 +34,8 @@ pub struct Verify {
     below: f64,
     cost: TrialCost,
     tallies: [Tally; 2],
+    /// How long each side's passing trials took.
+    timings: [Vec<f64>; 2],
     old_misses_in_a_row: u32,
     fell: Gate<Side>,
     sameness: Sameness,
@@ -46,6 +49,7 @@ impl Verify {
             below,
             cost: TrialCost::default(),
             tallies: Default::default(),
+            timings: Default::default(),
             old_misses_in_a_row: 0,
             fell: Gate::new(0, 1, FELL_GOAL),
             sameness: Sameness::within(SMALLEST_FIX),
@@ -55,6 +59,12 @@ impl Verify {
 
     pub fn tally(&self, side: Side) -> Tally {
         self.tallies[side as usize]
+    }
+
+    /// How many times as long the new side takes to pass, where that is markedly more.
+    pub fn slowdown(&self) -> Option<f64> {
+        let [before, after] = self.timings.clone().map(lower_quartile);
+        slowdown(after?, before?)
     }
 
     pub fn rate_fell(&self) -> bool {
@@ -158,6 +168,7 @@ impl Search for Verify {
         }
         self.cost.add(outcome, seconds);
         self.tallies[trial.probe as usize].add(outcome);
+        self.timings[trial.probe as usize].extend((outcome == Outcome::Miss).then_some(seconds));
         if let (Side::Before, Some(hit)) = (trial.probe, outcome.as_hit()) {
             self.old_misses_in_a_row = if hit { 0 } else { self.old_misses_in_a_row + 1 };
         }

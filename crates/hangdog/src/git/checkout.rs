@@ -25,6 +25,13 @@ impl From<io::Error> for Trouble {
     }
 }
 
+#[derive(PartialEq)]
+pub enum Patched {
+    Changed,
+    Already,
+    Misfit(String),
+}
+
 #[derive(Default)]
 pub struct Extras {
     pub patches: Vec<PathBuf>,
@@ -33,16 +40,16 @@ pub struct Extras {
 }
 
 impl Extras {
-    /// Returns, for each patch, whether it changed anything. One that does not fit is left out:
-    /// newer commits already have the fix.
-    pub fn apply_patches(&self, tree: &Path) -> Result<Vec<bool>> {
+    /// One that does not fit is left out: newer commits already have the fix.
+    pub fn apply_patches(&self, tree: &Path) -> Result<Vec<Patched>> {
         let staged = || git(tree, "write-tree").text();
         let apply = |patch: &PathBuf| {
             let before = staged()?;
-            if git(tree, "apply --3way --whitespace=nowarn").arg(patch).run().is_err() {
-                git(tree, "read-tree --reset -u").arg(&before).run()?;
-            }
-            Ok(staged()? != before)
+            let Err(complaint) = git(tree, "apply --3way --whitespace=nowarn").arg(patch).run() else {
+                return Ok(if staged()? == before { Patched::Already } else { Patched::Changed });
+            };
+            git(tree, "read-tree --reset -u").arg(&before).run()?;
+            Ok(Patched::Misfit(complaint.to_string()))
         };
         self.patches.iter().map(apply).collect()
     }

@@ -1,6 +1,6 @@
 //! Borrowing the user's own checkout, for trees that cannot move.
 
-use super::checkout::{Extras, Trouble, drop_stale_bytecode};
+use super::checkout::{Extras, Patched, Trouble, drop_stale_bytecode};
 use super::{Repository, git};
 use crate::error::{Error, Result};
 use std::fs::{self, File, TryLockError};
@@ -106,11 +106,11 @@ impl InPlace {
         Ok(())
     }
 
-    pub fn check_out(&mut self, commit: &str, extras: &Extras) -> Result<Vec<bool>, Trouble> {
+    pub fn check_out(&mut self, commit: &str, extras: &Extras) -> Result<Vec<Patched>, Trouble> {
         self.switch("checkout --quiet --no-overwrite-ignore --detach", commit)?;
         let top = &self.repository.top;
         let applied = extras.apply_patches(top)?;
-        if applied.contains(&true) {
+        if applied.contains(&Patched::Changed) {
             fs::write(self.repository.own_file(PATCHED)?, git(top, "write-tree").text()?)?;
         }
         drop_stale_bytecode(top)?;

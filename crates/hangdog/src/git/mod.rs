@@ -2,79 +2,18 @@
 
 mod checkout;
 mod in_place;
+mod program;
 mod range;
 mod worktrees;
 
-pub use checkout::{Extras, Trouble};
+pub use checkout::{Extras, Patched, Trouble};
 pub use in_place::InPlace;
 pub use range::Range;
 pub use worktrees::Worktrees;
 
 use crate::error::{Error, Result};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
+use program::{git, path_of};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-
-/// Set when hangdog runs from a git hook or alias. They would point every command at the user's checkout.
-const LOCATION_VARIABLES: [&str; 5] = ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
-
-/// One run of git in a folder.
-struct Git(Command);
-
-fn git(folder: &Path, words: &str) -> Git {
-    let mut command = Command::new("git");
-    command.arg("-C").arg(folder).args(["--no-optional-locks", "--literal-pathspecs"]);
-    for setting in ["core.hooksPath=/dev/null", "core.fsmonitor=false", "submodule.recurse=false", "gc.auto=0"] {
-        command.args(["-c", setting]);
-    }
-    for name in LOCATION_VARIABLES {
-        command.env_remove(name);
-    }
-    // In its own group, so that Ctrl-C does not leave a checkout half done.
-    command.args(words.split(' ')).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).process_group(0);
-    Git(command)
-}
-
-impl Git {
-    fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
-        self.0.arg(argument);
-        self
-    }
-
-    fn bytes(mut self) -> Result<Vec<u8>> {
-        let output =
-            self.0.output().map_err(|error| Error::usage(format!("cannot run git: {error}")).hint("install git"))?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        Err(Error::internal(format!("git says: {}", complaint.split_whitespace().collect::<Vec<_>>().join(" "))))
-    }
-
-    fn run(self) -> Result<()> {
-        self.bytes().map(drop)
-    }
-
-    fn text(self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.bytes()?).trim_end().to_owned())
-    }
-
-    fn path(self) -> Result<PathBuf> {
-        let line = self.bytes()?;
-        Ok(path_of(line.strip_suffix(b"\n").unwrap_or(&line)))
-    }
-
-    /// For a command given `-z`.
-    fn paths(self) -> Result<Vec<PathBuf>> {
-        Ok(self.bytes()?.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(path_of).collect())
-    }
-}
-
-fn path_of(bytes: &[u8]) -> PathBuf {
-    OsStr::from_bytes(bytes).into()
-}
 
 #[derive(Clone, Debug)]
 pub struct Repository {

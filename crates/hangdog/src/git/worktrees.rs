@@ -1,6 +1,6 @@
 //! hangdog's own worktrees, which leave the user's checkout alone.
 
-use super::checkout::{Extras, Trouble, drop_stale_bytecode, fill_submodules};
+use super::checkout::{Extras, Patched, Trouble, drop_stale_bytecode, fill_submodules};
 use super::{Repository, git, path_of};
 use crate::error::{Error, Result};
 use std::fs::{self, File};
@@ -51,7 +51,7 @@ impl Worktrees {
         fill_submodules(&tree, &self.repository.top, !self.incremental)
     }
 
-    pub fn add(&self, slot: usize, extras: &Extras) -> Result<Vec<bool>, Trouble> {
+    pub fn add(&self, slot: usize, extras: &Extras) -> Result<Vec<Patched>, Trouble> {
         let tree = self.tree(slot);
         let applied = extras.apply_patches(&tree)?;
         extras.copy_into(&tree)?;

@@ -4,7 +4,7 @@ use super::lab::Lab;
 use hangdog_model::answer::{Answer, AnswerOutcome, Sample};
 use hangdog_model::words::counted;
 use hangdog_report::text;
-use hangdog_search::{Conclusion, Engine, Obstacle, Phase, Problem, Tally};
+use hangdog_search::{Conclusion, Engine, Obstacle, Phase, Problem, Rate, Tally};
 
 /// The model behind a probability is never quite the truth, so none is given as higher than this.
 const MOST_CONFIDENCE: f64 = 0.99;
@@ -21,6 +21,13 @@ pub fn sample(of: impl Into<String>, tally: Tally) -> Sample {
         trials: tally.decided().into(),
         set_aside: tally.undecided().into(),
     }
+}
+
+/// The confirming trials alone can look too few for the confidence, which rests on all that the search ran.
+pub fn totals(names: [&str; 2], support: [Rate; 2]) -> impl Iterator<Item = Sample> {
+    let total =
+        |(of, rate): (&str, Rate)| Sample { of: of.into(), failures: rate.failures, trials: rate.trials, set_aside: 0 };
+    names.into_iter().zip(support).filter(|(_, rate)| rate.trials > 0).map(total)
 }
 
 pub fn inconclusive(summary: String, hints: &[&str]) -> Answer {

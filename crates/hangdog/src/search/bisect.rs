@@ -197,9 +197,7 @@ impl Commits {
                 let commit = if bisect.obstacle_at(bad).is_some() { bad } else { good };
                 let mut answer = answers::blocked(&end(commit), obstacle, self.builds.failure(&self.names[commit]));
                 if obstacle != Obstacle::TooSlow {
-                    answer.hints.push(
-                        "choose another commit for that end, or let --patch or --copy supply what it lacks".into(),
-                    );
+                    answer.hints.push(format!("choose another commit for that end, or use {}", self.builds.remedy()));
                 }
                 answer
             }
@@ -227,7 +225,7 @@ impl Commits {
             Direction::Fixed => "fixed the failure",
         };
         let is_slow = |&commit: &usize| bisect.obstacle_at(commit) == Some(Obstacle::TooSlow);
-        let remedy = if change.span.iter().any(is_slow) { "a longer --timeout" } else { "--patch" };
+        let remedy = if change.span.iter().any(is_slow) { "a longer --timeout" } else { self.builds.remedy() };
         let mut answer = match change.span.len() {
             1 if change.parents.len() > 1 => Answer::new(
                 AnswerOutcome::Found,
@@ -235,7 +233,7 @@ impl Commits {
             ),
             1 => Answer::new(AnswerOutcome::Found, format!("commit {} {did}", self.short(change.commit))),
             count => Answer {
-                hints: vec![format!("{remedy} can make the untested commits run")],
+                hints: vec![format!("to make the untested commits run, use {remedy}")],
                 ..Answer::new(
                     AnswerOutcome::Range,
                     format!("one of {} {did}; all but the last cannot be tested", counted(count as u64, "commit")),
@@ -245,6 +243,8 @@ impl Commits {
         let parents = change.parents.iter().map(|&parent| format!("{} before it", self.short(parent)));
         let arms = [self.short(change.commit).to_owned()].into_iter().chain(parents);
         answer.evidence = arms.zip(confirmation).map(|(name, &tally)| sample(name, tally)).collect();
+        let sides = ["all commits that hold it", "all that do not"];
+        answer.evidence.extend(answers::totals(sides, bisect.support(change)));
         answer.commits = change.span.iter().map(|&commit| self.names[commit].clone()).collect();
         answer.suspects = change.span.iter().map(|&commit| self.suspect(commit, None, bisect)).collect();
         Answer { confidence: confidence(probability), direction: Some(change.direction), ..answer }

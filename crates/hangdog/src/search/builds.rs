@@ -5,11 +5,12 @@ use super::shell;
 use super::source::{BuildOptions, Source};
 use super::stray::StrayWatch;
 use crate::error::{Error, Result};
-use crate::git::{Extras, InPlace, Repository, Trouble, Worktrees};
+use crate::git::{Extras, InPlace, Patched, Repository, Trouble, Worktrees};
 use crate::options::check_program;
 use hangdog_model::OsText;
 use hangdog_model::answer::Answer;
 use hangdog_model::search::{Build, SearchEvent, short};
+use hangdog_model::words;
 use hangdog_search::{Move, Stage};
 use hangdog_trial::Job;
 use std::collections::HashMap;
@@ -28,6 +29,8 @@ pub struct Builds<P> {
     extras: Extras,
     pub stage: Stage<P>,
     builds: HashMap<String, Build>,
+    /// By patch, why it last did not fit.
+    misfits: HashMap<usize, String>,
     stray: Option<StrayWatch>,
     active_tree: PathBuf,
     trees_built: usize,
@@ -67,11 +70,30 @@ impl<P: Clone + PartialEq> Builds<P> {
         };
         let builds = lab.past.builds.iter().map(|build| (build.commit.clone(), build.clone())).collect();
         let (stage, active_tree) = (Stage::with_slots(slots.into()), repository.top.clone());
-        Ok(Self { repository, options, trees, extras, stage, builds, stray, active_tree, trees_built: 0 })
+        Ok(Self {
+            repository,
+            options,
+            trees,
+            extras,
+            stage,
+            builds,
+            misfits: HashMap::new(),
+            stray,
+            active_tree,
+            trees_built: 0,
+        })
     }
 
     pub fn failure(&self, commit: &str) -> Option<&str> {
         self.builds.get(commit)?.failure.as_deref()
+    }
+
+    /// For commits that cannot be tested.
+    pub fn remedy(&self) -> &'static str {
+        match self.misfits.is_empty() {
+            true => "--patch or --copy",
+            false => "a smaller --patch, such as `git diff REV^ REV -- FILE`",
+        }
     }
 
     /// Warns if the newest end leaves out work that the user may think is being tested.
@@ -160,7 +182,7 @@ impl<P: Clone + PartialEq> Builds<P> {
 
     fn build(&mut self, slot: usize, job: &Job, build: &mut Build, lab: &mut Lab) -> Result<(), Trouble> {
         lab.show_progress(format!("building {}", short(&build.commit)));
-        build.patched = match &mut self.trees {
+        let patched = match &mut self.trees {
             Trees::Own(worktrees) => {
                 for submodule in worktrees.check_out(slot, &build.commit)? {
                     lab.warn(format!("submodule {} stays empty, as it is in your checkout; `git submodule update --init --recursive` there fills it", submodule.display()))?;
@@ -169,6 +191,12 @@ impl<P: Clone + PartialEq> Builds<P> {
             }
             Trees::Borrowed(borrowed) => borrowed.check_out(&build.commit, &self.extras)?,
         };
+        for (at, patched) in patched.into_iter().enumerate() {
+            build.patched.push(patched == Patched::Changed);
+            if let Patched::Misfit(why) = patched {
+                self.misfits.insert(at, format!("; at {}, {}", short(&build.commit), words::clipped(&why, 200)));
+            }
+        }
         std::fs::create_dir_all(self.folder())?;
         self.hook("build", self.options.build.as_ref(), job, &build.commit, lab)?;
         self.trees_built += 1;
@@ -236,7 +264,8 @@ impl<P: Clone + PartialEq> Builds<P> {
             let compared: Vec<bool> =
                 compared.iter().filter_map(|&commit| self.builds.get(commit)).map(changed).collect();
             if !self.builds.is_empty() && !self.builds.values().any(changed) {
-                lab.warn(format!("--patch {} fitted none of the commits that were built", patch.display()))?;
+                let why = self.misfits.get(&at).map_or("", |why| why);
+                lab.warn(format!("--patch {} changed none of the commits that were built{why}", patch.display()))?;
             } else if compared.contains(&true) && compared.contains(&false) {
                 lab.warn(format!(
                     "--patch {} changed only one of the commits compared, so the difference may be its doing",

@@ -96,10 +96,8 @@ impl Subject for Levels {
     }
 
     fn prepare(&mut self, config: &Config, lab: &mut Lab) -> Result<Option<Job>> {
-        let script = self.activation(config);
-        let hooks: Vec<_> = script.iter().map(|script| ("activate", &**script)).collect();
         let (command, environment) = self.command(config, lab.command());
-        self.switch.prepare(config, lab.job(&command, environment), &hooks, lab)
+        self.activate_for(config, lab.job(&command, environment), lab)
     }
 
     fn disturbs(&self, config: &Config, _: &[&Config]) -> bool {
@@ -126,6 +124,13 @@ impl Levels {
 
     pub fn new(factors: Vec<Factor>, activate: Option<String>) -> Levels {
         Levels { factors, activate, failing: None, switch: Switch::new(None) }
+    }
+
+    /// Gives the job back unless `--activate` fails.
+    pub fn activate_for(&mut self, config: &Config, job: Job, lab: &mut Lab) -> Result<Option<Job>> {
+        let script = self.activation(config);
+        let hooks: Vec<_> = script.iter().map(|script| ("activate", &**script)).collect();
+        self.switch.prepare(config, job, &hooks, lab)
     }
 
     pub fn last_failure(&self) -> Option<&str> {
@@ -252,7 +257,9 @@ impl Levels {
             irrelevant_factors: explanation.irrelevant.iter().copied().map(name).collect(),
             undetermined_factors: explanation.undetermined.iter().copied().filter(is_varied).map(name).collect(),
             workarounds: workarounds.collect(),
-            evidence: arms.zip(confirmation).map(|(arm, &tally)| sample(arm, tally)).collect(),
+            evidence: (arms.zip(confirmation).map(|(arm, &tally)| sample(arm, tally)))
+                .chain(answers::totals(["all trials at those levels", "all other trials"], isolate.support(cause)))
+                .collect(),
             factors,
             ..Answer::new(AnswerOutcome::Found, format!("{} triggers the failure", self.describe(cause)))
         }

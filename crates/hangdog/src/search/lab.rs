@@ -64,6 +64,17 @@ pub struct SearchOptions {
 }
 
 impl SearchOptions {
+    /// A stall that misses its instruction in another build would read as a cure.
+    pub(super) fn check_recipe_suits_any_build(&self) -> Result<()> {
+        match &self.chaos.chaos {
+            Some(Wish::Replay(recipe)) if recipe.is_for_one_build() => {
+                Err(Error::usage("this --chaos recipe names an instruction, which is elsewhere in another build")
+                    .hint("give a bare --chaos, and the search learns a recipe that suits every build"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// For a job that runs in this folder, unless a hook may yet provide the program.
     pub(super) fn check_program(&self, has_hooks: bool) -> Result<()> {
         let program = &self.job.command[0];

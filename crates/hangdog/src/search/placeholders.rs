@@ -8,11 +8,8 @@ pub fn fill<'a>(text: &OsStr, mut value_of: impl FnMut(&str) -> Option<&'a OsStr
     let (mut filled, mut rest) = (Vec::new(), text.as_bytes());
     let mut after_dollar = false;
     while let Some((&byte, after)) = rest.split_first() {
-        let name = after
-            .iter()
-            .position(|&end| end == b'}')
-            .filter(|_| byte == b'{' && !after_dollar)
-            .map(|end| &after[..end]);
+        let end = (byte == b'{' && !after_dollar).then(|| after.iter().position(|end| b"{}".contains(end))).flatten();
+        let name = end.filter(|&end| after[end] == b'}').map(|end| &after[..end]);
         match name.and_then(|name| Some((name.len(), value_of(str::from_utf8(name).ok()?)?))) {
             Some((length, value)) => {
                 filled.extend(value.as_bytes());

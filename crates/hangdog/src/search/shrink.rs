@@ -203,7 +203,9 @@ impl Items {
         let mut answer = match (engine.conclusion(), &self.plan.victim) {
             (Some(Conclusion::Found { claim, confidence, confirmation }), _) => {
                 failing = Some(Sublist::new(0, claim.iter().copied()));
-                self.found(claim, *confidence, confirmation)
+                let mut answer = self.found(claim, *confidence, confirmation);
+                answer.evidence.extend(answers::totals(["all lists with these", "all others"], shrink.support(claim)));
+                answer
             }
             (Some(Conclusion::NoChange { confidence, ends }), Some(_)) => {
                 failing = Some(Sublist::default());

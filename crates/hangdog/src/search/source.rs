@@ -58,6 +58,7 @@ pub struct Source {
 impl Source {
     /// With `--in-place` this first undoes what a killed search left, so it comes before any revision is looked up.
     pub fn open(options: &BuildOptions, common: &SearchOptions) -> Result<Self> {
+        common.check_recipe_suits_any_build()?;
         let is_in_tree = common.job.command[0].as_encoded_bytes().contains(&b'/');
         common.check_program(is_in_tree || !options.hooks().is_empty())?;
         let repository = Repository::around(Path::new("."))?;

@@ -74,6 +74,9 @@ pub fn plan<'a>(options: &'a VerifyOptions, common: &SearchOptions, past: &Past)
                 Error::usage("--copy and --patch need commits to compare").hint("add --before REV, or leave them out")
             );
         }
+        if !options.build.hooks().is_empty() {
+            common.check_recipe_suits_any_build()?;
+        }
         let sets_path = options.before_env.iter().chain(&options.after_env).any(|(name, _)| name == "PATH");
         common.check_program(sets_path || !options.build.hooks().is_empty())?;
         return Ok(Planned { options, plan: Plan::default(), commits: None });
@@ -194,7 +197,7 @@ impl Sides<'_> {
         if parts.is_empty() { name.to_owned() } else { format!("{name} ({})", parts.join(" ")) }
     }
 
-    fn answer(&self, verify: &Verify, lab: &Lab) -> Result<Answer> {
+    fn answer(&self, verify: &Verify, lab: &mut Lab) -> Result<Answer> {
         let [before, after] = SIDES.map(|side| verify.tally(side));
         let below = format!("{}%", (self.options.below * 1e8).round() / 1e6);
         let ruled = |outcome, summary: String| Answer { confidence: Some(0.95), ..Answer::new(outcome, summary) };
@@ -219,6 +222,11 @@ impl Sides<'_> {
             }),
             None => answers::unfinished(&self.describe(Side::Before), before, before.hits > 0, lab),
         };
+        if answer.outcome == AnswerOutcome::NotReproduced {
+            answer.summary += "; so nothing can be said of the new side";
+        } else if let Some(times) = verify.slowdown().filter(|_| verify.rate_fell()) {
+            lab.warn(format!("the new side takes {times:.1} times as long, so it may only hide the race"))?;
+        }
         answer.evidence = SIDES.map(|side| sample(self.describe(side), verify.tally(side))).into();
         let failing = if after.hits > 0 { Side::After } else { Side::Before };
         let environment = self.environment(failing);

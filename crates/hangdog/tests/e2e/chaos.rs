@@ -1,7 +1,8 @@
 //! `--chaos` fires real races, and leaves correct programs correct.
 
-use crate::support::{Finished, Scratch, build_for, signal, state, wait_for, wait_until};
+use crate::support::{Finished, Scratch, build_for, jobs, signal, state, wait_for, wait_until};
 use rustix::process::Signal;
+use serde_json::Value;
 
 fn with_jobs(job: &str) -> Scratch {
     let scratch = Scratch::new();
@@ -20,6 +21,8 @@ fn each_kind_of_stall_fires_the_race_that_it_is_for() {
         ("preempt:races@1,for=30ms,every=1ms", "lost_update", 1),
         ("step:thread1,for=30ms,every=1ms", "lost_wakeup", 3),
         ("rare:races@2,for=30ms,every=100us", "one_step_of_many", 1),
+        ("spot:thread0,for=30ms,every=1ms", "early_publish", 1),
+        ("call:thread1,at=after-close,for=100ms", "double_close", 1),
         ("late:thread1,for=200ms", "thread_start", 1),
     ] {
         let line = format!("run --chaos={recipe} --until-fail --patience 300ms --json -- ./races {race}");
@@ -51,11 +54,35 @@ fn a_recipe_is_learned_then_measured_and_a_resumed_run_goes_on_with_it() {
 }
 
 #[test]
+fn a_window_of_one_instruction_is_named_by_its_line_and_its_recipe_is_for_that_build_alone() {
+    let scratch = with_jobs("./races");
+    let source = std::fs::read_to_string(jobs().join("races.c")).unwrap();
+    let line = 1 + source.lines().position(|line| line.contains("published = &is_ready")).unwrap();
+    let learning = scratch.hangdog("run --chaos --for 1h -- ./races early_publish").spawn().unwrap();
+    let chaos = wait_for("a recipe that names the window", || {
+        let log = std::fs::read_to_string(scratch.path(".hangdog/latest/events.jsonl")).ok()?;
+        let mut trials = log.lines().flat_map(serde_json::from_str::<Value>).filter(|event| event["verdict"] == "fail");
+        let site = format!("early_publish (races.c:{line})");
+        trials.find(|trial| trial["chaos"]["sites"].to_string().contains(&site)).map(|mut trial| trial["chaos"].take())
+    });
+    signal(learning.id(), Signal::INT);
+    Finished::of(learning);
+    let replay = format!("--chaos={}", chaos["recipe"].as_str().unwrap());
+    let replayed = scratch.run(&format!("run {replay} --until-fail -- ./races early_publish"));
+    replayed.exits(1).says(&format!("at early_publish (races.c:{line})"));
+    scratch.run(&format!("run {replay} -- true")).exits(0).says("nothing was stalled");
+    scratch.run(&format!("verify {replay} --before HEAD~ -- ./races")).exits(2).says("another build");
+}
+
+#[test]
 fn a_program_cannot_tell_that_it_was_stalled() {
     let scratch = with_jobs("./touchy");
-    let repeated = ["stall", "wake", "call", "preempt", "step", "rare"]
+    let repeated = ["stall", "wake", "call", "preempt", "step", "rare", "spot"]
         .map(|kind| format!("{kind}:threads,for=500us,every=100us"));
-    for scenario in ["sees_no_stop", "sees_no_eintr", "writes_whole", "reads_whole", "loses_no_signal", "starts_many"] {
+    for scenario in
+        "sees_no_stop sees_no_eintr sees_no_trap writes_whole sends_whole reads_whole loses_no_signal starts_many"
+            .split(' ')
+    {
         let mut stalls = 0;
         for recipe in repeated.iter().map(String::as_str).chain(["late:threads,for=3ms", "squeeze:each"]) {
             scratch.run(&format!("run --chaos={recipe} -- ./touchy {scenario}")).exits(0);

@@ -170,10 +170,70 @@ static void one_step_of_many(void) {
     require(page->values[0] == 2, "an update was lost");
 }
 
+static volatile sig_atomic_t is_told;
+static void tell(int signal) { is_told = signal; }
+
+/* The signal can come between the look and the pause, which are two instructions apart. */
+static void check_then_pause(void) {
+    signal(SIGUSR1, tell);
+    if (fork() == 0) { usleep(30000); kill(getppid(), SIGUSR1); return; }
+    usleep(10000);
+    if (!is_told) pause();
+    wait(NULL);
+}
+
+static volatile int is_ready, *volatile published;
+
+static void *subscribe(void *unused) {
+    while (!is_ready) usleep(300);
+    require(published != NULL, "it was ready before it was there");
+    return unused;
+}
+
+/* Two stores in the wrong order, far from any system call. */
+static void early_publish(void) {
+    pthread_t subscriber = start(subscribe, 0);
+    compute(15000);
+    is_ready = 1;
+    published = &is_ready;
+    compute(3000);
+    pthread_join(subscriber, NULL);
+}
+
+static void *close_twice(void *file) {
+    usleep(10000);
+    close((long)file);
+    close((long)file);
+    return NULL;
+}
+
+static void double_close(void) {
+    char byte;
+    pthread_t closer = start(close_twice, open("/dev/null", O_RDONLY));
+    usleep(25000);
+    int zero = open("/dev/zero", O_RDONLY);
+    pthread_join(closer, NULL);
+    require(read(zero, &byte, 1) == 1, "another thread closed our file");
+}
+
+static void *keep_log(void *unused) {
+    EACH_ROUND { usleep(4000); compute(200); pthread_mutex_lock(&first); table++; pthread_mutex_unlock(&first); }
+    return unused;
+}
+
+static void fork_with_lock(void) {
+    pthread_t logger = start(keep_log, 0);
+    usleep(23000);
+    if (fork() == 0) _exit(pthread_mutex_lock(&first));
+    wait(NULL);
+    pthread_join(logger, NULL);
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(lost_wakeup) SCENARIO(lock_order) SCENARIO(thread_start) SCENARIO(lost_update) SCENARIO(torn_read)
     SCENARIO(early_connect) SCENARIO(early_teardown) SCENARIO(overrun) SCENARIO(both_replicas)
-    SCENARIO(one_step_of_many)
+    SCENARIO(one_step_of_many) SCENARIO(check_then_pause) SCENARIO(early_publish) SCENARIO(double_close)
+    SCENARIO(fork_with_lock)
     return 2;
 }

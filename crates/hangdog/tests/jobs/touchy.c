@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 FN static void require(int holds, const char *what) {
@@ -49,6 +50,38 @@ static void writes_whole(void) {
     require(!pipe(ends), "pipe");
     if (fork_ranks(2) == 0) require(write(ends[1], block, sizeof block) == sizeof block, "a short write");
     else for (long left = sizeof block; left > 0; left -= read(ends[0], block, 1 << 14)) usleep(1000);
+}
+
+static void sends_whole(void) {
+    static char block[1 << 19];
+    int ends[2], file = fileno(tmpfile());
+    struct timeval hour = {3600};
+    require(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends) && write(file, block, sizeof block) > 0, "setting up");
+    setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &hour, sizeof hour);
+    pid_t sender = getpid();
+    if (fork() == 0) {
+        /* Untraced, a signal that is ignored wakes nobody. */
+        for (long left = 2 * sizeof block; left > 0; left -= read(ends[1], block, 1 << 16)) { kill(sender, SIGWINCH); usleep(1000); }
+        return;
+    }
+    require(sendfile(ends[0], file, &(off_t){0}, sizeof block) == sizeof block, "a short sendfile");
+    require(write(ends[0], block, sizeof block) == sizeof block, "a short send");
+    wait(NULL);
+}
+
+static void sees_no_trap(void) {
+    sigset_t trap, now;
+    sigemptyset(&trap);
+    sigaddset(&trap, SIGTRAP);
+    for (int step = 0; step < 30; step++) {
+        sigprocmask(step % 2 ? SIG_BLOCK : SIG_UNBLOCK, &trap, NULL);
+        usleep(500);
+#ifdef __x86_64__
+        require(!(__builtin_ia32_readeflags_u64() & 0x100), "the trap flag is set");
+#endif
+        sigprocmask(SIG_BLOCK, NULL, &now);
+        require(sigismember(&now, SIGTRAP) == step % 2, "the mask has changed");
+    }
 }
 
 static void reads_whole(void) {
@@ -98,6 +131,6 @@ static void impatient(void) {
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(sees_no_stop) SCENARIO(sees_no_eintr) SCENARIO(writes_whole) SCENARIO(loses_no_signal)
-    SCENARIO(reads_whole) SCENARIO(starts_many) SCENARIO(impatient)
+    SCENARIO(reads_whole) SCENARIO(starts_many) SCENARIO(sends_whole) SCENARIO(sees_no_trap) SCENARIO(impatient)
     return 2;
 }

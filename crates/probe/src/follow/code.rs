@@ -24,7 +24,8 @@ pub struct Code {
 }
 
 fn own_code(memory: &Memory) -> Vec<Mapping> {
-    let is_own = |mapping: &&Mapping| mapping.executable && mapping.inode != 0 && is_users_binary(memory, &mapping.path);
+    let is_own =
+        |mapping: &&Mapping| mapping.executable && mapping.inode != 0 && is_users_binary(memory, &mapping.path);
     memory.mappings.iter().filter(is_own).cloned().collect()
 }
 
@@ -37,9 +38,9 @@ impl Code {
 
     /// Brings the mappings up to date for a stopped thread.
     pub fn refresh(&mut self, tracee: &Tracee) {
-        let is_lost = tracee.whereabouts().is_some_and(|[pc, sp, ..]| {
-            [pc, sp].iter().any(|&address| self.space.memory.mapping(address).is_none())
-        });
+        let is_lost = tracee
+            .whereabouts()
+            .is_some_and(|[pc, sp, ..]| [pc, sp].iter().any(|&address| self.space.memory.mapping(address).is_none()));
         if is_lost || self.mapped.elapsed() > MAPS_LAST {
             let memory = Memory::open(tracee.pid);
             let own = own_code(&memory);

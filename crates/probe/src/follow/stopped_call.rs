@@ -55,10 +55,6 @@ impl StoppedCall {
         syscalls::Sysno::new(self.number.try_into().ok()?).map(|call| call.name())
     }
 
-    pub fn is_on_the_way_in(&self) -> bool {
-        self.result == -i64::from(ENOSYS)
-    }
-
     pub fn will_restart(&self) -> bool {
         RESTARTS.contains(&self.result)
     }

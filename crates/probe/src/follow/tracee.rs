@@ -43,6 +43,8 @@ pub struct Tracee {
     may_trap: bool,
     is_stepping: bool,
     breakpoints: Vec<u64>,
+    /// From the stop on the way into a call until that on the way out. Old kernels do not say which is which.
+    pub is_in_call: bool,
     /// The call that it is stopped in will start again, and its timeout with it.
     pub will_restart_timeout: bool,
 }
@@ -70,6 +72,7 @@ impl Tracee {
             may_trap: false,
             is_stepping: false,
             breakpoints: Vec::new(),
+            is_in_call: false,
             will_restart_timeout: false,
         }
     }
@@ -141,6 +144,7 @@ impl Tracee {
             Err(_) => Stop::Gone,
         };
         self.stop = Some(stop);
+        self.is_in_call ^= stop == Stop::Syscall;
         let is_ours = std::mem::take(&mut self.interrupting) && matches!(stop, Stop::Interrupted | Stop::Syscall);
         // A signal that is ignored reaches a thread only while it is traced.
         self.will_restart_timeout = (is_ours || matches!(stop, Stop::Signal(_))) && self.hide_interruption();
@@ -194,6 +198,7 @@ impl Tracee {
         };
         self.is_stepping = how == Resume::Step;
         self.may_trap |= self.is_stepping;
+        self.is_in_call &= how == Resume::ToSyscall;
         let _ = self.request(request as _, 0, self.owed_signal());
         self.stop = None;
     }
@@ -271,6 +276,9 @@ impl Tracee {
 }
 
 #[cfg(target_arch = "x86_64")]
+const CALL_LENGTH: u64 = 2;
+
+#[cfg(target_arch = "x86_64")]
 impl Tracee {
     /// The program counter, stack pointer, frame pointer and link register.
     pub fn place(registers: &Registers) -> [u64; 4] {
@@ -309,11 +317,20 @@ impl Tracee {
 
     /// Sets the thread back to make its last call again, with these arguments. Gives what it had.
     pub fn repeat_call(&self, [rdi, rsi, rdx, r10, ..]: [u64; 6]) -> Option<Registers> {
-        const CALL_LENGTH: u64 = 2;
         let at = self.registers()?;
-
         self.set_registers(Registers { rip: at.rip - CALL_LENGTH, rax: at.orig_rax, rdi, rsi, rdx, r10, ..at })
             .then_some(at)
+    }
+
+    /// Has a thread that is on the way into a call make one that does nothing. Gives what it had.
+    pub fn skip_call(&self) -> Option<Registers> {
+        let at = self.registers()?;
+        self.set_registers(Registers { orig_rax: libc::SYS_getpid as u64, ..at }).then_some(at)
+    }
+
+    /// Puts it where it was just before the call that was skipped.
+    pub fn back_out_of_call(&self, at: Registers) {
+        self.set_registers(Registers { rip: at.rip - CALL_LENGTH, rax: at.orig_rax, orig_rax: u64::MAX, ..at });
     }
 
     pub fn return_from_call(&self, at: Registers, result: i64) {
@@ -355,6 +372,12 @@ impl Tracee {
     pub fn repeat_call(&self, _: [u64; 6]) -> Option<Registers> {
         None
     }
+
+    pub fn skip_call(&self) -> Option<Registers> {
+        None
+    }
+
+    pub fn back_out_of_call(&self, _: Registers) {}
 
     pub fn return_from_call(&self, _: Registers, _: i64) {}
 

@@ -40,7 +40,7 @@ pub struct Menu {
     pub healthy: Option<Duration>,
     /// Stalls this long make the job's own timeouts expire.
     pub too_long: Option<Duration>,
-    /// A search's recipe is not tied to a moment or an instruction, which other commits and settings would shift, nor
+    /// A search's recipe is not tied to a moment or a place, which other commits and settings would shift, nor
     /// one that the job can see, since a failure for want of cores would be hunted in place of the race.
     pub is_for_a_search: bool,
 }
@@ -129,7 +129,7 @@ impl Menu {
     }
 
     pub fn allows(&self, recipe: &Recipe) -> bool {
-        !(self.is_for_a_search && (recipe.can_be_seen() || recipe.is_for_one_build()))
+        !(self.is_for_a_search && (recipe.can_be_seen() || recipe.0.iter().any(|step| step.at.is_some())))
             && recipe.longest_stall() <= LONGEST
             && self.too_long.is_none_or(|too_long| recipe.longest_stall() < too_long)
     }
@@ -163,13 +163,19 @@ impl Menu {
         if !step.kind.has_length() {
             return near;
         }
-        for (times, weight) in [(3.0, 1.5), (1.0 / 3.0, 0.4)] {
+        // A stall at the right place has been long enough once already.
+        for (times, weight) in [(3.0, if step.at.is_some() { 0.4 } else { 1.5 }), (1.0 / 3.0, 0.4)] {
             near.push((Move { length: rounded(step.length.mul_f64(times)), ..step.clone() }, weight));
         }
         let kinds = REPEATED.into_iter().map(|(kind, _)| kind).chain([Kind::Spot, Kind::Late]);
         let kinds = kinds.filter(|&kind| kind != step.kind && step.at.is_none());
         near.extend(kinds.map(|kind| (self.stalls(kind, step.victim.clone(), step.length), 0.6)));
         let Some(every) = step.every else { return near };
+        if step.at.is_some() {
+            let every = rounded((every / 10).max(step.length / 30));
+            near.push((Move { every: Some(every), ..step.clone() }, 0.6));
+            return near;
+        }
         for (longer, times, weight) in [(1, 1.0 / 3.0, 0.8), (1, 0.1, 1.0), (3, 1.0 / 3.0, 1.5), (1, 3.0, 0.3)] {
             let length = rounded(step.length * longer);
             // The victim keeps some of its time, or a trial would never end.

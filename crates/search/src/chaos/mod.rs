@@ -91,7 +91,9 @@ impl Learner {
             _ if self.wants_plain(number) => Some(Recipe::default()),
             Some(_) if let Some(pinned) = self.pin(mean, &is_wanted, rng) => Some(pinned),
             Some(leader) if rng.f64() < repeat => Some(leader.clone()),
-            Some(leader) if rng.f64() < vary && (self.menu.is_for_a_search || !is_a_lottery(leader)) => self.vary(leader, rng),
+            Some(leader) if rng.f64() < vary && (self.menu.is_for_a_search || !is_a_lottery(leader)) => {
+                self.vary(leader, rng)
+            }
             _ => None,
         };
         recipe.map_or_else(

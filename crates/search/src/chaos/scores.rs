@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 const MOST_RECIPES: usize = 50_000;
 /// How many trials the signature's usual luck is worth, beside a recipe's own.
 const PRIOR_TRIALS: f64 = 2.0;
+const CHEAP_STALL_SECONDS: f64 = 0.1;
 
 #[derive(Clone, Debug, Default)]
 struct Counts {
@@ -40,16 +41,13 @@ pub struct Lead {
 }
 
 impl Lead {
-    /// Its mean plus so many standard deviations. A further move must earn its place, or it would be thought a cause.
+    /// Its mean plus so many standard deviations. A further move must earn its place, or it would be thought a cause,
+    /// and so must a longer stall, which every trial pays for.
     pub fn worth(&self, doubts: f64) -> f64 {
-        (self.mean + doubts * self.doubt)
-            * if self.recipe.can_be_seen() {
-                0.5
-            } else if self.recipe.0.len() > 1 {
-                0.8
-            } else {
-                1.0
-            }
+        let for_moves =
+            if self.recipe.can_be_seen() { 0.5 } else { 0.8f64.powi(self.recipe.0.len().max(1) as i32 - 1) };
+        let for_length = (self.recipe.longest_stall().as_secs_f64() / CHEAP_STALL_SECONDS).max(1.0).powf(-0.06);
+        (self.mean + doubts * self.doubt) * for_moves * for_length
     }
 }
 

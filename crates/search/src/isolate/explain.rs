@@ -2,17 +2,14 @@
 
 use super::{Cause, Condition, Config, Isolate, with_level};
 use crate::outcome::{Outcome, PATIENCE_ELSEWHERE, Tally};
+use crate::rate::Rate;
+use crate::timing::{lower_quartile, slowdown};
 use fastrand::Rng;
 
-/// A workaround that takes this many times as long may only have shifted the timing.
-const MARKEDLY_SLOWER: f64 = 1.5;
-/// Less than this is the noise of starting a process.
-const NOTICEABLE_SECONDS: f64 = 0.025;
 /// A level is offered as a way out only after enough trials that the cause would have failed this often.
 const FEWEST_FAILURES_AVOIDED: f64 = 2.0;
 /// Of a factor with more levels, the ways out are not all tried.
 const MOST_WAYS_OUT_TRIED: usize = 4;
-const FEWEST_TIMINGS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Explanation {
@@ -51,6 +48,11 @@ impl Isolate {
         let (irrelevant, undetermined) =
             outside.iter().partition(|&&factor| hits().any(|seen| seen.config[factor] != failing[factor]));
         Explanation { irrelevant, undetermined, workarounds: self.workarounds(cause, &outside), failing }
+    }
+
+    /// Over all trials: where the cause holds, and elsewhere.
+    pub fn support(&self, cause: &Cause) -> [Rate; 2] {
+        [true, false].map(|holds| self.tally_where(|config| cause.holds_in(config) == holds).rate())
     }
 
     /// Whether a failure would probably have shown in these trials, had the cause held.
@@ -108,14 +110,9 @@ impl Isolate {
         let quickest = || found.iter().filter_map(|&(_, seconds)| seconds).min_by(f64::total_cmp);
         let usual = typical_seconds(&|config| cause.holds_in(config)).or_else(quickest);
         let mut workarounds: Vec<_> = (found.into_iter())
-            .map(|(workaround, seconds)| {
-                let marked = |&(seconds, usual): &(f64, f64)| {
-                    seconds >= (usual * MARKEDLY_SLOWER).max(usual + NOTICEABLE_SECONDS)
-                };
-                Workaround {
-                    slowdown: seconds.zip(usual).filter(marked).map(|(seconds, usual)| seconds / usual),
-                    ..workaround
-                }
+            .map(|(workaround, seconds)| Workaround {
+                slowdown: seconds.zip(usual).and_then(|(seconds, usual)| slowdown(seconds, usual)),
+                ..workaround
             })
             .collect();
         let risk = |workaround: &Workaround| workaround.slowdown.unwrap_or(0.0) + workaround.tally.rate().upper_bound();
@@ -143,11 +140,4 @@ impl Isolate {
         }
         configs.into_iter().zip(timings).collect()
     }
-}
-
-/// Other work on the machine only ever adds time, so the quicker runs say the most.
-fn lower_quartile(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    (values.len() >= FEWEST_TIMINGS).then(|| values[values.len() / 4])
 }

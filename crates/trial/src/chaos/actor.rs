@@ -201,7 +201,7 @@ impl<'a> Actor<'a> {
         let code = self.code.get_or_insert_with(|| Code::of(tracee.pid));
         code.refresh(tracee);
         let places = match tracee.call().filter(|_| is_at_call) {
-            Some(call) => [place_of(call, call.is_on_the_way_in()), code.caller(tracee, call.is_on_the_way_in())],
+            Some(call) => [place_of(call, tracee.is_in_call), code.caller(tracee, tracee.is_in_call)],
             None => [code.place(pc), None],
         };
         for place in places.into_iter().flatten() {

@@ -59,10 +59,10 @@ impl Ambush<'_, '_> {
             match self.grip.stop_by(self.deadline)? {
                 Stop::Gone | Stop::Group => return Some(false),
                 Stop::Syscall => {
-                    let call = self.grip.tracee.call();
+                    let (call, is_entry) = (self.grip.tracee.call(), self.grip.tracee.is_in_call);
                     let is_due = match kind {
-                        Kind::Rare => self.is_rare_place(entry.is_none()),
-                        _ if only.is_some() => call.and_then(|call| place_of(call, entry.is_none())).as_ref() == only,
+                        Kind::Rare => self.is_rare_place(is_entry),
+                        _ if only.is_some() => call.and_then(|call| place_of(call, is_entry)).as_ref() == only,
                         _ => to_skip == 0,
                     };
                     to_skip = to_skip.saturating_sub(1);

@@ -73,7 +73,9 @@ impl Cast {
         Cast { members: Vec::new(), own: Environment::at_exec(own_pid()).unwrap_or_default() }
     }
 
-    pub fn refresh(&mut self) {
+    /// Says whether anyone has joined, or is yet to.
+    pub fn refresh(&mut self) -> bool {
+        let before = self.all_threads();
         let mut known: HashMap<Pid, Member> = self.members.drain(..).map(|member| (member.pid, member)).collect();
         let mut places: HashMap<Pid, usize> = HashMap::new();
         let mut namesakes: HashMap<String, u32> = HashMap::new();
@@ -107,6 +109,7 @@ impl Cast {
             places.insert(pid, self.members.len());
             self.members.push(member);
         }
+        before.is_empty() || self.all_threads().len() > before.len()
     }
 
     pub fn all_threads(&self) -> Vec<(Pid, Pid)> {

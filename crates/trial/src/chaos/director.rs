@@ -19,6 +19,9 @@ const MOST_ACTORS: usize = 48;
 const MOST_IN_CAST: usize = 64;
 const SHORTEST_SCAN_GAP: Duration = Duration::from_micros(500);
 
+/// After this, a job that keeps starting processes is no longer scanned at a large share of a core.
+const START_UP: Duration = Duration::from_secs(1);
+
 type Key = (usize, Pid);
 
 pub struct Director<'a> {
@@ -86,14 +89,16 @@ impl<'a> Director<'a> {
         let mut restrictions: Vec<_> =
             restrictive.filter_map(|step| Some((step, Restriction::new(step.kind, core)?))).collect();
         let mut actors = HashMap::new();
-        let mut pause = Duration::ZERO;
+        let (mut pause, mut last_birth) = (Duration::ZERO, Instant::now());
         while gate.rest(pause) {
             let began = Instant::now();
-            self.cast.refresh();
+            if self.cast.refresh() && gate.now() < START_UP {
+                last_birth = began;
+            }
             self.assign(scope, &mut actors);
             restrictions.iter_mut().for_each(|(step, restriction)| self.restrict(step, restriction));
             // Soon at first, when ranks are being started, and at a small share of a core later.
-            let share = if gate.now() < Duration::from_millis(20) { 2 } else { 20 };
+            let share = if last_birth.elapsed() < Duration::from_millis(20) { 2 } else { 20 };
             pause = (began.elapsed() * share).clamp(SHORTEST_SCAN_GAP, gate.now().max(SHORTEST_SCAN_GAP * 8) / 8);
             if recipe.is_plain() {
                 self.cast.victims().into_iter().for_each(|victim| *self.seen.entry(victim).or_default() += pause);

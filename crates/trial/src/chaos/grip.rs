@@ -82,24 +82,26 @@ impl<'a> Grip<'a> {
         self.tracee.call().filter(|call| was_ours && call.was_cut_short(self.tracee.pid))
     }
 
-    /// Has the thread make the rest of such a call, and see the sum as its result. Says whether it has.
-    fn mend(&mut self) -> bool {
-        let Some(call) = self.cut_call() else { return false };
-        let before = call.arguments_for_the_rest().and_then(|arguments| self.tracee.repeat_call(arguments));
-        let is_mended = before.is_some_and(|registers| {
+    /// Has the thread make the rest of such a call, and see the sum as its result.
+    fn mend(&mut self) {
+        let Some(mut call) = self.cut_call() else { return };
+        while let Some(registers) = call.arguments_for_the_rest().and_then(|rest| self.tracee.repeat_call(rest)) {
             let rest = self.see_call_through();
-            self.tracee.return_from_call(registers, call.result + rest.unwrap_or(0).max(0));
-            rest.is_some() && !self.has_given_up
-        });
-        if !is_mended {
-            self.gate.state().run.calls_cut_short += 1;
+            call.result += rest.map_or(0, |rest| rest.result.max(0));
+            self.tracee.return_from_call(registers, call.result);
+            // The rest may have been cut short in its turn. An error, or a signal that it catches, is the job's own.
+            let is_cut = |rest: StoppedCall| rest.result > 0 || rest.will_restart() || rest.has_failed_for_the_stop();
+            if self.has_given_up {
+                break;
+            } else if !(rest.is_some_and(is_cut) && call.was_cut_short(self.tracee.pid)) {
+                return;
+            }
         }
-        is_mended
+        self.gate.state().run.calls_cut_short += 1;
     }
 
-    /// Gives the result of the call that the thread is about to make, and leaves it stopped.
-    fn see_call_through(&mut self) -> Option<i64> {
-        let mut is_inside = false;
+    /// Gives the call that the thread is about to make, once it has returned, and leaves the thread stopped.
+    fn see_call_through(&mut self) -> Option<StoppedCall> {
         loop {
             self.tracee.resume(Resume::ToSyscall);
             let stop = self.stop_by(None).or_else(|| {
@@ -108,9 +110,10 @@ impl<'a> Grip<'a> {
                 self.await_stop()
             });
             match stop? {
-                Stop::Syscall if is_inside => return self.tracee.call().map(|call| call.result),
-                Stop::Syscall => is_inside = true,
+                Stop::Syscall if self.tracee.is_in_call => {}
+                Stop::Syscall => return self.tracee.call(),
                 Stop::Interrupted if !self.has_given_up => {}
+                Stop::Signal(signal) if !self.has_given_up && !self.tracee.catches(signal) => {}
                 _ => return None,
             }
         }
@@ -125,9 +128,26 @@ impl<'a> Grip<'a> {
         self.tracee.poll()
     }
 
+    /// For a thread that must not be left as it is.
+    fn await_stop_for_ever(&mut self) -> Stop {
+        loop {
+            if let Some(stop) = self.await_stop() {
+                return stop;
+            }
+        }
+    }
+
+    /// Letting go wakes a thread as a signal would, which would cut short the call that it is about to make.
+    fn back_out_of_call(&mut self) {
+        let Some(registers) = self.tracee.skip_call() else { return };
+        self.tracee.resume(Resume::ToSyscall);
+        if self.await_stop_for_ever() == Stop::Syscall {
+            self.tracee.back_out_of_call(registers);
+        }
+    }
+
     pub fn resume(&mut self, how: Resume) {
-        let is_leaving_call =
-            self.tracee.poll() == Some(Stop::Syscall) && self.tracee.call().is_some_and(|call| !call.is_on_the_way_in());
+        let is_leaving_call = self.tracee.poll() == Some(Stop::Syscall) && !self.tracee.is_in_call;
         if is_leaving_call && how == Resume::ToSyscall && std::mem::take(&mut self.may_cut_call) {
             // What an interruption has done is mended at an interruption.
             return self.tracee.run_to_interruption();
@@ -140,9 +160,12 @@ impl<'a> Grip<'a> {
 impl Drop for Grip<'_> {
     /// Lets go of a thread that stops. One that runs is not interrupted for that, but is freed as this thread ends.
     fn drop(&mut self) {
-        while self.tracee.has_breakpoints() && self.tracee.poll().is_none() {
+        if self.tracee.has_breakpoints() {
             self.tracee.interrupt();
-            self.await_stop();
+            self.await_stop_for_ever();
+        }
+        if self.tracee.poll() == Some(Stop::Syscall) && self.tracee.is_in_call {
+            self.back_out_of_call();
         }
         while self.tracee.is_stopping()
             && let Some(stop) = self.await_stop()
@@ -154,8 +177,8 @@ impl Drop for Grip<'_> {
                 self.tracee.run_to_interruption();
                 continue;
             }
-            // The rest may have been cut short in its turn.
-            if !self.mend() && self.tracee.try_release() {
+            self.mend();
+            if self.tracee.try_release() {
                 return;
             }
         }

@@ -48,15 +48,14 @@ impl Stakeout {
         deadline: Option<Instant>,
         rng: &mut Rng,
     ) -> Option<bool> {
-        let mut is_in_call = false;
         loop {
-            let glance = Some(Instant::now() + GLANCE).filter(|_| !is_in_call && code.has_own());
+            let glance = Some(Instant::now() + GLANCE).filter(|_| !grip.tracee.is_in_call && code.has_own());
             let stop = match grip.stop_by(glance.into_iter().chain(deadline).min()) {
                 Some(stop) => stop,
                 None if glance.is_none() || deadline.is_some_and(|deadline| Instant::now() > deadline) => return None,
                 None => grip.preempt()?,
             };
-            is_in_call ^= stop == Stop::Syscall;
+            let is_in_call = grip.tracee.is_in_call;
             match stop {
                 Stop::Gone | Stop::Group => return Some(false),
                 Stop::Trap => {

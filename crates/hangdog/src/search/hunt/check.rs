@@ -6,12 +6,11 @@ use crate::error::Result;
 use crate::search::answers::{self, sample};
 use crate::search::builds::Builds;
 use crate::search::driver::{Subject, drive};
+use crate::search::isolate::Levels;
 use crate::search::lab::Lab;
 use crate::search::source::Source;
-use crate::search::switch::Switch;
 use hangdog_model::answer::{Answer, AnswerOutcome};
 use hangdog_model::search::{Direction, Probe, short};
-use hangdog_search::isolate::Config;
 use hangdog_search::{Contrast, Search, Stage};
 use hangdog_trial::Job;
 
@@ -27,7 +26,7 @@ struct Arm {
 }
 
 enum Place {
-    Home(Switch<Config>),
+    Home(Box<Levels>),
     /// A commit for each arm.
     Commits(Box<Builds<usize>>, Vec<String>),
 }
@@ -64,20 +63,15 @@ impl Subject for Arms {
         reproducer.with_all(lab)?;
         let job = match &mut self.place {
             Place::Commits(builds, commits) => builds.prepare(&arm, &commits[arm], Vec::new(), lab)?,
-            Place::Home(switch) => {
-                let script = reproducer.activation();
-                let hooks: Vec<_> = script.iter().map(|script| ("activate", &**script)).collect();
-                switch.prepare(&reproducer.config, lab.job(lab.command(), Vec::new()), &hooks, lab)?
-            }
+            Place::Home(levels) => levels.activate_for(&reproducer.config, lab.job(lab.command(), Vec::new()), lab)?,
         };
         Ok(job.map(|job| Job { chaos: job.chaos.filter(|_| *has_chaos), ..job }))
     }
 
     fn disturbs(&self, arm: &usize, running: &[&usize]) -> bool {
-        let reproducer = &self.arms[*arm].reproducer;
         match &self.place {
             Place::Commits(builds, _) => builds.disturbs(arm, running),
-            Place::Home(switch) => reproducer.activation().is_some() && switch.is_a_switch(&reproducer.config),
+            Place::Home(levels) => levels.disturbs(&self.arms[*arm].reproducer.config, &[]),
         }
     }
 
@@ -141,7 +135,7 @@ pub fn settings_and_items(smallest: &Reproducer, isolated: Option<&Answer>, lab:
     }
     let controls = arms.len() - 1;
     arms.extend(lab.recipe().map(|_| Arm { has_chaos: false, ..arm("left alone".into(), original) }));
-    Arms { name: "check", arms, place: Place::Home(Switch::new(None)), stage: Stage::with_slots(1) }
+    Arms { name: "check", arms, place: Place::Home(Box::new(smallest.levels())), stage: Stage::with_slots(1) }
         .compare(controls, lab)
 }
 

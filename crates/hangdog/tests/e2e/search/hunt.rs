@@ -85,6 +85,15 @@ fn a_setting_that_only_the_small_reproducer_needs_is_not_accused() {
 }
 
 #[test]
+fn a_failure_in_uncommitted_changes_is_laid_at_no_commit() {
+    let project = Project::with_commits(1, "echo .hangdog > .gitignore");
+    project.write("n", "broken");
+    let answer = project.hangdog("hunt --chaos=none --jobs 2 -- grep -qx 0 n").answer("found", 1);
+    assert_mentions(&answer["verify"], "--before-env FIXED=0");
+    assert!(!project.sh(&format!("cat {}", answer["script"])).contains("at commit"));
+}
+
+#[test]
 fn a_healthy_job_is_not_reproduced_and_bad_input_is_refused() {
     let project = Project::new();
     project.hangdog("hunt -n 20 -- true").answer("not-reproduced", 0);

@@ -20,6 +20,14 @@ fn only_a_fix_exits_zero() {
 }
 
 #[test]
+fn a_cure_that_slows_the_job_down_is_doubted() {
+    let project = Project::new();
+    project.job(r#"if [ -n "$SLOW" ]; then sleep 1; elif every 2 runs; then exit 1; fi"#);
+    let line = "verify --after-env SLOW=1 --below 50% --jobs 8 -- sh $JOB";
+    assert_mentions(&project.hangdog(line).answer("fixed", 0)["warnings"], "may only hide the race");
+}
+
+#[test]
 fn a_fix_that_is_not_yet_shown_is_inconclusive() {
     let project = Project::new();
     let line = "verify --before-env BUG=1 --below 10% --max-trials 20 -- sh -c '[ -z \"$BUG\" ]'";

@@ -71,3 +71,22 @@ impl Schedule {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MOVE: &str = "(stall|call|spot|late|nice|x)(:(each|rank[0-9]{1,11}|[a-z+é]{0,3}@[0-9]|thread1))?\
+        (,(for|every|from|until)=([0-9]{1,4}|0?\\.[0-9]{1,7}|1e[0-9]{1,3}|-1|inf)(us|ms|s|h)|,at=(a.so@0x[0-9a-f]{1,17}|before-.{0,3})){0,3}";
+
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::cases(1000))]
+
+        #[test]
+        fn a_recipe_that_is_taken_reads_back_the_same(moves in proptest::collection::vec(MOVE, 1..3), junk in ".{0,20}") {
+            for recipe in [moves.join("+"), junk].iter().flat_map(|text| text.parse::<Recipe>()) {
+                assert_eq!(recipe.to_string().parse().as_ref(), Ok(&recipe), "{}", recipe.describe());
+            }
+        }
+    }
+}

@@ -14,6 +14,7 @@ pub use brake::Brake;
 use hangdog_model::{Event, Held, OsText, Pid, Scene, Trial, Verdict};
 use hangdog_trial::cluster::remote::Greeting;
 use hangdog_trial::{Job, Keeper, Outcome, Reply, Request, Spec, Survivor};
+pub use hooks::last_words;
 use std::path::PathBuf;
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ use hangdog_model::answer::{Answer, AnswerOutcome, HuntStep, StepName};
 fn step(HuntStep { step: name, answer }: &HuntStep) -> String {
     let verdict = match (answer.outcome, answer.confidence) {
         (AnswerOutcome::Found | AnswerOutcome::Range | AnswerOutcome::NoChange, Some(share)) => {
-            format!(" ({:.0}% sure)", (share * 100.0).floor())
+            format!(" ({} sure)", text::confidence(share))
         }
         (AnswerOutcome::Inconclusive, _) => " (inconclusive)".to_owned(),
         _ => String::new(),

@@ -98,6 +98,10 @@ impl Tally {
         self.groups.get(signature).map_or(0, |group| group.group.count)
     }
 
+    pub fn has_failure(&self, is_such: impl Fn(&str) -> bool) -> bool {
+        self.groups.iter().any(|(signature, group)| group.group.first.verdict.is_failure() && is_such(signature))
+    }
+
     /// Those at which the trials of a signature struck, sorted.
     pub(crate) fn iterations_of(&self, signature: &str) -> Vec<u64> {
         let mut sorted = self.groups.get(signature).map(|group| group.iterations.clone()).unwrap_or_default();

@@ -114,9 +114,24 @@ impl<P: Clone> Gate<P> {
         Block { gate: self.id, first_trial: number, arm, last_arm, control_odds, length, left: length }
     }
 
+    /// Where many trials end in another failure, the side that should fail more shows that many fewer hits.
+    fn allowing_for_undecided(&self, Expected { subject, control }: Expected) -> Expected {
+        let tallies = if subject >= control { &self.tallies[..1] } else { &self.tallies[1..] };
+        let [decided, undecided] =
+            [Tally::decided, Tally::undecided].map(|count| tallies.iter().copied().map(count).sum::<u32>());
+        let share = f64::from(decided + 2) / f64::from(decided + 2 + undecided);
+        // Never so far that the sides change places.
+        let lowered = |high: f64, low: f64| (high * share).max(low + 0.1 * (high - low));
+        match subject >= control {
+            true => Expected { subject: lowered(subject, control), control },
+            false => Expected { subject, control: lowered(control, subject) },
+        }
+    }
+
     /// A trial that shows nothing counts against the claim: as a miss on the side that should fail
     /// more, and not at all on the other, where it is run again.
     pub fn tell(&mut self, probe: &P, block: Block, outcome: Outcome, expected: Expected) -> Option<Settled> {
+        let expected = self.allowing_for_undecided(expected);
         self.tallies.get_mut(block.arm)?.add(outcome);
         self.unfinished.retain(|(_, waiting)| waiting.first_trial != block.first_trial);
         let hit = outcome == Outcome::Hit;
@@ -169,12 +184,16 @@ mod tests {
 
     /// The share of 2,000 gates that pass within 300 trials of a job that ends as `job(arm, trial, rng)` says.
     fn share_passed(length: u32, job: impl Fn(usize, u64, &mut Rng) -> Outcome) -> f64 {
+        share_passed_expecting(Expected { subject: 0.3, control: 0.03 }, length, job)
+    }
+
+    fn share_passed_expecting(expected: Expected, length: u32, job: impl Fn(usize, u64, &mut Rng) -> Outcome) -> f64 {
         let passes = (0..2000).filter(|&seed| {
             let (mut gate, mut rng) = (Gate::new(0, 1, 20.0), Rng::with_seed(seed));
             (0..300).any(|number| {
                 let unfinished = gate.take_unfinished();
                 let block = unfinished.map_or_else(|| gate.draw(&mut rng, number, length, 1.5), |((), block)| block);
-                gate.tell(&(), block, job(block.arm, number, &mut rng), Expected { subject: 0.3, control: 0.03 });
+                gate.tell(&(), block, job(block.arm, number, &mut rng), expected);
                 gate.passed()
             })
         });
@@ -202,6 +221,13 @@ mod tests {
         };
         assert!(share_passed(1, masks_the_control) < 0.05);
         assert!(share_passed(1, replaces_the_subjects_passes) < 0.05);
+    }
+
+    #[test]
+    fn a_real_difference_passes_although_most_trials_fail_in_another_way() {
+        let job =
+            |arm: usize, _, rng: &mut Rng| if rng.f64() < 0.7 { Outcome::Other } else { toss([1.0, 0.0][arm], rng) };
+        assert!(share_passed_expecting(Expected { subject: 1.0, control: 0.0 }, 1, job) > 0.97);
     }
 
     #[test]

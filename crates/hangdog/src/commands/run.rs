@@ -39,6 +39,9 @@ pub struct Options {
     /// Stop at the first failure, crash or hang
     #[arg(long)]
     until_fail: bool,
+    /// With --until-fail, go on past failures whose signature does not match
+    #[arg(long = "match", value_name = "REGEX", value_parser = units::pattern, requires = "until_fail")]
+    wanted: Option<regex::Regex>,
     /// Stop at the first hang, and leave the job alive to be looked at
     #[arg(long, conflicts_with = "on")]
     hold: bool,
@@ -128,7 +131,8 @@ impl Loop<'_> {
     }
 
     fn has_found_enough(&self) -> bool {
-        self.options.until_fail && self.session.state().tally.counts.failures() > 0
+        let is_wanted = |signature: &str| self.options.wanted.as_ref().is_none_or(|wanted| wanted.is_match(signature));
+        self.options.until_fail && self.session.state().tally.has_failure(is_wanted)
     }
 
     fn wants_another_after(&self, claimed: u64) -> bool {

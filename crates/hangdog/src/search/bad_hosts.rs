@@ -98,8 +98,7 @@ impl BadHosts {
 
 /// Leaves the steps that still count. None belongs to a confirmation any more, since those begin anew.
 pub fn apply(decision: &SetAside, steps: &mut Vec<Step>) {
-    let is_void = |step: &Step| decision.restarts || step.host.as_ref() == Some(&decision.host);
-    steps.retain(|step| step.search != decision.search || !is_void(step));
+    steps.retain(|step| !decision.voids(&step.search, step.host.as_deref()));
     steps.iter_mut().filter(|step| step.search == decision.search).for_each(|step| step.block = None);
 }
 

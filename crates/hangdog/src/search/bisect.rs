@@ -197,7 +197,10 @@ impl Commits {
                 let commit = if bisect.obstacle_at(bad).is_some() { bad } else { good };
                 let mut answer = answers::blocked(&end(commit), obstacle, self.builds.failure(&self.names[commit]));
                 if obstacle != Obstacle::TooSlow {
-                    answer.hints.push(format!("choose another commit for that end, or use {}", self.builds.remedy()));
+                    let remedy = self.builds.remedy();
+                    answer
+                        .hints
+                        .push(format!("if that commit is at fault, choose another for that end, or use {remedy}"));
                 }
                 answer
             }

@@ -127,7 +127,7 @@ impl<S: Subject> Course<'_, S> {
             return Ok(false);
         }
         let (number, asked) = self.next.take().unwrap_or_else(|| {
-            self.last_number += 1;
+            self.last_number = self.last_number.saturating_add(1);
             (self.last_number, self.search.ask(self.last_number, self.subject.stage()))
         });
         let running = Vec::from_iter(self.in_flight.values().map(|(_, asked)| &asked.probe));

@@ -104,6 +104,22 @@ mod tests {
         assert_eq!(read_failing(r"flag=--x=1,shape=2\,64", &factors).unwrap(), [1, 1, 0]);
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::cases(256))]
+
+        #[test]
+        fn any_factor_is_read_or_refused_and_its_levels_can_be_named(text in r"a ?=[ab=, é{]{0,12}|.{0,12}", failing in r"[ab=,\\ ]{0,8}") {
+            if let Ok(factors) = factors(&[&text]) {
+                let _ = read_failing(&failing, &factors);
+                let Factor { name, levels } = &factors[0];
+                for (at, level) in levels.iter().enumerate() {
+                    let named = format!("{name}={}", level.replace(',', r"\,"));
+                    assert_eq!(read_failing(&named, &factors).unwrap(), [at]);
+                }
+            }
+        }
+    }
+
     #[test]
     fn mistakes_are_named() {
         for (options, cause) in [

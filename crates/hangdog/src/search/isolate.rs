@@ -61,6 +61,18 @@ pub fn run(Planned { plan, failing, activate }: Planned, lab: &mut Lab) -> Resul
             factor.name, factor.levels[0]
         ))?;
     }
+    let mut misspelt = BTreeMap::new();
+    for argument in lab.command() {
+        fill(argument, |name| {
+            let alike = plan.factors.iter().find(|factor| factor.name.eq_ignore_ascii_case(name))?;
+            misspelt.insert(name.to_owned(), &alike.name);
+            None
+        });
+    }
+    for (name, alike) in misspelt.into_iter().filter(|(name, _)| plan.factors.iter().all(|factor| factor.name != *name))
+    {
+        lab.warn(format!("{{{name}}} in the command is left as it is; did you mean {{{alike}}}?"))?;
+    }
     let mut levels = Levels { failing: failing.clone(), ..Levels::new(plan.factors, activate) };
     let mut engine = levels.engine(lab.settings());
     drive(&mut levels, &mut engine, lab)?;

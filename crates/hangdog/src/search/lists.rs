@@ -64,6 +64,17 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::cases(100))]
+
+        #[test]
+        fn any_file_gives_lines_that_can_be_arguments_or_is_refused(bytes in proptest::string::bytes_regex(r"(?s-u)(\xff\xfe)?([a\r\n \x00]|.){0,30}").unwrap()) {
+            for line in read(&bytes).unwrap_or_default() {
+                assert!(!line.is_empty() && line.trim() == line && !line.contains(['\0', '\n', '\r']), "{line:?}");
+            }
+        }
+    }
+
     #[test]
     fn what_is_not_a_list_is_refused_with_the_cause() {
         let too_many = "x\n".repeat(MOST_ITEMS + 1);

@@ -7,6 +7,7 @@ mod answers;
 mod bad_hosts;
 pub mod bisect;
 mod builds;
+mod doubts;
 mod driver;
 mod factors;
 pub mod hunt;

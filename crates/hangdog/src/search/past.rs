@@ -1,5 +1,6 @@
 //! What the record of a resumed search already holds.
 
+use super::lists::MOST_ITEMS;
 use crate::cli::Cli;
 use crate::error::{Error, Result};
 use crate::resume::Invocation;
@@ -10,6 +11,7 @@ use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::Recipe;
 use hangdog_model::search::{Build, Plan, SearchEvent, Step};
 use hangdog_model::{Event, OsText, Trial};
+use hangdog_search::isolate::{MOST_FACTORS, MOST_LEVELS};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
@@ -74,6 +76,10 @@ impl Past {
             }
             _ => {}
         })?;
+        if !past.plans.iter().all(is_within_limits) {
+            return Err(Error::usage("the record's plan is not one that hangdog would have made")
+                .hint("leave out --resume to start a new search"));
+        }
         let then = flags_in(&first_arguments.iter().flatten().map(OsText::to_os_string).collect::<Vec<_>>());
         let now = flags_in(&invocation.arguments);
         match then
@@ -92,6 +98,13 @@ impl Past {
     pub(super) fn plan(&self, search: &str) -> Option<Plan> {
         self.plans.iter().find(|plan| plan.search == search).cloned()
     }
+}
+
+fn is_within_limits(plan: &Plan) -> bool {
+    plan.items.len() <= MOST_ITEMS
+        && plan.factors.len() <= MOST_FACTORS
+        && plan.factors.iter().all(|factor| (1..=MOST_LEVELS).contains(&factor.levels.len()))
+        && [0, 2].contains(&plan.commits.len())
 }
 
 /// The flags on a command line, by their long names, each with its values.

@@ -33,6 +33,15 @@ pub fn mentions(text: &OsStr, name: &str) -> bool {
 mod tests {
     use super::*;
 
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::cases(256))]
+
+        #[test]
+        fn it_does_as_a_plain_replacement_does_where_there_is_no_dollar(text in "[{}abé ]{0,20}") {
+            assert_eq!(fill(text.as_ref(), |name| (name == "a").then_some("{a}!".as_ref())), *text.replace("{a}", "{a}!"));
+        }
+    }
+
     #[test]
     fn only_declared_names_are_replaced_and_never_after_a_dollar() {
         let value_of = |name: &str| {

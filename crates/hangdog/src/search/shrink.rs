@@ -263,7 +263,7 @@ impl Items {
         let summary = match &self.plan.victim {
             Some(victim) if needed.is_empty() => format!("{victim} fails on its own: no test needs to run before it"),
             Some(victim) => format!("{victim} fails after {}, of the {among} before it", counted(count, "test")),
-            None => format!("the failure needs {}, of {among}", counted(count, "item")),
+            None => format!("the failure needs just {}, of {among}", counted(count, "item")),
         };
         let without = needed.iter().map(|&item| format!("without {}", self.plan.items[item]));
         let arms = ["just these".to_owned()].into_iter().chain(without);

@@ -25,7 +25,7 @@ const NAME: &str = "verify";
 #[derive(clap::Args, Clone, Debug)]
 pub struct VerifyOptions {
     /// The commit that fails
-    #[arg(long, value_name = "REV", required_unless_present_any = ["before_env", "after_env"])]
+    #[arg(long, value_name = "REV")]
     pub before: Option<String>,
     /// The commit that should not [default: HEAD]
     #[arg(long, value_name = "REV", requires = "before")]
@@ -69,7 +69,10 @@ pub struct Planned<'a> {
 
 pub fn plan<'a>(options: &'a VerifyOptions, common: &SearchOptions, past: &Past) -> Result<Planned<'a>> {
     let Some(before) = &options.before else {
-        if !options.build.copy.is_empty() || !options.build.patch.is_empty() {
+        if options.before_env.is_empty() && options.after_env.is_empty() {
+            return Err(Error::usage("there are no two sides to compare")
+                .hint("give --before REV for commits, or --before-env and --after-env for settings"));
+        } else if !options.build.copy.is_empty() || !options.build.patch.is_empty() {
             return Err(
                 Error::usage("--copy and --patch need commits to compare").hint("add --before REV, or leave them out")
             );

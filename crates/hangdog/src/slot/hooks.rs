@@ -13,6 +13,13 @@ fn pid_list(pids: &[Pid]) -> String {
     pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(" ")
 }
 
+/// The last line of a hook's log after a colon, or nothing.
+pub fn last_words(log: &Path) -> String {
+    let output = hangdog_probe::proc::read_text(log).unwrap_or_default();
+    let line = output.lines().rfind(|line| !line.trim().is_empty());
+    line.map(|line| format!(": {}", words::clipped(line, 200))).unwrap_or_default()
+}
+
 impl Slot<'_> {
     /// Runs a shell command in the folder and environment of `place`, adding its output to `log`.
     pub fn hook(&mut self, script: &str, place: &Job, log: &Path, timeout_seconds: Option<f64>) -> Result<HookEnd> {
@@ -58,10 +65,7 @@ impl Slot<'_> {
                 "; --hook-timeout gives it longer",
             ),
         };
-        let output = hangdog_probe::proc::read_text(&log).unwrap_or_default();
-        let last_words =
-            output.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {}", words::clipped(line, 200)));
-        Err(Error::internal(format!("--{flag} {what}{}", last_words.unwrap_or_default()))
+        Err(Error::internal(format!("--{flag} {what}{}", last_words(&log)))
             .hint(format!("its output is in {}{hint}", log.display())))
     }
 

@@ -3,7 +3,7 @@
 use super::Hunt;
 use crate::error::{Error, Result};
 use crate::git::Repository;
-use crate::search::lab::Lab;
+use crate::search::lab::{LONGEST_PRINTED_COMMAND, Lab};
 use crate::search::shell;
 use hangdog_model::answer::{Answer, AnswerOutcome, HuntStep, StepName};
 use hangdog_model::search::short;
@@ -13,7 +13,6 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-const LONGEST_PRINTED_COMMAND: usize = 2000;
 /// The flags of a hunt that `hangdog verify` needs to build what it built.
 const FLAGS_OF_A_BUILD: [&str; 6] = ["build", "build-timeout", "copy", "patch", "incremental", "in-place"];
 
@@ -75,9 +74,9 @@ fn gather(steps: &[HuntStep]) -> Answer {
         said(isolated.as_ref()),
         said(bisected.as_ref()),
     ];
-    let summary = parts
-        .into_iter()
-        .flatten()
+    let in_vain = steps.iter().filter(|step| results.is_empty() && SEARCHES.contains(&step.step));
+    let summary = (parts.into_iter().flatten())
+        .chain(in_vain.map(|step| format!("{}: {}", step.step, step.answer.summary)))
         .reduce(|all, next| format!("{all}; {next}"))
         .unwrap_or_else(|| steps[0].answer.summary.clone());
     let [shrunk, isolated, bisected] = [shrunk, isolated, bisected].map(Option::unwrap_or_default);
@@ -141,7 +140,7 @@ fn reproducing(hunt: &Hunt, answer: &Answer, lab: &Lab) -> Result<String> {
     lines.extend(installed.map(|folder| format!("PATH=$PATH:{folder}")));
     let build = hunt.planned.build_for(&hunt.reproducer);
     lines.extend(build.hooks().into_iter().map(|(_, script)| shell::hook(script, &environment)));
-    let run = ["hangdog", "run", "--until-fail"].map(OsString::from).into_iter().chain(lab.flags_of_a_trial());
+    let run = lab.run_until_it_fails()?;
     lines.push(format!("{} \"$@\" -- {}", shell::command(&environment, run), shell::command(&[], command)));
     Ok(lines.join("\n"))
 }
@@ -167,6 +166,6 @@ fn verifying(hunt: &Hunt, lab: &Lab) -> Result<String> {
         let setting = [name.into(), level.to_os_string()].join("=".as_ref());
         ["--before-env".into(), setting.clone(), "--after-env".into(), setting]
     });
-    let flags = own.chain(levels).chain(lab.flags_among(&FLAGS_OF_A_BUILD)).chain(lab.flags_of_a_trial());
+    let flags = own.chain(levels).chain(lab.flags_among(&FLAGS_OF_A_BUILD)).chain(lab.flags_of_a_trial()?);
     Ok(shell::command(&[], flags.chain(["--".into()]).chain(command)))
 }

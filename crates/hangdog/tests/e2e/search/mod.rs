@@ -5,6 +5,7 @@
 
 mod bisect;
 mod checkouts;
+mod doubts;
 mod field;
 mod hunt;
 mod isolate;

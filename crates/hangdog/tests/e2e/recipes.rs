@@ -117,7 +117,7 @@ fn a_hang_that_moves() {
     let [moving, fixed, ops, settings] = follow(&Scratch::new(), "moving-hang");
     moving.exits(3).says("in 6 of 8").says("at iterations 44 to 164");
     fixed.exits(3).says("always at iteration 150");
-    ops.exits(0).says("needs 2 items, of 7");
+    ops.exits(0).says("needs just 2 items, of 7");
     settings.exits(0).says("FIDELITY=hifi with ACCUMULATE=32 triggers");
 }
 

@@ -13,9 +13,9 @@ pub enum Error {
     /// The library raised an exception.
     #[error("{message}")]
     Raised { message: String, stack: Vec<hangdog_model::Frame> },
-    /// The process that the library runs in was killed.
-    #[error("killed by signal {0}")]
-    Killed(i32),
+    /// The process that the library runs in is gone.
+    #[error("it {0}")]
+    Ended(hangdog_model::Exit),
     /// Fallout from another rank's end.
     #[error("lost the connection to rank {0}")]
     PeerLost(usize),

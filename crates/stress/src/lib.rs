@@ -11,13 +11,17 @@ mod backend;
 mod burst;
 pub mod case;
 mod check;
+mod clocks;
 pub mod control;
 mod element;
 mod error;
+#[cfg(test)]
+mod fuzz;
 pub mod link;
 mod memory;
 pub mod payload;
 pub mod plan;
+mod process;
 mod pulse;
 mod random;
 mod size;
@@ -28,7 +32,8 @@ pub use backend::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions
 pub use burst::{Action, Injection, Settings};
 pub use error::Error;
 pub use memory::{Budget, free_memory};
-pub use size::{format_size, parse_size};
+pub use process::is_stopped;
+pub use size::parse_size;
 pub use sys::child::end_with_parent;
 pub use sys::vector::instruction_set;
 pub use transport::rdma::{RdmaOptions, rdma_status};

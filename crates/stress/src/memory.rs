@@ -3,7 +3,7 @@
 use crate::backend::BackendChoice;
 use crate::burst::round_bytes;
 use crate::case::Case;
-use crate::size::format_size;
+use hangdog_model::words;
 use std::fs::read_to_string;
 use std::path::Path;
 
@@ -72,11 +72,11 @@ impl Budget {
             // Reused buffers take at most two rounds' worth more.
             Some(arena) if arena >= round => Ok(arena.min(round.saturating_mul(u64::from(rounds) + 2)) as usize),
             _ => {
-                let need = format_size((round + footprint).saturating_mul(local_ranks));
+                let need = words::bytes((round + footprint).saturating_mul(local_ranks));
                 let bound = match self.limit {
-                    Some(limit) if limit <= self.free => format!("--memory is {}", format_size(limit)),
-                    Some(_) => format!("only {} is free", format_size(self.free)),
-                    None => format!("the default --memory, a quarter of what is free, is {}", format_size(allowed)),
+                    Some(limit) if limit <= self.free => format!("--memory is {}", words::bytes(limit)),
+                    Some(_) => format!("only {} is free", words::bytes(self.free)),
+                    None => format!("the default --memory, a quarter of what is free, is {}", words::bytes(allowed)),
                 };
                 Err(format!("one round of {largest} needs {need} over {local_ranks} local ranks, but {bound}"))
             }

@@ -63,6 +63,13 @@ pub struct Position {
     pub ticks: u64,
 }
 
+impl Position {
+    /// For a peer or for the coordinator, in code of our own that sleeps meanwhile.
+    pub fn is_waiting(&self) -> bool {
+        self.awaited != 0 || self.phase == Phase::Idle
+    }
+}
+
 /// Has one writer.
 #[derive(Debug, Default)]
 pub struct Pulse {

@@ -14,14 +14,6 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| format!("{text:?} is not a size; write a whole number above 0, like 8, 64K, 1M or 2G"))
 }
 
-/// Rounded, for messages.
-pub fn format_size(bytes: u64) -> String {
-    match UNITS.iter().find(|&&(_, shift)| bytes >> shift > 0) {
-        Some((unit, shift)) => format!("{:.1} {unit}iB", bytes as f64 / (1u64 << shift) as f64),
-        None => format!("{bytes} bytes"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -34,6 +26,19 @@ mod tests {
         }
         for text in ["", "0", "-1", "1.5M", "K", "1X", "8iB", "99999999999T"] {
             assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::seeded(256))]
+
+        #[test]
+        fn a_size_is_its_digits_times_its_unit_or_is_refused(text in r" ?[+-]?[0-9]{0,21}[ .]?[kKmMGTxé]?[iI]?[bB]?|\PC{0,8}") {
+            if let Ok(bytes) = parse_size(&text) {
+                let number: u128 = text.matches(char::is_numeric).collect::<String>().parse().unwrap();
+                let power = "KMGT".find(|unit| text.to_uppercase().contains(unit)).map_or(0, |at| at + 1);
+                proptest::prop_assert_eq!(u128::from(bytes), number << (10 * power));
+            }
         }
     }
 }

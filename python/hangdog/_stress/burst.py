@@ -14,6 +14,8 @@ from .context import Context, Experts
 
 Json = dict[str, Any]
 Shape = tuple[Any, ...]
+# Linux maps this much of a file around a page that is read, but only the one page that is written.
+FAULT_AROUND_BYTES = 64 << 10
 
 
 class BadReturn(Exception):
@@ -27,12 +29,15 @@ class Burst:
         self.counts: list[Any] = [0] * len(order["rounds"])
         self.paused = 0.0
         self.calls = 0
+        # What the dispatch of this round has returned, which may be its own input.
+        self.held: tuple[Any, ...] = ()
         # Copies of the library's own arrays are put off for as long as it says that they stay valid.
         self.copies: deque[tuple[int, Callable[[], None]]] = deque()
         self.lifetime = getattr(adapter, "outputs_valid_for", 0)
 
     def run(self, memory: memoryview) -> Json:
         arrays, rounds = self.arrays, self.order["rounds"]
+        bytes(memory[::FAULT_AROUND_BYTES])
         self.arena = arrays.upload(memory)
         self.scratch = arrays.empty(self.order["scratch_bytes"])
         steps = [(self.experts if "experts" in plan else self.collective)(n, plan) for n, plan in enumerate(rounds)]
@@ -40,7 +45,7 @@ class Burst:
             step()
         self.pulse[0] |= 1
         self.synchronise()
-        self.pulse[0] &= ~1
+        self.pulse[0] &= ~1 | arrays.is_queued
         self.make_copies(math.inf)
         arrays.download(self.arena, memory)
         seconds = [sum(arrays.seconds(*pair) for pair in pairs) for pairs in self.times]
@@ -66,7 +71,7 @@ class Burst:
         self.arrays.pause(seconds)
         self.paused += time.perf_counter() - start
 
-    def call(self, index: int, method: str, arguments: tuple[Any, ...], spent: Array) -> Any:
+    def call(self, index: int, method: str, arguments: tuple[Any, ...], spent: list[Array]) -> Any:
         """One call, with all that comes before it and between its return and the copy of its result."""
         plan, arrays, is_combine = self.order["rounds"][index], self.arrays, method == "combine"
         delay = plan["delays"][is_combine] or {"point": None}
@@ -95,9 +100,11 @@ class Burst:
         if self.order["synchronised"]:
             self.synchronise()
             self.context.share(None)
-        self.pulse[0] = place
-        if not arrays.may_alias(result, spent):
-            arrays.fill(spent, self.order["spent"])
+        # Behind a device that is stuck, anything that is queued may block.
+        self.pulse[0] = place | arrays.is_queued
+        for part in spent:
+            if not any(arrays.may_alias(output, part) for output in (result, *self.held)):
+                arrays.fill(part, self.order["spent"])
         if delay["point"] == "after":
             self.pause(delay["seconds"])
         return result
@@ -141,14 +148,15 @@ class Burst:
             if reuses:
                 for part, byte in fillers:
                     arrays.fill(part, byte)
-            result = self.call(index, method, arguments, source)
+            result = self.call(index, method, arguments, [source])
             if reuses:
                 arrays.copy(kept, working)
             if result is not None and result is not out:
                 self.checked(method, "its result", result, out.dtype, tuple(out.shape))
-                self.keep(lambda: arrays.assign(kept[guard:-guard], result))
-            else:
+            if result is None or arrays.address(result) == arrays.address(out):
                 self.make_copies(self.calls)
+            else:
+                self.keep(lambda: arrays.assign(kept[guard:-guard], result))
 
         return step
 
@@ -172,11 +180,13 @@ class Burst:
             ]
 
         inputs, kept = planes(plan["input_planes"], tokens), planes(plan["output_planes"], plan["capacity"])
+        # A library's combine may take the routing again, so that outlasts the dispatch.
+        sent_tokens, ids, weights, scales = map(self.part, plan["input_planes"])
         if not per_rank:
             kept[1], kept[2] = kept[1][:, :1], None
 
         def step() -> None:
-            returned = self.call(index, "dispatch", (*inputs, shape), self.part(plan["input"]))
+            returned = self.call(index, "dispatch", (*inputs, shape), [sent_tokens, scales])
             if not isinstance(returned, (tuple, list)) or len(returned) != 5:
                 raise BadReturn(
                     f"{type(self.adapter).__name__}.dispatch must return (tokens, ids, weights, scales, count)"
@@ -204,7 +214,9 @@ class Burst:
 
             self.keep(copy)
             outputs = run_experts(arrays, shape, self.context.rank, *received[:3])
-            result = self.call(index, "combine", (outputs,), arrays.view(outputs, "u8"))
+            self.held = tuple(received)
+            result = self.call(index, "combine", (outputs,), [arrays.view(outputs, "u8"), ids, weights])
+            self.held = ()
             self.checked("combine", "its result", result, outputs.dtype, (tokens, shape.hidden))
             self.keep(lambda: arrays.assign(self.part(plan["combined"]), result))
 

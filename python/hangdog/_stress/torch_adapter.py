@@ -92,7 +92,7 @@ class TorchAdapter:
             self.groups[group] = dist.new_subgroups(group, timeout=NO_TIMEOUT)[0]
         shards = out.reshape(-1).clone()
         self.all_gather(x.reshape(-1), shards, self.groups[group])
-        self.tools.assign(out, self.tools.view(shards, "u8", group, len(x), -1).transpose(0, 1))
+        self.tools.assign(self.tools.view(out, "u8"), self.tools.view(shards, "u8", group, len(x), -1).transpose(0, 1))
 
     def all_reduce(self, x: Array, out: Array) -> None:
         dist.all_reduce(out.copy_(x))

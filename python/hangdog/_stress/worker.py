@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import importlib.util
 import json
 import mmap
@@ -16,7 +17,14 @@ from .arrays import CannotStart, NumpyArrays, TorchArrays, require
 from .burst import BadReturn, Burst, Json
 from .context import Context, Experts
 
+ARRAYS = ("numpy", "torch")
 CONTRACTS = ("per-rank", "per-expert")
+
+
+def declared(adapter: Any, trait: str, default: str) -> list[Any]:
+    """The values of a trait that is one name or several."""
+    value = getattr(adapter, trait, default)
+    return list(value) if isinstance(value, (tuple, list, set, frozenset, dict)) else [value]
 
 
 def load_class(module_name: str, class_name: str) -> Any:
@@ -32,24 +40,27 @@ def load_class(module_name: str, class_name: str) -> Any:
     found = functools.reduce(lambda owner, name: getattr(owner, name, None), class_name.split("."), module)  # type: ignore[arg-type,return-value]
     if not isinstance(found, type):
         raise CannotStart(f"{module_name} has no class {class_name}")
-    for trait, allowed in (("arrays", ("numpy", "torch")), ("contract", CONTRACTS)):
-        if getattr(found, trait, allowed[0]) not in allowed:
+    for trait, allowed in (("arrays", ARRAYS), ("contract", CONTRACTS)):
+        if not set(declared(found, trait, allowed[0])) <= set(allowed):
             raise CannotStart(f"{class_name}.{trait} is {getattr(found, trait)!r}, not one of {allowed}")
     return found
 
 
-def lacks(adapter: Any, arrays: NumpyArrays, case: Json) -> str | None:
-    """Why the adapter cannot run a case, if it cannot."""
+def methods_of(case: Json) -> list[str]:
+    return [case["method"], "combine"] if "experts" in case else [case["method"]]
+
+
+def lacks(adapter: Any, arrays: NumpyArrays, case: Json, absent: list[str]) -> str | None:
+    """Why the adapter cannot run a case, if it cannot. It lacks the `absent` methods, which are one reason."""
     name, method, dtype, shape = type(adapter).__name__, case["method"], case["dtype"], case.get("experts")
-    for needed in [method, "combine"] if shape else [method]:
-        if not callable(getattr(adapter, needed, None)):
-            return f"{name} has no {needed}"
-    if dtype not in getattr(adapter, "dtypes", [dtype]):
+    if any(needed in absent for needed in methods_of(case)):
+        return f"{name} has no {', '.join(absent)}"
+    if dtype not in declared(adapter, "dtypes", dtype):
         return f"{dtype} is not among {name}.dtypes"
     for needed in [dtype, shape["combine_dtype"]] if shape else [dtype]:
         if arrays.dtype(needed) is None:
             return f"this {arrays.name} has no {needed}"
-    if shape and getattr(adapter, "contract", CONTRACTS[0]) not in (shape["contract"], CONTRACTS):
+    if shape and shape["contract"] not in declared(adapter, "contract", CONTRACTS[0]):
         return f"{name}.contract is not {shape['contract']}"
     reason = adapter.lacks(method, dtype) if hasattr(adapter, "lacks") else None
     return str(reason) if reason else None
@@ -101,13 +112,19 @@ class Worker:
         adapter = (
             adapter_class(context, arrays, setup["torch_backend"]) if setup["torch_backend"] else adapter_class(context)
         )
-        reasons = [lacks(adapter, arrays, case) for case in setup["cases"]]
+        methods = {method for case in setup["cases"] for method in methods_of(case)}
+        absent = sorted(method for method in methods if not callable(getattr(adapter, method, None)))
+        reasons = [lacks(adapter, arrays, case, absent) for case in setup["cases"]]
+        # Or a collection would now and then go through all that has been imported, inside a timed call.
+        gc.freeze()
         self.send(ready={"library": str(getattr(adapter, "version", "")), "lacks": reasons})
 
         arena, pulse = open_memory(setup["arena"]), open_memory(setup["pulse"]).cast("Q")
         while order := self.receive():
             self.send(done=Burst(adapter, arrays, context, order, pulse).run(arena[: order["arena_bytes"]]))
+        gc.unfreeze()
         getattr(adapter, "close", lambda: None)()
+        self.send(closed={})
 
     def report(self, error: BaseException) -> None:
         if isinstance(error, CannotStart):

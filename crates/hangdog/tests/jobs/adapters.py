@@ -53,3 +53,41 @@ class ReusesItsOutput(Gathers):
 
 class Overpromises(ReusesItsOutput):
     outputs_valid_for = 1
+
+
+class Parts(Gathers):
+    """Correct, in ways that a harness could take amiss."""
+
+    outputs_valid_for = 2
+
+    def all_gather(self, x: Any, out: Any) -> Any:
+        print("a library's own chatter")
+        out[:] = super().all_gather(x, out)
+        return out[:]
+
+    def close(self) -> None:
+        self.context.share("a last barrier")
+
+
+class KeepsItsRouting:
+    """For one rank. Like mori's and DeepEP's, its combine reads the ids and weights that dispatch was given."""
+
+    contract = ("per-expert",)
+
+    def __init__(self, context: Any) -> None:
+        pass
+
+    def dispatch(self, tokens: Any, ids: Any, weights: Any, scales: None, shape: Any) -> Any:
+        self.ids, self.weights = ids, weights
+        chosen = np.nonzero(ids >= 0)
+        return tokens[chosen[0]], ids[chosen], None, None, len(chosen[0])
+
+    def combine(self, rows: Any) -> Any:
+        chosen, result = np.nonzero(self.ids >= 0), np.zeros((len(self.ids), rows.shape[1]), rows.dtype)
+        np.add.at(result, chosen[0], rows * self.weights[chosen][:, None])
+        return result
+
+
+class SharesTooMuch(Gathers):
+    def go_wrong(self) -> None:
+        self.context.share("x" * (64 << 20))

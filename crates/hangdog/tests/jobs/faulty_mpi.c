@@ -1,6 +1,7 @@
 /* A wrapper around a real MPI, with one fault chosen by -D. It serves ranks on one host. */
 #include <mpi.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,5 +83,36 @@ ALL_REDUCE {
     bytes_of(count, type, comm);
     if (++calls == 20 && rank == 1) await_credit();
     return PMPI_Allreduce(in, out, count, type, op, comm);
+}
+#elif defined CRASH
+ALL_REDUCE {
+    static int calls;
+    bytes_of(count, type, comm);
+    if (++calls == 3 && rank == atoi(getenv("VICTIM"))) signal(SIGSEGV, SIG_DFL), raise(SIGSEGV);
+    return PMPI_Allreduce(in, out, count, type, op, comm);
+}
+#elif defined LAZY_BUT_CORRECT
+/* No fault: the standard lets a root return once it has buffered its data, and send that during any later call. */
+static struct {
+    char data[MOST_BYTES];
+    int bytes;
+} buffered;
+
+static void make_progress(void) {
+    if (buffered.bytes) PMPI_Bcast(buffered.data, buffered.bytes, MPI_BYTE, rank, MPI_COMM_WORLD);
+    buffered.bytes = 0;
+}
+
+int MPI_Bcast(void *data, int count, MPI_Datatype type, int root, MPI_Comm comm) {
+    size_t bytes = bytes_of(count, type, comm);
+    make_progress();
+    if (rank != root) return PMPI_Bcast(data, bytes, MPI_BYTE, root, comm);
+    memcpy(buffered.data, data, buffered.bytes = bytes);
+    return MPI_SUCCESS;
+}
+
+int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *found, MPI_Status *status) {
+    make_progress();
+    return PMPI_Iprobe(source, tag, comm, found, status);
 }
 #endif

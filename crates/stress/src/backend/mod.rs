@@ -24,14 +24,23 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// Gathers a text from every rank through the coordinator, and so is a barrier.
+pub(crate) type Exchange<'a> = &'a dyn Fn(String) -> Result<Vec<String>>;
+pub(crate) type Nudge = Box<dyn FnMut()>;
+
 pub(crate) trait Backend {
     /// What the library says it is.
     fn library(&self) -> String {
         String::new()
     }
 
-    /// Why it cannot run `case`, if it cannot.
-    fn lacks(&mut self, _case: &Case) -> Option<String> {
+    /// For each of the run's `cases`, why it cannot be run. Those left out at the end can.
+    fn lacks(&mut self, _cases: &[Case]) -> Vec<Option<String>> {
+        Vec::new()
+    }
+
+    /// What to call now and then while the rank waits for others, if the library moves data only inside its calls.
+    fn nudge(&mut self) -> Option<Nudge> {
         None
     }
 
@@ -40,11 +49,11 @@ pub(crate) trait Backend {
         false
     }
 
-    /// Runs every round, back to back. [`Burst::drive`] does that for a library that is called from here.
+    /// Prepares and runs every round, back to back. [`Burst::drive`] does that for a library that is called from here.
     fn run(&mut self, burst: &mut Burst) -> Result<()>;
 
     /// Called on every rank at the end of a run in which nothing went wrong.
-    fn close(&mut self) -> Result<()> {
+    fn close(&mut self, _pulse: &Pulse, _exchange: Exchange) -> Result<()> {
         Ok(())
     }
 }
@@ -120,7 +129,7 @@ pub(crate) struct World<'a> {
     /// Where a child can map the buffers, if the back end has one.
     pub arena_path: Option<String>,
     pub pulse: Arc<Pulse>,
-    pub exchange: &'a dyn Fn(String) -> Result<Vec<String>>,
+    pub exchange: Exchange<'a>,
 }
 
 impl World<'_> {

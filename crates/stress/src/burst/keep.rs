@@ -3,7 +3,7 @@
 use super::with_guards;
 use crate::check::Copies;
 use crate::payload::{GUARD, GUARD_BYTES};
-use crate::sys::uncached::copy_uncached;
+use crate::sys::uncached::{WORTHWHILE_BYTES, copy_uncached};
 use std::ops::Range;
 
 /// Below this, a plain copy leaves the shortest gap between two calls.
@@ -17,7 +17,7 @@ fn apart<'a>(arena: &'a mut [u8], output: &Range<usize>, kept: &Range<usize>) ->
 
 pub fn copy(arena: &mut [u8], output: &Range<usize>, kept: &Range<usize>) {
     let [output, kept] = apart(arena, output, kept);
-    copy_uncached(output, kept);
+    if output.len() >= WORTHWHILE_BYTES { copy_uncached(output, kept) } else { kept.copy_from_slice(output) }
 }
 
 /// Like [`copy`], except that a result which is just as `expected` is not stored, and its buffer is poisoned again.
@@ -50,6 +50,8 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
+        #![proptest_config(crate::fuzz::seeded(256))]
+
         #[test]
         fn any_result_but_the_right_one_is_kept_exactly(
             runs in 1..4usize, run_bytes in 1..9000usize, spoilt in proptest::collection::vec(any::<prop::sample::Index>(), 0..3),

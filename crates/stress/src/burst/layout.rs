@@ -11,6 +11,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 const LINE_BYTES: usize = 64;
+/// Expert-parallel libraries load tokens as vectors, and may demand this.
+const TOKEN_ALIGNMENT: usize = 16;
 /// Room for rows that should not have arrived, so that they can be named.
 const SPARE_ROWS: usize = 4;
 /// How far a dispatch's tokens may be cut so that it fits.
@@ -188,8 +190,8 @@ impl Planner<'_> {
         for (epoch, Draft { case, op, routing, own, .. }) in (request.first_epoch..).zip(drafts) {
             let dtype = self.cases[case].dtype;
             let buffer = |slot: usize, bytes: usize| -> Range<usize> {
-                let start = slot + GUARD_BYTES + misalignment
-                    - misalignment % element_size(dtype).max(if routing.is_some() { 8 } else { 1 });
+                let unit = if routing.is_some() { TOKEN_ALIGNMENT } else { element_size(dtype) };
+                let start = slot + GUARD_BYTES + misalignment / unit * unit;
                 start..start + bytes
             };
             let (kept, combined) = (buffer(take(own.output), own.output), buffer(take(own.combined), own.combined));
@@ -230,7 +232,7 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig::with_cases(64))]
+        #![proptest_config(crate::fuzz::seeded(64))]
 
         #[test]
         fn all_ranks_plan_the_same_rounds_within_the_arena(

@@ -7,14 +7,14 @@ mod layout;
 pub use jitter::{Action, Injection, Point};
 pub use layout::{Planner, Request, round_bytes};
 
-use crate::backend::{Call, Calls};
+use crate::backend::{Call, Calls, Exchange};
 use crate::case::Op;
 use crate::check::{Checker, Copies};
 use crate::error::Result;
 use crate::payload::{Expert, GUARD, GUARD_BYTES, POISON, Pattern, Routing, SPENT, Sums, Term, write_records};
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::stall::StallTimer;
-use crate::sys::uncached::fill_uncached;
+use crate::sys::uncached::{WORTHWHILE_BYTES, fill_uncached};
 use jitter::Delay;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -66,7 +66,7 @@ fn with_guards(buffer: &Range<usize>) -> Range<usize> {
 /// `is_far_off` if so much is to be written before its call that it will have left the cache by then.
 fn poison(arena: &mut [u8], output: &Range<usize>, is_far_off: bool) {
     arena[output.start - GUARD_BYTES..output.start].fill(GUARD);
-    if is_far_off {
+    if is_far_off && output.len() >= WORTHWHILE_BYTES {
         fill_uncached(&mut arena[output.clone()], POISON)
     } else {
         arena[output.clone()].fill(POISON)
@@ -74,22 +74,25 @@ fn poison(arena: &mut [u8], output: &Range<usize>, is_far_off: bool) {
     arena[output.end..output.end + GUARD_BYTES].fill(GUARD);
 }
 
-/// From the end, to meet a reader that is still on its way there.
+/// From the end, to meet a reader that is still on its way there. A large input has just been read by other cores,
+/// and writing past the cache is quicker than taking its lines back from them.
 fn spend(input: &mut [u8]) {
-    input.rchunks_mut(16 << 10).for_each(|part| part.fill(SPENT));
+    let is_large = input.len() >= WORTHWHILE_BYTES;
+    for part in input.rchunks_mut(16 << 10) {
+        if is_large { fill_uncached(part, SPENT) } else { part.fill(SPENT) }
+    }
 }
 
 pub struct Burst<'a> {
     pub rounds: &'a mut [Round],
     pub arena: &'a mut [u8],
-    /// Each round has buffers of its own, which [`Self::prepare`] has filled.
+    /// Each round has buffers of its own, to be filled before the first call.
     pub prefilled: bool,
     pub settings: &'a Settings,
     pub rank: usize,
     pub pulse: &'a Pulse,
     pub timer: &'a StallTimer,
-    /// Gathers a text from every rank through the coordinator, and so is a barrier.
-    pub exchange: &'a dyn Fn(String) -> Result<Vec<String>>,
+    pub exchange: Exchange<'a>,
     /// Time that jitter took outside the calls.
     pub paused: Duration,
 }
@@ -102,7 +105,7 @@ impl Burst<'_> {
         poison(self.arena, output, self.prefilled && output.len() * self.rounds.len() > CACHE_BYTES);
     }
 
-    fn fill_input(&mut self, index: usize) {
+    pub fn fill_input(&mut self, index: usize) {
         let Round { epoch, call, routing, combined, .. } = &self.rounds[index];
         let (pattern, input) = (Pattern::new(self.settings.seed), &mut self.arena[call.input.clone()]);
         match (call.op, routing) {
@@ -122,6 +125,9 @@ impl Burst<'_> {
 
     /// Runs every round on `library`.
     pub(crate) fn drive(&mut self, library: &mut impl Calls) -> Result<()> {
+        if self.prefilled {
+            (0..self.rounds.len()).for_each(|index| self.prepare(index));
+        }
         let (mut in_flight, mut poisoned) = (VecDeque::new(), None);
         for index in 0..self.rounds.len() {
             if poisoned.take().as_ref() == Some(&self.rounds[index].call.output) {

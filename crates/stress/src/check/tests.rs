@@ -11,6 +11,7 @@ use crate::pulse::Pulse;
 use crate::sys::stall::StallTimer;
 use MismatchKind::*;
 use hangdog_model::{Dtype, Workload};
+use proptest::prelude::*;
 use std::time::Duration;
 
 const RANKS: usize = 3;
@@ -207,5 +208,34 @@ fn rows_may_come_in_any_order_but_each_exactly_once() {
         in_combine(&combined(&scene, moe, &[0, 1, 2, 2]), Duplicate);
         in_combine(&[&result[row..], &result[..row]].concat(), Misplaced);
         in_combine(&[&later[..64], &result[64..]].concat(), Early);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::fuzz::seeded(128))]
+
+    #[test]
+    fn whatever_a_library_returns_is_explained(
+        seed: u64,
+        workload in prop::sample::select(Workload::ALL),
+        dtype in prop::sample::select(&[Dtype::F32, Dtype::Bf16, Dtype::E5m2][..]),
+        bytes in 1..1500u64,
+        rows in crate::fuzz::awkward_number(),
+        scraps in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..8),
+    ) {
+        let scene = Scene::new(seed, workload, bytes, dtype, 0);
+        // Scraps of every rank's buffers, which are what a faulty library has at hand.
+        let used = Vec::from_iter(scene.ranks.iter().flat_map(|(rounds, arena)| &arena[..rounds[2].call.input.end]).copied());
+        let scraps = scraps.iter().flat_map(|(start, length)| used[start.index(used.len())..].iter().take(1 + usize::from(*length)));
+        let filled = |length| Vec::from_iter(scraps.clone().copied().cycle().take(length));
+        let first = &scene.ranks[ME].0[0];
+        let mut verdicts = vec![scene.judge(0, &filled(first.kept.len()), rows as usize, &[])];
+        if let Op::DispatchCombine(moe) = &first.call.op {
+            let right = [0, 1, 2].map(|source| dispatched(&scene, moe, source, ME).1).concat();
+            verdicts = vec![scene.judge(0, &right, right.len() / moe.record_bytes(), &filled(first.combined.len()))];
+            verdicts.push(scene.judge(0, &filled(first.kept.len()), (rows as usize).max(first.kept.len()), &[]));
+        }
+        // A few bytes can be right by chance, and a scrap of input can be the very output.
+        prop_assert!(first.kept.len() <= 256 || verdicts.iter().all(Option::is_some));
     }
 }

@@ -1,27 +1,27 @@
 //! Leads a run: gathers the ranks, hands out bursts, merges every rank's verdict, and stops at the first trouble.
 
-use super::members::{Identity, Members};
-use super::message::{Done, Failure, HEARTBEAT, Hello, Ready, Report, Setup, ToRank, VERSION};
+use super::members::Members;
+use super::message::{Done, HEARTBEAT, Hello, Ready, Report, Setup, ToRank, VERSION, check_shared};
 use super::outcome::{Outcome, Trouble};
 use super::rendezvous::Rendezvous;
 use super::schedule::{Next, Schedule};
 use super::stall::{Patience, STOPPED, Stall, diagnose};
+use super::suspects::{GRACE, Suspects};
 use super::tally::{Account, note_wrong};
 use super::testimony::most_telling;
 use crate::backend::BackendChoice;
 use crate::burst::{Settings, round_bytes};
+use crate::clocks::SummaryTimer;
 use crate::error::{Doing, Error, Result};
 use crate::memory::Budget;
 use crate::plan::{Cases, note_skipped};
+use crate::process::Identity;
+use crate::transport::door::allow_connections;
 use crate::transport::token::secret;
 use hangdog_model::{CaseResult, CaseTally, Certainty, Mismatch, StressSummary, words};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-/// Once a rank has seen wrong data or lost a peer, how long a standstill may last before that is the verdict.
-const GRACE: Duration = Duration::from_secs(2);
-/// A soak that is killed keeps its rows up to about this long before.
-pub const BETWEEN_SUMMARIES: Duration = Duration::from_secs(60);
 /// What a message between two ranks costs, in bytes of work.
 const MESSAGE_COST: usize = 4096;
 /// A call that shows no progress of its own is given time to move its bytes at this rate.
@@ -37,6 +37,8 @@ pub struct Job {
     pub may_shorten: bool,
     pub memory: Option<u64>,
     pub patience: Patience,
+    /// The user's launcher has started the ranks, each below a parent that will [`super::report_end`].
+    pub is_launched: bool,
 }
 
 pub enum Event<'a> {
@@ -48,8 +50,8 @@ pub enum Event<'a> {
         verified_ops: u64,
         still_for: Duration,
     },
-    /// Nothing has moved for the patience. To go on is to acquit it for one patience more.
-    Stalled(&'a Stall),
+    /// Nothing has moved for this patience. To go on is to acquit it for as long again.
+    Stalled(&'a Stall, Duration),
     Case(&'a CaseResult),
     Mixed(&'a CaseTally),
     /// Now and then in a soak, with the rows that are not finished too.
@@ -65,6 +67,7 @@ pub struct Coordinator {
 impl Coordinator {
     /// Its rows go on from those of an `earlier` trial of the same job.
     pub fn open(rendezvous: &Rendezvous, ranks: usize, earlier: Option<&Outcome>) -> Result<Self> {
+        allow_connections(ranks)?;
         let accounts = earlier.map(|outcome| outcome.accounts.clone()).unwrap_or_default();
         Ok(Self { members: Members::new(rendezvous.open()?, ranks), accounts })
     }
@@ -80,7 +83,8 @@ impl Coordinator {
             observer,
             summary,
             wrong,
-            fallout: None,
+            suspects: Suspects::new(job.is_launched),
+            start: Instant::now(),
             acquitted_at: Duration::ZERO,
             during,
             allowance: job.patience.for_joining(),
@@ -111,8 +115,8 @@ struct Run<'a> {
     observer: &'a mut dyn FnMut(Event) -> ControlFlow<()>,
     summary: StressSummary,
     wrong: Vec<Mismatch>,
-    /// A rank's lost peer, which is what to say only if no cause turns up.
-    fallout: Option<Trouble>,
+    suspects: Suspects,
+    start: Instant,
     /// How long the present standstill had lasted when it was last acquitted.
     acquitted_at: Duration,
     during: Option<String>,
@@ -126,28 +130,25 @@ impl Run<'_> {
     /// The ranks' reports, less those that are trouble.
     fn listen(&mut self) -> Result<Vec<(usize, Report)>, Trouble> {
         let news = self.members.listen().doing("hear the ranks").map_err(Trouble::Own)?;
-        let (mut reports, mut ending) = (Vec::new(), None);
+        let (mut reports, now) = (Vec::new(), self.start.elapsed());
         for (rank, report) in news {
             match report {
                 Some(Report::Wrong(mismatch)) => self.wrong.push(*mismatch),
-                Some(Report::Failed(lost @ Failure::PeerLost(..))) => {
-                    self.fallout.get_or_insert(Trouble::Failed(rank, lost));
-                }
-                Some(Report::Failed(failure)) => ending = ending.or(Some(Trouble::Failed(rank, failure))),
+                Some(Report::Failed(failure)) => self.suspects.add(Trouble::Failed(rank, failure), now),
                 Some(report) => reports.push((rank, report)),
-                None => ending = ending.or(Some(Trouble::Lost(rank))),
+                None => self.suspects.add(Trouble::Lost(rank), now),
             }
         }
         let (fraction, verified_ops, still_for) = (self.fraction, self.verified_ops, self.members.still_for);
         let is_cancelled = (self.observer)(Event::Tick { fraction, verified_ops, still_for }).is_break();
-        let ending = ending.or_else(|| self.fallout.take_if(|_| still_for > GRACE));
-        ending.or(is_cancelled.then_some(Trouble::Cancelled)).map_or(Ok(reports), Err)
+        self.suspects.verdict(now, still_for, is_cancelled).map_or(Ok(reports), Err)
     }
 
     fn check_for_stall(&mut self) -> Result<(), Trouble> {
         let still_for = self.members.still_for;
         // Before then, a position may be older than the standstill.
-        let stall = (still_for > 4 * HEARTBEAT).then(|| diagnose(&self.members.signs(), still_for)).flatten();
+        let is_still = still_for > 4 * HEARTBEAT && !self.suspects.has_culprit();
+        let stall = is_still.then(|| diagnose(&self.members.signs(), still_for)).flatten();
         let Some(mut stall) = stall else {
             self.acquitted_at = self.acquitted_at.min(still_for);
             return Ok(());
@@ -160,9 +161,11 @@ impl Run<'_> {
         if !self.wrong.is_empty() && still_for > GRACE {
             return Err(Trouble::Stuck(stall));
         }
-        if still_for.saturating_sub(self.acquitted_at) >= self.job.patience.of(stall.certainty, self.allowance) {
+        let patience = self.job.patience.of(stall.certainty, self.allowance);
+        if still_for.saturating_sub(self.acquitted_at) >= patience {
             let start = Instant::now();
-            let is_confirmed = (self.observer)(Event::Stalled(&stall)).is_break();
+            self.members.send(|_| ToRank::Examining);
+            let is_confirmed = (self.observer)(Event::Stalled(&stall, patience)).is_break();
             // The observer may have taken seconds, in which the ranks may have gone on.
             if self.members.has_moved_since_last_heard() {
                 return Ok(());
@@ -188,6 +191,7 @@ impl Run<'_> {
             }
             if shared.iter().all(Option::is_some) {
                 let texts = Vec::from_iter(shared.iter_mut().filter_map(Option::take));
+                check_shared(texts.iter().map(String::len).sum()).map_err(Trouble::Own)?;
                 self.members.send(|_| ToRank::Shared(texts.clone()));
             }
             self.check_for_stall()?;
@@ -243,12 +247,12 @@ impl Run<'_> {
         let (secret, outward) = (secret(), self.members.outward_address());
         self.members.send(|Hello { identity, .. }| {
             let (local_rank, local_ranks) = (beside(identity, identity.rank), beside(identity, settings.ranks));
-            let (settings, cases, rank_0) = (*settings, cases.clone(), identities[0].clone());
+            let (settings, cases, coordinator) = (*settings, cases.clone(), self.members.own.clone());
             ToRank::Setup(Box::new(Setup {
                 settings,
                 cases,
                 secret,
-                rank_0,
+                coordinator,
                 outward,
                 arena_bytes,
                 local_rank,
@@ -259,16 +263,17 @@ impl Run<'_> {
         let ready: Vec<Ready> =
             self.collect(|report| if let Report::Ready(ready) = report { Some(ready) } else { None })?;
         self.summary.library.clone_from(&ready[0].library);
-        let mut runnable = Vec::new();
+        let (mut runnable, mut lacking) = (Vec::new(), Vec::new());
         for (index, case) in cases.iter().enumerate() {
             match ready.iter().find_map(|ready| ready.lacks.get(index)?.as_ref()) {
-                Some(reason) => note_skipped(&mut self.summary.skipped, case.to_string(), reason),
+                Some(reason) => note_skipped(&mut lacking, case.to_string(), reason),
                 None => runnable.push(index),
             }
         }
         if runnable.is_empty() {
-            return Err(usage(crate::plan::nothing_to_run(&self.summary.skipped)));
+            return Err(usage(crate::plan::nothing_to_run(&lacking)));
         }
+        self.summary.skipped.extend(lacking);
         let _ = (self.observer)(Event::Began(&self.summary));
         Ok(runnable)
     }
@@ -281,14 +286,14 @@ impl Run<'_> {
         let mut schedule = Schedule::new(&costs, *rounds > 1, *budget, *rounds, *may_shorten);
         accounts.resize(runnable.len() + 1, Account::default());
         let (start, mut shown, mut ended) = (Instant::now(), 0, Ok(()));
-        let mut last_summary = start;
+        let mut summaries = SummaryTimer::new(accounts.len());
+        self.verified_ops = accounts.iter().map(|account| account.tally.verified_ops).sum();
         while let Some(next) = schedule.next().filter(|_| ended.is_ok() && self.wrong.is_empty()) {
-            if last_summary.elapsed() >= BETWEEN_SUMMARIES {
+            if summaries.is_due(start.elapsed()) {
                 let begun = runnable.iter().zip(&*accounts).filter(|(_, account)| account.tally.verified_ops > 0);
                 let cases = begun.map(|(&case, account)| account.result(&cases[case], ranks)).collect();
                 let mixed = accounts.last().map(|account| account.tally).filter(|tally| tally.verified_ops > 0);
                 let _ = (self.observer)(Event::SoFar(&StressSummary { cases, mixed, ..self.summary.clone() }));
-                last_summary = Instant::now();
             }
             match next {
                 Next::Finished(slot) => {
@@ -300,20 +305,20 @@ impl Run<'_> {
                         Some(runnable.get(slot).map_or("mixed cases".to_owned(), |&case| cases[case].to_string()));
                     let largest = order.cases.iter().map(|&case| cost(case).1).fold(0.0, f64::max);
                     self.allowance = Duration::from_secs_f64(largest / SLOWEST_BYTES_PER_SECOND);
-                    let sent = Instant::now();
+                    let (sent, verified_before) = (Instant::now(), accounts[slot].tally.verified_ops);
                     self.members.send(|_| ToRank::Run(order.clone()));
                     ended = self.collect(|report| if let Report::Done(done) = report { Some(done) } else { None }).map(
                         |reports: Vec<Done>| {
                             for (rank, done) in (0..).zip(&reports) {
                                 note_wrong(&mut self.summary, rank, &done.wrong_epochs);
                             }
-                            accounts[slot].add(&reports, sent.elapsed(), order.rounds, *rounds);
+                            accounts[slot].add(&reports, sent.elapsed(), &order, *rounds);
                             schedule.record(&order, sent.elapsed(), start.elapsed());
                         },
                     );
                     accounts[slot].tally.wrong = accounts[slot].tally.wrong.max(self.wrong.len() as u64);
                     self.fraction = schedule.fraction();
-                    self.verified_ops = accounts.iter().map(|account| account.tally.verified_ops).sum();
+                    self.verified_ops += accounts[slot].tally.verified_ops - verified_before;
                 }
             }
         }

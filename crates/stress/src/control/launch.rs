@@ -167,4 +167,18 @@ mod tests {
             assert!(problem.to_string().contains(cause), "{problem}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::seeded(256))]
+
+        #[test]
+        fn any_environment_gives_a_rank_of_its_job_or_an_error(variables in crate::fuzz::damaged(
+            b"RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 MASTER_PORT=29500 PMI_RANK=0 PMI_SIZE=2 SLURM_PROCID=1 SLURM_JOB_ID=7 \
+            SLURM_STEP_NUM_TASKS=4 SLURM_STEP_NUM_NODES=2 SLURM_STEP_ID=0 SLURM_STEP_NODELIST=r[07-09,12]-n[1-4],b".to_vec()
+        )) {
+            if let Ok(Some(launch)) = launch(&String::from_utf8_lossy(&variables)) {
+                proptest::prop_assert!(launch.rank < launch.ranks && (launch.spans_hosts || launch.address.is_none()));
+            }
+        }
+    }
 }

@@ -1,62 +1,18 @@
 //! The coordinator's connections to its ranks, and what they last said of themselves.
 
-use super::message::{HEARTBEAT, Hello, LONGEST_LAP, Report, ToRank};
+use super::message::{Failure, Greeting, HEARTBEAT, Hello, LONGEST_LAP, Report, ToRank};
 use super::stall::Sign;
+use crate::clocks::Stopwatch;
+use crate::process::{Identity, is_stopped, process_state};
 use crate::pulse::{Phase, Position, Pulse};
 use crate::transport::connection::{self, Connection};
 use crate::transport::door::Door;
-use serde::{Deserialize, Serialize};
 use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub rank: usize,
-    pub host: String,
-    pub pid: u32,
-    /// Equal where two processes share memory and process numbers. Host names can repeat.
-    machine: String,
-}
-
-impl Identity {
-    pub(crate) fn own(rank: usize) -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let pids = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-        Self { rank, machine: format!("{host} {} {}", boot.trim(), pids.display()), host, pid: std::process::id() }
-    }
-
-    pub(crate) fn is_beside(&self, other: &Self) -> bool {
-        self.machine == other.machine
-    }
-}
-
-/// Whether a signal has stopped this process of our host. A tracer's stop does not count: it may be ours.
-pub fn is_stopped(pid: u32) -> bool {
-    process_state(pid) == Some('T')
-}
-
-/// Of a thread, or of a process's main one.
-pub fn process_state(pid: u32) -> Option<char> {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
-}
-
-/// Counts only time in which its owner was running, so that being suspended is not taken for others' silence.
-pub struct Stopwatch {
-    since: Instant,
-    longest_lap: Duration,
-}
-
-impl Stopwatch {
-    pub fn new(longest_lap: Duration) -> Self {
-        Self { since: Instant::now(), longest_lap }
-    }
-
-    pub fn lap(&mut self) -> Duration {
-        std::mem::replace(&mut self.since, Instant::now()).elapsed().min(self.longest_lap)
-    }
-}
+/// How many reads it may take to hear what a rank has said during an examination.
+const MOST_CATCH_UP_READS: usize = 64;
 
 pub struct Member {
     pub hello: Hello,
@@ -71,7 +27,9 @@ pub struct Members {
     pub seats: Vec<Option<Member>>,
     /// For how long no rank has moved or worked.
     pub still_for: Duration,
-    own: Identity,
+    pub own: Identity,
+    /// The parents of ranks that have ended, which wait for as long as these stay open.
+    mourners: Vec<Connection>,
     /// Heard, and not yet passed on.
     news: Vec<(usize, Option<Report>)>,
     stopwatch: Stopwatch,
@@ -86,6 +44,7 @@ impl Members {
             seats,
             still_for: Duration::ZERO,
             own,
+            mourners: Vec::new(),
             news: Vec::new(),
             stopwatch: Stopwatch::new(LONGEST_LAP),
             last_heartbeat: Instant::now(),
@@ -98,8 +57,7 @@ impl Members {
 
     /// A rank that cannot be written to shows as lost when it is next read.
     pub fn send(&self, message: impl Fn(&Hello) -> ToRank) {
-        // Rank 0 last: it may be this very process, and end on what it is told.
-        for member in self.seats.iter().rev().flatten() {
+        for member in self.iter() {
             if let Some(connection) = &member.connection {
                 let _ = connection::send(&connection.socket, &message(&member.hello));
             }
@@ -119,20 +77,28 @@ impl Members {
         let lap = self.stopwatch.lap();
         self.still_for += lap;
         self.seats.iter_mut().flatten().for_each(|member| member.silent_for += lap);
-        if from_door.contains(&true) {
-            self.admit();
-        }
         if self.last_heartbeat.elapsed() >= HEARTBEAT {
             self.last_heartbeat = Instant::now();
             self.send_heartbeats();
         }
         speakers.into_iter().for_each(|rank| self.hear(rank));
+        if from_door.contains(&true) {
+            self.admit();
+        }
         Ok(std::mem::take(&mut self.news))
     }
 
     /// Catches up with the ranks. What they have reported is kept for [`Self::listen`].
     pub fn has_moved_since_last_heard(&mut self) -> bool {
-        (0..self.seats.len()).for_each(|rank| self.hear(rank));
+        for rank in 0..self.seats.len() {
+            for _ in 0..MOST_CATCH_UP_READS {
+                let link = self.seats[rank].iter().flat_map(|member| &member.connection).map(AsFd::as_fd);
+                if !connection::readable(link, Duration::ZERO).is_ok_and(|ready| ready.contains(&true)) {
+                    break;
+                }
+                self.hear(rank);
+            }
+        }
         self.still_for.is_zero() || !self.news.is_empty()
     }
 
@@ -147,13 +113,24 @@ impl Members {
 
     /// Whoever is not expected is dropped like any stranger.
     fn admit(&mut self) {
-        let ranks = self.seats.len();
-        for (connection, hello) in self.door.greetings::<Hello>() {
-            if let Some(seat @ None) = self.seats.get_mut(hello.identity.rank).filter(|_| hello.ranks == ranks) {
-                let position = Position { phase: Phase::Idle, ..Pulse::default().position() };
-                *seat = Some(Member { hello, connection: Some(connection), position, silent_for: Duration::ZERO });
-                self.still_for = Duration::ZERO;
+        for (connection, greeting) in self.door.greetings() {
+            match greeting {
+                Greeting::Hello(hello) => self.seat(connection, hello),
+                Greeting::Ended(identity, exit) if self.iter().any(|member| member.hello.identity == identity) => {
+                    self.news.push((identity.rank, Some(Report::Failed(Failure::Ended(None, exit)))));
+                    self.mourners.push(connection);
+                }
+                Greeting::Ended(..) => {}
             }
+        }
+    }
+
+    fn seat(&mut self, connection: Connection, hello: Hello) {
+        let ranks = self.seats.len();
+        if let Some(seat @ None) = self.seats.get_mut(hello.identity.rank).filter(|_| hello.ranks == ranks) {
+            let position = Position { phase: Phase::Idle, ..Pulse::default().position() };
+            *seat = Some(Member { hello, connection: Some(connection), position, silent_for: Duration::ZERO });
+            self.still_for = Duration::ZERO;
         }
     }
 
@@ -197,7 +174,7 @@ impl Members {
         ) {
             (_, false) if position.phase == Phase::Stopped => Sign::Stopped,
             // Its wait is over, since it would sleep otherwise; it only has yet to get a core.
-            (true, false) if position.awaited != 0 && process_state(identity.pid) == Some('R') => Sign::Starved,
+            (true, false) if position.is_waiting() && process_state(identity.pid) == Some('R') => Sign::Starved,
             (_, false) => Sign::Answers(*position),
             (true, true) if is_stopped(identity.pid) => Sign::Stopped,
             (true, true) => Sign::Starved,

@@ -1,11 +1,12 @@
 //! What passes between a rank and the coordinator. Both are the same version, so none of it is a promise.
 
-use super::members::Identity;
 use super::tally::Histogram;
 use crate::burst::Settings;
 use crate::case::Case;
+use crate::error::{Error, Result};
+use crate::process::Identity;
 use crate::pulse::Position;
-use hangdog_model::{Frame, Mismatch};
+use hangdog_model::{Exit, Frame, Mismatch, words};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -13,6 +14,24 @@ use std::time::Duration;
 pub const HEARTBEAT: Duration = Duration::from_millis(200);
 pub const LONGEST_LAP: Duration = HEARTBEAT.saturating_mul(3);
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Of all ranks together. Escaped, it still fits one message.
+const MAX_SHARED_BYTES: usize = 64 << 20;
+
+pub fn check_shared(bytes: usize) -> Result<()> {
+    if bytes <= MAX_SHARED_BYTES {
+        return Ok(());
+    }
+    let [bytes, limit] = [bytes, MAX_SHARED_BYTES].map(|bytes| words::bytes(bytes as u64));
+    Err(Error::Usage(format!("context.share was given {bytes} at once; it takes {limit} from all ranks together")))
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Greeting {
+    Hello(Hello),
+    /// From the parent of a rank that a launcher started.
+    Ended(Identity, Exit),
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
@@ -28,7 +47,7 @@ pub struct Setup {
     pub settings: Settings,
     pub cases: Vec<Case>,
     pub secret: u64,
-    pub rank_0: Identity,
+    pub coordinator: Identity,
     /// The address by which other hosts know the coordinator's, if there are any.
     pub outward: Option<std::net::IpAddr>,
     pub arena_bytes: usize,
@@ -53,6 +72,8 @@ pub enum ToRank {
     Run(Order),
     ShutDown,
     Heartbeat,
+    /// The coordinator is about to take stacks, and says nothing meanwhile.
+    Examining,
     /// The run is over, and this is its exit code.
     Dismiss(u8),
 }
@@ -92,6 +113,7 @@ pub enum Failure {
     Usage(String),
     Internal(String),
     Library(Position, String, Vec<Frame>),
-    Killed(Position, i32),
+    /// The process that ran the library is gone.
+    Ended(Option<Position>, Exit),
     PeerLost(Position, String),
 }

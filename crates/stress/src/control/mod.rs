@@ -9,20 +9,18 @@ mod rank;
 mod rendezvous;
 mod schedule;
 mod stall;
+mod suspects;
 mod tally;
 mod testimony;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use coordinator::BETWEEN_SUMMARIES;
 pub use coordinator::{Coordinator, Event, Job};
 pub use launch::Launch;
-pub use members::Identity;
-pub use members::is_stopped;
-pub(crate) use members::{Stopwatch, process_state};
 pub(crate) use message::VERSION;
 pub use outcome::{Outcome, Trouble};
 pub(crate) use outcome::{culprit, wrong_data};
-pub(crate) use rank::Line;
-pub use rank::{Dismissal, serve};
+pub use rank::{Dismissal, report_end, serve};
 pub use rendezvous::Rendezvous;
 pub use stall::{Patience, Stall};
 pub(crate) use tally::Histogram;

@@ -1,10 +1,10 @@
 //! How a run ended, and the finding that says so.
 
-use super::members::Identity;
 use super::message::Failure;
 use super::stall::{STOPPED, Stall, describe};
 use super::tally::Account;
 use crate::error::{Error, Result};
+use crate::process::Identity;
 use crate::pulse::Position;
 use hangdog_model::{Certainty, Culprit, Exit, Finding, Frame, Mismatch, Pid, StressSummary, Verdict, signal_name};
 use std::time::Duration;
@@ -102,9 +102,13 @@ impl Outcome {
             Some(Trouble::Failed(rank, Failure::PeerLost(at, message))) => {
                 (of_rank(Verdict::Fail, "error", *rank, format!("{message} in {}", place(at)), &[]), at.epoch)
             }
-            Some(Trouble::Failed(rank, Failure::Killed(at, signal))) => {
-                let reason = format!("{} in {}", Exit::Signal(*signal), place(at));
-                (of_rank(Verdict::Crash, &signal_name(*signal), *rank, reason, &[]), at.epoch)
+            Some(Trouble::Failed(rank, Failure::Ended(at, exit))) => {
+                let (verdict, kind) = match *exit {
+                    Exit::Signal(signal) => (Verdict::Crash, signal_name(signal)),
+                    Exit::Code(code) => (Verdict::Fail, format!("exit-{code}")),
+                };
+                let reason = at.as_ref().map_or(exit.to_string(), |at| format!("{exit} in {}", place(at)));
+                (of_rank(verdict, &kind, *rank, reason, &[]), at.map_or(0, |at| at.epoch))
             }
             Some(Trouble::Lost(rank)) => {
                 (of_rank(Verdict::Crash, "vanished", *rank, "ended without a word".to_owned(), &[]), 0)

@@ -1,32 +1,42 @@
 //! One rank. The calling thread runs the back end; a second reports where it is and hears the coordinator.
 
-use super::members::{Identity, Stopwatch, is_stopped};
-use super::message::{Done, Failure, HEARTBEAT, Hello, LONGEST_LAP, Order, Ready, Report, Setup, ToRank, VERSION};
+use super::message::{
+    Done, Failure, Greeting, HEARTBEAT, Hello, LONGEST_LAP, Order, Ready, Report, Setup, ToRank, VERSION, check_shared,
+};
 use super::outcome::leader_lost;
 use super::rendezvous::Rendezvous;
 use super::stall::Patience;
 use crate::arena::Arena;
-use crate::backend::{Backend, BackendChoice, World};
+use crate::backend::{Backend, BackendChoice, Nudge, World};
 use crate::burst::{Burst, Planner, Request, Round, round_bytes};
+use crate::clocks::Stopwatch;
 use crate::error::{Doing, Error, Result};
 use crate::memory::free_memory;
-use crate::pulse::{Operation, Phase, Pulse};
+use crate::process::{Identity, is_stopped};
+use crate::pulse::{Operation, Phase};
 use crate::sys::stall::StallTimer;
 use crate::transport::connection::{self, Connection};
-use hangdog_model::{Certainty, Finding};
-use socket2::Socket;
+use crate::transport::line::Line;
+use hangdog_model::{Certainty, Exit, Finding};
+use std::cell::RefCell;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 /// How many of its wrong results a rank explains, and after how long it starts no more. The rest are only counted.
 const EXPLAINED: usize = 16;
 const EXPLAINING_TIME: Duration = Duration::from_millis(300);
-/// A coordinator says nothing while it takes the stacks of a stall.
-const EXAMINATION_TIME: Duration = Duration::from_secs(10);
+/// How long a coordinator may say nothing, beyond the patience, while it writes its record; and while it takes stacks.
+const RECORDING_TIME: Duration = Duration::from_secs(10);
+const EXAMINATION_TIME: Duration = Duration::from_secs(120);
+const SHORTEST_BETWEEN_NUDGES: Duration = Duration::from_millis(1);
+const LONGEST_BETWEEN_NUDGES: Duration = Duration::from_millis(50);
+/// How long a coordinator gets to answer the news of a rank's end, and then to give its verdict.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
+const TIME_TO_CONCLUDE: Duration = Duration::from_secs(60);
 
 /// Why a rank's part is over.
 #[derive(Clone, Debug)]
@@ -37,24 +47,6 @@ pub enum Dismissal {
     Unseated,
     /// The coordinator is dead, stopped or not answering.
     Orphaned { finding: Box<Finding>, seed: Option<u64> },
-}
-
-/// The sending side of a control connection, which two threads share, and where the rank is.
-pub struct Line {
-    socket: Mutex<Socket>,
-    pub pulse: Arc<Pulse>,
-}
-
-impl Line {
-    pub fn on(connection: &Connection) -> Result<Self> {
-        let socket = connection.socket.try_clone().doing("share the control connection")?;
-        Ok(Self { socket: Mutex::new(socket), pulse: Arc::default() })
-    }
-
-    /// If the other end is gone, the listening thread finds that out.
-    pub fn send(&self, message: &impl serde::Serialize) {
-        let _ = connection::send(&self.socket.lock().unwrap_or_else(PoisonError::into_inner), message);
-    }
 }
 
 /// Takes part in a run, and returns if it passes.
@@ -69,7 +61,7 @@ pub fn serve(
 ) -> Result<()> {
     let (version, identity) = (VERSION.to_owned(), Identity::own(rank));
     let hello = Hello { version, backend: backend.to_string(), ranks, identity, free_memory: free_memory() };
-    let connection = rendezvous.call(&hello, patience.for_joining())?;
+    let connection = rendezvous.call(&Greeting::Hello(hello), patience.for_joining())?;
     let (address, line) = (connection.own_address(), Arc::new(Line::on(&connection)?));
 
     let (orders, inbox) = channel();
@@ -80,7 +72,7 @@ pub fn serve(
     };
     std::thread::Builder::new().name("stress-pulse".to_owned()).spawn(listener).doing("start a thread")?;
 
-    let rank = Rank { rank, line: &line, inbox, address };
+    let rank = Rank { rank, line: &line, inbox, address, nudge: RefCell::new(None) };
     // Kept until the end: dropping it would close connections and make peers report that instead.
     let mut library = None;
     let failure = match catch_unwind(AssertUnwindSafe(|| rank.work(backend, &mut library))) {
@@ -88,20 +80,29 @@ pub fn serve(
         Ok(Err(Error::Usage(message))) => Failure::Usage(message),
         Ok(Err(Error::Failed(message))) => Failure::Library(line.pulse.position(), message, Vec::new()),
         Ok(Err(Error::Raised { message, stack })) => Failure::Library(line.pulse.position(), message, stack),
-        Ok(Err(Error::Killed(signal))) => Failure::Killed(line.pulse.position(), signal),
+        Ok(Err(Error::Ended(exit))) => Failure::Ended(Some(line.pulse.position()), exit),
         Ok(Err(lost @ Error::PeerLost(_))) => Failure::PeerLost(line.pulse.position(), lost.to_string()),
         Ok(Err(error @ Error::Io { .. })) => Failure::Internal(error.to_string()),
         Err(_) => Failure::Internal("hangdog's own code panicked".to_owned()),
     };
     line.send(&Report::Failed(failure));
+    rank.nudge.take();
     while rank.next_message().is_ok() {}
     Ok(())
+}
+
+/// Tells the coordinator how `rank`, a child of this process, has ended, and waits until the coordinator is gone.
+pub fn report_end(rendezvous: &Rendezvous, (rank, pid): (usize, u32), exit: Exit) {
+    let greeting = Greeting::Ended(Identity::of_child(rank, pid), exit);
+    if let Some(mut connection) = rendezvous.call_once(&greeting, TIME_TO_ANSWER) {
+        let _ = connection.await_message::<()>(TIME_TO_CONCLUDE);
+    }
 }
 
 fn listen(mut connection: Connection, line: &Line, orders: &Sender<ToRank>, patience: Patience) -> Dismissal {
     let (mut stopwatch, mut silent_for, mut last_heartbeat) =
         (Stopwatch::new(LONGEST_LAP), Duration::ZERO, Instant::now());
-    let (mut admitted, mut rank_0, mut seed) = (false, None, None);
+    let (mut admitted, mut rank_0, mut seed, mut excused_for) = (false, None, None, RECORDING_TIME);
     let orphaned = |rank_0: Option<Identity>, seed, certainty, silent_for: Duration| {
         let finding = leader_lost(rank_0, certainty, silent_for, line.pulse.position());
         Dismissal::Orphaned { finding: Box::new(finding), seed }
@@ -114,13 +115,14 @@ fn listen(mut connection: Connection, line: &Line, orders: &Sender<ToRank>, pati
         };
         silent_for += stopwatch.lap();
         for message in messages {
-            (admitted, silent_for) = (true, Duration::ZERO);
+            (admitted, silent_for, excused_for) = (true, Duration::ZERO, RECORDING_TIME);
             if let ToRank::Setup(setup) = &message {
-                (rank_0, seed) = (Some(setup.rank_0.clone()), Some(setup.settings.seed));
+                (rank_0, seed) = (Some(setup.coordinator.clone()), Some(setup.settings.seed));
             }
             match message {
                 ToRank::Dismiss(exit_code) => return Dismissal::Told(exit_code),
                 ToRank::Heartbeat => {}
+                ToRank::Examining => excused_for = EXAMINATION_TIME,
                 message => drop(orders.send(message)),
             }
         }
@@ -134,7 +136,7 @@ fn listen(mut connection: Connection, line: &Line, orders: &Sender<ToRank>, pati
             // One on this host that is not stopped is only slow, or busy printing.
             match connection.local_peer().map(|peer| is_stopped(peer.pid as u32)) {
                 Some(true) => return orphaned(rank_0, seed, Some(Certainty::Proven), silent_for),
-                None if silent_for > patience.suspected + EXAMINATION_TIME => {
+                None if silent_for > patience.suspected + excused_for => {
                     return orphaned(rank_0, seed, Some(Certainty::Suspected), silent_for);
                 }
                 _ => {}
@@ -148,6 +150,7 @@ struct Rank<'a> {
     line: &'a Line,
     inbox: Receiver<ToRank>,
     address: IpAddr,
+    nudge: RefCell<Option<Nudge>>,
 }
 
 /// What a rank needs to carry out orders.
@@ -163,10 +166,25 @@ impl Rank<'_> {
     fn next_message(&self) -> Result<ToRank> {
         let phase = self.line.pulse.position().phase;
         self.line.pulse.set_phase(Phase::Idle);
-        self.inbox.recv().map_err(|_| Error::Dismissed).inspect(|_| self.line.pulse.set_phase(phase))
+        self.await_coordinator().ok_or(Error::Dismissed).inspect(|_| self.line.pulse.set_phase(phase))
+    }
+
+    /// It is known by name to whoever takes stacks, as no part of the library.
+    #[inline(never)]
+    fn await_coordinator(&self) -> Option<ToRank> {
+        let Some(nudge) = &mut *self.nudge.borrow_mut() else { return self.inbox.recv().ok() };
+        let mut pause = SHORTEST_BETWEEN_NUDGES;
+        loop {
+            match self.inbox.recv_timeout(pause) {
+                Err(RecvTimeoutError::Timeout) => nudge(),
+                heard => return heard.ok(),
+            }
+            pause = (pause + pause / 8).min(LONGEST_BETWEEN_NUDGES);
+        }
     }
 
     fn share(&self, text: String) -> Result<Vec<String>> {
+        check_shared(text.len())?;
         self.line.send(&Report::Share(text));
         if let ToRank::Shared(texts) = self.next_message()? { Ok(texts) } else { Err(Error::Dismissed) }
     }
@@ -183,8 +201,8 @@ impl Rank<'_> {
         let mut world =
             World { rank, ranks, local_rank, local_ranks, secret, address, cases, arena_path, pulse, exchange };
         let library = library.insert(arena.warm_during(|| backend.connect(&mut world))?).as_mut();
-        let lacks = cases.iter().map(|case| library.lacks(case)).collect();
-        self.line.send(&Report::Ready(Ready { library: library.library(), lacks }));
+        self.nudge.replace(library.nudge());
+        self.line.send(&Report::Ready(Ready { library: library.library(), lacks: library.lacks(cases) }));
 
         let first_guess = |case| Duration::from_micros(20) + Duration::from_nanos(round_bytes(case, ranks) as u64 / 2);
         let planner =
@@ -199,7 +217,8 @@ impl Rank<'_> {
             self.line.send(&Report::Done(done));
         }
         self.line.pulse.enter(bench.next_epoch, Operation::ShutDown, Phase::Calling);
-        bench.library.close()?;
+        self.nudge.take();
+        bench.library.close(&self.line.pulse, exchange)?;
         self.line.send(&Report::ShutDown);
         self.next_message().map(drop)
     }
@@ -219,9 +238,6 @@ impl Rank<'_> {
         let (exchange, paused, arena) = (&|text| self.share(text), Duration::ZERO, arena.bytes());
         let mut burst =
             Burst { rounds: &mut rounds, arena, prefilled, settings, rank: self.rank, pulse, timer, exchange, paused };
-        if prefilled {
-            (0..burst.rounds.len()).for_each(|index| burst.prepare(index));
-        }
         library.run(&mut burst)?;
         let (paused, checker) = (burst.paused, burst.checker());
 

@@ -5,7 +5,7 @@ use crate::transport::connection::Connection;
 use crate::transport::door::{self, Door};
 use crate::transport::token::{Token, secret};
 use hangdog_model::words;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use socket2::SockAddr;
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -13,8 +13,10 @@ use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+/// Rank 0 is there once it has been dialled, so a `limit` on waiting for it to start does not cut its answer short.
+const SHORTEST_HANDSHAKE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rendezvous {
     /// A name that only this user's processes on this host can meet at.
     Local(String),
@@ -70,11 +72,16 @@ impl Rendezvous {
         })
     }
 
+    pub(crate) fn call_once(&self, greeting: &impl Serialize, limit: Duration) -> Option<Connection> {
+        door::call(&self.address().ok()?, &Token::from_environment(), greeting, [limit; 2]).ok()
+    }
+
     /// Rank 0 may start up to `limit` later than the caller.
     pub(crate) fn call(&self, greeting: &impl Serialize, limit: Duration) -> Result<Connection> {
         let (address, token, start) = (self.address()?, Token::from_environment(), Instant::now());
         loop {
-            match door::call(&address, &token, greeting, limit.saturating_sub(start.elapsed()).max(LONGEST_PAUSE)) {
+            let left = limit.saturating_sub(start.elapsed());
+            match door::call(&address, &token, greeting, [left.max(LONGEST_PAUSE), left.max(SHORTEST_HANDSHAKE)]) {
                 Ok(connection) => return Ok(connection),
                 Err(cause) if door::is_final(&cause) => {
                     return Err(Error::Usage(format!("cannot join rank 0 at {self}: {cause}")));

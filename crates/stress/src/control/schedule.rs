@@ -31,6 +31,8 @@ pub struct Schedule {
     /// Counted over all passes.
     turn: usize,
     turns: usize,
+    /// Of the turns from this one on.
+    weight_left: f64,
     /// When the current turn ends, once it has begun.
     turn_end: Option<f64>,
     /// Work done and time taken, to guess at a case that has not run yet.
@@ -54,21 +56,19 @@ impl Schedule {
             slots.push(slot(cases.iter().map(|case| case.0).collect(), (MIXED_WEIGHT * count).max(1.0), total / count));
         }
         let budget = budget.as_secs_f64();
-        let passes = (budget / TURN_SECONDS / slots.iter().map(|slot| slot.weight).sum::<f64>()).clamp(1.0, 1e9);
-        let turns = passes as usize * slots.len();
-        Self { slots, rounds, may_shorten, budget, spent: 0.0, turn: 0, turns, turn_end: None, history: (1e7, 1e-2) }
+        let weight: f64 = slots.iter().map(|slot| slot.weight).sum();
+        let passes = (budget / TURN_SECONDS / weight).clamp(1.0, 1e9).floor();
+        let (turns, weight_left, history) = (passes as usize * slots.len(), passes * weight, (1e7, 1e-2));
+        Self { slots, rounds, may_shorten, budget, spent: 0.0, turn: 0, turns, weight_left, turn_end: None, history }
     }
 
     pub fn next(&mut self) -> Option<Next> {
         while self.turn < self.turns {
             let (count, index) = (self.slots.len(), self.turn % self.slots.len());
-            let weight_of = |slots: &[Slot]| slots.iter().map(|slot| slot.weight).sum::<f64>();
             let later_passes = (self.turns - self.turn - 1) / count;
             let slot = &self.slots[index];
-            let turn_end = *self.turn_end.get_or_insert_with(|| {
-                let weight_left = weight_of(&self.slots[index..]) + later_passes as f64 * weight_of(&self.slots);
-                self.spent + (self.budget - self.spent) * slot.weight / weight_left
-            });
+            let share = slot.weight / self.weight_left.max(slot.weight);
+            let turn_end = *self.turn_end.get_or_insert(self.spent + (self.budget - self.spent) * share);
             let (left, full) = (turn_end - self.spent, f64::from(self.rounds));
             let order = |bursts, rounds| {
                 Some(Next::Run(index, Order { cases: slot.cases.clone(), first_burst: slot.bursts, bursts, rounds }))
@@ -92,6 +92,7 @@ impl Schedule {
                 }
                 Some(_) => (self.turn, self.turn_end) = (self.turn + 1, None),
             }
+            self.weight_left -= slot.weight;
             if later_passes == 0 {
                 return Some(Next::Finished(index));
             }

@@ -69,11 +69,15 @@ fn are(ranks: &[usize], what: &str) -> String {
     format!("{} {} {what}", name(ranks), if ranks.len() == 1 { "is" } else { "are" })
 }
 
+fn is_among(awaited: u64, rank: usize) -> bool {
+    awaited.unbounded_shr(rank as u32) & 1 == 1
+}
+
 /// Leaves out those that nobody waits for, until all that are left are waited for.
 fn in_cycles(mut ranks: Vec<usize>, awaited: impl Fn(usize) -> u64) -> Vec<usize> {
     loop {
         let (count, wanted) = (ranks.len(), ranks.iter().fold(0, |bits, &rank| bits | awaited(rank)));
-        ranks.retain(|&rank| wanted >> rank & 1 == 1);
+        ranks.retain(|&rank| is_among(wanted, rank));
         if ranks.len() == count {
             return ranks;
         }
@@ -110,7 +114,7 @@ pub fn diagnose(signs: &[Sign], length: Duration) -> Option<Stall> {
     } else {
         let (&place, first) = earliest?;
         let wanted = first.iter().fold(0, |bits, &rank| bits | awaited(rank));
-        let deserters = those(&|rank| rank < 64 && wanted >> rank & 1 == 1 && !first.contains(&rank));
+        let deserters = those(&|rank| is_among(wanted, rank) && !first.contains(&rank));
         let not_waiting = Vec::from_iter(first.iter().copied().filter(|&rank| awaited(rank) == 0));
         if not_waiting.is_empty() && !deserters.is_empty() {
             (Certainty::Proven, "mismatch", deserters, format!("past {} and still awaited there", describe(place)))

@@ -1,6 +1,6 @@
 //! Adds up what ranks report into a case's row.
 
-use super::message::Done;
+use super::message::{Done, Order};
 use crate::case::Case;
 use hangdog_model::{BurstLimit, CaseResult, CaseTally, Latency, StressSummary, Timing, WrongResults};
 use serde::{Deserialize, Serialize};
@@ -83,11 +83,13 @@ pub struct Account {
 }
 
 impl Account {
-    /// Takes in one order that every rank has finished. `ordered` and `full` are burst lengths.
-    pub fn add(&mut self, reports: &[Done], elapsed: Duration, ordered: u32, full: u32) {
+    /// Takes in one order that every rank has finished. `full` is the length of a burst that is not shortened.
+    pub fn add(&mut self, reports: &[Done], elapsed: Duration, order: &Order, full: u32) {
+        let &Order { rounds: ordered, bursts, .. } = order;
         let (tally, Done { rounds, shortest_burst, .. }) = (&mut self.tally, &reports[0]);
         let wrong = reports.iter().flat_map(|done| &done.wrong_epochs);
-        tally.verified_ops += rounds.saturating_sub(BTreeSet::from_iter(wrong.clone()).len() as u64);
+        let most_rounds = u64::from(ordered).saturating_mul(bursts);
+        tally.verified_ops += most_rounds.min(*rounds).saturating_sub(BTreeSet::from_iter(wrong.clone()).len() as u64);
         tally.wrong += wrong.count() as u64;
         tally.seconds += elapsed.as_secs_f64();
         if tally.rounds == 0 || *shortest_burst < tally.rounds {
@@ -102,7 +104,7 @@ impl Account {
         for (done, own_time) in reports.iter().zip(&mut self.own_times) {
             self.undisturbed.merge(&done.undisturbed);
             self.disturbed.merge(&done.disturbed);
-            *own_time += done.own_time;
+            *own_time = own_time.saturating_add(done.own_time);
         }
     }
 
@@ -141,7 +143,8 @@ mod tests {
             Done { wrong_epochs: if rank < 2 { vec![7] } else { vec![] }, ..done }
         };
         let mut account = Account::default();
-        account.add(&Vec::from_iter((0..4).map(report)), Duration::from_secs(2), 58, 58);
+        let order = Order { cases: vec![0], first_burst: 0, bursts: 5, rounds: 58 };
+        account.add(&Vec::from_iter((0..4).map(report)), Duration::from_secs(2), &order, 58);
         let row = |op| account.result(&Case { op, dtype: Dtype::F32, bytes: 50_500, detail: String::new() }, 4);
 
         let expected =

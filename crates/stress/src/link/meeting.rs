@@ -2,8 +2,9 @@
 
 use super::Test;
 use crate::burst::Action;
-use crate::control::{Identity, Rendezvous, VERSION};
+use crate::control::{Rendezvous, VERSION};
 use crate::error::{Doing, Error, Result};
+use crate::process::Identity;
 use crate::transport::connection::{Connection, readable, send};
 use crate::transport::door::Door;
 use crate::transport::rdma::Endpoint;
@@ -199,17 +200,48 @@ pub fn meet(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::{damaged_json, seeded};
+    use crate::link::outcome::{Account, Ending, Finish, Parting, Standstill, Trouble};
+    use crate::link::schedule::Schedule;
+    use proptest::prelude::*;
+
+    fn card(version: &str) -> Card {
+        let terms = [("the version of hangdog".to_owned(), version.to_owned())].into();
+        let (problem, endpoint, soak, deadline, delayed, seed, secret, loopback_port) = Default::default();
+        let identity = Identity::own(0);
+        Card { terms, problem, identity, endpoint, soak, deadline, delayed, seed, secret, loopback_port }
+    }
+
+    fn parting() -> Parting {
+        let mut account = Account::default();
+        account.add_time(Duration::from_micros(30), Duration::from_micros(20));
+        (account.verified, account.spent) = (4, Duration::from_secs(1));
+        let trouble = Some(Trouble::Stuck(Standstill::Blocked, Duration::from_secs(1)));
+        Parting { trouble, epoch: 5, accounts: vec![account; 2], counters: [("retransmits".to_owned(), 0)].into() }
+    }
 
     #[test]
     fn another_version_is_named_whatever_else_it_says() {
-        let card = |version: &str| {
-            let terms = [("the version of hangdog".to_owned(), version.to_owned())].into();
-            let (problem, endpoint, soak, deadline, delayed, seed, secret, loopback_port) = Default::default();
-            let identity = Identity::own(0);
-            Card { terms, problem, identity, endpoint, soak, deadline, delayed, seed, secret, loopback_port }
-        };
         assert!(agree(&[card("1.0"), card("1.0")], 1).is_ok());
         let refusal = agree(&[card("1.0"), card("1.1")], 1).unwrap_err().to_string();
         assert_eq!(refusal, "the ends differ: the version of hangdog is 1.0 at rank 0 and 1.1 at rank 1");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(512))]
+
+        #[test]
+        fn whatever_the_peer_says_first_and_last_gives_an_outcome(
+            first in damaged_json(card("1.0")), last in damaged_json(parting()),
+        ) {
+            let cards = [card("1.0"), serde_json::from_slice(&first).unwrap_or(card("1.0"))];
+            prop_assert!(agree(&cards, 0).is_err() || cards[1].terms["the version of hangdog"] == "1.0");
+            let (batch_rows, bulk_rows) = (vec![1], vec![9]);
+            let shape = LinkShape { hidden: 8, layers: 2, gates: 2, tokens: 1, batch_rows, bulk_rows, bulk_rounds: 1 };
+            let own = Parting { trouble: Some(Trouble::PeerGone), ..parting() };
+            let (schedule, partings) = (&Schedule::new(&shape).unwrap(), [Some(own), serde_json::from_slice(&last).ok()]);
+            let outcome = Finish { rank: 0, schedule, cards: &cards, partings }.outcome(Default::default());
+            prop_assert!(matches!(outcome.ending, Ending::Found(_)) && outcome.summary.verified_ops() <= 8);
+        }
     }
 }

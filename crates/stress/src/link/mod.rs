@@ -18,9 +18,8 @@ pub use watch::Progress;
 use crate::burst::Injection;
 use crate::error::{Error, Result};
 use crate::memory::free_memory;
-use crate::size::format_size;
 use crate::transport::rdma::{Endpoint, RdmaOptions};
-use hangdog_model::{LinkShape, LinkTransport};
+use hangdog_model::{LinkShape, LinkTransport, words};
 use schedule::Schedule;
 use std::time::Duration;
 
@@ -45,7 +44,7 @@ impl Test {
         // Each end has the rows that it sends, and those that it receives.
         let (needed, free) = (Schedule::new(&self.shape)?.window_bytes() as u64 * 2 * ends, free_memory());
         if needed > free {
-            let (needed, free) = (format_size(needed), format_size(free));
+            let (needed, free) = (words::bytes(needed), words::bytes(free));
             return Err(Error::Usage(format!("this shape needs {needed}, but only {free} is free; use fewer rows")));
         }
         match self.transport {

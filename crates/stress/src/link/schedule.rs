@@ -2,8 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::payload::MAX_BYTES;
-use crate::size::format_size;
-use hangdog_model::{ExchangeKind, LinkPlace, LinkShape};
+use hangdog_model::{ExchangeKind, LinkPlace, LinkShape, words};
 use std::collections::BTreeSet;
 
 const FLOAT_BYTES: u64 = 4;
@@ -26,7 +25,7 @@ impl Schedule {
     pub fn new(shape: &LinkShape) -> Result<Self> {
         let schedule = Self(shape.clone());
         if schedule.window_bytes() as u64 > MAX_BYTES {
-            let limit = format_size(MAX_BYTES);
+            let limit = words::bytes(MAX_BYTES);
             return Err(Error::Usage(format!(
                 "one token, one batch or one bulk exchange of this shape is over {limit}; use fewer rows"
             )));

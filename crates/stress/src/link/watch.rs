@@ -8,12 +8,14 @@ use super::outcome::{Account, Finish, Outcome, Parting, Standstill, Stop, Troubl
 use super::schedule::Schedule;
 use super::worker::Worker;
 use crate::check::Checker;
-use crate::control::{BETWEEN_SUMMARIES, Line, Stopwatch, process_state};
+use crate::clocks::{Stopwatch, SummaryTimer};
 use crate::error::{Doing, Error, Result};
 use crate::payload::Pattern;
+use crate::process::process_state;
 use crate::pulse::{Phase, Position, Pulse};
 use crate::sys::tcp_info::TcpInfo;
 use crate::transport::connection::{Connection, readable};
+use crate::transport::line::Line;
 use hangdog_model::LinkSummary;
 use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;
@@ -25,7 +27,7 @@ use std::time::{Duration, Instant};
 const BEATS_PER_DEADLINE: u32 = 10;
 const SHORTEST_BEAT: Duration = Duration::from_millis(1);
 const LONGEST_BEAT: Duration = Duration::from_millis(50);
-/// An end is silent while it makes its record.
+/// An end is silent while it makes its record, or waits for a disk.
 const SET_UP_ALLOWANCE: Duration = Duration::from_secs(30);
 /// How long a transport's error waits for the peer's death to explain it, and an end for its peer's last word.
 const GRACE: Duration = Duration::from_secs(2);
@@ -115,12 +117,10 @@ impl Meeting {
             let partings = if rank == 0 { [Some(own), peers] } else { [peers, Some(own)] };
             Finish { rank, schedule: &schedule, cards: &cards, partings }.outcome(summary.clone())
         };
-        let mut last_summary = Instant::now();
+        let (start, mut summaries) = (Instant::now(), SummaryTimer::new(schedule.cases().len()));
         let ended = watch.until_over(|watch| {
-            let so_far = (last_summary.elapsed() >= BETWEEN_SUMMARIES).then(|| {
-                last_summary = Instant::now();
-                Box::new(outcome(watch.parting(None), None).summary)
-            });
+            let so_far =
+                summaries.is_due(start.elapsed()).then(|| Box::new(outcome(watch.parting(None), None).summary));
             let verified = watch.worker.accounts().iter().map(|account| account.verified).sum();
             observer(Progress { so_far, verified, still_for: watch.still_for })
         });
@@ -134,9 +134,13 @@ impl Watch<'_> {
         loop {
             let _ = readable([self.control.as_fd()].into_iter(), self.beat);
             let lap = stopwatch.lap();
-            (self.still_for, self.silent_for) = (self.still_for + lap, self.silent_for + lap);
+            self.silent_for += lap;
             // Before the peer is heard, since one that has been starved speaks as soon as it runs again.
             let peer_state = self.peer_pid.filter(|_| self.silent_for > 2 * self.beat).and_then(process_state);
+            // The clock is only held: a peer that is cut off runs now and then too.
+            if peer_state != Some('R') {
+                self.still_for += lap;
+            }
             self.hear_worker()?;
             self.hear_peer()?;
             if self.peer_parting.is_some() || self.is_finished && self.peer.is_finished {
@@ -210,10 +214,8 @@ impl Watch<'_> {
 
     fn keep_deadline(&mut self, peer_state: Option<char>) -> Result<(), Trouble> {
         let limit = match peer_state {
-            Some('R') => {
-                self.still_for = Duration::ZERO;
-                return Ok(());
-            }
+            Some('R') => return Ok(()),
+            Some('D') => self.deadline.max(SET_UP_ALLOWANCE),
             Some('T') => self.deadline,
             // Rows are sent only to a peer that is ready for them.
             _ if !self.peer.is_set_up && self.seen.0.ticks == 0 => self.deadline.max(SET_UP_ALLOWANCE),

@@ -203,6 +203,8 @@ mod tests {
     use proptest::prelude::*;
 
     proptest! {
+        #![proptest_config(crate::fuzz::seeded(256))]
+
         #[test]
         fn any_word_names_its_origin(
             seed: u64, epoch in 0..1u64 << 40, age in 0..1u64 << 21, rank in 0..MAX_RANKS, word in 0..1usize << WORD_BITS,

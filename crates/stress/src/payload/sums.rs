@@ -210,6 +210,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::fuzz::seeded(256))]
+
         #[test]
         fn the_total_is_the_true_sum(seed: u64, dtype in summable(), ranks in 1..70usize) {
             let sums = Sums::new(Pattern::new(seed), dtype, ranks);

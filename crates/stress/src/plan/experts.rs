@@ -76,7 +76,10 @@ impl Grid {
                 Moe { scales: scales.map_or(usual, |scales| scales as usize), ..moe }
             },
         );
-        shapes = cross(shapes, &numbers(&self.scale_sizes, 4), |moe, scale_size| Moe { scale_size, ..moe });
+        shapes = cross(shapes, &numbers(&self.scale_sizes, 4), |moe, scale_size| {
+            // Without scales, all their sizes are one case.
+            if moe.scales > 0 { Moe { scale_size, ..moe } } else { moe }
+        });
         shapes.into_iter().map(expert_case)
     }
 }
@@ -88,8 +91,7 @@ fn is_fp8(dtype: Dtype) -> bool {
 fn expert_case(moe: Moe) -> Combination {
     let Moe { contract, dtype, max_tokens, hidden, top_k, scales, scale_size, .. } = moe;
     let experts = moe.ranks * moe.experts_per_rank;
-    let scaling =
-        if scales > 0 || scale_size != 4 { format!(", {scales} scales of {scale_size} B") } else { String::new() };
+    let scaling = if scales > 0 { format!(", {scales} scales of {scale_size} B") } else { String::new() };
     let detail = format!("{contract}, {max_tokens}x{hidden}, top {top_k} of {experts}{scaling}");
     let case = Case { op: Op::DispatchCombine(moe), dtype, bytes: max_tokens * moe.token_bytes(), detail };
     let reason = if !matches!(encoding(dtype), Encoding::Float(_)) {

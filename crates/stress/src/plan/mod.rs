@@ -8,8 +8,8 @@ mod tests;
 use crate::case::{Case, Contract, Op};
 use crate::element::element_size;
 use crate::payload::MAX_BYTES;
-use crate::size::{format_size, parse_size};
-use hangdog_model::{Dtype, Skipped, Workload, named_enum};
+use crate::size::parse_size;
+use hangdog_model::{Dtype, Skipped, Workload, named_enum, words};
 use serde::Deserialize;
 use std::collections::HashSet;
 use std::num::NonZeroU32;
@@ -94,22 +94,27 @@ pub(crate) fn note_skipped(skipped: &mut Vec<Skipped>, case: String, reason: &st
 /// The message for a run in which every case is skipped.
 pub fn nothing_to_run(skipped: &[Skipped]) -> String {
     let reasons = Vec::from_iter(skipped.iter().map(|group| group.reason.as_str())).join("; ");
-    format!(
-        "nothing is left to run: {}",
-        if skipped.is_empty() { "the plan has no such workload or type" } else { &reasons }
-    )
+    let reasons = if skipped.is_empty() { "the plan has no such workload or type" } else { &reasons };
+    format!("nothing is left to run: {reasons}; choose other workloads, other --dtypes or another plan")
 }
 
 fn or_default<T: Clone>(given: &[T], default: &[T]) -> Vec<T> {
     if given.is_empty() { default } else { given }.to_vec()
 }
 
+fn explain(text: &str, error: &toml::de::Error) -> String {
+    let Some(before) = error.span().and_then(|span| text.get(..span.start)) else { return error.message().to_owned() };
+    let index = before.matches('\n').count();
+    let code = text.split('\n').nth(index).and_then(|line| line.split('#').next()).unwrap_or_default();
+    // Such as a no-break space or a curly quote, which come with pasted text and look right.
+    let odd = code.trim_start_matches('\u{feff}').chars().find(|character| !character.is_ascii());
+    let hint = odd.map(|odd| format!("; the line has U+{:04X}, which is not ASCII, so type it again", odd as u32));
+    format!("line {}: {}{}", index + 1, error.message(), hint.unwrap_or_default())
+}
+
 impl Plan {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let plan: Self = toml::from_str(text).map_err(|error| {
-            let line = error.span().and_then(|span| text.get(..span.start)).map(|before| before.split('\n').count());
-            format!("{}{}", line.map(|line| format!("line {line}: ")).unwrap_or_default(), error.message())
-        })?;
+        let plan: Self = toml::from_str(text).map_err(|error| explain(text, &error))?;
         if plan.grids.is_empty() {
             return Err("it has no [[grid]] table, so there is nothing to run".to_owned());
         }
@@ -166,7 +171,7 @@ impl Plan {
         for combination in self.grids.iter().flat_map(|grid| grid.expand(ranks)) {
             match combination {
                 Ok(case) if case.input_bytes() as u64 > MAX_BYTES => {
-                    return Err(format!("{case} is over the limit of {} a rank", format_size(MAX_BYTES)));
+                    return Err(format!("{case} is over the limit of {} a rank", words::bytes(MAX_BYTES)));
                 }
                 Ok(case) if seen.insert(case.clone()) => cases.runnable.push(case),
                 Ok(_) => {}
@@ -197,20 +202,27 @@ impl Grid {
             "it describes experts, but dispatch-combine is not among its `workloads`"
         } else if self.tokens.is_empty() != self.hidden.is_empty() {
             "`tokens` and `hidden` go together"
+        } else if !self.tokens.is_empty() && !self.sizes.is_empty() && self.workloads == [Workload::DispatchCombine] {
+            "give `tokens` or `sizes`, not both"
         } else {
             return self.tensors.iter().try_for_each(Tensor::validate).and_then(|()| self.validate_experts());
         };
         Err(problem.to_owned())
     }
 
-    /// At least as many as it expands to, and cheap to work out.
+    /// How many it expands to, without expanding it.
     fn combinations(&self) -> usize {
-        let shapes = match (self.tensors.len(), self.sizes.len()) {
-            (0, 0) if self.tokens.is_empty() || self.workloads.len() > 1 => DEFAULT_SIZES.len(),
-            (tensors, sizes) => tensors + sizes,
+        let product = |axes: &[usize]| axes.iter().fold(1usize, |product, &axis| product.saturating_mul(axis.max(1)));
+        let sizes = if self.sizes.is_empty() { DEFAULT_SIZES.len() } else { self.sizes.len() };
+        let contracts = if self.contracts.is_empty() { Contract::ALL.len() } else { 1 };
+        let shapes = |workload: &Workload| match workload {
+            Workload::DispatchCombine => {
+                product(&[product(&self.expert_axes()), contracts, if self.tokens.is_empty() { sizes } else { 1 }])
+            }
+            _ if self.tensors.is_empty() => sizes,
+            _ => product(&[self.tensors.len(), self.layouts.len()]),
         };
-        let axes = [self.workloads.len(), self.dtypes.len(), self.layouts.len(), shapes];
-        axes.into_iter().chain(self.expert_axes()).fold(1, |product, axis| product.saturating_mul(axis.max(1)))
+        product(&[self.workloads.iter().map(shapes).fold(0, usize::saturating_add), self.dtypes.len()])
     }
 
     fn dtypes_of(&self, workload: Workload) -> Vec<Dtype> {

@@ -1,4 +1,7 @@
 use super::*;
+use crate::fuzz::{damaged, seeded};
+use crate::{BackendChoice, Budget, MpiOptions};
+use proptest::prelude::*;
 
 fn counts(plan: &Plan, ranks: usize) -> (usize, usize) {
     let cases = plan.cases(ranks).unwrap();
@@ -13,9 +16,9 @@ fn gather(tensor: &str, dtype: &str, layout: &str) -> Cases {
 
 #[test]
 fn presets_run_their_valid_combinations_and_count_the_rest() {
-    assert_eq!(counts(&Plan::preset(Preset::ExpertParallel), 8), (24, 24));
+    assert_eq!(counts(&Plan::preset(Preset::ExpertParallel), 8), (18, 0));
     assert_eq!(counts(&Plan::preset(Preset::TiledAllGather), 8), (12, 4));
-    assert_eq!(counts(&Plan::preset(Preset::ExpertParallel).keeping(&[], &[Dtype::Bf16]), 8), (12, 12));
+    assert_eq!(counts(&Plan::preset(Preset::ExpertParallel).keeping(&[], &[Dtype::Bf16]), 8), (6, 0));
 }
 
 #[test]
@@ -59,19 +62,51 @@ fn a_file_saved_on_windows_reads_the_same() {
 fn bad_plans_name_their_cause() {
     let many = format!("{:?}", Vec::from_iter(1..=200));
     for (text, cause) in [
+        ("# é\nranks =\u{a0}2", "the line has U+00A0"),
         ("ranks = 2", "no [[grid]]"),
         ("[[grid]]\nsizes = [8]", "`workloads` is missing"),
         ("[[grid]]\nworkloads = ['gather']", "unknown variant `gather`"),
         ("[[grid]]\nworkloads = ['broadcast']\nsize = [8]", "unknown field `size`"),
         ("[[grid]]\nworkloads = ['broadcast']\nsizes = ['1X']", "\"1X\" is not a size"),
-        ("[[grid]]\nworkloads = ['broadcast']\nsizes = ['5G']", "over the limit of 4.0 GiB"),
+        ("[[grid]]\nworkloads = ['broadcast']\nsizes = ['5G']", "over the limit of 4096 MiB"),
         ("[[grid]]\nworkloads = ['broadcast']\ntop-k = [2]", "dispatch-combine is not among"),
         ("[[grid]]\nworkloads = ['all-gather']\ntensors = [{shape=[4], dim=1}]", "has no dim 1"),
         ("[[grid]]\nworkloads = ['dispatch-combine']\ntop-k = [33]", "the limit is 32"),
         ("[[grid]]\nworkloads = ['dispatch-combine']\ntokens = [3]", "go together"),
+        ("[[grid]]\nworkloads = ['dispatch-combine']\ntokens = [3]\nhidden = [16]\nsizes = [8]", "not both"),
+        ("[[grid]]\nworkloads = ['dispatch-combine']\ntokens = [300000]\nhidden = [16]", "the limit is 262144"),
+        (
+            "[[grid]]\nworkloads = ['all-gather']\ntensors = [{shape=[1,1,1,1,1,1,1,1,2], dim=1}]",
+            "at most 8 dimensions",
+        ),
+        ("rounds = 10001\n[[grid]]\nworkloads = ['broadcast']", "at most 10000"),
+        (&format!("ranks = {}", "[".repeat(100_000)), "line 1"),
         (&format!("[[grid]]\nworkloads = ['dispatch-combine']\ntokens = {many}\nhidden = {many}"), "more than 10000"),
     ] {
         let problem = Plan::parse(text).and_then(|plan| plan.cases(2)).unwrap_err();
         assert!(problem.contains(cause), "{text}: {problem}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(512))]
+
+    #[test]
+    fn a_damaged_plan_is_refused_or_gives_cases_that_can_be_budgeted(
+        text in prop_oneof![
+            damaged(include_bytes!("default.toml").to_vec()),
+            damaged(include_bytes!("expert-parallel.toml").to_vec()),
+            damaged(include_bytes!("tiled-all-gather.toml").to_vec()),
+        ],
+        ranks in prop_oneof![1..10usize, Just(crate::payload::MAX_RANKS)],
+    ) {
+        let Ok(plan) = Plan::parse(&String::from_utf8_lossy(&text)) else { return Ok(()) };
+        let Ok(Cases { runnable, .. }) = plan.cases(ranks) else { return Ok(()) };
+        prop_assert_eq!(plan.grids.iter().flat_map(|grid| grid.expand(ranks)).count(), plan.combinations());
+        prop_assert!(runnable.iter().all(|case| (1..=MAX_BYTES).contains(&(case.input_bytes() as u64))));
+        for backend in [BackendChoice::Shm(None), BackendChoice::Mpi(MpiOptions { library: None, in_flight: Some(1024) })] {
+            let budget = Budget { limit: None, free: 1 << 40, local_ranks: 1 };
+            prop_assert!(budget.arena_bytes(&backend, &runnable, ranks, MAX_ROUNDS).unwrap_or(0) <= 1 << 38);
+        }
     }
 }

@@ -36,6 +36,7 @@ pub const UINT8: Constant = Constant("ompi_mpi_uint8_t", 0x4c00_013b, 0x241);
 pub const INT32: Constant = Constant("ompi_mpi_int32_t", 0x4c00_0439, 0x250);
 pub const INT64: Constant = Constant("ompi_mpi_int64_t", 0x4c00_083a, 0x258);
 
+#[derive(Clone)]
 pub struct MpiLibrary {
     /// Never unloaded: MPI libraries leave threads and exit handlers behind.
     library: &'static Library,

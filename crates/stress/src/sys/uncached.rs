@@ -2,8 +2,7 @@
 //! half the time, and leave the cache to the buffers that are in use.
 
 /// Below this, a burst's results may well fit the cache.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-const WORTHWHILE_BYTES: usize = 256 << 10;
+pub const WORTHWHILE_BYTES: usize = 256 << 10;
 
 /// Copies `source` to `target`, which is as long.
 pub fn copy_uncached(source: &[u8], target: &mut [u8]) {
@@ -19,7 +18,7 @@ pub fn fill_uncached(target: &mut [u8], byte: u8) {
 #[inline(always)]
 fn write_uncached(target: &mut [u8], make: impl Fn(usize, &mut [u8])) {
     #[cfg(target_arch = "x86_64")]
-    if target.len() >= WORTHWHILE_BYTES {
+    {
         use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         // SAFETY: any bytes are a valid vector.
         let (head, lines, tail) = unsafe { target.align_to_mut::<[__m128i; 4]>() };
@@ -34,8 +33,9 @@ fn write_uncached(target: &mut [u8], make: impl Fn(usize, &mut [u8])) {
             }
         }
         // SAFETY: SSE is part of x86-64.
-        return unsafe { _mm_sfence() };
+        unsafe { _mm_sfence() };
     }
+    #[cfg(not(target_arch = "x86_64"))]
     make(0, target);
 }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 /// All that is taken from someone who has not yet shown that they belong.
 const MAX_GREETING_BYTES: usize = 4096;
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
+const MAX_MESSAGE_BYTES: usize = 160 << 20;
 const RECEIVE_BYTES: usize = 16 << 10;
 /// A peer that takes nothing for this long is not reading.
 const SEND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -133,5 +133,49 @@ impl Connection {
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{damaged, seeded, socket_pair};
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+    use std::io::Read;
+
+    fn messages() -> [Value; 3] {
+        [json!({"rank": 3, "host": "é\n"}), json!(null), json!([u64::MAX])]
+    }
+
+    fn stream() -> Vec<u8> {
+        let ((near, mut far), mut bytes) = (socket_pair(), Vec::new());
+        messages().iter().for_each(|message| send(&near, message).unwrap());
+        near.shutdown(std::net::Shutdown::Write).and_then(|()| far.read_to_end(&mut bytes)).unwrap();
+        bytes
+    }
+
+    /// Up to the first error, which at the latest is the end of the stream.
+    fn heard(bytes: &[u8]) -> Vec<Value> {
+        let (near, far) = socket_pair();
+        near.send(bytes).and_then(|_| near.shutdown(std::net::Shutdown::Write)).unwrap();
+        let mut connection = Connection::new(far).unwrap();
+        let heard = Vec::from_iter(std::iter::from_fn(|| connection.await_message(Duration::MAX).ok()));
+        assert!(connection.body.len() <= MAX_GREETING_BYTES);
+        heard
+    }
+
+    #[test]
+    fn messages_arrive_as_they_were_sent() {
+        assert_eq!(heard(&stream()), messages());
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        #[test]
+        fn a_damaged_stream_ends_in_an_error_and_gives_no_more_than_was_sent(bytes in damaged(stream())) {
+            prop_assert!(heard(&bytes).len() <= messages().len());
+        }
     }
 }

@@ -4,6 +4,8 @@
 
 use super::connection::{Connection, send};
 use super::token::{Nonce, Proof, Side, TOKEN_VARIABLE, Token, nonce};
+use crate::error::Error;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use socket2::{SockAddr, Socket, Type};
 use std::collections::VecDeque;
@@ -14,6 +16,8 @@ use std::time::Duration;
 
 /// Past this many connections that have not greeted, the oldest is dropped.
 const MAX_WAITING: usize = 256;
+/// Room for the record, the keeper and the like.
+const OWN_FILES: usize = 32;
 /// A host that was down when it was dialled is found sooner by dialling again.
 const LONGEST_DIAL: Duration = Duration::from_secs(5);
 
@@ -31,16 +35,35 @@ enum Answer {
     NotUnderstood,
 }
 
+/// Raises this process's limit on open files, if `count` members would not fit below it.
+pub fn allow_connections(count: usize) -> Result<(), Error> {
+    let (needed, Rlimit { current, maximum }) = ((count + MAX_WAITING + OWN_FILES) as u64, getrlimit(Resource::Nofile));
+    if current.is_none_or(|current| current >= needed) {
+        return Ok(());
+    }
+    let (current, least) = (Some(maximum.map_or(needed, |most| most.min(needed))), (count + OWN_FILES) as u64);
+    if current < Some(least) || setrlimit(Resource::Nofile, Rlimit { current, maximum }).is_err() {
+        return Err(Error::Usage(format!("{count} ranks need {least} open files at rank 0; raise `ulimit -Hn`")));
+    }
+    Ok(())
+}
+
 /// Whether calling again would only bring the same error.
 pub fn is_final(error: &io::Error) -> bool {
     error.kind() == ErrorKind::InvalidData
 }
 
 /// Gives the connection once the listener has let it in, and has shown that it has the token too.
-pub fn call(address: &SockAddr, token: &Token, greeting: &impl Serialize, limit: Duration) -> io::Result<Connection> {
+/// The limits are for dialling, and for each answer.
+pub fn call(
+    address: &SockAddr,
+    token: &Token,
+    greeting: &impl Serialize,
+    [to_dial, limit]: [Duration; 2],
+) -> io::Result<Connection> {
     let for_good = |why: &str| io::Error::new(ErrorKind::InvalidData, why);
     let foreign = |error| if is_final(&error) { for_good("what answers there is not this hangdog") } else { error };
-    let mut connection = Connection::dial(address, limit.min(LONGEST_DIAL))?;
+    let mut connection = Connection::dial(address, to_dial.min(LONGEST_DIAL))?;
     let nonces = [connection.await_message(limit).map_err(foreign)?, nonce()];
     send(&connection.socket, &Knock { nonce: nonces[1], proof: token.prove(Side::Caller, nonces), greeting })?;
     let whose = match connection.await_message(limit).map_err(foreign)? {
@@ -149,7 +172,7 @@ mod tests {
     fn visit(door: &mut Door, token: &str, greeting: impl Serialize + Sync) -> (Result<(), String>, Vec<u32>) {
         let (address, mut greetings) = (door.address().unwrap(), Vec::new());
         std::thread::scope(|scope| {
-            let caller = scope.spawn(|| call(&address, &Token::new(token.as_bytes()), &greeting, LIMIT));
+            let caller = scope.spawn(|| call(&address, &Token::new(token.as_bytes()), &greeting, [LIMIT; 2]));
             while !caller.is_finished() {
                 readable(door.sockets(), Duration::from_millis(5)).unwrap();
                 greetings.extend(door.greetings::<u32>().into_iter().map(|(_, greeting)| greeting));
@@ -189,6 +212,22 @@ mod tests {
             assert!(told.unwrap_err().contains(why) && greetings.is_empty() && door.refusals().contains("127.0.0.1"));
             assert!(visit(&mut door, listener, "seven").0.unwrap_err().contains("another command"));
             assert_eq!(visit(&mut door, listener, 8), (Ok(()), vec![8]));
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::seeded(128))]
+
+        #[test]
+        fn no_knock_gets_in_without_the_token(
+            knock in crate::fuzz::damaged_json(Knock { nonce: [1, 2], proof: [3; 32], greeting: 7 }),
+        ) {
+            let name = format!("\0hangdog-test-{:x}", nonce()[0]);
+            let mut door = Door::open(&SockAddr::unix(name).unwrap(), Token::new(b"ours")).unwrap();
+            let caller = Connection::dial(&door.address().unwrap(), LIMIT).unwrap();
+            let header = Header { length: knock.len() as u32, ..Header::default() }.encode();
+            caller.socket.send(&[&header[..], &knock].concat()).unwrap();
+            proptest::prop_assert!(door.greetings::<u32>().is_empty() && door.waiting.is_empty());
         }
     }
 }

@@ -157,6 +157,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::fuzz::seeded(256))]
+
         #[test]
         fn frames_survive_any_split(frames in frames(), piece_size in 1..400usize) {
             prop_assert_eq!(decode(&encode(&frames), piece_size), (frames, Ok(())));

@@ -5,6 +5,7 @@
 pub mod connection;
 pub mod door;
 pub mod frame;
+pub mod line;
 mod pumped;
 pub mod rdma;
 pub mod shm;

@@ -80,7 +80,7 @@ impl Tcp {
         for (peer, address) in world.share(own_address.unwrap_or_default())?.iter().enumerate().take(rank) {
             let dial = || {
                 let address: SocketAddr = address.parse().map_err(std::io::Error::other)?;
-                door::call(&address.into(), &token, &rank, CONNECT_TIMEOUT)
+                door::call(&address.into(), &token, &rank, [CONNECT_TIMEOUT; 2])
             };
             sockets[peer] = Some(dial().doing(format_args!("connect to rank {peer} at {address}"))?.socket);
         }
@@ -181,5 +181,44 @@ impl Pumped for Tcp {
 
     fn spin(&mut self) -> &mut Spin {
         &mut self.spin
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{damaged, seeded, socket_pair};
+    use proptest::prelude::*;
+
+    const WINDOW_BYTES: usize = 300;
+
+    fn stream() -> Vec<u8> {
+        let frame = |(offset, length, flag): (u64, u32, _)| {
+            [&Header { offset, length, flag }.encode()[..], &vec![length as u8; length as usize]].concat()
+        };
+        [(0, 100, None), (0, 0, Some((1, 5))), (90, 210, Some((4, u64::MAX))), (7, 1, Some((0, 1)))].map(frame).concat()
+    }
+
+    /// The window and the flags, and whether every frame was sound.
+    fn landed(bytes: &[u8], piece_bytes: usize) -> ([u8; WINDOW_BYTES], [u64; FLAGS_PER_PEER], bool) {
+        let (near, socket) = socket_pair();
+        socket.set_nonblocking(true).unwrap();
+        let mut peer = Peer { rank: 1, socket, decoder: Decoder::new(WINDOW_BYTES) };
+        let (mut window, mut flags) = ([0; WINDOW_BYTES], [0; FLAGS_PER_PEER]);
+        let is_sound = bytes.chunks(piece_bytes).all(|piece| {
+            near.send(piece).unwrap();
+            peer.take_in(&mut window, &mut flags, &mut [0; 4096]).is_ok()
+        });
+        (window, flags, is_sound)
+    }
+
+    proptest! {
+        #![proptest_config(seeded(256))]
+
+        /// A body is read straight into its place only if its header came earlier, so the pieces take another path.
+        #[test]
+        fn any_stream_lands_the_same_in_pieces_as_whole(bytes in damaged(stream()), piece_bytes in 1..200usize) {
+            prop_assert_eq!(landed(&bytes, piece_bytes), landed(&bytes, 4096));
+        }
     }
 }

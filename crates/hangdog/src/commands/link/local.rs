@@ -5,9 +5,9 @@ use crate::error::{Error, Result};
 use crate::resume::Invocation;
 use crate::{console, interrupts};
 use hangdog_model::exit_code;
-use hangdog_stress::control::{Rendezvous, is_stopped};
-use hangdog_stress::end_with_parent;
+use hangdog_stress::control::Rendezvous;
 use hangdog_stress::link::{Outcome, Progress, Test, meet};
+use hangdog_stress::{end_with_parent, is_stopped};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use std::io::{BufRead, BufReader};
@@ -25,7 +25,7 @@ const GRACE: Duration = Duration::from_secs(5);
 struct Role {
     rank: usize,
     seed: u64,
-    meeting: String,
+    meeting: Rendezvous,
 }
 
 /// A line of a child's output.
@@ -42,9 +42,9 @@ pub fn serve_if_asked(options: &Options, test: &Test) -> Option<u8> {
     let tell = |news: News| console::print(&format!("{}\n", serde_json::to_string(&news).unwrap_or_default()));
     let start = Instant::now();
     let outcome = || {
-        let meeting =
-            meet(test.clone(), (rank, seed), &Rendezvous::Local(meeting), options.wait().max(GRACE), &|_| {})?;
+        // Before the ends meet, since one that died of an interrupt afterwards would be taken for a crash.
         interrupts::listen()?;
+        let meeting = meet(test.clone(), (rank, seed), &meeting, options.wait().max(GRACE), &|_| {})?;
         // From here on, the other end will speak if this one dies.
         tell(News::Progress(Progress::default()));
         exchange(meeting, options, start, &|progress| tell(News::Progress(progress)))
@@ -82,7 +82,7 @@ impl Drop for End {
 
 /// The account of the end that finishes first, which holds the other's too if that could give one.
 pub fn both_ends(invocation: &Invocation, seed: u64, deadline: Duration, show: &dyn Fn(Progress)) -> Result<Outcome> {
-    let (meeting, (sender, news)) = (Rendezvous::unique().to_string(), channel());
+    let (meeting, (sender, news)) = (Rendezvous::unique(), channel());
     let start = |rank| End::start(invocation, &Role { rank, seed, meeting: meeting.clone() }, sender.clone());
     let ends = [start(0)?, start(1)?];
     let (mut living, mut has_begun, mut is_told, mut mute_for) = (2, false, false, Duration::ZERO);

@@ -5,17 +5,17 @@ mod options;
 
 pub use options::Options;
 
-use super::stress::rerun;
+use super::stress::common::{self, TIME_TO_SPEAK, own_trial, rerun};
 use crate::error::{Error, Result};
 use crate::options::RecordOptions;
 use crate::resume::Invocation;
 use crate::session::{Session, random_seed};
 use crate::{console, interrupts};
-use hangdog_model::{Event, LinkSummary, Note, NoteKind, Trial, exit_code, signal_name, words};
+use hangdog_model::{Event, Finding, LinkSummary, Note, NoteKind, Trial, exit_code, signal_name, words};
 use hangdog_report::text;
 use hangdog_stress::control::{Launch, Rendezvous};
 use hangdog_stress::link::{Ending, Meeting, Outcome, Progress, Stop, Test, meet};
-use std::sync::{Mutex, PoisonError};
+use hangdog_stress::{Action, Injection};
 use std::time::Instant;
 
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
@@ -72,7 +72,9 @@ fn one_end(
             with_progress(&session, |show| exchange(meeting, options, start, show)),
         );
     }
-    // Under a launcher, rank 1 speaks only if rank 0 cannot. It catches no signal, and so needs no record before that.
+    // Under a launcher, rank 1 speaks only if rank 0 cannot. It needs no record before that.
+    // Dying of an interrupt that is meant for both ends, it would be taken for a crash.
+    interrupts::listen()?;
     let outcome = exchange(meeting, options, start, &|_| {})?;
     if outcome.summary.ends[0].counters.is_none() && matches!(outcome.ending, Ending::Found(_)) {
         return conclude(&Session::open(&record, invocation, None, |_| {})?, invocation, &test, Ok(outcome));
@@ -80,7 +82,7 @@ fn one_end(
     Ok(match verdict(outcome.ending) {
         Ok(None) => exit_code::OK,
         failed => {
-            std::thread::sleep(super::stress::TIME_TO_SPEAK);
+            std::thread::sleep(TIME_TO_SPEAK);
             failed.map_or_else(|error| error.code, |finding| finding.unwrap_or_default().verdict.exit_code())
         }
     })
@@ -98,22 +100,19 @@ fn exchange(meeting: Meeting, options: &Options, start: Instant, show: &dyn Fn(P
 }
 
 fn with_progress<T>(session: &Session, work: impl FnOnce(&dyn Fn(Progress)) -> T) -> T {
-    let status = Mutex::new(None);
-    let status_line = || status.lock().unwrap_or_else(PoisonError::into_inner);
-    let show = |Progress { so_far, verified, still_for }| {
-        let still = format!("; nothing has moved for {}", words::duration(still_for.as_secs_f64()));
-        let still = if still_for.as_secs() >= 2 { &still } else { "" };
-        *status_line() = Some(format!("{} verified{still}", words::counted(verified, "exchange")));
-        if let Some(summary) = so_far {
-            // If it cannot be written, neither can the last, which says so.
-            let _ = session.append(&Event::Link(summary));
-        }
-    };
-    console::with_status(true, || status_line().clone(), || work(&show))
+    common::with_progress(|progress| {
+        work(&|Progress { so_far, verified, still_for }| {
+            progress(format!("{} verified", words::counted(verified, "exchange")), still_for);
+            if let Some(summary) = so_far {
+                // If it cannot be written, neither can the last, which says so.
+                let _ = session.append(&Event::Link(summary));
+            }
+        })
+    })
 }
 
 /// Nothing if it passed.
-fn verdict(ending: Ending) -> Result<Option<hangdog_model::Finding>> {
+fn verdict(ending: Ending) -> Result<Option<Finding>> {
     match ending {
         Ending::Passed => Ok(None),
         Ending::Found(finding) => Ok(Some(*finding)),
@@ -126,31 +125,20 @@ fn verdict(ending: Ending) -> Result<Option<hangdog_model::Finding>> {
     }
 }
 
+/// Why a test that passed so many `exchanges` has survived a fault, unless that was only a delay.
+fn harmless(Injection { action, rank, epoch }: Injection, exchanges: u64) -> Option<Note> {
+    let needs = format!("it takes --inject at rank {rank} itself, and a run that reaches sequence {epoch}");
+    let was_due = matches!(action, Action::Delay(_)) && epoch <= exchanges;
+    (!was_due).then(|| Note::new(NoteKind::Other, format!("the injected fault did no harm: {needs}")))
+}
+
 /// Ends the record, prints the table and the verdict, and gives the exit code.
 fn conclude(session: &Session, invocation: &Invocation, test: &Test, outcome: Result<Outcome>) -> Result<u8> {
     let record = |Outcome { summary, ending }: Outcome| {
-        let trial = |finding: Option<hangdog_model::Finding>| {
-            let missed = test.injection.filter(|injection| {
-                let is_harmless = matches!(injection.action, hangdog_stress::Action::Delay(_));
-                finding.is_none() && (!is_harmless || injection.epoch > summary.verified_ops())
-            });
-            let note = |injection: hangdog_stress::Injection| {
-                let (rank, sequence) = (injection.rank, injection.epoch);
-                let text = format!(
-                    "the injected fault did no harm: it takes --inject at rank {rank} itself, and a run that reaches sequence {sequence}"
-                );
-                Note::new(NoteKind::Other, text)
-            };
-            let verdict = finding.as_ref().map(|finding| finding.verdict).unwrap_or_default();
-            let (seconds, notes) = (session.elapsed_seconds(), Vec::from_iter(missed.map(note)));
-            session.append(&Event::Trial(Box::new(Trial {
-                number: 1,
-                verdict,
-                seconds,
-                finding,
-                notes,
-                ..Trial::default()
-            })))
+        let trial = |finding: Option<Finding>| {
+            let missed = test.injection.filter(|_| finding.is_none());
+            let notes = Vec::from_iter(missed.and_then(|injection| harmless(injection, summary.verified_ops())));
+            session.append(&Event::Trial(Box::new(Trial { notes, ..own_trial(session, finding) })))
         };
         let is_interrupted_here = matches!(ending, Ending::Interrupted { .. }) && interrupts::signal().is_some();
         let judged = if is_interrupted_here { Ok(()) } else { verdict(ending).and_then(trial) };

@@ -1,42 +1,54 @@
-//! A process that is one rank. If the user's own launcher started it, rank 0 coordinates too, on a second thread.
+//! A process that the user's own launcher has started as one rank. At rank 0 it coordinates.
+//!
+//! The library runs in a child. A launcher kills every rank as soon as one dies, so it is not to learn of a crash
+//! before the verdict is out.
 
+use super::common::own_trial;
 use super::leader::Leader;
-use super::{MEETING_VARIABLE, Options, stacks};
+use super::member::{SUMMONS_VARIABLE, Summons};
+use super::{Options, stacks};
 use crate::error::{Error, Result};
-use crate::options::RecordOptions;
 use crate::resume::Invocation;
-use crate::session::Session;
-use hangdog_model::{Event, Finding, SlowCause, Trial, Verdict, exit_code, words};
-use hangdog_report::text;
-use hangdog_stress::BackendChoice;
-use hangdog_stress::control::{Coordinator, Dismissal, Job, Launch, Rendezvous, Trouble, serve};
+use hangdog_model::{Event, Exit, Finding, SlowCause, Verdict, exit_code, words};
+use hangdog_stress::control::{Coordinator, Job, Launch, Rendezvous, Trouble, report_end};
+use hangdog_stress::end_with_parent;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command};
+use std::sync::mpsc::channel;
 use std::time::Duration;
 
-/// A launcher ends every rank as soon as one fails, so those that have nothing to say wait for the one that has.
-pub const TIME_TO_SPEAK: Duration = Duration::from_secs(1);
+/// How long rank 0's child gets to end, once it has been dismissed.
+const GRACE: Duration = Duration::from_secs(3);
 
-pub fn lead(
-    options: &Options,
-    invocation: &Invocation,
-    launch: &Launch,
-    job: Job,
-    rendezvous: &Rendezvous,
-) -> Result<()> {
-    let mut coordinator = Coordinator::open(rendezvous, launch.ranks, None)?;
-    let (leader, launcher, timeout) = (Leader::open(options, invocation, job)?, launch.launcher_pid(), options.timeout);
-    let coordinate = move || {
-        let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            coordinate(&leader, &mut coordinator, launcher, timeout)
-        }));
-        // Only now, since a launcher ends every rank as soon as one fails.
-        coordinator.dismiss(code.map_or(exit_code::INTERNAL, |code| code.unwrap_or_else(|error| error.report())));
-        // Closing with heartbeats unread would reset the connections, and the ranks could lose that last message.
-        loop {
-            std::thread::park();
-        }
-    };
-    std::thread::Builder::new().name("stress-lead".to_owned()).spawn::<_, ()>(coordinate)?;
-    Ok(())
+pub fn run(options: &Options, invocation: &Invocation, launch: &Launch, job: Job) -> Result<u8> {
+    let _ = std::fs::write("/proc/self/comm", stacks::HELPER);
+    let named = options.coordinator.clone().map(Rendezvous::Network);
+    let (rank, rendezvous) = (launch.rank, named.map_or_else(|| launch.rendezvous(), Ok)?);
+    if rank > 0 {
+        return see_off(start(invocation, rank, &rendezvous)?, rank, &rendezvous, || {});
+    }
+    let mut coordinator = Coordinator::open(&rendezvous, launch.ranks, None)?;
+    let (leader, launcher) = (Leader::open(options, invocation, job)?, launch.launcher_pid());
+    let (child, (ends, has_ended)) = (start(invocation, rank, &rendezvous)?, channel::<()>());
+    std::thread::spawn(move || see_off(child, rank, &rendezvous, || drop(ends)));
+    let code = coordinate(&leader, &mut coordinator, launcher, options.timeout).unwrap_or_else(|error| error.report());
+    coordinator.dismiss(code);
+    let _ = has_ended.recv_timeout(GRACE);
+    Ok(code)
+}
+
+fn start(invocation: &Invocation, rank: usize, rendezvous: &Rendezvous) -> Result<Child> {
+    let summons = Summons { rendezvous: rendezvous.clone(), may_speak: rank == 1 };
+    let mut command = Command::new(std::env::current_exe()?);
+    Ok(end_with_parent(command.args(&invocation.arguments).env(SUMMONS_VARIABLE, summons.to_text())).spawn()?)
+}
+
+/// Waits for the child to end, and then for the coordinator to make of that what it will.
+fn see_off(mut child: Child, rank: usize, rendezvous: &Rendezvous, on_end: impl FnOnce()) -> Result<u8> {
+    let exit = Exit::from_wait_status(child.wait()?.into_raw());
+    on_end();
+    report_end(rendezvous, (rank, child.id()), exit);
+    Ok(if let Exit::Code(code) = exit { code as u8 } else { exit_code::FAILED })
 }
 
 fn coordinate(leader: &Leader, coordinator: &mut Coordinator, launcher: u32, timeout: Option<f64>) -> Result<u8> {
@@ -52,60 +64,9 @@ fn coordinate(leader: &Leader, coordinator: &mut Coordinator, launcher: u32, tim
             finding =
                 Some(Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, "unknown", summary) });
         }
-        let mut trial = Trial { number: 1, seconds: session.elapsed_seconds(), ..Trial::default() };
+        let mut trial = own_trial(session, None);
         leader.amend(&mut trial, &account, finding);
         session.append(&Event::Trial(Box::new(trial)))
     });
     leader.conclude(account, result)
-}
-
-pub fn follow(
-    options: &Options,
-    invocation: &Invocation,
-    launch: &Launch,
-    backend: &BackendChoice,
-    rendezvous: &Rendezvous,
-) -> Result<u8> {
-    // With the coordinator gone, one of the others says so.
-    let speaks = launch.rank == 1 && std::env::var_os(MEETING_VARIABLE).is_none();
-    let (record, invocation) = (options.record.clone(), invocation.clone());
-    #[allow(clippy::exit)]
-    let abandon = move |dismissal| {
-        let code = match dismissal {
-            Dismissal::Told(code) => code,
-            Dismissal::Unseated => {
-                let error = Error::usage("rank 0 ended before the run began, or turned this rank away");
-                error
-                    .hint("every rank needs a number of its own, and the same number of ranks")
-                    .with_code(exit_code::FAILED)
-                    .report()
-            }
-            Dismissal::Orphaned { finding, seed } if speaks => {
-                let record = RecordOptions { seed: seed.or(record.seed), ..record };
-                speak_for_rank_0(&record, &invocation, *finding).unwrap_or_else(|error| error.report())
-            }
-            Dismissal::Orphaned { finding, .. } => {
-                std::thread::sleep(TIME_TO_SPEAK);
-                finding.verdict.exit_code()
-            }
-        };
-        std::process::exit(code.into())
-    };
-    serve(rendezvous, (launch.rank, launch.ranks), backend, options.patience(), abandon)?;
-    Ok(exit_code::OK)
-}
-
-/// In a record of its own, since rank 0's may be on another host.
-fn speak_for_rank_0(record: &RecordOptions, invocation: &Invocation, finding: Finding) -> Result<u8> {
-    let (session, verdict) = (Session::open(record, invocation, None, |_| {})?, finding.verdict);
-    let trial = Trial { number: 1, verdict, finding: Some(finding), ..Trial::default() };
-    let result = session.append(&Event::Trial(Box::new(trial)));
-    let summary = session.close(&result);
-    session.conclude(
-        &summary,
-        &(text::findings(&summary) + &text::footer(&summary)),
-        false,
-        result,
-        verdict.exit_code(),
-    )
 }

@@ -1,16 +1,16 @@
 //! The part of the process that prints: it coordinates the ranks, shows rows as they come, and keeps the record.
 
+use super::common::{rerun, with_progress};
 use super::{Options, stacks};
 use crate::error::Result;
 use crate::resume::Invocation;
 use crate::session::Session;
 use crate::{console, evidence, interrupts};
-use hangdog_model::{Certainty, Finding, Note, NoteKind, Scene, StressSummary, Trial, Verdict, words};
+use hangdog_model::{Certainty, Finding, Note, NoteKind, Scene, StressSummary, Trial, Verdict};
 use hangdog_report::stress as text;
 use hangdog_stress::Plant;
 use hangdog_stress::control::{Coordinator, Event, Job, Outcome, Stall};
 use std::ops::ControlFlow::{Break, Continue};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 /// However busy a library looks, one call may take only this many times the patience, and this long at least.
@@ -32,17 +32,11 @@ pub struct Account {
     examined: Option<(Finding, Scene)>,
 }
 
-/// The command as it was given, with those of `settings` added that it left to chance.
-pub fn rerun(invocation: &Invocation, settings: &[(&str, u64)]) -> String {
-    let given = invocation.arguments.iter().map(|word| word.to_string_lossy().into_owned());
-    let mut words = Vec::from_iter(given.filter(|word| word != "--json"));
-    let lacks = |flag: &str| !words.iter().any(|word| word.split('=').next() == Some(flag));
-    let added = Vec::from_iter(
-        settings.iter().filter(|(flag, _)| lacks(flag)).flat_map(|(flag, n)| [flag.to_string(), n.to_string()]),
-    );
-    let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
-    words.splice(end..end, added);
-    format!("hangdog {}", shell_words::join(words))
+fn is_acquitted(stall: &Stall, patience: Duration, examined: Option<&Finding>) -> bool {
+    let is_working = examined.is_some_and(|finding| finding.verdict == Verdict::Slow);
+    is_working
+        && stall.certainty == Certainty::Suspected
+        && stall.length < (patience * MOST_PATIENCES).max(LONGEST_CALL)
 }
 
 impl Leader {
@@ -51,6 +45,9 @@ impl Leader {
         let session = Session::open(&options.record, invocation, Some(f64::from(u32::MAX)), |_| {})?;
         job.settings.seed = session.seed;
         let rerun = rerun(invocation, &[("--ranks", job.settings.ranks as u64), ("--seed", session.seed)]);
+        if options.may_outlast_its_time() {
+            console::say("hangdog: every case gets a whole burst, however long that takes; --for shortens them");
+        }
         let streams = !options.record.json && options.trials == 1;
         Ok(Leader { session, job, streams, plant: options.plant, rerun })
     }
@@ -62,9 +59,8 @@ impl Leader {
         is_over: impl Fn() -> bool,
         examine: impl Fn() -> Option<(Finding, Scene)>,
     ) -> Account {
-        let (status, mut examined) = (Mutex::new("starting the ranks".to_owned()), None);
-        let status_line = || status.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut observe = |event: Event| {
+        let mut examined = None;
+        let mut observe = |event: Event, progress: &dyn Fn(String, Duration)| {
             match event {
                 Event::Began(summary) => self.show(&text::heading(summary, &self.session.seed.to_string())),
                 Event::Case(case) => self.show(&text::row(case)),
@@ -73,29 +69,19 @@ impl Leader {
                 Event::SoFar(summary) => drop(self.record(summary.clone())),
                 Event::Tick { .. } if is_over() || interrupts::is_stopping() => return Break(()),
                 Event::Tick { fraction, verified_ops, still_for } => {
-                    let still = format!("; nothing has moved for {}", words::duration(still_for.as_secs_f64()));
-                    let still = if still_for.as_secs() >= 2 { &still } else { "" };
-                    *status_line() =
-                        format!("{:.0}% done, {verified_ops} operations verified{still}", fraction * 100.0);
+                    progress(format!("{:.0}% done, {verified_ops} operations verified", fraction * 100.0), still_for);
                 }
-                Event::Stalled(stall) => {
-                    examined = examine().map(stacks::without_more_waiting);
-                    if !self.is_acquitted(stall, examined.as_ref().map(|(finding, _)| finding)) {
+                Event::Stalled(stall, patience) => {
+                    examined = examine().map(stacks::judged_again);
+                    if !is_acquitted(stall, patience, examined.as_ref().map(|(finding, _)| finding)) {
                         return Break(());
                     }
                 }
             }
             Continue(())
         };
-        let outcome =
-            console::with_status(true, || Some(status_line().clone()), || coordinator.run(&self.job, &mut observe));
+        let outcome = with_progress(|progress| coordinator.run(&self.job, &mut |event| observe(event, progress)));
         Account { outcome, examined }
-    }
-
-    fn is_acquitted(&self, stall: &Stall, examined: Option<&Finding>) -> bool {
-        let is_working = examined.is_some_and(|finding| finding.verdict == Verdict::Slow);
-        let longest = (self.job.patience.suspected * MOST_PATIENCES).max(LONGEST_CALL);
-        is_working && stall.certainty == Certainty::Suspected && stall.length < longest
     }
 
     fn show(&self, text: &str) {

@@ -1,44 +1,33 @@
 //! `hangdog stress`
 
 mod backend;
+pub mod common;
 mod launched;
 mod leader;
+mod member;
 mod options;
 mod stacks;
 mod supervised;
 
-pub use launched::TIME_TO_SPEAK;
-pub use leader::rerun;
 pub use options::{Options, injection, named};
 
 use crate::error::{Error, Result};
 use crate::resume::Invocation;
-use hangdog_stress::control::{Launch, Rendezvous};
-
-/// Tells the ranks that hangdog has started itself where their coordinator is.
-const MEETING_VARIABLE: &str = "HANGDOG_STRESS_MEETING";
+use hangdog_stress::control::Launch;
+use member::Summons;
 
 pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
     let launch = Launch::detect()?;
-    let backend = options.backend.choice(options.plant, launch.as_ref().is_some_and(|launch| launch.spans_hosts))?;
-    match (launch, std::env::var(MEETING_VARIABLE).ok(), &options.coordinator) {
-        (Some(launch), Some(name), _) => {
-            launched::follow(options, invocation, &launch, &backend, &Rendezvous::Local(name))
-        }
+    let spans_hosts = options.coordinator.is_some() || launch.as_ref().is_some_and(|launch| launch.spans_hosts);
+    let backend = options.backend.choice(options.plant, spans_hosts)?;
+    match (launch, Summons::of_this_process(), &options.coordinator) {
+        (Some(launch), Some(summons), _) => member::run(options, invocation, &launch, &backend, summons),
         (None, Some(_), _) => Err(Error::usage("the launcher did not tell this process its rank")),
         (Some(_), None, _) if options.trials > 1 || options.reset.is_some() => {
             Err(Error::usage("--max-trials and --reset are for ranks that hangdog starts itself")
                 .hint("loop the launcher instead: hangdog run -n N --reset SH -- mpirun ... hangdog stress"))
         }
-        (Some(launch), None, address) => {
-            let job = options.job(backend.clone(), Some(&launch))?;
-            let rendezvous =
-                address.clone().map_or_else(|| launch.rendezvous(), |address| Ok(Rendezvous::Network(address)))?;
-            if launch.rank == 0 {
-                launched::lead(options, invocation, &launch, job, &rendezvous)?;
-            }
-            launched::follow(options, invocation, &launch, &backend, &rendezvous)
-        }
+        (Some(launch), None, _) => launched::run(options, invocation, &launch, options.job(backend, Some(&launch))?),
         (None, None, Some(_)) => Err(Error::usage("--coordinator is for ranks that a launcher has started")
             .hint("run this under torchrun, mpirun or srun, or set RANK and WORLD_SIZE on each host")),
         (None, None, None) => supervised::run(options, invocation, options.job(backend, None)?),

@@ -156,6 +156,11 @@ impl Options {
         Patience::new(self.patience.map(Duration::from_secs_f64))
     }
 
+    /// What the user has spelt out comes before a budget that they have not.
+    pub fn may_outlast_its_time(&self) -> bool {
+        self.duration.is_none() && (self.plan.is_some() || self.preset.is_some())
+    }
+
     fn sizes(&self) -> Result<Vec<u64>> {
         let Some(largest) = self.max_bytes else { return Ok(self.sizes.clone()) };
         let smallest = self.min_bytes.unwrap_or(largest.min(8));
@@ -218,10 +223,34 @@ impl Options {
             settings: Settings { seed: 0, ranks, jitter, synchronised: self.synchronised, injection: self.inject },
             rounds: rounds.unwrap_or(if self.synchronised { 1 } else { DEFAULT_ROUNDS }),
             budget: Duration::from_secs_f64(self.duration.unwrap_or(DEFAULT_SECONDS)) / self.trials,
-            // What the user has spelt out comes before a budget that they have not.
-            may_shorten: rounds.is_none() && (self.duration.is_some() || self.plan.is_none() && self.preset.is_none()),
+            may_shorten: rounds.is_none() && !self.may_outlast_its_time(),
             memory: self.memory,
             patience: self.patience(),
+            is_launched: launch.is_some(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_fault_that_is_accepted_is_the_one_that_was_written() {
+        let parts = ["stop", "kill", "delay", ":", "@", "0", "7", "3s", "é", "99999999999999999999", "-"];
+        let mut texts = vec![String::new()];
+        for _ in 0..5 {
+            texts = Vec::from_iter(texts.iter().flat_map(|text| parts.map(|part| format!("{text}{part}"))));
+            for (text, Injection { action, rank, epoch }) in
+                texts.iter().filter_map(|text| Some((text, injection(text, 1).ok()?)))
+            {
+                let name = format!("{action:?}").to_lowercase();
+                let numbers = Vec::from_iter(text.split([':', '@']).filter_map(|part| part.parse::<u64>().ok()));
+                assert!(
+                    name.starts_with(&text[..4]) && [&[rank as u64, epoch][..], &[rank as u64]].contains(&&numbers[..]),
+                    "{text}"
+                );
+            }
+        }
     }
 }

@@ -1,26 +1,33 @@
 //! The stacks of a stalled run, taken and judged as `hangdog inspect` would.
 
 use hangdog_judge::{Assessment, Case};
-use hangdog_model::{Certainty, Culprit, Finding, Pid, Process, Scene, SlowCause, Summary};
+use hangdog_model::{Certainty, Culprit, Finding, Pid, Process, Scene, SlowCause, Summary, Verdict};
 use regex::Regex;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 /// The coordinator has already waited out the real patience.
 const PATIENCE_SECONDS: f64 = 0.5;
+/// The name of our processes that are among a launcher's ranks and run no library.
+pub const HELPER: &str = "stress-helper";
 /// Our own threads and processes, which tick whatever the library does.
-const HOUSEKEEPING: &str = "^(hd-keeper|stress-pulse|stress-lead)$|await_python_worker";
+const HOUSEKEEPING: &str = "^(hd-keeper|stress-pulse|stress-helper)$|await_python_worker|await_coordinator";
 
 fn housekeeping() -> Vec<Regex> {
     Regex::new(HOUSEKEEPING).into_iter().collect()
 }
 
-/// On a busy machine an inspection can run out of time before it dares call what it sees a hang.
-pub fn without_more_waiting((finding, scene): (Finding, Scene)) -> (Finding, Scene) {
+/// Judges the ranks alone. And on a busy machine an inspection can run out of time before it dares call a hang.
+pub fn judged_again((finding, mut scene): (Finding, Scene)) -> (Finding, Scene) {
+    let helpers = Vec::from_iter(scene.processes.extract_if(.., |process| process.name == HELPER));
+    for process in &mut scene.processes {
+        let helper = helpers.iter().find(|helper| helper.pid == process.parent);
+        process.parent = helper.map_or(process.parent, |helper| helper.parent);
+    }
     let ignore = housekeeping();
     let case = Case::new(&scene, &ignore);
-    let is_stalled = finding.cause == Some(SlowCause::Unknown) && matches!(case.assess(), Assessment::Stalled(_));
-    (if is_stalled { case.diagnose() } else { finding }, scene)
+    let is_open = finding.cause == Some(SlowCause::Unknown) || finding.verdict == Verdict::Hang && !helpers.is_empty();
+    (if is_open && matches!(case.assess(), Assessment::Stalled(_)) { case.diagnose() } else { finding }, scene)
 }
 
 pub fn of_own_job(keeper: Pid) -> Option<(Finding, Scene)> {
@@ -28,15 +35,18 @@ pub fn of_own_job(keeper: Pid) -> Option<(Finding, Scene)> {
     outcome.trial.finding.zip(outcome.scene)
 }
 
-/// From another process, since this one is among those to be looked at. It sees the ranks on this host.
+/// From another process, since this one waits for a rank and so cannot trace it. It sees the ranks on this host.
 pub fn of_launchers_job(launcher: u32, record: &Path) -> Option<(Finding, Scene)> {
     let (folder, patience) = (record.join("inspect"), format!("--patience={PATIENCE_SECONDS}s"));
-    let mut command = Command::new(std::env::current_exe().ok()?);
-    command
-        .args(["inspect", &launcher.to_string(), "--json", &patience, "--ignore", HOUSEKEEPING, "--dir"])
-        .arg(&folder);
-    let output = command.env_remove("GITHUB_ACTIONS").stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
     let read = || {
+        // A process is named after the path that it was started by.
+        let program = folder.join(HELPER);
+        std::fs::create_dir_all(&folder).ok()?;
+        std::os::unix::fs::symlink(std::env::current_exe().ok()?, &program).ok()?;
+        let mut command = Command::new(program);
+        command.args(["inspect", &launcher.to_string(), "--json", &patience, "--ignore", HOUSEKEEPING, "--dir"]);
+        command.arg(&folder).env_remove("GITHUB_ACTIONS").stdin(Stdio::null()).stderr(Stdio::null());
+        let output = command.output().ok()?;
         let summary: Summary = serde_json::from_slice(&output.stdout).ok()?;
         let group = summary.findings.into_iter().next()?;
         let scene = std::fs::read(Path::new(&summary.record).join(group.evidence?).join("scene.json")).ok()?;

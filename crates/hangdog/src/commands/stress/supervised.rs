@@ -1,7 +1,9 @@
 //! A run whose ranks hangdog starts itself, as trials under a keeper.
 
+use super::common::own_trial;
 use super::leader::{Account, Leader};
-use super::{MEETING_VARIABLE, Options, stacks};
+use super::member::{SUMMONS_VARIABLE, Summons};
+use super::{Options, stacks};
 use crate::error::{Error, Result};
 use crate::options::TrialOptions;
 use crate::resume::Invocation;
@@ -22,7 +24,8 @@ fn ranks_command(job: &Job, invocation: &Invocation, rendezvous: &Rendezvous) ->
         _ => (Vec::new(), Some(job.settings.ranks as u32)),
     };
     let words = [launcher, vec![std::env::current_exe()?.into()], invocation.arguments.clone()].concat();
-    let environment = vec![(MEETING_VARIABLE.to_owned(), OsText::new(rendezvous.to_string()))];
+    let summons = Summons { rendezvous: rendezvous.clone(), may_speak: false };
+    let environment = vec![(SUMMONS_VARIABLE.to_owned(), OsText::new(summons.to_text()))];
     Ok(hangdog_trial::Job {
         command: words.into_iter().map(OsText::new).collect(),
         environment,
@@ -97,8 +100,7 @@ fn trial(
     let result = account.outcome.finding().map_err(Error::from).and_then(|finding| match ended? {
         // The ranks had to be ended by force, which leaves the keeper with no trial.
         None if is_ours && finding.is_some() => {
-            let number = leader.session.state().tally.last_number + 1;
-            let mut trial = Trial { number, seconds: leader.session.elapsed_seconds(), ..Trial::default() };
+            let mut trial = own_trial(&leader.session, None);
             leader.amend(&mut trial, &account, finding);
             leader.session.append(&hangdog_model::Event::Trial(Box::new(trial)))
         }

@@ -71,11 +71,12 @@ fn link_and_stress_pass_between_two_hosts() {
     }
     // Rank 0 reaches its own coordinator over loopback, and must still listen where rank 1 can find it.
     let stress = |(rank, host): (usize, &str)| {
-        let arguments = format!("--backend tcp --sizes 3000 --rounds 5 --for 1ms --json --coordinator {host}:7470");
+        let arguments = format!("--sizes 3000 --rounds 5 --for 1ms --json --coordinator {host}:7470");
         hosts.start(rank, &format!("env RANK={rank} WORLD_SIZE=2 '{HANGDOG}' stress {arguments}"))
     };
     let [first, second] = [(0, "0.0.0.0"), (1, ADDRESSES[0])].map(stress).map(|rank| Finished::of(rank).exits(0));
     assert_eq!((workloads_verified(&first.json()), second.stdout.as_str()), (7, ""));
+    assert_eq!(first.json()["backend"], "tcp");
 }
 
 #[test]

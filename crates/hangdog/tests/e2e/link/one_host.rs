@@ -90,7 +90,9 @@ fn what_cannot_work_is_refused_with_its_cause() {
         ("--rank 0 --coordinator nonsense", "no HOST:PORT"),
         ("--gid 1", "--transport rdma"),
         ("--bulk-rows 0", "--bulk-rows"),
-        ("--bulk-rows 1000000000", "over 4.0 GiB"),
+        ("--bulk-rows 1000000000", "over 4096 MiB"),
+        ("--layers 1025", "1..=1024"),
+        (&format!("--batch-rows 1{}", ",1".repeat(32)), "at most 32 numbers"),
         ("--inject stop:2", "ranks are 0 and 1"),
         ("--transport rdma --device absent", "RDMA"),
     ] {

@@ -1,6 +1,6 @@
 //! Real verbs, in the guest that `lab/rdma-guest` boots. A boot is slow, so one test runs itself there and does it all.
 
-use super::{LENIENT, SMALL, assert_names, end, received, start, verified};
+use super::{LENIENT, SMALL, assert_names, end, received, verified};
 use crate::stress::{assert_mentions, workloads_verified};
 use crate::support::{Finished, HANGDOG, Scratch, signal, wait_until, words};
 use hangdog_model::Workload;
@@ -9,6 +9,8 @@ use serde_json::json;
 use std::process::{Child, Command};
 
 const GUEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../lab/rdma-guest");
+/// Holds the path of a library that lowers the devices' limit on a message.
+const SHORT_MESSAGES: &str = "SHORT_MESSAGES";
 const RDMA: &str = "--transport rdma --hidden 1024";
 
 #[test]
@@ -16,7 +18,10 @@ const RDMA: &str = "--transport rdma --hidden 1024";
 fn rdma_passes_and_fails_as_it_should() {
     if std::env::var_os("RDMA_GUEST").is_none() {
         let name = std::thread::current().name().unwrap().to_owned();
+        let scratch = Scratch::new();
+        scratch.prepare("cc -shared -fPIC -o short_messages.so JOBS/short_messages.c");
         let mut guest = Command::new(GUEST);
+        guest.arg("env").arg(format!("{SHORT_MESSAGES}={}", scratch.path("short_messages.so").display()));
         let ran = guest.arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]).output().unwrap();
         let said = String::from_utf8_lossy(&ran.stdout) + String::from_utf8_lossy(&ran.stderr);
         return assert!(ran.status.success() && said.contains("1 passed"), "{said}");
@@ -30,7 +35,13 @@ fn rdma_passes_and_fails_as_it_should() {
 
 /// With a device each, so that the packets cross the cable.
 fn ends(scratch: &Scratch, more: &str) -> [Child; 2] {
-    [0, 1].map(|rank| start(end(scratch, rank, "127.0.0.1:7470", &format!("{RDMA} --device rxe{rank} {more}"))))
+    let command = |rank| end(scratch, rank, "127.0.0.1:7470", &format!("{RDMA} --device rxe{rank} {more}"));
+    [0, 1].map(|rank| start_with_short_messages(command(rank)))
+}
+
+/// Soft-RoCE's own limit is above any piece that is sent.
+fn start_with_short_messages(mut command: Command) -> Child {
+    command.env("LD_PRELOAD", std::env::var(SHORT_MESSAGES).unwrap()).spawn().unwrap()
 }
 
 fn stress_passes_on_the_entry_that_it_picks(scratch: &Scratch) {
@@ -40,7 +51,7 @@ fn stress_passes_on_the_entry_that_it_picks(scratch: &Scratch) {
     };
     scratch.write("plan.toml", grid(Workload::ALL, 3000) + &grid(&[Workload::SendRecv], 600_000));
     let stress = "stress --backend rdma --plan plan.toml --json --ranks 3 --rounds 2 --patience 60s --for 1ms";
-    let report = scratch.run(stress).exits(0).json();
+    let report = Finished::of(start_with_short_messages(scratch.hangdog(stress))).exits(0).json();
     assert_eq!(workloads_verified(&report), 7);
     assert_mentions(&report["library"], "rxe0 port 1, GID 1 (RoCE v2, 192.0.2.1)");
 }

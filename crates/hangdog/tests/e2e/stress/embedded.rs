@@ -1,6 +1,6 @@
 //! The embedded back ends with nothing planted, and the command around them.
 
-use super::{WORKLOADS, assert_mentions, blamed, report, stress_in, workloads_verified};
+use super::{WORKLOADS, assert_mentions, blamed, report, stress_in, wait_for_rows, workloads_verified};
 use crate::support::{Finished, Scratch, signal, wait_until};
 use rustix::process::Signal;
 
@@ -49,7 +49,7 @@ fn memory_shortens_a_burst_and_refuses_what_cannot_fit() {
     let run = |memory, code| {
         stress_in(&scratch, &format!("all-gather --ranks 2 --sizes 1M --for 1ms --rounds 58 --memory {memory}"), code)
     };
-    run("4M", 2).says("all-gather of 1048576 bytes of f32 needs").says("--memory is 4.0 MiB");
+    run("4M", 2).says("all-gather of 1048576 bytes of f32 needs").says("--memory is 4096 KiB");
     assert!(!scratch.path(".hangdog").exists());
     run("32M", 0).says("5*").says("shortened in 1 row, to stay within --memory");
 }
@@ -95,6 +95,21 @@ fn an_interrupted_run_has_no_verdict_and_leaves_nothing() {
 }
 
 #[test]
+fn a_soak_that_is_killed_keeps_its_rows() {
+    let soaks = [("stress", "broadcast --sizes 8 --ranks 2"), ("link", "--layers 2 --bulk-rows 1 --deadline 60s")];
+    let soaks = soaks.map(|(verb, more)| {
+        let scratch = Scratch::new();
+        (scratch.hangdog(&format!("{verb} --for 1h {more}")).spawn().unwrap(), scratch, verb)
+    });
+    for (mut soak, scratch, verb) in soaks {
+        wait_for_rows(&scratch, verb);
+        soak.kill().and_then(|()| soak.wait()).unwrap();
+        let report = scratch.run("report --format json").exits(0).json();
+        assert!(report["cases"][0]["verified_ops"].as_u64() > Some(0), "{report:#}");
+    }
+}
+
+#[test]
 fn mistakes_name_their_cause() {
     let scratch = Scratch::new();
     scratch.write("typo.toml", "[[grid]]\nworkloads = ['broadcast']\nsize = [8]\n");
@@ -102,6 +117,9 @@ fn mistakes_name_their_cause() {
         ("gather", "invalid value 'gather'"),
         ("--sizes 1X", "not a size"),
         ("--ranks 65", "at most 64 ranks"),
+        ("--sizes 5G", "over the limit of 4096 MiB"),
+        ("--rounds 10001", "1..=10000"),
+        ("--backend mpi --in-flight 1025", "1..=1024"),
         ("--backend udp", "no back end `udp`"),
         ("--mpi-lib libmpi.so", "--mpi-lib means nothing to the shm back end"),
         ("--inject stop:4", "the ranks are 0 to 3"),

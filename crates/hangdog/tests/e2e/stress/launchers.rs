@@ -1,7 +1,8 @@
 //! Ranks that someone else starts.
 
-use super::{WORKLOADS, assert_mentions, blamed, free_address, workloads_verified};
-use crate::support::{Finished, HANGDOG, MPIRUN, Scratch, TORCHRUN, wait_for, words};
+use super::{WORKLOADS, assert_mentions, blamed, free_address, wait_for_rows, workloads_verified};
+use crate::support::{Finished, HANGDOG, MPIRUN, Scratch, TORCHRUN, signal, wait_for, wait_until, words};
+use rustix::process::Signal;
 use std::io::Write;
 use std::net::TcpStream;
 use std::process::{Child, Command};
@@ -36,24 +37,59 @@ fn every_ranks_verdict_counts_and_only_rank_0_prints() {
 }
 
 #[test]
-fn a_rank_that_dies_ends_the_others() {
-    let scratch = Scratch::new();
-    let ranks = [0, 1, 2].map(|rank| start_rank(&scratch, rank, 3, "--backend tcp --inject kill:1 --json --for 1h"));
-    let [first, _, last] = ranks.map(Finished::of);
-    assert_eq!(blamed(&first.exits(1).json()["findings"][0]), [1]);
-    last.exits(1);
+fn rank_0_reports_any_rank_that_dies_or_stops_itself_included() {
+    for (fault, rank, code, verdict) in [("kill", 1, 1, "crash"), ("kill", 0, 1, "crash"), ("stop", 0, 3, "hang")] {
+        let scratch = Scratch::new();
+        let arguments = format!("--backend tcp --sizes 8 --inject {fault}:{rank} --patience 1s --json --for 1h");
+        let [first, _, last] = [0, 1, 2].map(|rank| start_rank(&scratch, rank, 3, &arguments)).map(Finished::of);
+        let finding = &first.exits(code).json()["findings"][0];
+        assert_eq!((&finding["verdict"], blamed(finding)), (&verdict.into(), vec![rank]), "{finding:#}");
+        assert_eq!(last.exits(code).stdout, "");
+    }
+}
+
+/// Two ranks that are well into a soak.
+fn soak(scratch: &Scratch) -> [Child; 2] {
+    let ranks = [0, 1].map(|rank| start_rank(scratch, rank, 2, "broadcast --sizes 8 --patience 1s --for 1h --json"));
+    wait_for_rows(scratch, "stress");
+    ranks
 }
 
 #[test]
 fn rank_1_gives_the_verdict_when_the_coordinator_itself_is_stopped_or_dead() {
-    for (fault, code, fate) in [("stop", 3, "is stopped"), ("kill", 1, "ended without a word")] {
-        let (scratch, arguments) = (Scratch::new(), format!("--inject {fault}:0 --patience 1s --for 1h --json"));
-        let [mut first, second] = [0, 1].map(|rank| start_rank(&scratch, rank, 2, &arguments));
-        let finding = &Finished::of(second).exits(code).json()["findings"][0];
-        assert_eq!((blamed(finding), &finding["culprits"][0]["pid"]), (vec![0], &first.id().into()));
-        assert_mentions(&finding["summary"], &format!("rank 0, which keeps the record, {fate}"));
-        first.kill().and_then(|()| first.wait()).unwrap();
-    }
+    let soaks =
+        [(Signal::STOP, 3, "is stopped"), (Signal::KILL, 1, "ended without a word")].map(|(fault, code, fate)| {
+            std::thread::spawn(move || {
+                let scratch = Scratch::new();
+                let [mut first, second] = soak(&scratch);
+                signal(first.id(), fault);
+                let finding = &Finished::of(second).exits(code).json()["findings"][0];
+                assert_eq!((blamed(finding), &finding["culprits"][0]["pid"]), (vec![0], &first.id().into()));
+                assert_mentions(&finding["summary"], &format!("rank 0, which keeps the record, {fate}"));
+                first.kill().and_then(|()| first.wait()).unwrap();
+                wait_until("every process to end", || scratch.processes().is_empty());
+            })
+        });
+    soaks.into_iter().for_each(|soak| soak.join().unwrap());
+}
+
+#[test]
+fn an_interrupt_that_reaches_every_rank_is_no_crash() {
+    let scratch = Scratch::new();
+    let [first, second] = soak(&scratch);
+    [&first, &second].iter().for_each(|rank| signal(rank.id(), Signal::TERM));
+    assert_eq!(Finished::of(first).exits(143).json()["findings"], serde_json::json!([]));
+    assert_eq!(Finished::of(second).stdout, "");
+}
+
+#[test]
+fn more_ranks_than_a_back_end_or_the_limit_on_open_files_allows_are_refused() {
+    let refused = |ranks, wrapper: &str| {
+        let launcher = format!("env RANK=0 WORLD_SIZE={ranks} {wrapper}");
+        under(&Scratch::new(), &launcher, "broadcast --sizes 8 --backend mpi").exits(2)
+    };
+    refused(4096, "").says("at most 4095 ranks");
+    refused(1000, "sh -c 'ulimit -n 500 && exec \"$@\"' sh").says("raise `ulimit -Hn`");
 }
 
 #[test]

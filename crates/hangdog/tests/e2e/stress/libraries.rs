@@ -81,6 +81,33 @@ fn faults_in_a_wrapper_around_mpi_are_named() {
     }
 }
 
+#[test]
+#[ignore = "needs Open MPI"]
+fn an_mpi_that_sends_only_inside_its_calls_is_no_hang() {
+    let scratch = wrapped("LAZY_BUT_CORRECT");
+    for method in ["--rounds 3", "--synchronised"] {
+        let backend = "--backend mpi --mpi-lib wrapper.so --ranks 2";
+        stress_in(&scratch, &format!("broadcast {backend} --sizes 8 --for 1ms {method}"), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn a_crash_inside_mpi_is_reported_before_the_users_launcher_kills_the_job() {
+    // MPICH's launcher sends SIGKILL at once.
+    for (mpi, launcher, victim) in [("openmpi", MPIRUN, 0), ("mpich", "mpirun.mpich", 0), ("mpich", "mpirun.mpich", 1)]
+    {
+        let (scratch, launcher) = (Scratch::new(), format!("env VICTIM={victim} {launcher} -n 2"));
+        scratch.prepare(&format!("mpicc.{mpi} -shared -fPIC -DCRASH -o wrapper.so JOBS/faulty_mpi.c"));
+        let arguments = "all-reduce --backend mpi --mpi-lib wrapper.so --sizes 8 --for 1h --json";
+        let printed = under(&scratch, &launcher, arguments).stdout;
+        // The launcher may add words of its own.
+        let report: Value = serde_json::Deserializer::from_str(&printed).into_iter().next().unwrap().unwrap();
+        let finding = &report["findings"][0];
+        assert_eq!((&finding["verdict"], blamed(finding)), (&"crash".into(), vec![victim]), "{finding:#}");
+    }
+}
+
 #[track_caller]
 fn assert_stuck(report: &Value, place: &str, function: &str) {
     let finding = &report["findings"][0];
@@ -109,9 +136,12 @@ fn gloo_passes() {
 #[test]
 #[ignore = "needs torch"]
 fn buffers_on_a_device_are_uploaded_and_brought_back() {
+    let (scratch, every) = (Scratch::new(), serde_json::json!(hangdog_model::Workload::ALL));
+    let inner = "workloads = ['all-gather']\ndtypes = ['i32', 'bf16']\ntensors = [{ shape = [3, 8], dim = 1 }]";
+    scratch.write("plan.toml", format!("[[grid]]\nworkloads = {every}\nsizes = [3000]\n[[grid]]\n{inner}"));
     // To torch this is the processor; to hangdog, memory that it does not share.
-    let report = report("--backend torch:gloo --device cpu:0 --ranks 2 --sizes 3000 --rounds 9 --for 1ms", 0);
-    assert_eq!(workloads_verified(&report), WORKLOADS);
+    let arguments = "--backend torch:gloo --device cpu:0 --ranks 2 --plan plan.toml --rounds 9 --for 1ms --json";
+    assert_eq!(workloads_verified(&stress_in(&scratch, arguments, 0).json()), WORKLOADS);
 }
 
 fn adapter(class: &str, arguments: &str, code: i32) -> Finished {
@@ -124,7 +154,7 @@ fn adapter(class: &str, arguments: &str, code: i32) -> Finished {
 fn what_an_adapter_lacks_is_skipped_and_not_passed() {
     let report = adapter("Gathers", "--dtypes i32,f64 --for 1ms", 0).json();
     assert_eq!((workloads_verified(&report), report["cases"].as_array().unwrap().len()), (1, 1));
-    assert_mentions(&report["skipped"], "Gathers has no all_reduce");
+    assert_mentions(&report["skipped"], "Gathers has no all_reduce, all_to_all, broadcast");
     assert_mentions(&report["skipped"], "f64 is not among Gathers.dtypes");
     adapter("Gathers", "broadcast", 2).says("nothing is left to run");
     adapter("Absent", "", 2).says("has no class Absent");
@@ -142,6 +172,16 @@ fn an_adapters_mistakes_are_told_with_their_rank_and_method() {
         .says("Truncates.all_gather returned float32 [71] for its result, not a numpy array of float32 [72]");
     let crashed = &adapter("Gathers", "--inject kill:2", 1).json()["findings"][0];
     assert_eq!((&crashed["verdict"], blamed(crashed)), (&"crash".into(), vec![2]));
+}
+
+#[test]
+#[ignore = "needs numpy"]
+fn a_correct_adapter_may_print_return_views_keep_its_routing_and_close_with_a_barrier() {
+    let run = "--json --sizes 2K --dtypes f32 --rounds 9 --for 200ms --backend python:JOBS/adapters.py";
+    for (launcher, class) in [("env RANK=0 WORLD_SIZE=1", "Parts"), ("env", "KeepsItsRouting --ranks 1")] {
+        assert_eq!(workloads_verified(&under(&Scratch::new(), launcher, &format!("{run}:{class}")).exits(0).json()), 1);
+    }
+    adapter("SharesTooMuch", "--for 1h", 2).says("it takes 64 MiB from all ranks together");
 }
 
 #[test]

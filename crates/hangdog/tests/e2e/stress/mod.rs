@@ -5,7 +5,7 @@ mod launchers;
 mod libraries;
 mod plants;
 
-use crate::support::{Finished, Scratch};
+use crate::support::{Finished, Scratch, wait_until};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -32,6 +32,12 @@ pub fn workloads_verified(report: &Value) -> usize {
     let cases = report["cases"].as_array().unwrap();
     assert!(cases.iter().all(|case| case["verified_ops"].as_u64() > Some(0) && case["wrong"] == 0), "{report:#}");
     BTreeSet::from_iter(cases.iter().map(|case| case["workload"].as_str())).len()
+}
+
+/// Until a soak has recorded its rows so far, as this `event`.
+pub fn wait_for_rows(scratch: &Scratch, event: &str) {
+    let has_rows = |seen: &Value| seen["event"] == event && seen["cases"][0]["verified_ops"].as_u64() > Some(0);
+    wait_until("the rows so far", || scratch.events().iter().any(has_rows));
 }
 
 /// On a loopback network of the test's own, so that no other takes the port meanwhile.

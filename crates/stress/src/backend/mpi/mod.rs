@@ -5,11 +5,12 @@ mod experts;
 mod session;
 
 use super::ledger::Ledger;
-use super::{Backend, Call, Calls, World};
+use super::{Backend, Call, Calls, Exchange, Nudge, World};
 use crate::burst::Burst;
 use crate::case::{Case, Moe, Op};
 use crate::error::Result;
 use crate::payload::Expert;
+use crate::pulse::Pulse;
 use session::{Pending, Session};
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -62,14 +63,8 @@ impl Mpi {
         let (started, ledger, arrivals, outgoing, incoming) = Default::default();
         Ok(Self { session, in_flight: options.in_flight.unwrap_or(0), started, ledger, arrivals, outgoing, incoming })
     }
-}
 
-impl Backend for Mpi {
-    fn library(&self) -> String {
-        self.session.version.clone()
-    }
-
-    fn lacks(&mut self, case: &Case) -> Option<String> {
+    fn obstacle(&mut self, case: &Case) -> Option<String> {
         let largest_count = match case.op {
             Op::DispatchCombine(moe) => {
                 moe.ranks * moe.rows_per_pair() * moe.record_bytes().max(moe.combine_row_bytes())
@@ -84,6 +79,20 @@ impl Backend for Mpi {
             self.session.missing_function(case.op).map(|function| format!("the library has no {function}"))
         }
     }
+}
+
+impl Backend for Mpi {
+    fn library(&self) -> String {
+        self.session.version.clone()
+    }
+
+    fn lacks(&mut self, cases: &[Case]) -> Vec<Option<String>> {
+        cases.iter().map(|case| self.obstacle(case)).collect()
+    }
+
+    fn nudge(&mut self) -> Option<Nudge> {
+        Some(self.session.nudge())
+    }
 
     fn needs_prefilled(&self) -> bool {
         self.in_flight > 0
@@ -93,7 +102,7 @@ impl Backend for Mpi {
         burst.drive(self)
     }
 
-    fn close(&mut self) -> Result<()> {
+    fn close(&mut self, _pulse: &Pulse, _exchange: Exchange) -> Result<()> {
         self.session.finalize()
     }
 }

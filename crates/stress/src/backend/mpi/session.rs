@@ -1,7 +1,7 @@
 //! The MPI calls themselves, between `MPI_Init` and `MPI_Finalize`.
 #![allow(unsafe_code)]
 
-use crate::backend::World;
+use crate::backend::{Nudge, World};
 use crate::case::Op;
 use crate::element::element_size;
 use crate::error::{Error, Result};
@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 const TAG: usize = 0;
+const UNUSED_TAG: usize = 1;
 
 /// MPI's type and its size. What MPI has no type for moves as bytes.
 pub fn element_type(dtype: Dtype) -> (Constant, usize) {
@@ -196,6 +197,18 @@ impl Session {
         // SAFETY: the standard's arguments, within both buffers as asserted; all outlive the wait below.
         let request = unsafe { self.begin(ALL_TO_ALL_V, &arguments) }?;
         self.wait(Pending([request, None]))
+    }
+
+    /// MPI may return from a send that it has only buffered, and need a later call of any kind to send it on.
+    pub fn nudge(&self) -> Nudge {
+        let (mut mpi, rank, all) = (self.mpi.clone(), self.rank, self.communicators[&self.ranks]);
+        Box::new(move || {
+            let mut found: c_int = 0;
+            // SAFETY: the standard's arguments, on the thread that makes all other calls, and between them.
+            let _ = unsafe {
+                mpi.call("MPI_Iprobe", &[rank, UNUSED_TAG, all, &raw mut found as usize, mpi.status_ignore()])
+            };
+        })
     }
 
     pub fn finalize(&mut self) -> Result<()> {

@@ -4,20 +4,19 @@
 
 mod orders;
 
-use super::{Backend, World};
+use super::{Backend, Exchange, World};
 use crate::burst::{Burst, round_bytes};
 use crate::case::Case;
-use crate::control::is_stopped;
 use crate::error::{Doing, Error, Result};
+use crate::process::is_stopped;
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::{child::end_with_parent, mapping::Mapping};
 use crate::transport::connection::readable;
-use hangdog_model::Frame;
+use hangdog_model::{Exit, Frame};
 use orders::{Direction, rearrange};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
-use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -58,6 +57,7 @@ enum Answer {
     Share(String),
     Ready { library: String, lacks: Vec<Option<String>> },
     Done { seconds: Vec<f64>, rows: Vec<usize>, paused: f64 },
+    Closed {},
     Usage(String),
     Failed { message: String, stack: Vec<Frame> },
 }
@@ -68,7 +68,7 @@ pub struct Python {
     /// Where the worker is: the round's index, whether in its combine, and whether in the call.
     place: Mapping,
     library: String,
-    lacking: Vec<(Case, String)>,
+    lacks: Vec<Option<String>>,
     bursts: u64,
 }
 
@@ -88,6 +88,8 @@ impl Python {
         command
             .args(["-c", include_str!("bootstrap.py")])
             .stdin(OwnedFd::from(theirs))
+            // Under a launcher, what a library prints would otherwise be mixed into `--json`.
+            .stdout(std::io::stderr())
             .env("HANGDOG_STRESS_WORKER", "1");
         let child = end_with_parent(&mut command).spawn().map_err(|cause| {
             Error::Usage(format!(
@@ -96,7 +98,7 @@ impl Python {
             ))
         })?;
         let (channel, place) = (BufReader::new(ours), Mapping::create(8).doing("create shared memory")?);
-        Ok(Self { child, channel, place, library: String::new(), lacking: Vec::new(), bursts: 0 })
+        Ok(Self { child, channel, place, library: String::new(), lacks: Vec::new(), bursts: 0 })
     }
 
     fn set_up(mut self, world: &World, options: &PythonOptions) -> Result<Self> {
@@ -116,9 +118,7 @@ impl Python {
         let Answer::Ready { library, lacks } = self.await_python_worker(&world.pulse, world.exchange, mirror)? else {
             return Err(out_of_turn());
         };
-        self.library = library;
-        self.lacking =
-            world.cases.iter().zip(lacks).filter_map(|(case, reason)| Some((case.clone(), reason?))).collect();
+        (self.library, self.lacks) = (library, lacks);
         Ok(self)
     }
 
@@ -133,7 +133,7 @@ impl Python {
     fn await_python_worker(
         &mut self,
         pulse: &Pulse,
-        exchange: &dyn Fn(String) -> Result<Vec<String>>,
+        exchange: Exchange,
         mirror: impl Fn(u64) -> (u64, Operation, Phase),
     ) -> Result<Answer> {
         loop {
@@ -144,7 +144,9 @@ impl Python {
             pulse.enter(epoch, operation, if stopped { Phase::Stopped } else { phase });
             let mut line = String::new();
             // Its own children may keep the socket open after it has died.
-            if if has_spoken { self.channel.read_line(&mut line).unwrap_or(0) == 0 } else { self.has_ended() } {
+            let is_gone =
+                if has_spoken { self.channel.read_line(&mut line).unwrap_or(0) == 0 } else { self.has_ended() };
+            if is_gone {
                 return Err(self.fate());
             }
             match serde_json::from_str(&line) {
@@ -164,9 +166,7 @@ impl Python {
 
     fn fate(&mut self) -> Error {
         match self.child.wait() {
-            Ok(status) => {
-                status.signal().map_or_else(|| Error::Failed(format!("Python ended with {status}")), Error::Killed)
-            }
+            Ok(status) => Error::Ended(Exit::from_wait_status(status.into_raw())),
             Err(cause) => Error::Io { doing: "wait for Python".to_owned(), cause },
         }
     }
@@ -181,8 +181,8 @@ impl Backend for Python {
         self.library.clone()
     }
 
-    fn lacks(&mut self, case: &Case) -> Option<String> {
-        self.lacking.iter().find(|(lacking, _)| lacking == case).map(|(_, reason)| reason.clone())
+    fn lacks(&mut self, _cases: &[Case]) -> Vec<Option<String>> {
+        self.lacks.clone()
     }
 
     fn needs_prefilled(&self) -> bool {
@@ -190,11 +190,17 @@ impl Backend for Python {
     }
 
     fn run(&mut self, burst: &mut Burst) -> Result<()> {
+        let reuses_output = self.bursts.is_multiple_of(2);
+        for index in 0..burst.rounds.len() {
+            // The worker poisons the buffer that it reuses, and copies all of it, guards too.
+            let is_copied = reuses_output && burst.rounds[index].routing.is_none();
+            if is_copied { burst.fill_input(index) } else { burst.prepare(index) }
+        }
         let routed =
             Vec::from_iter(burst.rounds.iter().filter_map(|round| Some((round.routing?.moe, round.call.clone()))));
         routed.iter().for_each(|(moe, call)| rearrange(moe, &mut burst.arena[call.input.clone()], Direction::ToPlanes));
         self.place.atomic_u64(0).store(0, Relaxed);
-        self.send(&orders::burst(burst, self.bursts.is_multiple_of(2)));
+        self.send(&orders::burst(burst, reuses_output));
         self.bursts += 1;
         let mirror = |place: u64| {
             let round = &burst.rounds[(place as usize >> 2).min(burst.rounds.len() - 1)];
@@ -216,13 +222,14 @@ impl Backend for Python {
         Ok(())
     }
 
-    fn close(&mut self) -> Result<()> {
-        self.channel.get_ref().shutdown(Shutdown::Write).doing("dismiss Python")?;
-        let mut line = String::new();
-        match self.channel.read_line(&mut line).ok().and_then(|_| serde_json::from_str(&line).ok()) {
-            Some(Answer::Failed { message, stack }) => Err(Error::Raised { message, stack }),
-            _ if self.child.wait().is_ok_and(|status| status.success()) => Ok(()),
-            _ => Err(self.fate()),
+    fn close(&mut self, pulse: &Pulse, exchange: Exchange) -> Result<()> {
+        self.send(&Value::Null);
+        let epoch = pulse.position().epoch;
+        let mirror = |_| (epoch, Operation::ShutDown, Phase::Calling);
+        let Answer::Closed {} = self.await_python_worker(pulse, exchange, mirror)? else { return Err(out_of_turn()) };
+        match self.fate() {
+            Error::Ended(Exit::Code(0)) => Ok(()),
+            error => Err(error),
         }
     }
 }

@@ -14,10 +14,10 @@ use super::pumped::Pumped;
 use super::spin::Spin;
 use super::{FLAGS_PER_PEER, Flag, Transport};
 use crate::error::{Doing, Error, Result};
-use crate::size::format_size;
 use crate::sys::mapping::Mapping;
 use crate::sys::verbs::abi::{IBV_WC_RETRY_EXC_ERR, IBV_WC_SUCCESS, ibv_wc};
 use crate::sys::verbs::{Queues, Span, Write};
+use hangdog_model::words;
 use setup::refusal;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -189,7 +189,7 @@ impl Transport for Rdma {
     }
 
     fn pin(&mut self, source: &[u8]) -> Result<()> {
-        let action = format!("register {}", format_size(source.len() as u64));
+        let action = format!("register {}", words::bytes(source.len() as u64));
         let keys = self.queues.register_source(source).map_err(refusal(&action, &self.endpoint))?;
         let Range { start, end } = source.as_ptr_range();
         self.pinned = (start as u64..end as u64, keys.local);

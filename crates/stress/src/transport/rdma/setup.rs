@@ -3,10 +3,10 @@
 use super::{DEPTH, Endpoint, Lane, NOTE_BYTES, Rdma, RdmaOptions, STAGING_BYTES};
 use crate::backend::World;
 use crate::error::{Doing, Error, Result};
-use crate::size::format_size;
 use crate::sys::mapping::Mapping;
 use crate::sys::verbs::{Keys, Queues, Route};
 use crate::transport::{FLAGS_PER_PEER, spin::Spin};
+use hangdog_model::words;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
@@ -33,7 +33,7 @@ pub fn rdma_status() -> Result<String> {
     queues.register_mapping(&memory, true).map_err(refusal("register memory", &endpoint))?;
     add_pair(&mut queues, &endpoint)?;
     let limit =
-        getrlimit(Resource::Memlock).current.map(|bytes| format!("; memlock is limited to {}", format_size(bytes)));
+        getrlimit(Resource::Memlock).current.map(|bytes| format!("; memlock is limited to {}", words::bytes(bytes)));
     Ok(format!("{endpoint}{}", limit.unwrap_or_default()))
 }
 
@@ -45,7 +45,7 @@ pub(super) fn refusal(action: &str, endpoint: &Endpoint) -> impl Fn(io::Error) -
             format!(
                 "; RDMA locks its buffers in memory, and the memlock limit is only {}: raise it with `ulimit -l \
                  unlimited` (limits.conf, or Docker's --ulimit memlock=-1), or use smaller sizes",
-                format_size(limit)
+                words::bytes(limit)
             )
         });
         Error::Usage(format!("cannot {action} on {}: {cause}{}", endpoint.device, remedy.unwrap_or_default()))
@@ -71,7 +71,7 @@ impl Rdma {
         let (rank, peers) = (world.rank, world.ranks - 1);
         let mut queues = open(&endpoint, peers)?;
         let mut registered = |bytes, peers_may_write| -> Result<(Mapping, Keys)> {
-            let (mapping, action) = (Mapping::create(bytes), format!("register {}", format_size(bytes as u64)));
+            let (mapping, action) = (Mapping::create(bytes), format!("register {}", words::bytes(bytes as u64)));
             let mapping = mapping.doing("allocate memory for RDMA")?;
             let keys = queues.register_mapping(&mapping, peers_may_write).map_err(refusal(&action, &endpoint))?;
             Ok((mapping, keys))

@@ -3,11 +3,13 @@
 use super::checkout::{Extras, Patched, Trouble, drop_stale_bytecode, fill_submodules};
 use super::{Repository, git, path_of};
 use crate::error::{Error, Result};
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 const FOLDER: &str = "hangdog-trees";
 const LOCK: &str = "lock";
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Worktrees {
     repository: Repository,
@@ -40,6 +42,7 @@ impl Worktrees {
         // Without its `.git`, git would look further up and find the user's checkout.
         if !tree.join(".git").is_file() {
             remove_tree(&self.repository, &tree);
+            let _turn = take_turn(&self.repository);
             git(&self.repository.top, "worktree add --force --detach --no-checkout").arg(&tree).arg(commit).run()?;
         }
         git(&tree, "checkout --quiet --force --detach").arg(commit).run()?;
@@ -68,9 +71,21 @@ impl Drop for Worktrees {
     }
 }
 
+/// git's `worktree` commands trip over one another, as when two searches share a repository. Where there is no lock to
+/// be had, they go ahead without.
+fn take_turn(repository: &Repository) -> Option<File> {
+    let shared = git(&repository.top, "rev-parse --git-common-dir").path().ok()?;
+    let (lock, since) = (File::open(repository.top.join(shared)).ok()?, Instant::now());
+    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && since.elapsed() < LONGEST_WAIT {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Some(lock)
+}
+
 /// What cannot be removed now is tried again by the next search.
 fn remove_tree(repository: &Repository, tree: &Path) {
     let _ = fs::remove_dir_all(tree);
+    let _turn = take_turn(repository);
     let _ = git(&repository.top, "worktree remove --force --force").arg(tree).run();
 }
 
@@ -81,7 +96,9 @@ fn remove(repository: &Repository, folder: &Path) {
 }
 
 fn remove_abandoned(repository: &Repository) -> Result<()> {
+    let turn = take_turn(repository);
     let listing = git(&repository.top, "worktree list --porcelain").bytes()?;
+    drop(turn);
     for tree in listing.split(|&byte| byte == b'\n').filter_map(|line| line.strip_prefix(b"worktree ")).map(path_of) {
         let Some(folder) = tree.parent().filter(|folder| folder.ends_with(FOLDER)) else { continue };
         if !folder.exists()

@@ -2,7 +2,7 @@
 
 use hangdog_model::{
     Frame, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, ThreadState, Trace, Wait, WaitKind,
-    blocking_call,
+    blocking_call, user_frame,
 };
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
@@ -85,8 +85,9 @@ fn is_the_program(process: &Process, module: &str) -> bool {
         let file = path.rsplit('/').next().unwrap_or(path);
         file.split(|part: char| !part.is_alphabetic()).next().unwrap_or(file)
     }
-    !module.contains("python")
-        && (module == process.program || name(module).strip_prefix("lib") == Some(name(&process.program)))
+    let is_stub = || process.threads.first().is_some_and(|main| user_frame(&main.stack).is_none());
+    let is_its_runtime = name(module).strip_prefix("lib") == Some(name(&process.program)) && is_stub();
+    !module.contains("python") && (module == process.program || is_its_runtime)
 }
 
 /// Its stack does not yet show whose thread it is.

@@ -11,6 +11,8 @@ use std::collections::{HashMap, HashSet};
 
 /// More than a keep-alive.
 const TCP_PAYLOAD_BYTES: u64 = 4096;
+/// A side thread that nothing is seen to wait for holds up a verdict for no longer than this.
+const IDLE_WORKER_SECONDS: f64 = 10.0;
 
 pub enum Assessment {
     Progress,
@@ -177,6 +179,11 @@ impl<'a> Case<'a> {
         // What a loop waits for may have happened since it last looked.
         let looks_again = match (activity, activity::loop_shape(thread)) {
             (_, Some(LoopShape::Endless)) => false,
+            (Activity::Polling, Some(LoopShape::Retry)) => {
+                self.roles.is_on_main_path(process, thread)
+                    || graph::gathers(&process.threads[0])
+                    || activity::timeout(thread) <= Some(IDLE_WORKER_SECONDS)
+            }
             (Activity::Polling | Activity::Spinning, _) => true,
             (Activity::Housekeeping, Some(LoopShape::Idle | LoopShape::Chore)) => {
                 activity::wait_kind(thread) == Some(WaitKind::Sleep)

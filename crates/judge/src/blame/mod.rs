@@ -208,8 +208,11 @@ fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
     let is_closed = |&tid: &Pid| {
         let is_blocked = matches!(case.activity(tid), Activity::Blocked | Activity::Listening);
         let (process, thread) = case.threads[&tid];
+        // An alarm is the only way to give a file lock a timeout.
+        let may_time_out =
+            activity::wait_kind(thread) == Some(WaitKind::FileLock) && activity::may_get_alarm(process, thread);
         is_blocked
-            && !activity::may_get_alarm(process, thread)
+            && !may_time_out
             && !graph::awaited(case, tid).is_empty()
             && thread.wait.as_ref().is_some_and(|wait| !wait.outside)
     };

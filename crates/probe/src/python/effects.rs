@@ -52,6 +52,8 @@ fn is_callback(outline: &Outline, index: usize, (before, name): (&str, &str)) ->
     let is_attribute = before.ends_with("self.");
     let binds = |(at, statement): (usize, &Statement)| match (statement.keyword(), statement.assignment()) {
         ("def" | "for", _) => !is_attribute && outline.within(index).any(|around| around == at),
+        // As in `print = partial(print, flush=True)`.
+        (_, Some((_, value, _))) if !is_attribute && names(value).any(|used| used == name) => false,
         (_, Some((target, ..))) => target.split(',').any(|one| {
             let one = one.split(':').next().unwrap_or_default().trim();
             if is_attribute { one.strip_prefix("self.") == Some(name) } else { one == name }

@@ -97,10 +97,6 @@ impl<'a> Loop<'a> {
         moves_by_itself(self.outline, text) || names(text).any(is_set)
     }
 
-    fn mentions(&self, list: &str) -> bool {
-        self.statements().any(|(_, statement)| names(&statement.text).any(|name| is_one_of(list, name)))
-    }
-
     pub fn shape(&self) -> LoopShape {
         let Some(exits) = &self.exits else { return LoopShape::Advancing };
         let (outline, around, header) = (self.outline, &self.around, &self.outline.statements[self.header]);
@@ -131,9 +127,9 @@ impl<'a> Loop<'a> {
             return if retries { LoopShape::Retry } else { LoopShape::Advancing };
         } else if !around.is_direct || self.feeds_others() || around.is_users && self.has_milestone() {
             return LoopShape::Advancing;
-        } else if self.mentions(SUPERVISES)
+        } else if self.statements().any(|(_, statement)| names(&statement.text).any(|name| is_one_of(SUPERVISES, name)))
             && idle_lap.iter().all(does_nothing)
-            && !self.mentions("Popen Process start run")
+            && !self.statements().any(|(_, statement)| calls_any(&statement.text, "Popen Process start run"))
         {
             return LoopShape::Poll;
         } else if !changed.is_empty() || self.statements().any(|(_, statement)| takes_item(statement)) {

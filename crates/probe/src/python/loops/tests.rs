@@ -28,6 +28,7 @@ fn loops_that_wait_for_someone_else_are_polls() {
             "while not flag: pass #<",
             "def until(holds):\n while not holds(): sleep(1) #<\nuntil(lambda: os.path.exists(p))",
             "ready = lambda: os.path.exists(p)\nwhile not ready(): sleep(1) #<",
+            "print = partial(print, flush=True)\nwhile not up:\n print(n)\n sleep(1) #<",
             "done = 0\nwhile not future.done(): sleep(1) #<",
             "while not up:\n if time.time() - began > 600:\n  sys.exit('gave up')\n sleep(1) #<",
             "while not up:\n if time.time() - began > 5:\n  log.warning(f'{elapsed(began)} s')\n sleep(1) #<",

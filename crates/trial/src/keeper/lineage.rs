@@ -43,6 +43,11 @@ pub struct Lineage<'a> {
     pub has_arrivals: bool,
 }
 
+fn lacks_status(board: &Board, pid: Pid) -> bool {
+    const RECENT: usize = 64;
+    board.ended.iter().rev().take(RECENT).any(|ending| ending.pid == pid && ending.exit.is_none())
+}
+
 impl<'a> Lineage<'a> {
     pub fn new(connector: Option<&'a Connector>) -> Lineage<'a> {
         connector.into_iter().flat_map(Connector::happenings).for_each(drop);
@@ -185,7 +190,8 @@ impl<'a> Lineage<'a> {
                     self.add(board, child, parent, at)
                 }
                 Happening::Exec(pid) if self.members.contains_key(&pid) => renewed.push(pid),
-                Happening::Exit(pid, exit) if self.members.contains_key(&pid) => {
+                // A scan may have found it gone first, and too late to read its status.
+                Happening::Exit(pid, exit) if self.members.contains_key(&pid) || lacks_status(board, pid) => {
                     self.end(board, pid, Some(exit), at);
                 }
                 _ => {}

@@ -75,6 +75,11 @@ def _watch_workers(process):
             except Exception as error:
                 _quietly(_report_exception, error)
                 raise
+            except SystemExit as leaving:
+                # As torch's `spawn` does, which keeps the traceback for the parent.
+                if leaving.code and leaving.__context__:
+                    _quietly(_report_exception, leaving.__context__)
+                raise
 
         _quietly(lambda function: setattr(worker, "run", function), run_and_report)
         return bootstrap(worker, *args, **kwargs)

@@ -40,11 +40,17 @@ def monitor(stop):
         print("progress bar redrawn")
 
 
+def beat_by_timer():
+    print("alive")
+    threading.Timer(0.3, beat_by_timer).start()
+
+
 def among_housekeeping():
+    beat_by_timer()
     in_background(dump_statistics)
     in_background(monitor, threading.Event())
     in_background(queue.Queue().get)
-    threading.Timer(600, print).start()
+    in_background(threading.Event().wait, 600)
     in_background(time.sleep, 3600)
     guilty()
 

@@ -112,10 +112,15 @@ pub fn functions_only_look(outline: &Outline, bodies: impl IntoIterator<Item = u
     })
 }
 
+/// The statements of the functions that are named among these.
+pub fn passed_functions<'a>(outline: &'a Outline, arguments: &'a str) -> impl Iterator<Item = usize> {
+    names(arguments).flat_map(|name| outline.definitions(name).flatten())
+}
+
 /// Whether a call passes functions, and they all only look at what others do.
 pub fn passes_only_looks(outline: &Outline, call: &Statement) -> bool {
     let arguments = call.text.split_once('(').map_or("", |(_, arguments)| arguments);
-    let bodies: Vec<usize> = names(arguments).flat_map(|name| outline.definitions(name).flatten()).collect();
+    let bodies: Vec<usize> = passed_functions(outline, arguments).collect();
     let moves = |index: usize| calls_any(&outline.statements[index].text, MOVING);
     (arguments.contains("lambda") || !bodies.is_empty())
         && calls(arguments).all(|name| is_harmless_name(name) || outline.definitions(name).next().is_some())

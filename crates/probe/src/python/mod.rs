@@ -7,6 +7,7 @@ mod loops;
 mod outline;
 mod reading;
 mod stacks;
+mod timers;
 
 pub use imports::imported_files;
 pub use outline::Outline;

@@ -3,7 +3,7 @@
 use super::effects;
 use super::loops::{self, Circumstances, Loop};
 use super::stacks::own_frames;
-use super::{is_standard_library, is_users_file, locks};
+use super::{is_standard_library, is_users_file, locks, timers};
 use crate::memory::Memory;
 use crate::proc;
 use crate::sources::Sources;
@@ -55,11 +55,16 @@ pub fn read_threads(samples: &[HashMap<Pid, StackTrace>], memory: &Memory, sourc
         .filter(|stat| stat.starttime > 0)
         .map_or(0.0, |stat| proc::uptime() - proc::start_of(&stat));
     let started = SystemTime::now() - Duration::from_secs_f64(age.max(0.0));
-    let mut readings = Readings::default();
+    let (mut readings, mut timers_only_tick) = (Readings::default(), None);
     for (&tid, trace) in last {
         let stacks: Vec<&[Frame]> =
             samples.iter().filter_map(|sample| Some(own_frames(&sample.get(&tid)?.frames))).collect();
         let (mut facts, surroundings) = read_loop(&stacks, memory, started, sources).unwrap_or_default();
+        if is_pending_timer(&trace.frames)
+            && *timers_only_tick.get_or_insert_with(|| has_only_ticking_timers(last, memory, sources))
+        {
+            facts.in_loop = Some(LoopShape::Endless);
+        }
         facts.moves = stacks.iter().any(|stack| !places(stack).eq(places(own_frames(&trace.frames))));
         (facts.wants_lock, facts.holds_locks) = read_locks(own_frames(&trace.frames), memory, sources);
         let reading = Reading {
@@ -76,6 +81,20 @@ pub fn read_threads(samples: &[HashMap<Pid, StackTrace>], memory: &Memory, sourc
         readings.spawn_index = readings.spawn_index.or(index);
     }
     readings
+}
+
+fn is_pending_timer(frames: &[Frame]) -> bool {
+    let names = frames.iter().map(|frame| frame.name.rsplit('.').next().unwrap_or_default());
+    frames.iter().all(|frame| frame.filename.ends_with("/threading.py"))
+        && names.take(3).eq(["wait", "wait", "run"])
+        && !frames[2].name.starts_with("Thread.")
+}
+
+/// Going by the user's innermost file on the main thread's stack.
+fn has_only_ticking_timers(sample: &HashMap<Pid, StackTrace>, memory: &Memory, sources: &mut Sources) -> bool {
+    let mut files = sample.get(&memory.pid).into_iter().flat_map(|main| &main.frames).map(|frame| &frame.filename);
+    let Some(file) = files.find(|file| is_users_file(file)) else { return false };
+    sources.get(memory, file).is_some_and(|source| timers::only_tick(source.outline(memory, file)))
 }
 
 fn places(frames: &[Frame]) -> impl Iterator<Item = (&str, i32)> {

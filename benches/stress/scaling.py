@@ -25,7 +25,9 @@ def plan(grid: str) -> str:
 
 
 def cases(count: int) -> str:
-    return plan(f"workloads=['broadcast']\nsizes={list(range(4, 4 * count + 1, 4))}") + " --rounds=58"
+    """They differ only in a number that costs nothing."""
+    experts = list(range(4, 4 + count))
+    return plan(f"workloads=['dispatch-combine']\ncontracts=['per-rank']\nsizes=[64]\nexperts-per-rank={experts}")
 
 
 def tokens(count: int) -> str:

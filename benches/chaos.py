@@ -15,11 +15,14 @@ from typing import Any
 
 HANGDOG = str(Path(sys.argv[1]).resolve())
 SECONDS = int(sys.argv[2]) if len(sys.argv) > 2 else 60
-SOURCE = Path(__file__).resolve().parent.parent / "crates/hangdog/tests/jobs/races.c"
+JOBS = Path(__file__).resolve().parent.parent / "crates/hangdog/tests/jobs"
+RACES = {race: ["./races"] for race in re.findall(r"SCENARIO\((\w+)\)", (JOBS / "races.c").read_text())}
+for python_race in re.findall(r"^def (\w+)\(\)", (JOBS / "races.py").read_text(), re.MULTILINE):
+    RACES[python_race] = [sys.executable, str(JOBS / "races.py")]
 
 
 def run(folder: str, race: str, *flags: str) -> Any:
-    command = [HANGDOG, "run", "--json", "--patience", "1s", *flags, "--", "./races", race]
+    command = [HANGDOG, "run", "--json", "--patience", "1s", *flags, "--", *RACES[race], race]
     return json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout)
 
 
@@ -31,14 +34,14 @@ def share(summary: Any) -> str:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["cc", "-g", "-O1", "-pthread", "-o", "races", SOURCE], cwd=folder, check=True)
-        print(f"{'race':16}{'plain':14}{'learning':14}{'replayed':14}recipe")
-        for race in sys.argv[3:] or re.findall(r"SCENARIO\((\w+)\)", SOURCE.read_text()):
+        subprocess.run(["cc", "-g", "-O1", "-pthread", "-o", "races", JOBS / "races.c"], cwd=folder, check=True)
+        print(f"{'race':20}{'plain':14}{'learning':14}{'replayed':14}recipe")
+        for race in sys.argv[3:] or RACES:
             plain = run(folder, race, "-n", "100", "--for", f"{SECONDS / 4}s")
             learning = run(folder, race, "--chaos", "--for", f"{SECONDS}s")
             recipe = learning["chaos"].get("recipe")
             replayed = recipe and share(run(folder, race, f"--chaos={recipe}", "-n", "40", "--for", f"{SECONDS / 2}s"))
-            print(f"{race:16}{share(plain):14}{share(learning):14}{replayed or '':14}{recipe or 'none'}", flush=True)
+            print(f"{race:20}{share(plain):14}{share(learning):14}{replayed or '':14}{recipe or 'none'}", flush=True)
 
 
 main()

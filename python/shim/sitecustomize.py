@@ -135,6 +135,14 @@ def _install(_):
     }
     sys.meta_path.insert(0, _AfterImport(hooks))
     atexit.register(_quietly, _report_last_exception, None)
+    if "HANGDOG_SHOW_LINES" in os.environ:
+        import hangdog_lines
+
+        hangdog_lines.install()
+        if "threading" in sys.modules:
+            hangdog_lines.follow_threads(sys.modules["threading"])
+        else:
+            hooks["threading"] = hangdog_lines.follow_threads
 
 
 def _hand_over():

@@ -35,7 +35,7 @@ pub struct ChaosRun {
     /// The function and line of each instruction that the recipe names and that was reached.
     #[serde(skip_serializing_if = "Sites::is_empty")]
     pub sites: Sites,
-    /// A victim of `spot` had compiled code of the user's own.
+    /// A victim of `spot` ran code of the user's own.
     #[serde(skip_serializing_if = "is_default")]
     pub has_own_code: bool,
     /// The victims that a recipe could name, for a trial that was left alone.

@@ -28,7 +28,7 @@ pub enum Kind {
     Step,
     /// At or just after a system call, the likelier the less often that place has been passed.
     Rare,
-    /// At a few of those instructions of the user's own whose effects others could see.
+    /// At a few of the user's own lines of Python, or instructions whose effects others could see.
     Spot,
     /// Before its first instruction.
     Late,
@@ -69,6 +69,8 @@ pub fn plain_name(name: &str) -> String {
 pub enum Place {
     /// An instruction, by its file's name and its offset there. Another build has other code at that offset.
     Code(String, u64),
+    /// A line of Python, in a file of this name.
+    Line(String, u32),
     /// A system call, by its name.
     Before(String),
     After(String),
@@ -77,7 +79,7 @@ pub enum Place {
 impl Place {
     /// The kind of move that can be tied to it.
     pub fn kind(&self) -> Kind {
-        if matches!(self, Place::Code(..)) { Kind::Spot } else { Kind::Call }
+        if matches!(self, Place::Code(..) | Place::Line(..)) { Kind::Spot } else { Kind::Call }
     }
 }
 
@@ -85,6 +87,7 @@ impl Display for Place {
     fn fmt(&self, to: &mut Formatter) -> fmt::Result {
         match self {
             Place::Code(file, offset) => write!(to, "{file}@{offset:#x}"),
+            Place::Line(file, line) => write!(to, "{file}:{line}"),
             Place::Before(call) => write!(to, "before-{call}"),
             Place::After(call) => write!(to, "after-{call}"),
         }
@@ -98,11 +101,12 @@ impl FromStr for Place {
         let code =
             |(file, offset): (&str, &str)| Some(Place::Code(plain_name(file), u64::from_str_radix(offset, 16).ok()?));
         let call = |prefix| text.strip_prefix(prefix).filter(|name| !name.is_empty()).map(plain_name);
-        match text.split_once("@0x") {
-            Some(parts) => code(parts),
-            None => call("before-").map(Place::Before).or(call("after-").map(Place::After)),
+        match (text.rsplit_once(':'), text.split_once("@0x")) {
+            (Some((file, line)), _) => line.parse().ok().map(|line| Place::Line(plain_name(file), line)),
+            (_, Some(parts)) => code(parts),
+            _ => call("before-").map(Place::Before).or(call("after-").map(Place::After)),
         }
-        .ok_or_else(|| format!("`{text}` is no place: write FILE@0xOFFSET, before-CALL or after-CALL"))
+        .ok_or_else(|| format!("`{text}` is no place: write FILE:LINE, FILE@0xOFFSET, before-CALL or after-CALL"))
     }
 }
 
@@ -190,6 +194,7 @@ impl Move {
         let stalls = if self.every.is_some() { format!("{length} stalls") } else { format!("one {length} stall") };
         let place = self.at.as_ref().map(|place| match place {
             Place::Code(..) => format!("at {}", sites.get(&place.to_string()).unwrap_or(&place.to_string())),
+            Place::Line(..) => format!("before {place}"),
             Place::Before(call) => format!("before {call}"),
             Place::After(call) => format!("after {call}"),
         });
@@ -201,7 +206,7 @@ impl Move {
             Kind::Preempt => format!("{stalls} of {who} between system calls"),
             Kind::Step => format!("{stalls} of {who} just after system calls"),
             Kind::Rare => format!("{stalls} of {who} at places it seldom passes"),
-            Kind::Spot => format!("{stalls} of {who} at a few of its loads, stores and calls"),
+            Kind::Spot => format!("{stalls} of {who} at a few places in its own code"),
             Kind::Late => format!("{who} starting {length} late"),
             Kind::Squeeze => format!("{who} on one core"),
             Kind::Nice => format!("{who} at the lowest priority"),
@@ -292,9 +297,9 @@ impl Recipe {
         self.0.iter().any(|step| !step.kind.has_length())
     }
 
-    /// Whether it names an instruction, and so means nothing to another build.
+    /// Whether it names an instruction or a line, and so means nothing to another build.
     pub fn is_for_one_build(&self) -> bool {
-        self.0.iter().any(|step| matches!(step.at, Some(Place::Code(..))))
+        self.0.iter().any(|step| step.kind == Kind::Spot && step.at.is_some())
     }
 
     pub fn longest_stall(&self) -> Duration {
@@ -345,6 +350,7 @@ mod tests {
             "stall:rank1,for=10ms,every=300us,from=1s,until=2500ms",
             "late:python3.12@2,for=1s+squeeze:each",
             "call:thread0,for=1ms+nice:threads",
+            "spot:rank0,at=train.py:21,for=1ms",
             "spot:rank0,at=libring.so@0x12a4,for=1ms+call:rank1,at=before-rename,for=1ms",
         ] {
             assert_eq!(text.parse::<Recipe>().unwrap().to_string(), text);

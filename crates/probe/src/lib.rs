@@ -29,7 +29,7 @@ pub use observer::Observer;
 pub use python::is_users_file;
 pub use waits::Syscall;
 
-fn digest(value: impl std::hash::Hash) -> u64 {
+pub fn digest(value: impl std::hash::Hash) -> u64 {
     use std::hash::BuildHasher;
     std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new().hash_one(value)
 }

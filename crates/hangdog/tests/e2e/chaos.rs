@@ -10,6 +10,10 @@ fn with_jobs(job: &str) -> Scratch {
     scratch
 }
 
+fn line_with(text: &str, job: &str) -> usize {
+    1 + std::fs::read_to_string(jobs().join(job)).unwrap().lines().position(|line| line.contains(text)).unwrap()
+}
+
 #[test]
 fn each_kind_of_stall_fires_the_race_that_it_is_for() {
     let scratch = with_jobs("./races");
@@ -56,8 +60,7 @@ fn a_recipe_is_learned_then_measured_and_a_resumed_run_goes_on_with_it() {
 #[test]
 fn a_window_of_one_instruction_is_named_by_its_line_and_its_recipe_is_for_that_build_alone() {
     let scratch = with_jobs("./races");
-    let source = std::fs::read_to_string(jobs().join("races.c")).unwrap();
-    let line = 1 + source.lines().position(|line| line.contains("published = &is_ready")).unwrap();
+    let line = line_with("published = &is_ready", "races.c");
     let learning = scratch.hangdog("run --chaos --for 1h -- ./races early_publish").spawn().unwrap();
     let chaos = wait_for("a recipe that names the window", || {
         let log = std::fs::read_to_string(scratch.path(".hangdog/latest/events.jsonl")).ok()?;
@@ -72,6 +75,17 @@ fn a_window_of_one_instruction_is_named_by_its_line_and_its_recipe_is_for_that_b
     replayed.exits(1).says(&format!("at early_publish (races.c:{line})"));
     scratch.run(&format!("run {replay} -- true")).exits(0).says("nothing was stalled");
     scratch.run(&format!("verify {replay} --before HEAD~ -- ./races")).exits(2).says("another build");
+}
+
+#[test]
+fn a_line_of_python_is_a_place_to_stall() {
+    let scratch = Scratch::new();
+    for (race, text, code) in [("flag_before_data", "page[1] = 42", 1), ("cleared_too_late", "bell.clear()", 3)] {
+        let place = format!("races.py:{}", line_with(text, "races.py"));
+        let chaos = format!("--chaos=spot:threads,at={place},for=300ms,every=1ms");
+        let ran = scratch.run(&format!("run {chaos} --until-fail --patience 300ms -- python3 JOBS/races.py {race}"));
+        ran.exits(code).says(&format!("before {place}"));
+    }
 }
 
 #[test]

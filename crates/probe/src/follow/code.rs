@@ -102,6 +102,20 @@ impl Code {
         self.place(if is_entry { call? } else { after })
     }
 
+    /// The line of Python that the shim shows by the call that the thread is entering.
+    pub fn line_shown(&self, tracee: &Tracee) -> Option<Place> {
+        const SIGN: &[u8] = b"/hangdog-line/";
+        let call = tracee.call()?;
+        let path = match call.name()? {
+            "access" => call.arguments[0],
+            "faccessat" | "faccessat2" => call.arguments[1],
+            _ => return None,
+        };
+        let bytes = self.space.memory.read(path, 320);
+        let place = bytes.strip_prefix(SIGN)?.split(|&byte| byte == 0).next()?;
+        String::from_utf8_lossy(place).parse().ok()
+    }
+
     pub fn place(&self, address: u64) -> Option<Place> {
         let mapping = self.space.memory.mapping(address).filter(|mapping| mapping.inode != 0)?;
         Some(Place::Code(plain_name(mapping.file_name()), address - mapping.range.start + mapping.offset))

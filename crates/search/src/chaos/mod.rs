@@ -39,7 +39,7 @@ pub struct Learner {
     pub scores: Scores,
     tries: BTreeMap<(Kind, Victim), u32>,
     suspects: Suspects,
-    /// Without compiled code of the user's own, `spot` has nowhere to stall.
+    /// Without code of the user's own, `spot` has nowhere to stall.
     has_own_code: bool,
 }
 

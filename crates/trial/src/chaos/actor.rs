@@ -21,6 +21,8 @@ const RETRY: Duration = Duration::from_millis(1);
 /// Finding out where a shorter stall is would lengthen it.
 const SHORTEST_NOTED: Duration = Duration::from_micros(500);
 
+const STALLS_IN_ONE_GRIP: u32 = 10;
+
 /// What an actor is told, and which outlives it.
 #[derive(Default)]
 pub struct Role {
@@ -48,7 +50,7 @@ pub struct Actor<'a> {
     /// Each with whether a stall restarts the timeout of the call that it was left in.
     rests: HashMap<Pid, (Rest, bool)>,
     passes: Passes,
-    stakeout: Stakeout,
+    stakeout: Stakeout<'a>,
     /// Read when it is first needed.
     code: Option<Code>,
     turn: Instant,
@@ -62,7 +64,7 @@ impl<'a> Actor<'a> {
             step,
             role,
             gate,
-            stakeout: Stakeout::new(&mut rng),
+            stakeout: Stakeout::new(step.at.as_ref(), rng.fork()),
             rng,
             rests: HashMap::new(),
             passes: Passes::new(),
@@ -83,7 +85,7 @@ impl<'a> Actor<'a> {
                 Some(true) if self.step.every.is_none() => {
                     return self.role.is_played_out.store(true, Ordering::Relaxed);
                 }
-                Some(has_stalled) => self.stalls += u32::from(has_stalled),
+                Some(_) => {}
                 None => return,
             }
         }
@@ -100,7 +102,7 @@ impl<'a> Actor<'a> {
             // These may be passed only once, and early.
             _ if self.stalls == 0 && (self.step.kind == Kind::Spot || self.step.at.is_some()) => Duration::ZERO,
             // A large program has no end of places.
-            Some(every) if self.step.kind == Kind::Spot && self.step.at.is_none() => every * self.stalls.min(30),
+            Some(every) if self.draws_places() => every * self.stalls.min(30),
             // The more parties, the rarer each one's stalls, or the job would stand still.
             Some(every) => every * 2 * self.role.party()?.1,
             None => self.step.until.unwrap_or_default().saturating_sub(start),
@@ -169,22 +171,36 @@ impl<'a> Actor<'a> {
         let (pid, tid) = party.threads[0];
         let Some(mut grip) = Grip::take(pid, tid, self.gate) else { return self.gate.rest(RETRY).then_some(false) };
         let deadline = self.step.until.map(|until| Instant::now() + until.saturating_sub(self.gate.now()));
-        let (only, rng) = (self.step.at.as_ref(), &mut self.rng);
-        let is_caught = match self.step.kind {
-            Kind::Spot => {
-                let code = self.code.get_or_insert_with(|| Code::of(pid));
-                self.gate.state().run.has_own_code |= code.has_own();
-                self.stakeout.spring((&mut grip, code), only, deadline, rng)?
+        let is_caught = loop {
+            let is_caught = self.spring(&mut grip, deadline)?;
+            if is_caught {
+                let (length, gate) = (self.length(), self.gate);
+                gate.stall(pid, party.rank, length, || self.note_place(&mut grip, party, length));
+                self.stalls += 1;
             }
-            kind => Ambush { grip: &mut grip, rng, not_before: self.turn, deadline, passes: &mut self.passes }
-                .spring(kind, only)?,
+            // The next place may be passed before the thread could be taken hold of again.
+            if !(is_caught && self.draws_places() && self.stalls < STALLS_IN_ONE_GRIP && self.gate.rest(Duration::ZERO))
+            {
+                break is_caught;
+            }
         };
-        if is_caught {
-            let (length, gate) = (self.length(), self.gate);
-            gate.stall(pid, party.rank, length, || self.note_place(&mut grip, party, length));
-        }
         self.release(grip)?;
         (is_caught || self.gate.rest(RETRY)).then_some(is_caught)
+    }
+
+    fn draws_places(&self) -> bool {
+        self.step.kind == Kind::Spot && self.step.at.is_none() && self.step.every.is_some()
+    }
+
+    fn spring(&mut self, grip: &mut Grip, deadline: Option<Instant>) -> Option<bool> {
+        if self.step.kind != Kind::Spot {
+            return Ambush { grip, rng: &mut self.rng, not_before: self.turn, deadline, passes: &mut self.passes }
+                .spring(self.step.kind, self.step.at.as_ref());
+        }
+        let code = self.code.get_or_insert_with(|| Code::of(grip.tracee.pid));
+        let is_caught = self.stakeout.spring(grip, code, deadline);
+        self.gate.state().run.has_own_code |= code.has_own() || self.stakeout.has_seen_lines;
+        is_caught
     }
 
     /// So that a later recipe can stall there alone, and so that such a recipe can be told in lines of source.
@@ -201,6 +217,7 @@ impl<'a> Actor<'a> {
         let code = self.code.get_or_insert_with(|| Code::of(tracee.pid));
         code.refresh(tracee);
         let places = match tracee.call().filter(|_| is_at_call) {
+            _ if self.stakeout.line.is_some() => [self.stakeout.line.clone(), None],
             Some(call) => [place_of(call, tracee.is_in_call), code.caller(tracee, tracee.is_in_call)],
             None => [code.place(pc), None],
         };

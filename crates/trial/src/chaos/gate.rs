@@ -28,6 +28,8 @@ pub struct State {
     pub has_ended: bool,
     /// How many moves are waiting for a process to be born.
     pub awaited_births: usize,
+    /// Whether the shim is to show the lines that Python runs.
+    pub wants_lines: bool,
     pub was_denied: bool,
     pub long_stall_ended: Duration,
     pub run: ChaosRun,

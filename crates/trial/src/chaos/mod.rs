@@ -34,6 +34,7 @@ impl Chaos {
         let (gate, seed) = (Arc::new(Gate::new()), order.seed);
         gate.state().run = ChaosRun { recipe: order.recipe.clone(), role: order.role, ..ChaosRun::default() };
         gate.state().awaited_births = recipe.0.iter().filter(|step| step.kind == Kind::Late).count();
+        gate.state().wants_lines = recipe.0.iter().any(|step| step.kind == Kind::Spot);
         let chaos = Chaos(gate.clone());
         std::thread::Builder::new().spawn(move || {
             let cast = Director::new(&recipe, &gate, seed).run();
@@ -44,9 +45,13 @@ impl Chaos {
         Ok(chaos)
     }
 
-    /// A late start can only be sure of its victim if it is there before the job's first instruction.
+    /// Sets up a command that starts a process of the job.
     #[allow(unsafe_code)]
     pub fn prepare(&self, command: &mut Command) {
+        if self.0.state().wants_lines {
+            command.env("HANGDOG_SHOW_LINES", "1");
+        }
+        // A late start can only be sure of its victim if it is there before the job's first instruction.
         let await_tracer = || {
             births::await_tracer();
             Ok(())

@@ -1,12 +1,13 @@
-//! Catches a thread at single instructions of the user's own code, by hardware breakpoints, which leave the code alone.
+//! Catches a thread in the user's own code: at an instruction, by a hardware breakpoint, which leaves the code alone;
+//! or at a line of Python, which the shim shows.
 //!
-//! A trial takes a random few of the instructions whose effects others could see. So one that runs once is as likely
-//! to be taken as one in a hot loop, and a window of any length as likely as another.
+//! A trial takes a random few of these places. So one that is passed once is as likely to be taken as one in a hot
+//! loop, and a window of any length as likely as another.
 
 use super::grip::Grip;
 use fastrand::Rng;
 use hangdog_model::recipe::Place;
-use hangdog_probe::{Code, Resume, Stop, Tracee};
+use hangdog_probe::{Code, Resume, Stop, Tracee, digest};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -14,40 +15,75 @@ use std::time::{Duration, Instant};
 /// speaks for few, and a large program for many.
 const DENSEST: f64 = 0.5;
 const SPARSEST: f64 = 0.08;
+/// The chance that a place is left alone after a stall there. A later pass may find the job in another state.
+const RETIREMENT: f64 = 0.6;
 /// A thread that makes no system call is stopped this often, to see what lies ahead of it now.
 const GLANCE: Duration = Duration::from_millis(20);
 
-pub struct Stakeout {
+pub struct Stakeout<'a> {
+    only: Option<&'a Place>,
+    rng: Rng,
     seed: u64,
     share: f64,
+    /// Addresses, and digests of lines.
     retired: HashSet<u64>,
+    /// The thread is still at the stop where it was last caught.
+    is_caught: bool,
+    /// The line that it was caught at, or is about to be.
+    pub line: Option<Place>,
+    pub has_seen_lines: bool,
 }
 
-impl Stakeout {
-    pub fn new(rng: &mut Rng) -> Stakeout {
-        Stakeout { seed: rng.u64(..), share: DENSEST * (SPARSEST / DENSEST).powf(rng.f64()), retired: HashSet::new() }
+impl<'a> Stakeout<'a> {
+    pub fn new(only: Option<&'a Place>, mut rng: Rng) -> Stakeout<'a> {
+        let (seed, share) = (rng.u64(..), DENSEST * (SPARSEST / DENSEST).powf(rng.f64()));
+        Stakeout {
+            only,
+            rng,
+            seed,
+            share,
+            retired: HashSet::new(),
+            is_caught: false,
+            line: None,
+            has_seen_lines: false,
+        }
     }
 
-    fn targets(&self, code: &mut Code, tracee: &Tracee, only: Option<&Place>) -> Vec<u64> {
+    fn is_taken(&self, key: u64) -> bool {
+        Rng::with_seed(self.seed ^ key).f64() < self.share && !self.retired.contains(&key)
+    }
+
+    fn targets(&self, code: &mut Code, tracee: &Tracee) -> Vec<u64> {
         code.refresh(tracee);
-        let mut targets = match only {
-            Some(Place::Code(file, offset)) => Vec::from_iter(code.address(file, *offset)),
-            _ => code.ahead(tracee),
+        let mut seen = HashSet::new();
+        let mut targets: Vec<u64> = match self.only {
+            Some(Place::Code(file, offset)) => code.address(file, *offset).into_iter().collect(),
+            Some(_) => Vec::new(),
+            None => code.ahead(tracee).into_iter().filter(|&at| self.is_taken(at) && seen.insert(at)).collect(),
         };
-        let (mut seen, is_taken) = (HashSet::new(), |at: u64| Rng::with_seed(self.seed ^ at).f64() < self.share);
-        targets.retain(|&at| only.is_some() || is_taken(at) && !self.retired.contains(&at) && seen.insert(at));
         targets.truncate(Tracee::MOST_BREAKPOINTS);
         if targets.is_empty() || tracee.can_be_stepped() { targets } else { Vec::new() }
     }
 
+    /// What tells the place at which the thread is to be stalled, if it is at one.
+    fn catch(&mut self, stop: Stop, tracee: &Tracee, code: &Code) -> Option<u64> {
+        match stop {
+            _ if std::mem::take(&mut self.is_caught) => self.line = None,
+            Stop::Trap => return tracee.whereabouts().map(|[pc, ..]| pc),
+            Stop::Syscall if tracee.is_in_call => {
+                let line = code.line_shown(tracee);
+                self.has_seen_lines |= line.is_some();
+                self.line =
+                    line.filter(|line| self.only.map_or_else(|| self.is_taken(digest(line)), |only| only == line));
+            }
+            Stop::Syscall => return self.line.as_ref().map(digest),
+            _ => self.line = None,
+        }
+        None
+    }
+
     /// Leaves the thread stopped, and says whether that is at the place to stall it.
-    pub fn spring(
-        &mut self,
-        (grip, code): (&mut Grip, &mut Code),
-        only: Option<&Place>,
-        deadline: Option<Instant>,
-        rng: &mut Rng,
-    ) -> Option<bool> {
+    pub fn spring(&mut self, grip: &mut Grip, code: &mut Code, deadline: Option<Instant>) -> Option<bool> {
         loop {
             let glance = Some(Instant::now() + GLANCE).filter(|_| !grip.tracee.is_in_call && code.has_own());
             let stop = match grip.stop_by(glance.into_iter().chain(deadline).min()) {
@@ -56,20 +92,19 @@ impl Stakeout {
                 None => grip.preempt()?,
             };
             let is_in_call = grip.tracee.is_in_call;
-            match stop {
-                Stop::Gone | Stop::Group => return Some(false),
-                Stop::Trap => {
-                    let [pc, ..] = grip.tracee.whereabouts()?;
-                    self.retired.extend((rng.f64() < 0.6).then_some(pc));
-                    return Some(true);
-                }
-                _ if is_in_call && grip.tracee.call().is_some_and(|call| call.is_untraceable()) => return Some(false),
-                _ => {}
+            if matches!(stop, Stop::Gone | Stop::Group)
+                || is_in_call && grip.tracee.call().is_some_and(|call| call.is_untraceable())
+            {
+                return Some(false);
+            } else if let Some(key) = self.catch(stop, &grip.tracee, code) {
+                self.retired.extend((self.rng.f64() < RETIREMENT).then_some(key));
+                self.is_caught = true;
+                return Some(true);
             }
             // None is left set in a call, which would have to be interrupted to remove it, or in a signal's handler,
             // which may block the trap.
             let is_safe = !is_in_call && !matches!(stop, Stop::Signal(_));
-            let targets = if is_safe { self.targets(code, &grip.tracee, only) } else { Vec::new() };
+            let targets = if is_safe { self.targets(code, &grip.tracee) } else { Vec::new() };
             grip.tracee.set_breakpoints(&targets);
             grip.resume(Resume::ToSyscall);
         }

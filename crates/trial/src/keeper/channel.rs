@@ -12,6 +12,7 @@ macro_rules! embedded {
 }
 
 const PYTHON_FILES: &[(&str, &str)] = &embedded![
+    "shim/hangdog_lines.py",
     "shim/sitecustomize.py",
     "hangdog/__init__.py",
     "hangdog/_beats.py",

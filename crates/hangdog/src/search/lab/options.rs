@@ -35,13 +35,13 @@ pub struct SearchOptions {
 }
 
 impl SearchOptions {
-    /// A stall that misses its instruction in another build would read as a cure.
+    /// A stall that misses its place in another build would read as a cure.
     pub fn check_recipe_suits_any_build(&self) -> Result<()> {
         match &self.chaos.chaos {
-            Some(Wish::Replay(recipe)) if recipe.is_for_one_build() => {
-                Err(Error::usage("this --chaos recipe names an instruction, which is elsewhere in another build")
-                    .hint("give a bare --chaos, and the search learns a recipe that suits every build"))
-            }
+            Some(Wish::Replay(recipe)) if recipe.is_for_one_build() => Err(Error::usage(
+                "this --chaos recipe names an instruction or a line, which is elsewhere in another build",
+            )
+            .hint("give a bare --chaos, and the search learns a recipe that suits every build")),
             _ => Ok(()),
         }
     }

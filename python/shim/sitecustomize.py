@@ -74,6 +74,8 @@ def _watch_workers(process):
                 return run()
             except Exception as error:
                 _quietly(_report_exception, error)
+                # Keeps this function out of the traceback that the job prints.
+                error.__traceback__ = getattr(error.__traceback__, "tb_next", None)
                 raise
             except SystemExit as leaving:
                 # As torch's `spawn` does, which keeps the traceback for the parent.

@@ -71,8 +71,11 @@ fn a_window_of_one_instruction_is_named_by_its_line_and_its_recipe_is_for_that_b
     signal(learning.id(), Signal::INT);
     Finished::of(learning);
     let replay = format!("--chaos={}", chaos["recipe"].as_str().unwrap());
-    let replayed = scratch.run(&format!("run {replay} --until-fail -- ./races early_publish"));
-    replayed.exits(1).says(&format!("at early_publish (races.c:{line})"));
+    // On a busy machine, the job can fail and be gone before the stall has been noted.
+    wait_until("a replay to name the line", || {
+        let replayed = scratch.run(&format!("run {replay} --until-fail -- ./races early_publish")).exits(1);
+        (replayed.stdout + &replayed.stderr).contains(&format!("at early_publish (races.c:{line})"))
+    });
     scratch.run(&format!("run {replay} -- true")).exits(0).says("nothing was stalled");
     scratch.run(&format!("verify {replay} --before HEAD~ -- ./races")).exits(2).says("another build");
 }

@@ -125,6 +125,16 @@ impl Sweep {
     }
 }
 
+/// Ends the job but for the processes of `kept`, an earlier `job_tree`, and those below them.
+pub(crate) fn end_all_but(kept: &[(Pid, Pid)]) {
+    let kept: HashSet<Pid> = kept.iter().map(|&(pid, _)| pid).collect();
+    let others = || without(job_tree(), |pid| kept.contains(&pid));
+    let mut sweep = Sweep::begin(&others()).0;
+    while reap(|_, _| {}) && !others().is_empty() && sweep.press(others).is_none() {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
 /// For when there is no output to drain meanwhile. Must be called on the main thread, which orphans fall to.
 pub fn end_descendants() -> Vec<Survivor> {
     let mut sweep = None;

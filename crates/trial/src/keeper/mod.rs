@@ -130,6 +130,8 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
 }
 
 fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
+    // The trials to come may need a server that an earlier hook has started.
+    let of_earlier_hooks = sweep::job_tree();
     let pid = launch::hook(hook)?;
     let (mut clock, mut next_heartbeat) = (Clock::start(), HEARTBEAT_SECONDS);
     let timeout = hook.timeout_seconds.unwrap_or(f64::INFINITY);
@@ -153,7 +155,7 @@ fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
             _ => {}
         }
     };
-    sweep::end_descendants();
+    sweep::end_all_but(&of_earlier_hooks);
     Ok(end)
 }
 

@@ -1,7 +1,7 @@
 //! `hangdog run`
 
 use crate::chaos::{ChaosOption, Schedule};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::{self, JobOptions, RecordOptions, ResumeOption, SlotOptions, TrialOptions};
 use crate::passthrough::Passthrough;
 use crate::resume::Invocation;
@@ -172,8 +172,11 @@ impl Loop<'_> {
                 if self.options.slots.on.is_some() {
                     self.claimed.fetch_sub(1, Ordering::Relaxed);
                     continue;
+                } else if interrupts::is_stopping() {
+                    break;
                 }
-                break;
+                return Err(Error::internal("a signal ended the keeper process, and with it the trial")
+                    .hint("the job may be signalling its parent, or processes by name"));
             };
             self.schedule().tell(&trial);
             if slot.held.is_some() || self.has_found_enough() {

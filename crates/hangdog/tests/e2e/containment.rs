@@ -76,12 +76,14 @@ fn the_keeper_cleans_up_when_hangdogs_whole_group_is_killed() {
 }
 
 #[test]
-fn hangdog_cleans_up_when_its_keeper_is_killed() {
-    let scratch = Scratch::new();
-    let (hangdog, job) = start(&scratch, &mut scratch.hangdog(ESCAPES));
-    signal(proc::stat(job).unwrap().ppid, Signal::KILL);
-    Finished::of(hangdog).exits(70).says("keeper");
-    assert_eq!(scratch.processes(), [0; 0]);
+fn hangdog_cleans_up_and_claims_no_pass_when_its_keeper_is_killed() {
+    for ending in [Signal::KILL, Signal::TERM] {
+        let scratch = Scratch::new();
+        let (hangdog, job) = start(&scratch, &mut scratch.hangdog(ESCAPES));
+        signal(proc::stat(job).unwrap().ppid, ending);
+        Finished::of(hangdog).exits(70).says("keeper");
+        assert_eq!(scratch.processes(), [0; 0]);
+    }
 }
 
 #[test]

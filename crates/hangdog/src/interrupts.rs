@@ -78,6 +78,11 @@ pub fn stop_all() {
     broadcast(&Request::End);
 }
 
+/// Lets no trial or hook start, and says whether that is news. Those in flight go on until `stop_all`.
+pub fn be_first_to_stop() -> bool {
+    !std::mem::replace(&mut state().is_stopping, true)
+}
+
 pub fn is_stopping() -> bool {
     state().is_stopping
 }

@@ -208,7 +208,8 @@ impl<'a> Slot<'a> {
                 amend(&mut trial);
                 self.keep_evidence(&mut trial, scene.as_ref(), &log, &job);
                 recorded = self.session.append(&Event::Trial(Box::new(trial.clone()))).map(|()| Some(trial.clone()));
-                if self.holds && trial.verdict == Verdict::Hang && !interrupts::is_stopping() {
+                // Only one job is held, though several slots may hang at once.
+                if self.holds && trial.verdict == Verdict::Hang && interrupts::be_first_to_stop() {
                     self.hold(&trial, &scene.unwrap_or_default())?;
                     return recorded;
                 }

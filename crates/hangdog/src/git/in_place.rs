@@ -2,6 +2,7 @@
 
 use super::checkout::{Extras, Patched, Trouble, drop_stale_bytecode};
 use super::{Repository, git};
+use crate::console;
 use crate::error::{Error, Result};
 use std::fs::{self, File, TryLockError};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -20,8 +21,8 @@ pub struct InPlace {
     marker: File,
     /// A branch, or a commit.
     home: String,
-    /// Changes to tracked files that hangdog did not make, saved before they were undone.
-    saved: Vec<PathBuf>,
+    /// The latest changes to tracked files that hangdog did not make, saved before they were undone.
+    saved: Option<PathBuf>,
     returned: bool,
 }
 
@@ -39,7 +40,7 @@ impl InPlace {
         marker.read_to_string(&mut interrupted_home)?;
         let branch = git(&repository.top, "symbolic-ref --quiet --short HEAD").text().ok();
         let mut place =
-            Self { repository: repository.clone(), marker, home: interrupted_home, saved: Vec::new(), returned: true };
+            Self { repository: repository.clone(), marker, home: interrupted_home, saved: None, returned: true };
         if branch.is_none() && !place.home.is_empty() {
             place.go_home()?;
         } else {
@@ -71,8 +72,13 @@ impl InPlace {
         &self.home
     }
 
-    pub fn take_saved_changes(&mut self) -> Vec<PathBuf> {
-        std::mem::take(&mut self.saved)
+    /// Says where the changes that were undone are kept, if there were any.
+    pub fn take_warning(&mut self) -> Option<String> {
+        let file = self.saved.take()?;
+        Some(format!(
+            "tracked files changed during the search and were reset; the changes are saved in {} and beside it",
+            file.display()
+        ))
     }
 
     /// Undoes the patches. Anything else may be the user's own work, so a copy is kept, named by its content.
@@ -86,7 +92,7 @@ impl InPlace {
                 format!("hangdog-saved-{:016x}.patch", BuildHasherDefault::<DefaultHasher>::new().hash_one(&changes));
             let file = self.repository.own_file(&name)?;
             fs::write(&file, changes).map_err(|error| Error::cannot("save your changes in", &file, error))?;
-            self.saved.push(file);
+            self.saved = Some(file);
         }
         git(top, "reset --quiet --hard").run()?;
         let _ = fs::remove_file(self.repository.own_file(PATCHED)?);
@@ -139,8 +145,11 @@ impl InPlace {
 }
 
 impl Drop for InPlace {
-    /// For early exits, which have an error of their own to report.
+    /// For early exits. They have an error of their own, but the user must still learn what became of the checkout.
     fn drop(&mut self) {
-        let _ = self.give_back();
+        if let Err(error) = self.give_back() {
+            error.report();
+        }
+        self.take_warning().iter().for_each(|warning| console::warn(warning));
     }
 }

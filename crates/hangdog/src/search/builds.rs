@@ -304,12 +304,7 @@ impl<P: Clone + PartialEq> Builds<P> {
         }
         let Trees::Borrowed(mut borrowed) = self.trees else { return Ok(()) };
         let returned = borrowed.give_back();
-        if let Some(file) = borrowed.take_saved_changes().last() {
-            lab.warn(format!(
-                "tracked files changed during the search and were reset; the changes are saved in {} and beside it",
-                file.display()
-            ))?;
-        }
+        borrowed.take_warning().map_or(Ok(()), |warning| lab.warn(warning))?;
         if self.options.build.is_some() {
             lab.warn(format!(
                 "your checkout is back on {}, but what is built in it is of another commit: rebuild it",

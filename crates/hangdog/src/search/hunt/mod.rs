@@ -47,6 +47,8 @@ pub fn run(planned: &Planned, lab: &mut Lab) -> Result<Answer> {
         hunt.reproducer.take_levels(&reproduced);
         hunt.corner(home, lab)?;
         hunt.steps.splice(1..1, diagnose::run(lab)?);
+    } else {
+        home.leave(lab)?;
     }
     page::compose(hunt, lab)
 }

@@ -100,3 +100,12 @@ fn in_place_loses_neither_an_untracked_file_nor_an_edit() {
     assert_mentions(&answer["warnings"], "hangdog-saved-");
     assert_eq!(project.sh("git apply .git/hangdog-saved-*; cat edited notes"), "precious\nmine");
 }
+
+#[test]
+fn an_edit_made_after_a_kill_is_told_of_even_by_a_search_that_is_refused() {
+    let project = Project::with_commits(3, "");
+    project.job(&stuck_at_run(1)).signal_when_stuck("bisect --good c0 --in-place -- sh $JOB", Signal::KILL);
+    project.write("n", "precious");
+    project.hangdog("bisect --good nowhere --in-place -- true").exits(2).says("hangdog-saved-");
+    assert_eq!(project.sh("git apply .git/hangdog-saved-*; cat n"), "precious");
+}

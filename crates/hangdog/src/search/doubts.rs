@@ -2,7 +2,6 @@
 
 use super::lab::Lab;
 use crate::error::Result;
-use hangdog_judge::is_artefact;
 use hangdog_model::answer::{Answer, AnswerOutcome};
 use hangdog_model::{Event, Verdict};
 use hangdog_search::{Rate, chance_of_excess};
@@ -28,7 +27,7 @@ impl Circumstances {
         hangdog_record::read(lab.record_folder(), |event| {
             let Event::Trial(trial) = event else { return };
             let signature = trial.finding.as_ref().map_or("", |finding| &finding.signature);
-            let is_hit = trial.verdict.is_failure() && !is_artefact(signature) && lab.may_hunt(signature);
+            let is_hit = trial.verdict.is_failure() && lab.may_hunt(signature);
             if !is_hit && trial.verdict != Verdict::Pass {
                 return;
             }

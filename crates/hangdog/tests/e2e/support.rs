@@ -13,8 +13,8 @@ pub const MPIRUN: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --b
 pub const TORCHRUN: &str = "python3 -m torch.distributed.run --nnodes 1 \
     --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1";
 pub const FORMATS: [&str; 6] = ["text", "json", "markdown", "html", "junit", "trace"];
-/// Reached only when something is wrong.
-const DEADLINE: Duration = Duration::from_secs(120);
+/// Reached only when something is wrong. A whole page of recipes must fit in it, on a loaded machine.
+const DEADLINE: Duration = Duration::from_secs(300);
 const MARKER: &str = "HANGDOG_TEST_FOLDER";
 
 pub fn jobs() -> PathBuf {

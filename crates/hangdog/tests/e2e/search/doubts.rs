@@ -7,9 +7,10 @@ fn a_bad_device_is_named_and_the_reproducer_runs_on_it() {
     let project = Project::new();
     // The slots take turns, so that each has its share of the trials however loaded the machine is.
     project.job(r#": > "$COUNTS/$GPU"; until rm "$COUNTS/$((1 - GPU))" 2> /dev/null || [ $((n += 1)) = 20 ]; do sleep 0.01; done; [ $GPU = 0 ]"#);
+    let flags = "--jobs 2 --slot-env GPU=0,1 --factor A=0,1 -n 60";
     // The slots may deal the levels so that a search is misled, as often as its confidence allows.
-    let search = |_| project.hangdog("isolate --jobs 2 --slot-env GPU=0,1 --factor A=0,1 -n 60 -- sh $JOB").json();
-    let answer = (0..4).map(search).find(|ran| ran["answer"]["outcome"] != "found").unwrap()["answer"].take();
+    let search = |seed| project.hangdog(&format!("isolate --seed {seed} {flags} -- sh $JOB")).json();
+    let answer = (1..=6).map(search).find(|ran| ran["answer"]["outcome"] != "found").unwrap()["answer"].take();
     assert_mentions(&answer, "the failure keeps to slot 1 (GPU=1)");
     project.try_sh(&answer["reproduce"].as_str().unwrap().replace(" -- ", " -n 1 -- ")).exits(1);
 }

@@ -84,7 +84,7 @@ fn a_race_that_the_unit_test_cannot_see() {
     synchronised.exits(0);
     burst.exits(1);
     raising.exits(1).says("rank 2 failed in combine of epoch 5");
-    harness.exits(3).says("exited with status 1");
+    harness.exits(3).says("raised ValueError in run_rank");
     grid.exits(1).says("8 ranks").says("x7168, top 8 of 256");
 }
 

@@ -87,8 +87,9 @@ fn a_server_that_setup_starts_lasts_as_long_as_the_loop() {
 #[test]
 fn a_hook_that_runs_out_of_time_does_not_take_the_server_with_it() {
     let scratch = Scratch::new();
-    let hooks = "--setup 'sleep 1000 & echo $! > server' --on-hang 'sleep 1000' --hook-timeout 300ms";
-    let job = "sh -c '[ $HANGDOG_TRIAL = 2 ] || kill -STOP $$; kill -0 $(cat server)'";
+    // A slot's own --setup shares a keeper with its --on-hang.
+    let hooks = "--setup 'sleep 1000 & echo $! > server$HANGDOG_SLOT' --on-hang 'sleep 1000' --hook-timeout 300ms";
+    let job = "sh -c '[ $HANGDOG_TRIAL = 2 ] || kill -STOP $$; kill -0 $(cat server0)'";
     scratch.run(&format!("run -n 2 --patience 200ms {hooks} -- {job}")).exits(3).says("ran out of time");
     assert_eq!((&scratch.trials()[1]["verdict"], scratch.processes()), (&json!("pass"), vec![]));
 }

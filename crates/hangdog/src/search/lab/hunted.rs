@@ -7,7 +7,7 @@ use crate::search::shell;
 use hangdog_judge::is_artefact;
 use hangdog_model::answer::Answer;
 use hangdog_model::search::{Outcome, SearchEvent};
-use hangdog_model::{Exit, Trial, exit_code, words};
+use hangdog_model::{Exit, Trial, Verdict, exit_code, words};
 use regex::Regex;
 
 /// As for `git bisect run`.
@@ -49,9 +49,11 @@ impl Lab<'_> {
     /// The first failure becomes the hunted one, unless one was asked for.
     pub fn outcome_of(&mut self, trial: &Trial) -> Result<Outcome> {
         let Some(finding) = &trial.finding else { return Ok(Outcome::Miss) };
+        // The job's own timeouts run on while it is suspended. hangdog's do not, so a hang stands.
+        let may_be_our_doing = trial.disturbed && matches!(trial.verdict, Verdict::Fail | Verdict::Crash);
         if Self::is_skipped(trial) {
             return Ok(Outcome::Skip);
-        } else if is_artefact(&finding.signature) {
+        } else if is_artefact(&finding.signature) || may_be_our_doing {
             return Ok(Outcome::Other);
         }
         let (signature, is_failure) = (&finding.signature, trial.verdict.is_failure());

@@ -1,6 +1,9 @@
 //! Failures that come of where or when a trial ran, and not of what a search varied.
 
 use super::project::{Project, assert_mentions};
+use crate::support::{Finished, signal, state, wait_for, wait_until};
+use rustix::process::Signal;
+use serde_json::json;
 
 #[test]
 fn a_bad_device_is_named_and_the_reproducer_runs_on_it() {
@@ -42,4 +45,18 @@ fn a_full_disk_is_not_held_against_a_commit() {
     project.hangdog(bisect).exits(70).says("the disk seems to be full");
     project.write("../counts/freed", "");
     assert_eq!(project.hangdog("bisect --resume").answer("found", 0)["commits"], project.commits("c2"));
+}
+
+#[test]
+fn a_failure_after_a_suspension_is_not_the_one_hunted() {
+    let project = Project::new();
+    project.sh("mkfifo go");
+    project.job("[ -e pid ] || { echo $$ > pid; read _ < go; exit 9; }; [ $A = 0 ]");
+    let search = project.start("isolate --factor A=0,1 -- sh $JOB");
+    let job = wait_for("the job", || std::fs::read_to_string(project.folder.join("pid")).ok()?.trim().parse().ok());
+    signal(search.id(), Signal::TSTP);
+    wait_until("both to stop", || [job, search.id() as i32].map(state) == [Some('T'); 2]);
+    signal(search.id(), Signal::CONT);
+    project.sh(": > go");
+    assert_eq!(Finished::of(search).answer("found", 0)["hunted"], json!(["fail:exit-1"]));
 }

@@ -1,15 +1,19 @@
 //! Failures that come of where or when a trial ran, and not of what a search varied.
 
 use super::project::{Project, assert_mentions};
+use crate::support::{Finished, signal, state, wait_for, wait_until};
+use rustix::process::Signal;
+use serde_json::json;
 
 #[test]
 fn a_bad_device_is_named_and_the_reproducer_runs_on_it() {
     let project = Project::new();
     // The slots take turns, so that each has its share of the trials however loaded the machine is.
     project.job(r#": > "$COUNTS/$GPU"; until rm "$COUNTS/$((1 - GPU))" 2> /dev/null || [ $((n += 1)) = 20 ]; do sleep 0.01; done; [ $GPU = 0 ]"#);
+    let flags = "--jobs 2 --slot-env GPU=0,1 --factor A=0,1 -n 60";
     // The slots may deal the levels so that a search is misled, as often as its confidence allows.
-    let search = |_| project.hangdog("isolate --jobs 2 --slot-env GPU=0,1 --factor A=0,1 -n 60 -- sh $JOB").json();
-    let answer = (0..4).map(search).find(|ran| ran["answer"]["outcome"] != "found").unwrap()["answer"].take();
+    let search = |seed| project.hangdog(&format!("isolate --seed {seed} {flags} -- sh $JOB")).json();
+    let answer = (1..=6).map(search).find(|ran| ran["answer"]["outcome"] != "found").unwrap()["answer"].take();
     assert_mentions(&answer, "the failure keeps to slot 1 (GPU=1)");
     project.try_sh(&answer["reproduce"].as_str().unwrap().replace(" -- ", " -n 1 -- ")).exits(1);
 }
@@ -41,4 +45,18 @@ fn a_full_disk_is_not_held_against_a_commit() {
     project.hangdog(bisect).exits(70).says("the disk seems to be full");
     project.write("../counts/freed", "");
     assert_eq!(project.hangdog("bisect --resume").answer("found", 0)["commits"], project.commits("c2"));
+}
+
+#[test]
+fn a_failure_after_a_suspension_is_not_the_one_hunted() {
+    let project = Project::new();
+    project.sh("mkfifo go");
+    project.job("[ -e pid ] || { echo $$ > pid; read _ < go; exit 9; }; [ $A = 0 ]");
+    let search = project.start("isolate --factor A=0,1 -- sh $JOB");
+    let job = wait_for("the job", || std::fs::read_to_string(project.folder.join("pid")).ok()?.trim().parse().ok());
+    signal(search.id(), Signal::TSTP);
+    wait_until("both to stop", || [job, search.id() as i32].map(state) == [Some('T'); 2]);
+    signal(search.id(), Signal::CONT);
+    project.sh(": > go");
+    assert_eq!(Finished::of(search).answer("found", 0)["hunted"], json!(["fail:exit-1"]));
 }

@@ -3,6 +3,7 @@
 use hangdog_judge::{Assessment, Case};
 use hangdog_model::{Certainty, Culprit, Finding, Pid, Process, Scene, SlowCause, Summary, Verdict};
 use regex::Regex;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -17,8 +18,20 @@ fn housekeeping() -> Vec<Regex> {
     Regex::new(HOUSEKEEPING).into_iter().collect()
 }
 
+/// Where ranks were started by hand, their launcher is a shell, and its other children are no part of the run.
+fn drop_bystanders(processes: &mut Vec<Process>) {
+    let parents: HashMap<Pid, Pid> = processes.iter().map(|process| (process.pid, process.parent)).collect();
+    let lineage = |pid| std::iter::successors(Some(pid), |pid| parents.get(pid).copied()).take(parents.len());
+    let helpers = BTreeSet::from_iter(processes.iter().filter(|it| it.name == HELPER).map(|it| it.pid));
+    let above = BTreeSet::from_iter(helpers.iter().copied().flat_map(lineage));
+    if !helpers.is_empty() {
+        processes.retain(|it| above.contains(&it.pid) || lineage(it.pid).any(|pid| helpers.contains(&pid)));
+    }
+}
+
 /// Judges the ranks alone. And on a busy machine an inspection can run out of time before it dares call a hang.
 pub fn judged_again((finding, mut scene): (Finding, Scene)) -> (Finding, Scene) {
+    drop_bystanders(&mut scene.processes);
     let helpers = Vec::from_iter(scene.processes.extract_if(.., |process| process.name == HELPER));
     for process in &mut scene.processes {
         let helper = helpers.iter().find(|helper| helper.pid == process.parent);
@@ -68,8 +81,7 @@ pub fn add(finding: &mut Finding, examined: &Finding, scene: &Scene) {
         }
         return;
     }
-    let ranks =
-        |culprits: &[Culprit]| std::collections::BTreeSet::from_iter(culprits.iter().map(|culprit| culprit.rank));
+    let ranks = |culprits: &[Culprit]| BTreeSet::from_iter(culprits.iter().map(|culprit| culprit.rank));
     if ranks(&finding.culprits) == ranks(&examined.culprits) {
         finding.groups.clone_from(&examined.groups);
     }
@@ -84,5 +96,28 @@ pub fn add(finding: &mut Finding, examined: &Finding, scene: &Scene) {
         culprit.pid = process.pid;
         (culprit.tid, culprit.stack) =
             process.threads.first().map(|main| (Some(main.tid), main.stack.to_vec())).unwrap_or_default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shells_other_children_are_left_out() {
+        let kept = |helper: &str| {
+            let tree = [(2, 1, "bash"), (3, 2, "vim"), (4, 3, "make"), (5, 2, "sh"), (6, 5, helper), (7, 6, "hangdog")];
+            let process = |(pid, parent, name): (Pid, Pid, &str)| Process {
+                pid,
+                parent,
+                name: name.into(),
+                ..Process::default()
+            };
+            let mut processes = Vec::from(tree.map(process));
+            drop_bystanders(&mut processes);
+            Vec::from_iter(processes.iter().map(|process| process.pid))
+        };
+        assert_eq!(kept(HELPER), [2, 5, 6, 7]);
+        assert_eq!(kept("hangdog"), [2, 3, 4, 5, 6, 7]);
     }
 }

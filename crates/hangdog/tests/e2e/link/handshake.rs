@@ -12,7 +12,8 @@ const TOKEN: &str = "correct-horse-battery";
 /// Passes connections on to `target` and keeps all that they carry. It flips a bit in the byte at `flip` of what
 /// rank 1 sends, which only the data connection reaches.
 fn relay(target: SocketAddr, flip: usize) -> (SocketAddr, Arc<Mutex<Vec<u8>>>) {
-    let (listener, carried) = (TcpListener::bind((target.ip(), 0)).unwrap(), Arc::new(Mutex::new(Vec::new())));
+    // Not on the target's address, where it could be given the port that rank 0 has yet to take.
+    let (listener, carried) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(Vec::new())));
     let (address, log) = (listener.local_addr().unwrap(), carried.clone());
     let pass_on = move |from: &TcpStream, to: &TcpStream, flip: usize| {
         let (mut from, mut to, log) = (from.try_clone().unwrap(), to.try_clone().unwrap(), log.clone());

@@ -15,10 +15,20 @@ fn start_rank(scratch: &Scratch, rank: usize, ranks: usize, arguments: &str) -> 
 
 fn rank_command(scratch: &Scratch, rank: usize, ranks: usize, arguments: &str) -> Command {
     let mut command = scratch.hangdog(&format!("stress {arguments}"));
-    // It only tells jobs apart; nothing listens there.
-    let job = scratch.path("").to_string_lossy().replace('/', "").chars().rev().collect::<String>();
-    command.env("RANK", rank.to_string()).env("WORLD_SIZE", ranks.to_string()).env("MASTER_PORT", job);
+    command.env("RANK", rank.to_string()).env("WORLD_SIZE", ranks.to_string()).env("MASTER_PORT", job(scratch));
     command
+}
+
+/// For `MASTER_PORT`, where it only tells jobs apart; nothing listens there.
+fn job(scratch: &Scratch) -> String {
+    scratch.path("").to_string_lossy().replace('/', "").chars().rev().collect()
+}
+
+/// A stall has all that is below the launcher inspected. Without a shell in between, that would be the other tests.
+fn start_rank_below_a_shell(scratch: &Scratch, rank: usize, ranks: usize, arguments: &str) -> Child {
+    let variables = format!("RANK={rank} WORLD_SIZE={ranks} MASTER_PORT='{}'", job(scratch));
+    let script = format!("{variables} \"$0\" stress {arguments}; exit $?");
+    scratch.command("sh").args(["-c", &script, HANGDOG]).spawn().unwrap()
 }
 
 pub fn under(scratch: &Scratch, launcher: &str, arguments: &str) -> Finished {
@@ -41,7 +51,8 @@ fn rank_0_reports_any_rank_that_dies_or_stops_itself_included() {
     for (fault, rank, code, verdict) in [("kill", 1, 1, "crash"), ("kill", 0, 1, "crash"), ("stop", 0, 3, "hang")] {
         let scratch = Scratch::new();
         let arguments = format!("--backend tcp --sizes 8 --inject {fault}:{rank} --patience 1s --json --for 1h");
-        let [first, _, last] = [0, 1, 2].map(|rank| start_rank(&scratch, rank, 3, &arguments)).map(Finished::of);
+        let [first, _, last] =
+            [0, 1, 2].map(|rank| start_rank_below_a_shell(&scratch, rank, 3, &arguments)).map(Finished::of);
         let finding = &first.exits(code).json()["findings"][0];
         assert_eq!((&finding["verdict"], blamed(finding)), (&verdict.into(), vec![rank]), "{finding:#}");
         assert_eq!(last.exits(code).stdout, "");

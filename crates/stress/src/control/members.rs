@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 
 /// How many reads it may take to hear what a rank has said during an examination.
 const MOST_CATCH_UP_READS: usize = 64;
+/// A rank of this host that is silent for longer is no longer taken for starved: it is frozen, or stuck in a driver.
+const LONGEST_STARVATION: Duration = Duration::from_secs(600);
 
 pub struct Member {
     pub hello: Hello,
@@ -177,8 +179,8 @@ impl Members {
             (true, false) if position.is_waiting() && process_state(identity.pid) == Some('R') => Sign::Starved,
             (_, false) => Sign::Answers(*position),
             (true, true) if is_stopped(identity.pid) => Sign::Stopped,
-            (true, true) => Sign::Starved,
-            (false, true) => Sign::Unreachable,
+            (true, true) if *silent_for < LONGEST_STARVATION => Sign::Starved,
+            (_, true) => Sign::Unreachable,
         };
         self.iter().map(sign).collect()
     }

@@ -35,7 +35,7 @@ impl Patience {
 pub enum Sign {
     Answers(Position),
     Stopped,
-    /// It does not answer, and is on another host.
+    /// It does not answer, and is on another host or has been silent for too long to be starved.
     Unreachable,
     /// It could go on, but is starved of processor or memory.
     Starved,

@@ -70,6 +70,13 @@ fn site(finding: &Finding) -> Option<String> {
     parts.into_iter().flatten().reduce(|outer, inner| format!("{outer}: {inner}"))
 }
 
+/// Some kinds cover several matters, which only their words tell apart.
+fn are_alike(one: &Note, other: &Note) -> bool {
+    let is_broad = matches!(one.kind, NoteKind::Evidence | NoteKind::Chaos | NoteKind::Other);
+    let [words, other_words] = [one, other].map(|note| note.summary.chars().filter(|it| !it.is_ascii_digit()));
+    (one.kind, &one.test) == (other.kind, &other.test) && (!is_broad || words.eq(other_words))
+}
+
 impl Tally {
     pub fn add(&mut self, event: &Event) {
         match event {
@@ -127,7 +134,7 @@ impl Tally {
         }
         for note in trial.notes.iter().chain(&overflow) {
             let has_room = self.notes.len() < MOST_NOTES;
-            match self.notes.iter_mut().find(|known| (known.first.kind, &known.first.test) == (note.kind, &note.test)) {
+            match self.notes.iter_mut().find(|known| are_alike(&known.first, note)) {
                 Some(known) => known.count += 1,
                 None => self.notes.extend(has_room.then(|| NoteGroup {
                     first: note.clone(),
@@ -215,6 +222,16 @@ mod tests {
         tally.add_trial(&Trial { tests, ..Trial::default() });
         assert_eq!(tally.tests.len(), MOST_TESTS);
         assert_eq!(tally.notes[0].first.summary, "only the first 100000 tests have rates");
+    }
+
+    #[test]
+    fn one_note_does_not_hide_another_of_its_kind() {
+        let said = ["--on-hang exited with status 1", "--collect a matched no file", "--on-hang exited with status 20"];
+        let notes = said.map(|summary| Note::new(NoteKind::Evidence, summary.to_owned())).into();
+        let mut tally = Tally::default();
+        tally.add_trial(&Trial { notes, ..Trial::default() });
+        let groups = Vec::from_iter(tally.notes.iter().map(|note| (&*note.first.summary, note.count)));
+        assert_eq!(groups, [(said[0], 2), (said[1], 1)]);
     }
 
     #[test]

@@ -90,6 +90,7 @@ impl Coordinator {
             allowance: job.patience.for_joining(),
             fraction: 0.0,
             verified_ops: 0,
+            epochs: 0,
         };
         let ended = run
             .set_up()
@@ -100,7 +101,14 @@ impl Coordinator {
         let trouble =
             most_telling(&run.wrong).map(|mismatch| Trouble::Wrong(Box::new(mismatch.clone()))).or(ended.err());
         let ranks = run.members.iter().map(|member| member.hello.identity.clone()).collect();
-        Outcome { summary: run.summary, trouble, during: run.during, ranks, accounts: self.accounts.clone() }
+        Outcome {
+            summary: run.summary,
+            trouble,
+            during: run.during,
+            epochs: run.epochs,
+            ranks,
+            accounts: self.accounts.clone(),
+        }
     }
 
     /// Has every rank end with `exit_code`, even one that is inside the library.
@@ -124,6 +132,7 @@ struct Run<'a> {
     allowance: Duration,
     fraction: f64,
     verified_ops: u64,
+    epochs: u64,
 }
 
 impl Run<'_> {
@@ -312,6 +321,7 @@ impl Run<'_> {
                             for (rank, done) in (0..).zip(&reports) {
                                 note_wrong(&mut self.summary, rank, &done.wrong_epochs);
                             }
+                            self.epochs = self.epochs.saturating_add(reports[0].rounds);
                             accounts[slot].add(&reports, sent.elapsed(), &order, *rounds);
                             schedule.record(&order, sent.elapsed(), start.elapsed());
                         },

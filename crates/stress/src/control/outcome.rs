@@ -28,6 +28,8 @@ pub struct Outcome {
     pub trouble: Option<Trouble>,
     /// The case that was running at the end.
     pub during: Option<String>,
+    /// How many every rank has finished in this trial. The summary's rows count earlier trials too.
+    pub epochs: u64,
     /// Those that joined.
     pub ranks: Vec<Identity>,
     pub(super) accounts: Vec<Account>,

@@ -102,11 +102,11 @@ impl Leader {
         } else if let Some(finding) = &mut trial.finding {
             finding.position.step.clone_from(&account.outcome.during);
         }
-        let rounds: u64 = account.outcome.summary.verified_ops();
+        let epochs = account.outcome.epochs;
         let notes = [
             self.plant.map(|plant| format!("the planted fault {plant} was not caught in this run")),
-            (self.job.settings.injection).filter(|injection| injection.epoch > rounds).map(|injection| {
-                format!("nothing was injected: the run ended at epoch {rounds}, before {}", injection.epoch)
+            (self.job.settings.injection).filter(|injection| injection.epoch > epochs).map(|injection| {
+                format!("nothing was injected: the run ended at epoch {epochs}, before {}", injection.epoch)
             }),
         ];
         let apply = notes.into_iter().flatten().filter(|_| trial.verdict == Verdict::Pass);

@@ -145,4 +145,6 @@ fn trials_have_new_ranks_and_a_reset_between_them_and_their_rows_add_up() {
     assert_eq!(scratch.read("resets"), "reset\nreset\n");
     assert_eq!(stress_in(&scratch, &format!("{run} --reset false"), 70).json()["counts"]["pass"], 1);
     assert_eq!(report(&format!("{run} --inject kill:1@2"), 1)["counts"]["crash"], 1);
+    // Epochs start again in each trial.
+    assert_eq!(report(&format!("{run} --inject kill:1@7"), 0)["notes"][0]["count"], 3);
 }

@@ -2,6 +2,7 @@
 
 use crate::{LATEST, LOG_NAME, PAGE_NAME, Result, failed};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -88,9 +89,10 @@ impl Stored {
         let mut own = Vec::from_iter(entries(folder).filter(|path| is_among(path, OWN_NAMES)));
         for trial in trial_folders(folder) {
             // `--on-hang` may leave files of any name, and has ended by the time that its trial is logged.
+            // A file that is moved in later keeps its time of writing, but not that of its last change.
             let is_hooks = |path: &Path| {
-                let written = path.symlink_metadata().and_then(|it| it.modified());
-                trial.join("on-hang.log").exists() && written.is_ok_and(|written| written <= modified)
+                let changed = path.symlink_metadata().map(|it| (it.ctime(), it.ctime_nsec()));
+                trial.join("on-hang.log").exists() && changed.is_ok_and(|at| at <= (facts.mtime(), facts.mtime_nsec()))
             };
             own.extend(entries(&trial).filter(|path| is_among(path, &OWN_EVIDENCE) || is_hooks(path)));
         }

@@ -90,6 +90,25 @@ fn clean_touches_no_running_record_and_no_foreign_file() {
 }
 
 #[test]
+fn clean_tells_what_a_hook_left_from_an_older_file_that_was_moved_in() {
+    let scratch = Scratch::new();
+    scratch.write("notes.txt", "mine");
+    let hook = "--on-hang 'for trial in .hangdog/latest/trials/*; do touch $trial/dump; done'";
+    scratch.run(&format!("run --patience 100ms {hook} -- sh -c 'kill -STOP $$'")).exits(3);
+    let record = scratch.path(".hangdog/latest").canonicalize().unwrap();
+    let [dump, notes] = ["dump", "notes.txt"].map(|name| record.join("trials/1").join(name));
+    let written = |file: PathBuf| file.metadata().unwrap().modified().unwrap();
+    wait_until("the file system's clock to tick", || {
+        scratch.write("now", "now");
+        written(scratch.path("now")) > written(record.join("events.jsonl"))
+    });
+    fs::rename(scratch.path("notes.txt"), &notes).unwrap();
+    assert!(dump.exists());
+    scratch.run("clean --all").exits(0);
+    assert_eq!((dump.exists(), notes.exists()), (false, true));
+}
+
+#[test]
 fn doctor_reads_real_stacks_and_says_how_to_fix_what_is_missing() {
     let scratch = Scratch::new();
     let check = |said: &Value, name: &str| {

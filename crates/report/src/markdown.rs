@@ -33,6 +33,12 @@ fn is_harmless(word: &str) -> bool {
     })
 }
 
+/// GitHub links these with no markup around them.
+fn is_linked(word: &str) -> bool {
+    let word = word.to_lowercase();
+    word.contains("www.") || word.split("gh-").skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}
+
 /// Any word that could be markup, a link, a mention or an emoji becomes code, which GitHub leaves alone.
 fn prose(text: &str) -> String {
     let text = clipped(&plain(text), LONGEST_TEXT);
@@ -40,7 +46,7 @@ fn prose(text: &str) -> String {
         let core = word.trim_end_matches([',', '.', ';', ':']);
         let after_digits = word.trim_start_matches(|c: char| c.is_ascii_digit());
         let starts_a_list = at == 0 && (word.starts_with('-') || [".", ")"].contains(&after_digits));
-        match is_harmless(core) && !starts_a_list && !core.to_lowercase().contains("www.") {
+        match is_harmless(core) && !starts_a_list && !is_linked(core) {
             true => word.to_owned(),
             false => code(core) + &word[core.len()..],
         }
@@ -154,6 +160,7 @@ mod tests {
         assert_eq!(prose("rank 1 is in all_reduce #8, (a.py:9) @all"), "rank 1 is in all_reduce `#8`, (a.py:9) `@all`");
         assert_eq!(prose("__init__ :100: http://a"), "`__init__` `:100`: `http://a`");
         assert_eq!(prose("1. a`b <i>"), "`1`. `` a`b `` `<i>`");
+        assert_eq!(prose("GH-12 high-end"), "`GH-12` high-end");
         assert_eq!(prose("- 2.5 s"), "`-` 2.5 s");
     }
 }

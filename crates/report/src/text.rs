@@ -236,10 +236,9 @@ pub fn footer(summary: &Summary) -> String {
     } else if let Some(link) = &summary.link {
         row("again", link.rerun.clone());
     } else if let Some(signal) = summary.end.interrupted_by {
-        row(
-            "stopped",
-            format!("by {}; `hangdog {} --resume` continues", hangdog_model::signal_name(signal), summary.command),
-        );
+        let can_resume = summary.command == "run" || crate::is_search(&summary.command);
+        let resume = can_resume.then(|| format!("; `hangdog {} --resume` continues", summary.command));
+        row("stopped", format!("by {}{}", hangdog_model::signal_name(signal), resume.unwrap_or_default()));
     }
     if summary.unfinished.is_some() {
         row("unfinished", crate::pages::opening::cautions(summary).join(" "));
@@ -258,6 +257,11 @@ pub fn footer(summary: &Summary) -> String {
         row("end it", format!("kill {}", held.keeper_pid));
     }
     table("", &rows)
+}
+
+/// For a record that is read again. A live run ends with its error anyway.
+pub fn error(end: &End) -> String {
+    end.error.iter().map(|error| format!("hangdog could not go on: {}\n", plain(error))).collect()
 }
 
 pub fn summary(summary: &Summary) -> String {

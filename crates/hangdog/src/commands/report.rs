@@ -2,11 +2,12 @@
 
 use crate::error::{Error, Result};
 use crate::options::DEFAULT_DIR;
-use crate::{console, reading};
+use crate::{arguments, console, reading};
 use clap::{Args, ValueEnum};
 use hangdog_model::{OsText, Start, exit_code};
 use hangdog_record::Evidence;
 use hangdog_report::{Dossier, Pool, Trace, text};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 const EXAMPLES: &str = "Examples:
@@ -55,6 +56,19 @@ fn job_of(start: &Start) -> (&str, Vec<&OsText>) {
     (&start.command, start.arguments.iter().skip_while(|word| word.to_os_string() != "--").collect())
 }
 
+/// With no command after `--`, as in `stress`, the flags are all that says what was tried.
+fn subject_of(start: &Start) -> (&str, Vec<OsString>) {
+    let mut words = Vec::from_iter(start.arguments.iter().map(OsText::to_os_string));
+    if let (_, job @ [_, ..]) = arguments::split(&words) {
+        return (&start.command, job.to_vec());
+    }
+    words.retain(|word| word != "--json");
+    for flag in ["--seed", "--dir"] {
+        arguments::take(&mut words, flag);
+    }
+    (&start.command, words)
+}
+
 /// Oldest first, each once.
 fn chosen(options: &Options) -> Result<Vec<PathBuf>> {
     let named = options.records.iter().map(|name| Some(name.as_path()));
@@ -70,8 +84,9 @@ fn chosen(options: &Options) -> Result<Vec<PathBuf>> {
         }
     }
     if options.all {
-        let is_alike =
-            |folder: &PathBuf| hangdog_record::first_start(folder).is_ok_and(|it| job_of(&it) == job_of(&first));
+        let is_alike = |folder: &PathBuf| {
+            hangdog_record::first_start(folder).is_ok_and(|it| subject_of(&it) == subject_of(&first))
+        };
         let others = hangdog_record::list(folders[0].parent().unwrap_or(&options.dir)).into_iter().filter(is_alike);
         folders.extend(others.filter_map(|folder| folder.canonicalize().ok()));
     }
@@ -109,7 +124,7 @@ fn rendered(folders: &[PathBuf], format: Format) -> Result<String> {
         several => pooled(several),
     };
     Ok(match format {
-        Format::Text => text::summary(&dossier()?.summary),
+        Format::Text => dossier().map(|it| text::summary(&it.summary) + &text::error(&it.summary.end))?,
         Format::Json => console::json(&dossier()?.summary),
         Format::Markdown => hangdog_report::markdown(&dossier()?),
         Format::Html => hangdog_report::html(&dossier()?),

@@ -114,6 +114,22 @@ fn several_records_of_one_job_give_rates_by_commit_and_host() {
 }
 
 #[test]
+fn all_records_of_a_stress_run_are_those_with_its_flags() {
+    let scratch = Scratch::new();
+    for more in ["broadcast --seed 1", "all-gather", "broadcast --json"] {
+        scratch.run(&format!("stress --ranks 1 --sizes 8 --for 1ms {more}")).exits(0);
+    }
+    assert_eq!(scratch.run("report --all --json").exits(0).json()["counts"]["pass"], 2);
+}
+
+#[test]
+fn a_record_that_ended_in_an_error_says_so() {
+    let scratch = Scratch::new();
+    scratch.run("run -n 2 --reset false -- true").exits(70);
+    scratch.run("report").exits(0).says("could not go on: ").says("--reset");
+}
+
+#[test]
 fn under_github_actions_a_finding_is_annotated_at_its_line_and_the_job_commands_nothing() {
     let scratch = Scratch::new();
     std::fs::create_dir(scratch.path("a,b")).unwrap();

@@ -167,7 +167,7 @@ fn check_value(verb: &Command, words: &[String]) -> Result<()> {
     }
 }
 
-/// A setting gives way to a weightier one of the same flag, or of a flag that it cannot be used with.
+/// A setting gives way to a weightier one of the same flag, and to a flag on the command line that excludes it.
 fn merge(
     file: &File,
     settings: &[Setting],

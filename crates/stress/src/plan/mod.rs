@@ -16,7 +16,7 @@ use std::num::NonZeroU32;
 use tensor::{Layout, Tensor};
 
 pub const MAX_PLAN_BYTES: usize = 1 << 20;
-pub const MAX_CASES: usize = 10_000;
+const MAX_CASES: usize = 10_000;
 pub const MAX_ROUNDS: u32 = 10_000;
 /// Tiny, not a multiple of any vector, one buffer's worth, and several buffers' worth.
 const DEFAULT_SIZES: [u64; 4] = [8, 1004, 64 << 10, 1 << 20];

@@ -29,17 +29,26 @@ fn drop_bystanders(processes: &mut Vec<Process>) {
     }
 }
 
-/// Judges the ranks alone. And on a busy machine an inspection can run out of time before it dares call a hang.
+/// Their children take their place. Says whether there were any.
+fn cut_out(processes: &mut Vec<Process>, is_ours: impl Fn(&Process) -> bool) -> bool {
+    let ours: HashMap<Pid, Pid> = processes.extract_if(.., |it| is_ours(it)).map(|it| (it.pid, it.parent)).collect();
+    processes.iter_mut().for_each(|it| it.parent = ours.get(&it.parent).copied().unwrap_or(it.parent));
+    !ours.is_empty()
+}
+
+fn awaits_python(process: &Process) -> bool {
+    process.threads.iter().flat_map(|thread| thread.stack.iter()).any(|at| at.function.contains("await_python_worker"))
+}
+
+/// Judges the library alone. And on a busy machine an inspection can run out of time before it dares call a hang.
 pub fn judged_again((finding, mut scene): (Finding, Scene)) -> (Finding, Scene) {
     drop_bystanders(&mut scene.processes);
-    let helpers = Vec::from_iter(scene.processes.extract_if(.., |process| process.name == HELPER));
-    for process in &mut scene.processes {
-        let helper = helpers.iter().find(|helper| helper.pid == process.parent);
-        process.parent = helper.map_or(process.parent, |helper| helper.parent);
-    }
-    let ignore = housekeeping();
-    let case = Case::new(&scene, &ignore);
-    let is_open = finding.cause == Some(SlowCause::Unknown) || finding.verdict == Verdict::Hang && !helpers.is_empty();
+    let had_helpers = cut_out(&mut scene.processes, |process| process.name == HELPER);
+    // The scene keeps these, since the coordinator knows the ranks by their pids.
+    let (mut library, ignore) = (scene.clone(), housekeeping());
+    let has_changed = cut_out(&mut library.processes, awaits_python) || had_helpers;
+    let case = Case::new(&library, &ignore);
+    let is_open = finding.cause == Some(SlowCause::Unknown) || finding.verdict == Verdict::Hang && has_changed;
     (if is_open && matches!(case.assess(), Assessment::Stalled(_)) { case.diagnose() } else { finding }, scene)
 }
 

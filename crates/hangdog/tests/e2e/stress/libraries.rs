@@ -199,6 +199,18 @@ fn an_adapter_that_is_stuck_is_blamed_and_one_that_is_slow_is_not() {
 }
 
 #[test]
+#[ignore = "needs numpy"]
+fn where_every_rank_is_stuck_the_suspects_are_in_the_adapter_and_not_in_hangdog() {
+    let scratch = Scratch::new();
+    let methods = " def __init__(self, *_): pass\n def all_gather(self, *_): threading.Event().wait()\n";
+    scratch.write("stuck.py", format!("import threading\nclass Stuck:\n{methods}"));
+    let arguments = "all-gather --backend python:stuck.py:Stuck --ranks 2 --sizes 8 --patience 1s --json";
+    let finding = &stress_in(&scratch, arguments, 3).json()["findings"][0];
+    assert_eq!(blamed(finding), [0, 1], "{finding:#}");
+    assert_mentions(&finding["culprits"][0]["stack"], "stuck.py");
+}
+
+#[test]
 #[ignore = "needs numpy and pytest"]
 fn the_example_passes_a_synchronised_test_and_is_caught_by_a_burst() {
     let (scratch, root) = (Scratch::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));

@@ -1,4 +1,4 @@
-"""Measures what ten times as many trials, tests, records and profiles cost. Usage: records.py HANGDOG
+"""Measures what ten times as many trials, tests, records, commits and so on cost. Usage: scaling.py HANGDOG
 
 Exits 1 if any costs more than 15 times as much processor time.
 """
@@ -69,6 +69,25 @@ def profiles(count: int) -> list[str]:
     return ["run", "--profile", "p0", "--print-command"]
 
 
+def commits(count: int) -> list[str]:
+    commit = "commit refs/heads/main\ncommitter a <a@example.invalid> 1 +0000\ndata 0\nM 644 inline n\ndata 7\n{:7}\n"
+    history = "".join(map(commit.format, range(count + 1)))
+    script = "git init -qb main && git fast-import --quiet && git reset -q --hard"
+    subprocess.run(script, shell=True, input=history, text=True, check=True)
+    return ["bisect", "--seed=1", f"--good=HEAD~{count}", "--", "sh", "-c", f"[ $(cat n) -lt {count * 0.618:.0f} ]"]
+
+
+def items(count: int) -> list[str]:
+    Path("items").write_text("".join(f"op{index}\n" for index in range(count)))
+    job = f"[ $(grep -cx -e op{count // 3} -e op{count // 2} $0) != 2 ]"
+    return ["shrink", "--seed=1", "--items=items", "--", "sh", "-c", job, "{items_file}"]
+
+
+def factors(count: int) -> list[str]:
+    flags = [f"--factor=F{index}=a,b,c" for index in range(count)]
+    return ["isolate", "--seed=1", "--failing=F0=b,F2=c", *flags, "--", "sh", "-c", "[ $F0$F2 != bc ]"]
+
+
 def cost(prepare: Callable[[int], list[str]], count: int) -> float:
     """Processor seconds, its children's included."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -83,7 +102,7 @@ def cost(prepare: Callable[[int], list[str]], count: int) -> float:
 def main() -> int:
     worst = 0.0
     usual = [(loop, 300), (report, 10_000), (resume, 10_000), (tests, 10_000), (records, 100), (pooled, 100)]
-    for prepare, count in [*usual, (profiles, 1000)]:
+    for prepare, count in [*usual, (profiles, 1000), (commits, 1000), (items, 1000), (factors, 3)]:
         few, many = cost(prepare, count), cost(prepare, 10 * count)
         print(f"{prepare.__name__:9}{count:6}: {few:.3f} s; ten times as many: {many:.3f} s ({many / few:.1f}x)")
         worst = max(worst, many / few)

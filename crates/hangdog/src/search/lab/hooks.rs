@@ -34,7 +34,18 @@ impl Lab<'_> {
         let log = self.session.folder.join(log_name);
         let _ = std::fs::remove_file(&log);
         let seconds = seconds.unwrap_or(self.options.trial.hook_timeout_seconds());
-        let how = match self.home.hook(script, place, &log, Some(seconds))? {
+        let mut end = self.home.hook(script, place, &log, Some(seconds))?;
+        // The last trial may have wedged what is being activated, which says nothing of the next commit or levels.
+        if what == "--activate"
+            && !matches!(end, HookEnd::Exited(Exit::Code(0)) | HookEnd::Interrupted)
+            && let Some(reset) = self.options.trial.reset.as_ref().filter(|_| !slots.are_several_or_away())
+        {
+            let reset_seconds = Some(self.options.trial.hook_timeout_seconds());
+            if matches!(self.home.hook(reset, place, &log, reset_seconds)?, HookEnd::Exited(Exit::Code(0))) {
+                end = self.home.hook(script, place, &log, Some(seconds))?;
+            }
+        }
+        let how = match end {
             HookEnd::Exited(Exit::Code(0)) => return Ok(std::fs::remove_file(&log).ok().and(None)),
             HookEnd::Exited(exit) => exit.to_string(),
             HookEnd::TimedOut => format!("was still running after {}", words::duration(seconds)),

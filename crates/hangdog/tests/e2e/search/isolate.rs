@@ -28,6 +28,16 @@ fn levels_reach_the_job_and_its_hook_as_they_were_written() {
 }
 
 #[test]
+fn levels_are_not_given_up_because_the_trial_before_wedged_the_device() {
+    let project = Project::new();
+    let hooks = "--reset 'rm -f wedged' --activate 'test ! -e wedged'";
+    let ran = project
+        .job("touch wedged; [ $a != 1 ]")
+        .hangdog(&format!("isolate --factor a=0,1 --factor b=0,1 {hooks} -- sh $JOB"));
+    assert_eq!(ran.answer("found", 0)["factors"], json!({"a": "1"}));
+}
+
+#[test]
 fn a_factor_file_as_people_save_it_reads_as_a_clean_one() {
     let project = Project::new();
     project.write("factors", "\u{feff}a=0,1 \r\n\r\n# The rest\r\nb = x, y\t\r\nc=0,1");

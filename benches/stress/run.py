@@ -36,7 +36,8 @@ def compare(target: float, contenders: dict[str, Callable[[], float]]) -> None:
     turns = [[measure() for measure in contenders.values()] for _ in range(TURNS)]
     best = [max(rates) for rates in zip(*turns)]
     for index, (name, rate) in enumerate(zip(contenders, best)):
-        print(f"{name:32} {rate:7.0f} a second" + (f"  {rate / best[0]:.2f}x (target {target}x)" if index else ""))
+        print(f"{name:32} {rate:7.0f} a second" + (f"  {rate / best[0]:.2f}x" if index else ""))
+    print(f"hangdog's target is {target}x")
 
 
 def mpi(hangdog: str) -> None:
@@ -53,7 +54,13 @@ def mpi(hangdog: str) -> None:
 def gloo(hangdog: str) -> None:
     loop = [hangdog, "run", "--ranks=2", "--no-shim", "--", sys.executable, str(HERE / "torch_loop.py"), str(SECONDS)]
     options = ["--backend=torch:gloo", "--dtypes=bf16", f"--python={sys.executable}"]
-    compare(5, {"torch loop": lambda: float(output(*loop)), "hangdog": lambda: verified_rate(hangdog, *options)})
+    contenders = {
+        "torch loop": lambda: float(output(*loop)),
+        # hangdog chooses that policy for gloo on a small machine.
+        "torch loop under SCHED_BATCH": lambda: float(output("chrt", "--batch", "0", *loop)),
+        "hangdog": lambda: verified_rate(hangdog, *options),
+    }
+    compare(5, contenders)
 
 
 def proportional_bytes(pid: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import socket
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -38,6 +39,13 @@ def meet(context: Context) -> Any:
     return dist.TCPStore(context.address, port, context.ranks, True, NO_TIMEOUT, master_listen_fd=listener.detach())
 
 
+def forgo_wakeup_preemption() -> None:
+    """gloo's event thread spins on a lock. If it has preempted the lock's holder, it does so for a whole time slice."""
+    with suppress(OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class TorchAdapter:
     arrays = "torch"
     contract = ("per-rank", "per-expert")
@@ -51,6 +59,8 @@ class TorchAdapter:
         if backend == "nccl" and context.local_ranks > torch.cuda.device_count():
             # NCCL refuses two ranks on one GPU unless it takes them for different hosts.
             os.environ.setdefault("NCCL_HOSTID", f"hangdog-{context.rank}")
+        if backend == "gloo" and 2 * context.local_ranks > len(os.sched_getaffinity(0)):
+            forgo_wakeup_preemption()
         if "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(1)
         self.rank, self.ranks, self.tools, self.backend = context.rank, context.ranks, arrays, backend

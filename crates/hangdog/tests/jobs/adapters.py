@@ -38,6 +38,13 @@ class Dawdles(Gathers):
         time.sleep(4)
 
 
+class KeepsItsInputs(Gathers):
+    def all_gather(self, x: Any, out: Any) -> Any:
+        with open("inputs", "a") as file:
+            file.write(x.tobytes().hex() + "\n")
+        return super().all_gather(x, out)
+
+
 class Truncates(Gathers):
     def all_gather(self, x: Any, out: Any) -> Any:
         return super().all_gather(x, out)[1:]

@@ -62,6 +62,7 @@ pub struct Coordinator {
     members: Members,
     /// For each case that can run, and then for the mixture.
     accounts: Vec<Account>,
+    earlier_trials: u64,
 }
 
 impl Coordinator {
@@ -69,7 +70,8 @@ impl Coordinator {
     pub fn open(rendezvous: &Rendezvous, ranks: usize, earlier: Option<&Outcome>) -> Result<Self> {
         allow_connections(ranks)?;
         let accounts = earlier.map(|outcome| outcome.accounts.clone()).unwrap_or_default();
-        Ok(Self { members: Members::new(rendezvous.open()?, ranks), accounts })
+        let earlier_trials = earlier.map_or(0, |outcome| outcome.earlier_trials + 1);
+        Ok(Self { members: Members::new(rendezvous.open()?, ranks), accounts, earlier_trials })
     }
 
     /// The ranks stay as they are afterwards, so that they can be looked at, until they are dismissed.
@@ -93,7 +95,7 @@ impl Coordinator {
             epochs: 0,
         };
         let ended = run
-            .set_up()
+            .set_up(self.earlier_trials)
             .and_then(|runnable| run.run_cases(&runnable, &mut self.accounts))
             .and_then(|()| run.shut_down());
         run.wrong.iter().for_each(|mismatch| note_wrong(&mut run.summary, mismatch.rank, &[mismatch.epoch]));
@@ -108,6 +110,7 @@ impl Coordinator {
             epochs: run.epochs,
             ranks,
             accounts: self.accounts.clone(),
+            earlier_trials: self.earlier_trials,
         }
     }
 
@@ -237,7 +240,7 @@ impl Run<'_> {
     }
 
     /// The indices of the cases that the back end can run.
-    fn set_up(&mut self) -> Result<Vec<usize>, Trouble> {
+    fn set_up(&mut self, earlier_trials: u64) -> Result<Vec<usize>, Trouble> {
         self.gather_ranks()?;
         let Job { backend, settings, rounds, memory, cases: Cases { runnable: cases, .. }, .. } = self.job;
         let identities = Vec::from_iter(self.members.iter().map(|member| member.hello.identity.clone()));
@@ -253,10 +256,12 @@ impl Run<'_> {
         let arena_bytes = tightest
             .map_or(Ok(0), |budget| budget.arena_bytes(backend, cases, settings.ranks, *rounds))
             .map_err(usage)?;
+        // What an earlier trial left in a device's memory must not pass for this one's data.
+        let settings = Settings { seed: settings.seed.wrapping_add(earlier_trials), ..*settings };
         let (secret, outward) = (secret(), self.members.outward_address());
         self.members.send(|Hello { identity, .. }| {
             let (local_rank, local_ranks) = (beside(identity, identity.rank), beside(identity, settings.ranks));
-            let (settings, cases, coordinator) = (*settings, cases.clone(), self.members.own.clone());
+            let (cases, coordinator) = (cases.clone(), self.members.own.clone());
             ToRank::Setup(Box::new(Setup {
                 settings,
                 cases,

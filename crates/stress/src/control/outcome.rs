@@ -33,6 +33,7 @@ pub struct Outcome {
     /// Those that joined.
     pub ranks: Vec<Identity>,
     pub(super) accounts: Vec<Account>,
+    pub(super) earlier_trials: u64,
 }
 
 pub fn wrong_data(mismatch: &Mismatch) -> Finding {

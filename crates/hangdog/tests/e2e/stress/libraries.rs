@@ -186,6 +186,14 @@ fn a_correct_adapter_may_print_return_views_keep_its_routing_and_close_with_a_ba
 
 #[test]
 #[ignore = "needs numpy"]
+fn no_trial_repeats_the_payloads_of_another() {
+    let (scratch, backend) = (Scratch::new(), "--backend python:JOBS/adapters.py:KeepsItsInputs --ranks 1");
+    stress_in(&scratch, &format!("all-gather {backend} --sizes 96 --dtypes i32 --rounds 2 --for 1us -n 3"), 0);
+    assert_eq!(std::collections::HashSet::<&str>::from_iter(scratch.read("inputs").lines()).len(), 6);
+}
+
+#[test]
+#[ignore = "needs numpy"]
 fn outputs_must_last_as_long_as_the_adapter_says() {
     adapter("ReusesItsOutput", "--for 100ms", 0);
     assert_eq!(adapter("Overpromises", "--for 100s", 1).json()["findings"][0]["mismatch"]["kind"], "early");

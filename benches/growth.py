@@ -1,4 +1,4 @@
-"""Measures what ten times as many trials, tests, records, commits and so on cost. Usage: scaling.py HANGDOG
+"""Measures what ten times as many trials, tests, records, commits and so on cost. Usage: growth.py HANGDOG
 
 Exits 1 if any costs more than 15 times as much processor time.
 """

@@ -31,6 +31,7 @@ pub struct State {
     /// Whether the shim is to show the lines that Python runs.
     pub wants_lines: bool,
     pub was_denied: bool,
+    pub was_let_in: bool,
     pub long_stall_ended: Duration,
     pub run: ChaosRun,
     pub stalls: VecDeque<ChaosStall>,

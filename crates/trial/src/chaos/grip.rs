@@ -33,15 +33,19 @@ impl<'a> Grip<'a> {
 
     /// Asks a thread to stop, unless it is in a call that would notice.
     pub fn take(pid: Pid, tid: Pid, gate: &'a Gate) -> Option<Grip<'a>> {
-        let status = proc::read_text(format!("/proc/{pid}/task/{tid}/status"))?;
-        let is_free =
-            proc::number(&status, "TracerPid") == Some(0) && matches!(proc::field(&status, "State"), Some("R" | "S"));
-        if !is_free || Syscall::read(pid, tid).is_some_and(|call| !call.can_be_stalled()) {
+        let is_free = || {
+            let status = proc::read_text(format!("/proc/{pid}/task/{tid}/status")).unwrap_or_default();
+            proc::number(&status, "TracerPid") == Some(0) && matches!(proc::field(&status, "State"), Some("R" | "S"))
+        };
+        if !is_free() || Syscall::read(pid, tid).is_some_and(|call| !call.can_be_stalled()) {
             return None;
         }
         let seized = Tracee::seize(pid, tid);
-        if seized.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPERM)) && proc::is_alive(pid) {
-            gate.state().was_denied = true;
+        // The error is the same for a thread that has just ended, or that another move has just taken.
+        match &seized {
+            Ok(_) => gate.state().was_let_in = true,
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) && is_free() => gate.state().was_denied = true,
+            Err(_) => {}
         }
         Some(Grip::of(seized.ok()?, gate))
     }

@@ -92,7 +92,7 @@ impl Chaos {
     pub fn account(&self, trial: &mut Trial) {
         self.end();
         let state = self.0.state();
-        if state.was_denied && state.run.stall_count == 0 {
+        if state.was_denied && !state.was_let_in && state.run.stall_count == 0 {
             let summary = "chaos could not stall the job, for ptrace is denied; `hangdog doctor` says how to allow it";
             trial.notes.push(Note::new(NoteKind::Chaos, summary.to_owned()));
         }

@@ -185,6 +185,14 @@ impl<'a> Case<'a> {
                     || activity::timeout(thread) <= Some(IDLE_WORKER_SECONDS)
             }
             (Activity::Polling | Activity::Spinning, _) => true,
+            // Its next round may make the file that is being polled for.
+            (Activity::Housekeeping, Some(LoopShape::Chore))
+                if user_frame(&thread.stack).is_some()
+                    && activity::loop_shape(&process.threads[0]) == Some(LoopShape::Poll)
+                    && activity::timeout(thread) <= Some(SHORT_TIMEOUT_SECONDS) =>
+            {
+                true
+            }
             (Activity::Housekeeping, Some(LoopShape::Idle | LoopShape::Chore)) => {
                 activity::wait_kind(thread) == Some(WaitKind::Sleep)
                     && user_frame(&thread.stack).is_some()

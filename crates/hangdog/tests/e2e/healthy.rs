@@ -29,6 +29,7 @@ healthy!(c, "./healthy":
 healthy!(python, "python3 JOBS/healthy.py":
     computes_on_one_line computes_in_one_call paces_itself says_that_it_waits polls_a_device waits_out_a_timeout
     waits_for_a_timer polls_seldom waits_for_a_pool waits_for_a_process_pool waits_for_a_slow_producer
+    polls_for_its_own_checkpoint
     polls_a_growing_list polls_in_lockstep runs_an_event_loop waits_for_a_child);
 
 #[test]

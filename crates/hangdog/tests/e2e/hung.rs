@@ -88,6 +88,7 @@ hung!(python, "python3 JOBS/hung.py":
     keeps_the_gil => blames("stall", &[], 1, "keeps_the_gil"),
     awaits_for_ever => blames("stall", &[], 1, "awaits_for_ever"),
     pool_worker_is_stuck => blames("stall", &[], 1, "guilty"),
+    pool_is_starved => blames("stall", &[], 1, "guilty"),
     pool_thread_is_stuck => blames("stall", &[], 1, "guilty"),
     exits_with_a_thread_stuck => blames("stall", &[], 1, "guilty"),
     process_lock_cycle => blames("lock-cycle", &[], 2, "transfer"),

@@ -2,7 +2,9 @@
 
 import asyncio
 import concurrent.futures
+import json
 import multiprocessing
+import os
 import queue
 import socket
 import subprocess
@@ -99,6 +101,18 @@ def polls_a_growing_list():
     in_background(take_samples, samples)
     while len(samples) < SECONDS * 10:
         time.sleep(0.05)
+
+
+def save_now_and_then(checkpoint, stop):
+    while not stop.wait(SECONDS):
+        with open(checkpoint, "w") as file:
+            json.dump({}, file)
+
+
+def polls_for_its_own_checkpoint():
+    in_background(save_now_and_then, "checkpoint", threading.Event())
+    while not os.path.exists("checkpoint"):
+        time.sleep(0.1)
 
 
 def await_turn(turn, mine):

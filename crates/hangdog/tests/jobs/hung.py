@@ -128,6 +128,14 @@ def pool_worker_is_stuck():
     multiprocessing.Pool(3).map(second_is_guilty, range(3))
 
 
+def pool_is_starved():
+    def guilty(pool):
+        pool.submit(print).result()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(guilty, pool).result()
+
+
 def pool_thread_is_stuck():
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
         list(pool.map(second_is_guilty, range(3)))

@@ -87,6 +87,14 @@ fn is_shutting_down(frame: &Frame) -> bool {
     frame.is_in("/threading.py") && frame.function == "_shutdown"
 }
 
+fn awaits_future(thread: &Thread) -> bool {
+    library_call(&thread.stack).iter().any(|frame| frame.is_in("concurrent/futures/_base.py"))
+}
+
+fn is_pool_worker(thread: &Thread) -> bool {
+    thread.stack.iter().any(|frame| frame.is_in("concurrent/futures/thread.py"))
+}
+
 pub fn is_idle_on_queue(thread: &Thread) -> bool {
     library_call(&thread.stack)
         .iter()
@@ -102,7 +110,8 @@ fn latecomers(case: &Case, tid: Pid) -> Vec<Pid> {
     let is_late = |other: &&Thread| {
         let is_stuck = matches!(case.activity(other.tid), Activity::Blocked | Activity::Spinning)
             && activity::wait_kind(other) != Some(WaitKind::Join);
-        is_stuck && user_frame(&other.stack).is_some() && !gathers(other)
+        let starves_its_pool = is_pool_worker(other) && !is_pool_worker(thread) && awaits_future(thread);
+        is_stuck && user_frame(&other.stack).is_some() && (!gathers(other) || starves_its_pool)
     };
     let (idle, busy): (Vec<&Thread>, Vec<&Thread>) =
         process.threads.iter().filter(is_late).partition(|other| is_idle_on_queue(other));

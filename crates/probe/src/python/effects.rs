@@ -131,7 +131,8 @@ pub fn passes_only_looks(outline: &Outline, call: &Statement) -> bool {
 pub fn writes_a_file(statement: &Statement) -> bool {
     let text = &statement.text;
     let opens_with_mode = first_argument(text, "open").is_some_and(|path| text.contains(&format!("open({path},")));
-    let writes = calls_any(text, "write writelines write_text write_bytes touch dump save") || text.contains("file=");
+    let writes =
+        calls_any(text, "write writelines write_text write_bytes flush touch dump save") || text.contains("file=");
     (writes || opens_with_mode) && !names(text).any(|name| ["stdout", "stderr"].contains(&name))
 }
 

@@ -1,6 +1,7 @@
 //! Python stacks, read from memory without stopping the interpreter, and what their source says about them.
 
 mod effects;
+mod flow;
 mod imports;
 mod locks;
 mod loops;

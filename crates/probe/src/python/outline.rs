@@ -173,7 +173,7 @@ impl Outline {
         })
     }
 
-    fn is_property(&self, name: &str) -> bool {
+    pub fn is_property(&self, name: &str) -> bool {
         let is_decorated = |body: Range<usize>| {
             let above = body.start.checked_sub(2).map_or("", |index| &self.statements[index].text);
             above.starts_with('@') && above.contains("property")

@@ -8,6 +8,7 @@ mod others;
 mod tests;
 
 use super::effects::*;
+use super::flow::Origins;
 use super::outline::{Outline, Statement, calls, names};
 use hangdog_model::LoopShape;
 use std::collections::HashSet;
@@ -115,6 +116,7 @@ impl<'a> Loop<'a> {
         if is_counted
             || grows_what_it_measures
             || exits.iter().any(|text| moves_by_itself(outline, text))
+            || around.is_users && self.asks_a_changing_object(exits)
             || changed.iter().any(|index| idle_lap.contains(index))
         {
             return LoopShape::Advancing;
@@ -147,6 +149,17 @@ impl<'a> Loop<'a> {
             false if has_stop_flag || exits.iter().all(|text| self.is_others_event(text)) => LoopShape::Chore,
             false => LoopShape::Advancing,
         }
+    }
+
+    /// As `while cooling:` does, if that object's `__bool__` reads the clock or counts.
+    fn asks_a_changing_object(&self, exits: &[&'a str]) -> bool {
+        let hidden = Origins::of(self.outline, exits.iter().copied()).hidden_calls(self.outline);
+        self.outline.reach(hidden).any(|index| {
+            let statement = &self.outline.statements[index];
+            calls_any(&statement.text, MOVING)
+                || calls_any(&statement.text, MUTATES)
+                || statement.assignment().is_some_and(|(target, ..)| target.contains(['.', '[']))
+        })
     }
 
     /// Whether the loop begins with a `try` whose only answer to an error is to go round again.

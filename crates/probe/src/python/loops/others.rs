@@ -2,7 +2,10 @@
 
 use super::Loop;
 use crate::python::effects::*;
+use crate::python::flow::Origins;
 use crate::python::outline::{Statement, first_argument, names};
+use std::collections::HashSet;
+use std::ops::Range;
 
 fn is_test(statement: &Statement) -> bool {
     ["while", "if", "elif"].contains(&statement.keyword()) || statement.text.contains("wait")
@@ -15,7 +18,7 @@ impl Loop<'_> {
             |index| self.signals(index) || self.changes_what_is_tested(index) || self.fills_what_is_watched(index);
         let own = self.header..self.body.end;
         if self.around.is_users {
-            return self.outline.reach(own).any(feeds);
+            return self.outline.reach(own.clone()).any(feeds) || self.changes_an_origin_of_a_test(own);
         }
         // Going by names alone, the calls of a library's housekeeping would soon reach all of it.
         own.clone().chain(own.flat_map(|index| self.outline.used_by(&self.outline.statements[index].text))).any(feeds)
@@ -39,10 +42,34 @@ impl Loop<'_> {
     }
 
     fn changes_what_is_tested(&self, index: usize) -> bool {
+        names(self.changed_by(index)).any(|name| self.is_tested(name, self.around.is_users && !self.holds(index)))
+    }
+
+    /// The same, where the two sides know the thing by different names.
+    fn changes_an_origin_of_a_test(&self, own: Range<usize>) -> bool {
+        let (outline, own) = (self.outline, HashSet::<usize>::from_iter(self.outline.reach(own)));
+        let changed =
+            Vec::from_iter(own.iter().map(|&index| (index, self.changed_by(index))).filter(|it| !it.1.is_empty()));
+        if changed.is_empty() {
+            return false;
+        }
+        // Giving a name a new value leaves its old one alone, but changes the object that the name is in.
+        let objects = changed.iter().map(|&(index, text)| match outline.statements[index].assignment() {
+            Some(_) => text.rfind(['.', '[']).map_or("", |end| &text[..end]),
+            None => text.split('[').next().unwrap_or_default(),
+        });
+        let mut affected = Origins::of(outline, objects).variables;
+        affected.extend(changed.iter().flat_map(|(_, text)| names(text)));
+        let tests = outline.statements.iter().enumerate().filter(|(at, s)| is_test(s) && !own.contains(at));
+        !Origins::of(outline, tests.map(|(_, test)| &*test.text)).variables.is_disjoint(&affected)
+    }
+
+    /// What a statement changes that may outlive it, or nothing.
+    fn changed_by(&self, index: usize) -> &str {
         let statement = &self.outline.statements[index];
         let is_declared =
             |name| self.outline.mentions(name).any(|(_, s)| ["global", "nonlocal"].contains(&s.keyword()));
-        let changed = match statement.assignment() {
+        match statement.assignment() {
             Some((target, ..)) if target.contains(['.', '[']) || names(target).any(is_declared) => target,
             _ if statement.keyword() == "del" => statement.operand(),
             _ if calls_any(&statement.text, MUTATES) => {
@@ -50,8 +77,7 @@ impl Loop<'_> {
                 call.rsplit_once('.').map_or("", |(object, _)| object)
             }
             _ => "",
-        };
-        names(changed).any(|name| self.is_tested(name, self.around.is_users && !self.holds(index)))
+        }
     }
 
     /// A file that is written again and again shows only that the job is alive. Ever new ones may be its work.

@@ -10,16 +10,19 @@ use std::sync::LazyLock;
 
 /// Calls that answer differently each time by their nature.
 pub const MOVING: &str = "time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time thread_time \
-    clock_gettime now utcnow Wtime default_timer next random randint randrange uniform choice urandom times";
+    clock_gettime now utcnow today localtime gmtime asctime ctime strftime Wtime default_timer next random randint \
+    randrange uniform choice urandom times";
 /// Calls that only look, pause or tell.
-const HARMLESS: &str = "sleep wait sched_yield print debug info warning warn error log flush write strftime format \
-    ctime isoformat len any all min max sum abs int float str bool list set sorted round repr isinstance getattr \
+const HARMLESS: &str = "sleep wait sched_yield print debug info warning warn error log flush write format \
+    isoformat len any all min max sum abs int float str bool list set sorted round repr isinstance getattr \
     hasattr enumerate zip open close strip split join startswith endswith get items keys values Path exists lexists \
     isfile isdir access stat getsize getmtime listdir glob iterdir read_text read_bytes poll empty full qsize done \
     ready locked acquire release flock lockf trylock query check Test test Testall Iprobe iprobe Get_status kill \
     waitpid active_count active_children getpid get_rank get_lock unpack unpack_from from_bytes item connect \
     connect_ex create_connection socket getLogger gethostname current_thread get_ident basename dirname abspath dumps \
     upper lower suppress exception critical dump_traceback print_stack print_exc total_seconds exit _exit SystemExit";
+/// Calls that do work, and leave what they are given as it was.
+const ONLY_READS: &str = "dump save touch write_text write_bytes copy deepcopy encode tuple dict post gauge add_scalar";
 pub const HANDS_OVER: &str = "put put_nowait send sendall sendto send_bytes notify notify_all set_result submit \
     call_soon_threadsafe Send Isend isend kill task_done unlink rename rmdir mkdir makedirs move";
 const RECEIVES: &str = "get get_nowait recv recv_bytes recvfrom accept select poll acquire result join readline";
@@ -74,7 +77,7 @@ pub fn calls_back(outline: &Outline, index: usize) -> bool {
         || calls_in_place(text).any(|call| is_callback(outline, index, call))
 }
 
-fn is_harmless_name(call: &str) -> bool {
+pub fn is_harmless_name(call: &str) -> bool {
     let is_question = call.starts_with("is_") || call.starts_with("has_");
     let is_error = call.ends_with("Error") || call.ends_with("Exception");
     is_question || is_error || is_one_of(MOVING, call) || is_one_of(HARMLESS, call)
@@ -126,6 +129,20 @@ pub fn passes_only_looks(outline: &Outline, call: &Statement) -> bool {
         && calls(arguments).all(|name| is_harmless_name(name) || outline.definitions(name).next().is_some())
         && !(calls_any(arguments, MOVING) || takes_item(call) || outline.reach(bodies.clone()).any(moves))
         && functions_only_look(outline, bodies)
+}
+
+/// The variables that a statement's calls may change, for all that is known of them: each one's object and first argument.
+pub fn may_change<'a>(outline: &Outline, statement: &'a Statement) -> Vec<&'a str> {
+    let is_unknown = |&(_, call): &(&str, &str)| {
+        !is_harmless_name(call) && !is_one_of(ONLY_READS, call) && outline.definitions(call).next().is_none()
+    };
+    let mut changed = Vec::new();
+    for (before, call) in calls_in_place(&statement.text).filter(is_unknown) {
+        let object = before.strip_suffix('.').and_then(|object| object.rsplit([' ', '=']).next());
+        let argument = first_argument(&statement.text, call).filter(|text| !text.contains(['(', '{', '"', '=', ' ']));
+        changed.extend(object.into_iter().chain(argument));
+    }
+    changed
 }
 
 pub fn writes_a_file(statement: &Statement) -> bool {

@@ -1,20 +1,11 @@
 //! Where a Python expression's value comes from. One object goes by many names: as a parameter, an attribute, a local.
 
+use super::effects::is_one_of;
 use super::outline::{Outline, Statement, calls, names};
 use std::collections::HashSet;
 
 /// Special methods that a test does not call.
-const NOT_ASKED: [&str; 9] = [
-    "__init__",
-    "__new__",
-    "__post_init__",
-    "__del__",
-    "__enter__",
-    "__exit__",
-    "__repr__",
-    "__setitem__",
-    "__setattr__",
-];
+const NOT_ASKED: &str = "__init__ __new__ __post_init__ __del__ __enter__ __exit__ __repr__ __setitem__ __setattr__";
 
 /// The name that a `def` or a `class` gives.
 fn defined(statement: &Statement) -> Option<&str> {
@@ -76,23 +67,35 @@ impl<'a> Origins<'a> {
             }
             found.called.extend(called);
             let used = outline.used_by(text).filter(|&at| returns.insert(at)).map(|at| &outline.statements[at]);
-            pending.extend(used.filter(|s| s.keyword() == "return" || s.text.contains("lambda")).map(|s| &*s.text));
+            let decides = |s: &&Statement| is_one_of("return if elif", s.keyword()) || s.text.contains("lambda");
+            pending.extend(used.filter(decides).map(|statement| &*statement.text));
         }
         found
     }
 
-    /// The statements that may run with no call in sight: those of the special methods of the classes among the
-    /// origins, and of the properties that `getattr` may name.
-    pub fn hidden_calls(&self, outline: &'a Outline) -> Vec<usize> {
-        let classes = self.called.iter().flat_map(|&name| {
-            outline.mentions(name).filter(move |(_, s)| s.keyword() == "class" && defined(s) == Some(name))
-        });
+    /// The statements that may run with no call in sight: those of the generators among the origins, of their classes'
+    /// special methods, and of the properties that `getattr` may name. `own_class` is among those classes.
+    pub fn hidden_calls(&self, outline: &'a Outline, own_class: Option<usize>) -> Vec<usize> {
+        let statements = &outline.statements;
+        let classes_named = |name: &'a str| {
+            let found = outline.mentions(name).filter(move |(_, s)| s.keyword() == "class" && defined(s) == Some(name));
+            found.map(|(index, _)| index)
+        };
+        let named = self.called.union(&self.variables).flat_map(|name| classes_named(name));
+        let (mut pending, mut classes) = (Vec::from_iter(named.chain(own_class)), HashSet::new());
+        while let Some(class) = pending.pop() {
+            if classes.insert(class) {
+                pending.extend(names(statements[class].operand()).flat_map(classes_named));
+            }
+        }
         let is_hidden = |name: &str| match name.starts_with("__") && name.ends_with("__") {
-            true => !NOT_ASKED.contains(&name),
+            true => !is_one_of(NOT_ASKED, name),
             false => self.called.contains("getattr") && outline.is_property(name),
         };
-        let members = classes.flat_map(|(class, _)| outline.body(class));
-        let methods = members.filter(|&at| defined(&outline.statements[at]).is_some_and(is_hidden));
-        methods.flat_map(|def| outline.body(def)).collect()
+        let members = classes.into_iter().flat_map(|class| outline.body(class));
+        let methods = members.filter(|&at| defined(&statements[at]).is_some_and(is_hidden));
+        let functions = self.called.iter().flat_map(|name| outline.definitions(name));
+        let generators = functions.filter(|body| body.clone().any(|at| statements[at].keyword() == "yield"));
+        methods.map(|def| outline.body(def)).chain(generators).flatten().collect()
     }
 }

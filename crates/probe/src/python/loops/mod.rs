@@ -153,11 +153,15 @@ impl<'a> Loop<'a> {
 
     /// As `while cooling:` does, if that object's `__bool__` reads the clock or counts.
     fn asks_a_changing_object(&self, exits: &[&'a str]) -> bool {
-        let hidden = Origins::of(self.outline, exits.iter().copied()).hidden_calls(self.outline);
+        let asks_itself = exits.iter().any(|text| text.matches("self").count() > text.matches("self.").count());
+        let is_class = |&at: &usize| self.outline.statements[at].keyword() == "class";
+        let own_class = self.outline.within(self.header).find(is_class).filter(|_| asks_itself);
+        let hidden = Origins::of(self.outline, exits.iter().copied()).hidden_calls(self.outline, own_class);
         self.outline.reach(hidden).any(|index| {
             let statement = &self.outline.statements[index];
             calls_any(&statement.text, MOVING)
                 || calls_any(&statement.text, MUTATES)
+                || statement.keyword() == "yield"
                 || statement.assignment().is_some_and(|(target, ..)| target.contains(['.', '[']))
         })
     }

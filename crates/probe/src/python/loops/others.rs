@@ -1,14 +1,23 @@
 //! What a loop does that other threads may be waiting for.
 
-use super::Loop;
+use super::{Loop, is_open_ended};
 use crate::python::effects::*;
 use crate::python::flow::Origins;
 use crate::python::outline::{Statement, first_argument, names};
 use std::collections::HashSet;
 use std::ops::Range;
 
+/// All that an outline keeps of one.
+const STRING: &str = "\"\"";
+
 fn is_test(statement: &Statement) -> bool {
     ["while", "if", "elif"].contains(&statement.keyword()) || statement.text.contains("wait")
+}
+
+fn written_path(statement: &Statement) -> Option<&str> {
+    let text = &statement.text;
+    let before_method = [".write_text(", ".write_bytes(", ".touch("].iter().find_map(|call| text.split_once(call));
+    before_method.map(|(path, _)| path).or_else(|| first_argument(text, "open")).filter(|_| writes_a_file(statement))
 }
 
 impl Loop<'_> {
@@ -45,23 +54,30 @@ impl Loop<'_> {
         names(self.changed_by(index)).any(|name| self.is_tested(name, self.around.is_users && !self.holds(index)))
     }
 
-    /// The same, where the two sides know the thing by different names.
+    /// The same, where the two sides know the thing by different names, or it is changed by a call that is not known.
     fn changes_an_origin_of_a_test(&self, own: Range<usize>) -> bool {
         let (outline, own) = (self.outline, HashSet::<usize>::from_iter(self.outline.reach(own)));
-        let changed =
-            Vec::from_iter(own.iter().map(|&index| (index, self.changed_by(index))).filter(|it| !it.1.is_empty()));
-        if changed.is_empty() {
-            return false;
+        let (mut objects, mut affected) = (Vec::new(), HashSet::new());
+        for &index in &own {
+            let (statement, changed) = (&outline.statements[index], self.changed_by(index));
+            affected.extend(names(changed));
+            // Giving a name a new value leaves its old one alone, but changes the object that the name is in.
+            objects.push(match statement.assignment() {
+                Some(_) => changed.rfind(['.', '[']).map_or("", |end| &changed[..end]),
+                None => changed.split('[').next().unwrap_or_default(),
+            });
+            objects.extend(may_change(outline, statement));
+            affected.extend(written_path(statement));
         }
-        // Giving a name a new value leaves its old one alone, but changes the object that the name is in.
-        let objects = changed.iter().map(|&(index, text)| match outline.statements[index].assignment() {
-            Some(_) => text.rfind(['.', '[']).map_or("", |end| &text[..end]),
-            None => text.split('[').next().unwrap_or_default(),
-        });
-        let mut affected = Origins::of(outline, objects).variables;
-        affected.extend(changed.iter().flat_map(|(_, text)| names(text)));
-        let tests = outline.statements.iter().enumerate().filter(|(at, s)| is_test(s) && !own.contains(at));
-        !Origins::of(outline, tests.map(|(_, test)| &*test.text)).variables.is_disjoint(&affected)
+        affected.extend(Origins::of(outline, objects).variables);
+        let is_repeated = |at: usize| outline.within_function(at).any(|it| is_open_ended(&outline.statements[it]));
+        let awaits = |&(at, s): &(usize, &Statement)| is_test(s) && (is_repeated(at) || s.text.contains("wait"));
+        let tests = outline.statements.iter().enumerate().filter(|(at, _)| !own.contains(at)).filter(awaits);
+        let tests = Vec::from_iter(tests.map(|(_, test)| &*test.text));
+        // One string cannot be told from another.
+        let reads_some_file = tests.iter().any(|test| first_argument(test, "open") == Some(STRING));
+        affected.contains(STRING) && reads_some_file
+            || !affected.is_empty() && !Origins::of(outline, tests).variables.is_disjoint(&affected)
     }
 
     /// What a statement changes that may outlive it, or nothing.
@@ -84,9 +100,7 @@ impl Loop<'_> {
     fn fills_what_is_watched(&self, index: usize) -> bool {
         let statement = &self.outline.statements[index];
         let is_watched = |calls: &str| calls.split(' ').any(|call| self.is_tested(call, false));
-        let before_method =
-            [".write_text(", ".write_bytes(", ".touch("].iter().find_map(|call| statement.text.split_once(call));
-        let path = before_method.map(|(path, _)| path).or_else(|| first_argument(&statement.text, "open"));
+        let path = written_path(statement);
         let is_new = |path| self.varies(path) && (is_watched(MEASURES_FILES) || is_watched("exists isfile is_file"));
         self.around.is_users && writes_a_file(statement) && (path.is_some_and(is_new) || is_watched("getsize st_size"))
     }

@@ -140,7 +140,7 @@ pub fn may_change<'a>(outline: &Outline, statement: &'a Statement) -> Vec<&'a st
     for (before, call) in calls_in_place(&statement.text).filter(is_unknown) {
         let object = before.strip_suffix('.').and_then(|object| object.rsplit([' ', '=']).next());
         let argument = first_argument(&statement.text, call).filter(|text| !text.contains(['(', '{', '"', '=', ' ']));
-        changed.extend(object.into_iter().chain(argument));
+        changed.extend(object.into_iter().chain(argument.filter(|_| !is_one_of(MUTATES, call))));
     }
     changed
 }

@@ -91,6 +91,14 @@ impl Menu {
         self.cast.iter().map(|victim| (victim.clone(), weight(victim))).chain(groups).collect()
     }
 
+    /// A thread that only sets something up is gone before it can be seen, but can still be made to start late.
+    fn unseen_threads(&self) -> Vec<(Victim, f64)> {
+        match self.cast.iter().filter(|victim| matches!(victim, Victim::Thread(_))).count() as u32 {
+            0 => vec![(Victim::Thread(1), 2.0), (Victim::Threads, 1.0)],
+            seen => vec![(Victim::Thread(seen), 1.0)],
+        }
+    }
+
     fn stalls(&self, kind: Kind, victim: Victim, length: Duration) -> Move {
         let every = if self.healthy() > SHORT_JOB { length * 2 } else { length / 3 };
         // These soon thin out by themselves.
@@ -138,10 +146,11 @@ impl Menu {
     pub fn moves(&self) -> Vec<(Move, f64)> {
         let lengths = self.lengths();
         let mut moves = vec![(Move::new(Kind::Squeeze, Victim::Each), 0.5)];
-        if !self.cast.iter().any(|victim| matches!(victim, Victim::Thread(_))) {
-            // A thread that only sets something up is gone before it can be seen.
+        for (victim, share) in self.unseen_threads() {
             let long = lengths.iter().filter(|(length, _)| *length >= Duration::from_millis(100));
-            moves.extend(long.map(|&(length, weight)| (self.stalls(Kind::Late, Victim::Threads, length), weight)));
+            moves.extend(
+                long.map(|&(length, weight)| (self.stalls(Kind::Late, victim.clone(), length), share * weight)),
+            );
         }
         for (victim, share) in self.victims() {
             for (length, weight) in lengths {
@@ -157,7 +166,8 @@ impl Menu {
     }
 
     fn varied(&self, step: &Move, rng: &mut Rng) -> Vec<(Move, f64)> {
-        let others = self.victims().into_iter().filter(|(victim, _)| *victim != step.victim);
+        let unseen = self.unseen_threads().into_iter().filter(|_| step.kind == Kind::Late);
+        let others = self.victims().into_iter().chain(unseen).filter(|(victim, _)| *victim != step.victim);
         let odds = if step.victim.is_group() { 2.0 } else { 0.5 };
         let mut near: Vec<_> = others.map(|(victim, share)| (Move { victim, ..step.clone() }, share * odds)).collect();
         if !step.kind.has_length() {
@@ -218,5 +228,17 @@ mod tests {
         let micros =
             [1, 333, 900, 3333, 9000, 20_000, 90_000].map(|micros| rounded(Duration::from_micros(micros)).as_micros());
         assert_eq!(micros, [100, 300, 1000, 3000, 10_000, 30_000, 100_000]);
+    }
+
+    #[test]
+    fn the_thread_after_the_last_one_seen_is_started_late_on_its_own() {
+        let process = Victim::Process("job".into(), 0);
+        let with_threads = vec![process.clone(), Victim::Thread(0), Victim::Thread(1)];
+        for (cast, unseen) in [(vec![process], "late:thread1,for=100ms"), (with_threads, "late:thread2,for=100ms")] {
+            let (menu, unseen): (_, Recipe) = (Menu { cast, ..Menu::default() }, unseen.parse().unwrap());
+            assert!(menu.moves().iter().any(|(step, _)| *step == unseen.0[0]));
+            let near = menu.near(&"late:threads,for=100ms".parse().unwrap(), &mut Rng::with_seed(0));
+            assert!(near.iter().any(|(recipe, _)| *recipe == unseen));
+        }
     }
 }

@@ -27,6 +27,12 @@ pub struct Finding {
     /// Everyone who matters, grouped by where they are.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<StackGroup>,
+    /// What the job's devices showed, in one sentence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_summary: Option<String>,
+    /// The readings behind it: those of the culprits' devices first, and at most 64.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<crate::DeviceReading>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_lines: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -5,6 +5,7 @@
 
 pub mod answer;
 pub mod chaos;
+mod device;
 mod event;
 mod finding;
 mod hosts;
@@ -22,6 +23,7 @@ mod trial;
 mod verdict;
 pub mod words;
 
+pub use device::*;
 pub use event::*;
 pub use finding::*;
 pub use hosts::*;

@@ -25,6 +25,9 @@ pub struct Scene {
     /// What each process spent in the last seconds before a timeout.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spent: Vec<Spending>,
+    /// The devices that the job uses, where they were asked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<crate::DeviceReading>,
     /// What could not be read, each with its remedy.
     pub blind_spots: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -106,6 +109,8 @@ pub struct Process {
     /// The last collective of each process group, from the flight recorder.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub collectives: Vec<Collective>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launches: Vec<crate::Launches>,
     /// It has an accelerator or an RDMA adapter open.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_device: bool,

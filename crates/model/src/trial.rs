@@ -14,6 +14,9 @@ pub struct Trial {
     /// Where the job had processes, if it was spread over hosts or sent to one.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<String>,
+    /// The devices that the job was seen to use.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<crate::Device>,
     pub verdict: Verdict,
     pub seconds: f64,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,0 +1,94 @@
+//! Accelerators and network adapters: which they are, and what they showed when a job was examined.
+
+use crate::{Pid, is_default};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// One device, as the record keeps it for each trial that used it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Device {
+    pub host: String,
+    /// What its host calls it, such as `GPU 3`.
+    pub name: String,
+    /// Its UUID or serial number, which stays the same when devices are numbered anew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firmware: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock_mhz: Option<u32>,
+    /// It is a network adapter, and runs no kernels.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_adapter: bool,
+}
+
+/// What one device showed. A figure that its source does not give is absent, and never zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DeviceReading {
+    pub device: Device,
+    /// The job's processes that use it.
+    pub users: Vec<Pid>,
+    /// The figures may include the work of processes outside the job.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_shared: bool,
+    /// The share of the time in which any kernel ran. One that only waits counts too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busy_percent: Option<u32>,
+    /// The share of the time in which its memory was read or written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_percent: Option<u32>,
+    /// Data sent and received over its links.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_bytes_per_second: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power_watts: Option<u32>,
+    /// Why its clock is held down, such as `power cap`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub throttling: Vec<String>,
+    /// Errors since the trial began that can stop a device or its link, such as `Xid 79: fallen off the bus`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<String>,
+    /// Lesser trouble since the trial began, such as retries on a link.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// What the device's own log says of its cores, where the job keeps one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<Cores>,
+}
+
+/// A comparison of the last two dumps of a device's cores.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Cores {
+    /// Some core has gone on to another operation between them.
+    pub have_moved: bool,
+    /// Those that were at the same point of the same operation in both.
+    pub stuck: Vec<StuckCore>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct StuckCore {
+    /// Such as `(0,3)`.
+    pub core: String,
+    /// Such as `NSW (waits for a semaphore)`.
+    pub waypoint: String,
+    pub kernel: String,
+}
+
+/// How many collectives a process has launched on one communicator, by its library's own count.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Launches {
+    /// The same for all members, on every host.
+    pub communicator: String,
+    /// By operation. Sends and receives are not counted.
+    pub counts: BTreeMap<String, u64>,
+}

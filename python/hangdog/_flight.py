@@ -1,7 +1,7 @@
-"""Serves torch.distributed's flight recorder to the keeper, from one idle thread.
+"""Serves torch.distributed's flight recorders to the keeper, from one idle thread.
 
 torch's own debug server would do without the GIL, but it starts nine threads and aborts a parent whose forked child
-exits. A rank that holds the GIL is in no collective, so nothing is lost by needing it.
+exits. A rank that keeps the GIL gives no answer here, and the keeper then takes its calls for unknown.
 """
 
 from __future__ import annotations
@@ -13,26 +13,47 @@ import json
 import os
 import signal
 import socket
+import time
+from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from hangdog import _channel
 
+_ENTRIES = 2000
 _serving_pid = 0
 
 
 def watch(c10d: Any) -> None:
     """Starts serving once `torch.distributed.distributed_c10d` has a default process group."""
-    original = c10d._update_default_pg
+    update, make = c10d._update_default_pg, c10d._new_process_group_helper
 
-    @functools.wraps(original)
+    @functools.wraps(update)
     def update_default_pg(group: Any) -> None:
-        original(group)
+        update(group)
         if group is not None:
             with contextlib.suppress(Exception):
                 _channel.send("rank", rank=group.rank(), world_size=group.size())
                 _start(c10d)
 
-    c10d._update_default_pg = update_default_pg
+    @functools.wraps(make)
+    def new_process_group(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(Exception):
+            _turn_on(c10d.torch)
+            timeout = next(value for value in (*args, *kwargs.values()) if isinstance(value, timedelta))
+            _channel.send("timeout", seconds=timeout.total_seconds())
+        return make(*args, **kwargs)
+
+    c10d._update_default_pg, c10d._new_process_group_helper = update_default_pg, new_process_group
+
+
+def _turn_on(torch: Any) -> None:
+    """The recorder is off by default up to torch 2.10. A size that the user has set stands."""
+    old, new = "TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE"
+    major, minor = map(int, torch.__version__.split(".")[:2])
+    if (major, minor) < (2, 11) and old not in os.environ and new not in os.environ:
+        # From 2.8 on, the old name draws a warning.
+        os.environ[old if (major, minor) < (2, 8) else new] = str(_ENTRIES)
 
 
 def _start(c10d: Any) -> None:
@@ -52,14 +73,61 @@ def _serve(listener: socket.socket, c10d: Any) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         while True:
             with listener.accept()[0] as keeper, contextlib.suppress(Exception):
-                keeper.sendall(json.dumps(_dump(c10d)).encode(), socket.MSG_NOSIGNAL)
+                keeper.sendall(_answer(c10d), socket.MSG_NOSIGNAL)
 
 
-def _dump(c10d: Any) -> dict[str, object]:
-    native, world = c10d.torch._C._distributed_c10d, c10d._world
-    # The first holds gloo's collectives, the second NCCL's.
-    dumps = [getattr(native, name, None) for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json")]
-    entries = [entry for dump in dumps if dump for entry in json.loads(dump()).get("entries", [])]
+def _answer(c10d: Any) -> bytes:
+    names, members = dict(c10d._world.pg_names), dict(c10d._world.pg_group_ranks)
     # The recorder's own list of members is wrong as soon as there are subgroups.
-    groups = {world.pg_names[group]: sorted(ranks) for group, ranks in list(world.pg_group_ranks.items())}
-    return {"groups": groups, "entries": entries}
+    groups = {
+        name: sorted(members[group], key=members[group].get) for group, name in names.items() if group in members
+    }
+    if c10d.torch.cuda.is_initialized():
+        _stay_out_of_captures()
+    # A dump is passed on as it is: to read it here would hold the GIL for many milliseconds.
+    recorders = [
+        b'{"dump":%b,"batched":%b}' % (as_json(), json.dumps(_batched(as_pickle)).encode())
+        for as_json, as_pickle in _recorders(c10d.torch._C._distributed_c10d, names)
+    ]
+    header = (time.time_ns(), json.dumps(groups).encode(), b",".join(recorders))
+    return b'{"now_ns":%d,"groups":%b,"recorders":[%b]}' % header
+
+
+def _recorders(native: Any, groups: Any) -> list[tuple[Callable[..., bytes], Callable[..., bytes]]]:
+    """For each recorder, the functions that dump it as JSON and as a pickle."""
+    # The first is that of the older NCCL back end, and the second gloo's.
+    names = [name for name in ("_dump_nccl_trace", "_dump_fr_trace") if hasattr(native, f"{name}_json")]
+    found = [(getattr(native, f"{name}_json"), getattr(native, name)) for name in names]
+    if "_dump_fr_trace" in names and "backend" in native._dump_fr_trace_json.__doc__:
+        # From torch 2.15 on, each back end has a recorder of its own.
+        backends = {group._get_backend(device).name() for group in groups for device in group._device_types}
+        for backend in sorted(backends - {"gloo", "nccl"}):
+            as_json = functools.partial(native._dump_fr_trace_json, backend=backend)
+            found.append((as_json, functools.partial(native._dump_fr_trace, backend=backend)))
+    return found
+
+
+def _batched(as_pickle: Callable[..., bytes]) -> list[int]:
+    """The unfinished entries that `batch_isend_irecv` made. Only the pickle says from where each was made."""
+    import pickle
+
+    try:
+        entries = pickle.loads(as_pickle(includeStackTraces=True, onlyActive=True)).get("entries", [])
+    except Exception:
+        return []
+    return [
+        entry["record_id"]
+        for entry in entries
+        if any(frame["name"] == "batch_isend_irecv" for frame in entry.get("frames", ()))
+    ]
+
+
+def _stay_out_of_captures() -> None:
+    """A dump may query CUDA events. From a thread in the default mode, that spoils a graph that another is capturing."""
+    import ctypes
+
+    thread_local = ctypes.c_int(1)
+    for runtime in ("cuda", "hip"):
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None)[f"{runtime}ThreadExchangeStreamCaptureMode"](ctypes.byref(thread_local))
+            return

@@ -62,6 +62,15 @@ class _Reporter:
         self._enter(item, "teardown")
         yield
 
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
+        """A hook of pytest-timeout, which goes on to set its own timer since this returns nothing."""
+        _channel.send("deadline", seconds=settings.timeout)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_cancel_timer(self, item: pytest.Item) -> None:
+        _channel.send("deadline", seconds=None)
+
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         result = yield

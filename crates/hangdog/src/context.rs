@@ -9,36 +9,6 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
-const NAMES: [&str; 8] = [
-    "PYTHONUNBUFFERED",
-    "PYTHONHASHSEED",
-    "CONDA_DEFAULT_ENV",
-    "SLURM_JOB_ID",
-    "SLURM_JOB_NODELIST",
-    "SLURM_NTASKS",
-    "WORLD_SIZE",
-    "ARCH_NAME",
-];
-const PREFIXES: [&str; 18] = [
-    "CUDA_",
-    "NCCL_",
-    "RCCL_",
-    "GLOO_",
-    "TORCH_",
-    "PYTORCH_",
-    "OMP_",
-    "MKL_",
-    "OPENBLAS_",
-    "OMPI_MCA_",
-    "MPICH_",
-    "I_MPI_",
-    "UCX_",
-    "FI_",
-    "HIP_",
-    "ROCR_",
-    "HSA_",
-    "TT_METAL_",
-];
 const SECRET_WORDS: [&str; 11] =
     ["KEY", "TOKEN", "SECRET", "PASS", "PWD", "CRED", "AUTH", "COOKIE", "CERT", "PRIVATE", "TRANSPORTS"];
 /// `git status` can take minutes in a large tree on a network file system.
@@ -59,8 +29,7 @@ fn looks_secret(name: &str, value: &str) -> bool {
 
 fn recorded(variables: impl Iterator<Item = (OsString, OsString)>) -> BTreeMap<String, String> {
     let texts = variables.filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let is_listed = |name: &str| NAMES.contains(&name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-    texts.filter(|(name, value)| is_listed(name) && !looks_secret(name, value)).collect()
+    texts.filter(|(name, value)| hangdog_runtimes::is_recorded_variable(name) && !looks_secret(name, value)).collect()
 }
 
 fn git(arguments: &[&str]) -> Option<String> {

@@ -1,18 +1,15 @@
 //! What each thread is doing, as far as a hang is concerned.
 
-use hangdog_model::{
-    Frame, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, ThreadState, Trace, Wait, WaitKind,
-    blocking_call, user_frame,
-};
-use regex::Regex;
-use std::collections::{HashMap, HashSet};
-use std::sync::LazyLock;
+use crate::cast::{self, Cast};
+use crate::rule::Rule;
+use hangdog_model::{LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Thread, ThreadState, Trace, Wait, WaitKind};
+use hangdog_runtimes::{Role, any_has, blocking_call, device_wait};
 
 /// A sleep this long that nothing waits for is a watchdog's, or keeps a helper alive.
 const DORMANT_SECONDS: f64 = 300.0;
 const BUSY_SHARE: f64 = 0.2;
-/// Programs that pass on what they read and decide nothing.
-const FILTERS: [&str; 9] = ["tee", "cat", "ts", "sed", "awk", "mawk", "gawk", "grep", "logger"];
+/// How far from the moment at which a job gave up a wait may expire, and still be the one that made it.
+const EXPIRY_SLACK_SECONDS: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -41,6 +38,21 @@ impl Activity {
         self.acquits() || self == Activity::Undecided
     }
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Activity::Dead => "dead",
+            Activity::Stopped => "stopped",
+            Activity::Blocked => "blocked",
+            Activity::Listening => "listening",
+            Activity::Polling => "polling",
+            Activity::Spinning => "spinning",
+            Activity::Housekeeping => "housekeeping",
+            Activity::Sleeping => "at work, between sleeps",
+            Activity::Working => "at work",
+            Activity::Undecided => "undecided",
+        }
+    }
+
     pub fn is_waiting(self) -> bool {
         matches!(self, Activity::Blocked | Activity::Listening | Activity::Polling | Activity::Spinning)
     }
@@ -48,6 +60,11 @@ impl Activity {
 
 fn is_in_blocking_call(thread: &Thread) -> bool {
     blocking_call(&thread.stack).is_some()
+}
+
+/// Whether a thread was followed, and found all the while in one call that waits for a peer or a device.
+pub fn stays_in_call(thread: &Thread) -> bool {
+    matches!(thread.trace, Some(Trace::StaysInCall | Trace::SeenInCall))
 }
 
 pub fn loop_shape(thread: &Thread) -> Option<LoopShape> {
@@ -70,206 +87,207 @@ pub fn may_get_alarm(process: &Process, thread: &Thread) -> bool {
         && wait_kind(thread) != Some(WaitKind::Child)
 }
 
-/// A side thread that says by its name that it only shows the job to be alive.
-fn is_heartbeat(process: &Process, thread: &Thread) -> bool {
-    static WORDS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("(?i)heart[_-]*beat|keep[_-]*alive").expect("a valid pattern"));
-    let says_so = |name: &String| WORDS.is_match(name);
-    thread.tid != process.pid && (says_so(&thread.name) || thread.stack.iter().any(|frame| says_so(&frame.function)))
+/// When a thread's timed wait runs out, on the trial's clock. A sleep is no such wait: running out is all that it can do.
+pub fn expiry(thread: &Thread, seen_at: f64) -> Option<f64> {
+    let wait = thread.wait.as_ref().filter(|wait| wait.on != WaitKind::Sleep && thread.sleeps == 0)?;
+    Some(seen_at - thread.idle_seconds + wait.timeout_seconds?)
 }
 
-/// Whether a module is the program itself, or all of it but a stub, as `libruby.so` is of `ruby`. Python's threads are
-/// told by their own frames.
-fn is_the_program(process: &Process, module: &str) -> bool {
-    fn name(path: &str) -> &str {
-        let file = path.rsplit('/').next().unwrap_or(path);
-        file.split(|part: char| !part.is_alphabetic()).next().unwrap_or(file)
-    }
-    let is_stub = || process.threads.first().is_some_and(|main| user_frame(&main.stack).is_none());
-    let is_its_runtime = name(module).strip_prefix("lib") == Some(name(&process.program)) && is_stub();
-    !module.contains("python") && (module == process.program || is_its_runtime)
+/// Whether a thread's timed wait ran out at about this moment.
+pub fn expires_at(thread: &Thread, seen_at: f64, moment: f64) -> bool {
+    expiry(thread, seen_at).is_some_and(|expiry| (expiry - moment).abs() <= EXPIRY_SLACK_SECONDS)
 }
 
-/// Its stack does not yet show whose thread it is.
-fn is_unplaced(thread: &Thread) -> bool {
-    let is_in_libc =
-        |frame: &Frame| ["libc.", "libc-", "libpthread"].iter().any(|name| frame.place().starts_with(name));
-    thread.stack.is_empty() || thread.stack_is_cut && thread.stack.iter().all(is_in_libc)
+type Ruling = (Activity, Rule);
+
+/// Applies the rules to one thread. They run from the surest to the least sure, and the first that applies wins.
+pub struct Classifier<'a> {
+    pub cast: &'a Cast<'a>,
+    pub process: &'a Process,
+    pub thread: &'a Thread,
+    /// When the job gave up, if it is known to have done so after the scene was taken.
+    pub gave_up_at: Option<f64>,
 }
 
-/// The parts that processes and threads play in the job.
-pub struct Roles<'a> {
-    scene: &'a Scene,
-    ignore: &'a [Regex],
-    pub by_pid: HashMap<Pid, &'a Process>,
-    /// Processes that are no rank and have ranks below them.
-    launchers: HashSet<Pid>,
-    /// Threads being joined and processes being waited for.
-    awaited: HashSet<Pid>,
-    /// The same, and those at the other end of any wait.
-    peers: HashSet<Pid>,
-}
-
-impl<'a> Roles<'a> {
-    pub fn new(scene: &'a Scene, ignore: &'a [Regex]) -> Roles<'a> {
-        let by_pid = scene.processes.iter().map(|process| (process.pid, process)).collect();
-        let waits = scene.threads().filter_map(|(_, thread)| thread.wait.as_ref());
-        let peers =
-            scene.threads().flat_map(|(_, thread)| &thread.wait).flat_map(|wait| &wait.peers).copied().collect();
-        let awaited = waits.filter(|wait| matches!(wait.on, WaitKind::Join | WaitKind::Child | WaitKind::Lock));
-        let awaited = awaited.flat_map(|wait| wait.peers.iter().copied()).collect();
-        let mut roles = Roles { scene, ignore, by_pid, launchers: HashSet::new(), awaited, peers };
-        for rank in scene.processes.iter().filter(|process| process.rank.is_some()) {
-            let above: Vec<Pid> =
-                roles.ancestry(rank).filter(|above| above.rank.is_none()).map(|above| above.pid).collect();
-            roles.launchers.extend(above);
-        }
-        roles
+impl Classifier<'_> {
+    pub fn classify(&self) -> Ruling {
+        self.by_what_it_is()
+            .or_else(|| self.by_following())
+            .or_else(|| self.by_its_wait())
+            .or_else(|| self.by_its_device_call())
+            .or_else(|| self.by_its_python_loop())
+            .or_else(|| self.by_its_part())
+            .unwrap_or_else(|| self.by_default())
     }
 
-    /// A process, and then each above it.
-    pub fn ancestry(&self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
-        std::iter::successors(Some(process), |below| self.by_pid.get(&below.parent).copied()).take(self.by_pid.len())
+    fn cpu_share(&self) -> f64 {
+        self.thread.usage.cpu_seconds / self.cast.scene.window_seconds.max(1e-3)
     }
 
-    pub fn is_launcher(&self, process: &Process) -> bool {
-        process.relays || self.launchers.contains(&process.pid)
+    fn is_busy(&self) -> bool {
+        self.cpu_share() >= BUSY_SHARE || self.thread.state == ThreadState::Running
     }
 
-    pub fn leads_rank(&self, process: &Process) -> bool {
-        process.rank.is_some() && self.by_pid.get(&process.parent).is_none_or(|parent| parent.rank != process.rank)
+    fn moves(&self) -> bool {
+        self.thread.python.as_ref().is_some_and(|python| python.moves)
     }
 
-    fn is_ignored(&self, process: &Process, thread: &Thread) -> bool {
-        let functions = thread.stack.iter().map(|frame| &frame.function);
-        let mut names = [&process.name, &thread.name].into_iter().chain(functions);
-        let is_our_shim =
-            thread.stack.iter().any(|frame| frame.is_in("/hangdog/_flight.py") && frame.function == "_serve");
-        is_our_shim
-            || process.name == "hd-keeper"
-            || names.any(|name| self.ignore.iter().any(|pattern| pattern.is_match(name)))
+    fn waiting(&self, rule: Rule) -> Ruling {
+        (if self.is_busy() { Activity::Spinning } else { Activity::Polling }, rule)
     }
 
-    /// Whether the job cannot end without this thread.
-    pub fn is_on_main_path(&self, process: &Process, thread: &Thread) -> bool {
-        let is_top = !self.by_pid.contains_key(&process.parent);
-        self.awaited.contains(&thread.tid) || thread.tid == process.pid && (is_top || self.leads_rank(process))
+    fn advancing(&self, rule: Rule) -> Ruling {
+        (if self.is_busy() { Activity::Working } else { Activity::Sleeping }, rule)
     }
 
-    /// A thread that a native library started for its own ends.
-    fn is_library_helper(&self, process: &Process, thread: &Thread) -> bool {
-        let is_library = |frame: &Frame| {
-            let is_interpreted = frame.python || frame.function.starts_with("_PyEval_Eval");
-            !frame.user
-                && !is_interpreted
-                && frame.module.as_ref().is_some_and(|module| !is_the_program(process, module))
-        };
-        let is_side = thread.tid != process.pid && !self.awaited.contains(&thread.tid);
-        is_side && !is_unplaced(thread) && thread.stack.iter().all(is_library)
+    fn by_what_it_is(&self) -> Option<Ruling> {
+        let Classifier { cast, process, thread, .. } = *self;
+        let awaits_tasks = thread.tid == process.pid && wait_kind(thread) == Some(WaitKind::Child);
+        let is_a_polls_child = cast.by_pid.get(&process.parent).is_some_and(|parent| parent.shell_polls);
+        Some(match thread.state {
+            ThreadState::Dead => (Activity::Dead, Rule::Dead),
+            _ if cast.is_ignored(process, thread) => (Activity::Housekeeping, Rule::Ignored),
+            _ if cast::is_known_helper(thread) => (Activity::Housekeeping, Rule::Helper),
+            ThreadState::Stopped => (Activity::Stopped, Rule::Stopped),
+            ThreadState::Traced => (Activity::Working, Rule::Traced),
+            _ if process.relays && awaits_tasks => (Activity::Listening, Rule::Relay),
+            _ if process.relays => (Activity::Housekeeping, Rule::Relay),
+            _ if process.shell_polls => (Activity::Polling, Rule::ShellPoll),
+            _ if is_a_polls_child => (Activity::Housekeeping, Rule::ShellPoll),
+            _ => return None,
+        })
     }
 
-    /// Whether all that a thread does on waking is to pass on what ticking threads print.
-    fn only_listens(&self, process: &Process, thread: &Thread, wait: &Wait) -> bool {
-        let polls = |pid: &Pid| {
-            let threads = self.by_pid.get(pid).into_iter().flat_map(|peer| &peer.threads);
-            threads.into_iter().any(|other| {
-                loop_shape(other) == Some(LoopShape::Poll)
-                    || thread.tid != process.pid && is_heartbeat(self.by_pid[pid], other)
-            })
-        };
-        let reads_chatter = |thread: &Thread| {
-            thread.wait.as_ref().is_some_and(|wait| wait.on != WaitKind::Child && wait.peers.iter().any(polls))
-        };
-        self.is_launcher(process)
-            || self.is_library_helper(process, thread)
-            || !wait.outside
-                && (FILTERS.contains(&process.name.as_str()) && wait.on == WaitKind::Read || reads_chatter(thread))
-    }
-
-    pub fn classify(&self, process: &Process, thread: &Thread) -> Activity {
-        match thread.state {
-            ThreadState::Dead => return Activity::Dead,
-            _ if self.is_ignored(process, thread) => return Activity::Housekeeping,
-            ThreadState::Stopped => return Activity::Stopped,
-            ThreadState::Traced => return Activity::Working,
-            _ => {}
-        }
-        if process.relays {
-            let awaits_tasks = thread.tid == process.pid && wait_kind(thread) == Some(WaitKind::Child);
-            return if awaits_tasks { Activity::Listening } else { Activity::Housekeeping };
-        } else if process.shell_polls {
-            return Activity::Polling;
-        } else if self.by_pid.get(&process.parent).is_some_and(|parent| parent.shell_polls) {
-            return Activity::Housekeeping;
-        }
-        let share = thread.usage.cpu_seconds / self.scene.window_seconds.max(1e-3);
-        let is_busy = share >= BUSY_SHARE || thread.state == ThreadState::Running;
-        let (waiting, advancing) =
-            if is_busy { (Activity::Spinning, Activity::Working) } else { (Activity::Polling, Activity::Sleeping) };
-        match thread.trace {
-            Some(Trace::StaysInCall) if process.shared_pages_changed > 1 => return Activity::Working,
-            Some(Trace::StaysInCall | Trace::Repeats | Trace::RepeatsOnShared) => return waiting,
-            Some(Trace::Advances | Trace::Unreadable) => return advancing,
-            None => {}
-        }
-        let moves = thread.python.as_ref().is_some_and(|python| python.moves);
-        if let Some(wait) = &thread.wait {
-            let is_open_ended = wait
-                .timeout_seconds
-                .is_none_or(|seconds| wait.on != WaitKind::Sleep && seconds > SHORT_TIMEOUT_SECONDS);
-            match wait.on {
-                WaitKind::Disk | WaitKind::PageFault => return Activity::Working,
-                WaitKind::Gil if !is_busy && !moves => return Activity::Listening,
-                WaitKind::Gil => {}
-                WaitKind::Device if thread.sleeps > 0 && is_in_blocking_call(thread) => return Activity::Undecided,
-                _ if is_open_ended && is_busy => return Activity::Working,
-                _ if is_open_ended && self.only_listens(process, thread, wait) => return Activity::Listening,
-                _ if is_open_ended => return Activity::Blocked,
-                _ => {}
+    fn by_following(&self) -> Option<Ruling> {
+        Some(match self.thread.trace? {
+            Trace::StaysInCall | Trace::SeenInCall if self.process.shared_pages_changed > 1 => {
+                (Activity::Working, Rule::SharedMemoryMoves)
             }
-        }
-
-        let matters = self.is_on_main_path(process, thread);
-        match loop_shape(thread) {
-            Some(LoopShape::Poll) if process.shared_pages_changed > 0 && !self.is_launcher(process) => {
-                return advancing;
-            }
-            Some(LoopShape::Poll) => return waiting,
-            Some(LoopShape::Idle | LoopShape::Endless) => {
-                return if matters { waiting } else { Activity::Housekeeping };
-            }
-            Some(LoopShape::Chore) if !matters && !is_busy => return Activity::Housekeeping,
-            Some(LoopShape::Retry) if !is_busy && self.only_times_out(process, thread) => return Activity::Polling,
-            _ => {}
-        }
-        if !matters && (self.is_dormant(process, thread) || !is_busy && is_heartbeat(process, thread)) {
-            return Activity::Housekeeping;
-        }
-        let runs_users_code = thread.stack.iter().any(|frame| frame.user);
-        let supervises = self.is_launcher(process) && !runs_users_code && !thread.stack.is_empty();
-        if share < BUSY_SHARE && thread.wait.is_some() && (supervises || self.is_library_helper(process, thread)) {
-            return Activity::Housekeeping;
-        }
-        let has_short_period = timeout(thread).is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
-        let may_be_users = runs_users_code || !thread.stack.is_empty() && is_unplaced(thread);
-        let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && may_be_users);
-        if !moves && (is_busy || may_poll) { Activity::Undecided } else { advancing }
+            Trace::StaysInCall => self.waiting(Rule::StaysInCall),
+            Trace::SeenInCall if self.would_show_a_return() => self.waiting(Rule::SeenInCall),
+            Trace::Repeats | Trace::RepeatsOnShared => self.waiting(Rule::Repeats),
+            Trace::Advances => self.advancing(Rule::Advances),
+            Trace::SeenInCall | Trace::Unreadable => self.advancing(Rule::Unfollowed),
+        })
     }
 
-    fn is_dormant(&self, process: &Process, thread: &Thread) -> bool {
-        let sleeps_long = wait_kind(thread) == Some(WaitKind::Sleep) && timeout(thread) >= Some(DORMANT_SECONDS);
-        let runs_task = thread.stack.iter().any(|frame| {
-            frame.file.as_ref().is_some_and(|file| file.contains("/concurrent/") || file.contains("/multiprocessing/"))
+    /// Whether something else would show it, if a wait for a device ended between two glances.
+    fn would_show_a_return(&self) -> bool {
+        let Classifier { cast, process, thread, .. } = *self;
+        let main_would_wake = process.threads.first().is_some_and(|main| {
+            main.tid != thread.tid && main.wait.as_ref().is_some_and(|wait| wait.timeout_seconds.is_none())
         });
-        sleeps_long && !runs_task && !(thread.tid == process.pid && self.peers.contains(&process.pid))
+        let is_counted = process.collectives.iter().any(|call| call.is_on_device && !call.finished);
+        main_would_wake || is_counted || cast.with_still_devices.contains(&process.pid)
+    }
+
+    fn by_its_wait(&self) -> Option<Ruling> {
+        let Classifier { cast, process, thread, .. } = *self;
+        let wait = thread.wait.as_ref()?;
+        let is_open_ended =
+            wait.timeout_seconds.is_none_or(|seconds| wait.on != WaitKind::Sleep && seconds > SHORT_TIMEOUT_SECONDS);
+        Some(match wait.on {
+            WaitKind::Disk | WaitKind::PageFault => (Activity::Working, Rule::DiskOrMemory),
+            WaitKind::Gil if !self.is_busy() && !self.moves() => (Activity::Listening, Rule::Gil),
+            WaitKind::Gil => return None,
+            WaitKind::Device if thread.sleeps > 0 && is_in_blocking_call(thread) => (Activity::Undecided, Rule::ToFollow),
+            _ if is_open_ended && self.is_busy() => (Activity::Working, Rule::KeepsWaking),
+            _ if is_open_ended && device_wait(&thread.stack).is_none() && cast.only_listens(process, thread, wait) => {
+                (Activity::Listening, Rule::Listens)
+            }
+            _ if is_open_ended => (Activity::Blocked, Rule::OpenEnded),
+            _ if self.awaits_only_stopped_ranks(wait) => (Activity::Blocked, Rule::AwaitsStopped),
+            _ if self.was_given_up(wait) => (Activity::Blocked, Rule::TimedOut),
+            _ => return None,
+        })
+    }
+
+    /// A short timeout is usually part of a job's plan, but nobody plans for a stopped rank.
+    fn awaits_only_stopped_ranks(&self, wait: &Wait) -> bool {
+        let is_stopped_rank = |pid: &Pid| {
+            let peer = self.cast.by_pid.get(pid).filter(|peer| peer.rank.is_some() && peer.rank != self.process.rank);
+            peer.and_then(|peer| peer.threads.first()).is_some_and(|main| main.state == ThreadState::Stopped)
+        };
+        let waits_on_others = wait.on != WaitKind::Child && !wait.outside && !wait.peers.is_empty();
+        waits_on_others && self.process.rank.is_some() && wait.peers.iter().all(is_stopped_rank)
+    }
+
+    /// In hindsight, the wait whose timeout made the job give up was no pause. Nor were those for peers that outlasted it.
+    fn was_given_up(&self, wait: &Wait) -> bool {
+        let (Some(moment), seen_at) = (self.gave_up_at, self.cast.scene.at_seconds) else { return false };
+        let is_for_peers = !wait.peers.is_empty() || wait.on == WaitKind::SharedCondition;
+        let outlasts = expiry(self.thread, seen_at).is_some_and(|expiry| expiry > moment);
+        expires_at(self.thread, seen_at, moment) || is_for_peers && outlasts
+    }
+
+    /// A wait for a device is watched for its return on any thread, whatever loop is around it.
+    fn by_its_device_call(&self) -> Option<Ruling> {
+        (!self.moves() && device_wait(&self.thread.stack).is_some()).then_some((Activity::Undecided, Rule::ToFollow))
+    }
+
+    fn by_its_python_loop(&self) -> Option<Ruling> {
+        let Classifier { cast, process, thread, .. } = *self;
+        let matters = cast.is_on_main_path(process, thread);
+        Some(match loop_shape(thread)? {
+            LoopShape::Poll if process.shared_pages_changed > 0 && !cast.is_launcher(process) => {
+                self.advancing(Rule::SharedMemoryMoves)
+            }
+            LoopShape::Poll => self.waiting(Rule::PythonPoll),
+            LoopShape::Idle | LoopShape::Endless if matters => self.waiting(Rule::PythonIdle),
+            LoopShape::Idle | LoopShape::Endless => (Activity::Housekeeping, Rule::PythonIdle),
+            LoopShape::Chore if !matters && !self.is_busy() => (Activity::Housekeeping, Rule::PythonChore),
+            LoopShape::Retry if !self.is_busy() && self.only_times_out() => (Activity::Polling, Rule::PythonRetry),
+            _ => return None,
+        })
     }
 
     /// Whether a thread that retries a timed wait wakes no more often than its timeout explains, and gets nothing.
-    fn only_times_out(&self, process: &Process, thread: &Thread) -> bool {
+    fn only_times_out(&self) -> bool {
+        let Classifier { cast, process, thread, .. } = *self;
         let Some(wait) = &thread.wait else { return false };
-        let timeouts = self.scene.window_seconds / wait.timeout_seconds.unwrap_or(f64::INFINITY).max(1e-4);
+        let timeouts = cast.scene.window_seconds / wait.timeout_seconds.unwrap_or(f64::INFINITY).max(1e-4);
         let gets_data =
             wait.on != WaitKind::Condition && (thread.usage.read_bytes > 0 || wait.outside && process.tcp_bytes > 0);
-        self.is_launcher(process) || thread.sleeps as f64 <= 3.0 * timeouts + 3.0 && !gets_data
+        cast.is_launcher(process) || thread.sleeps as f64 <= 3.0 * timeouts + 3.0 && !gets_data
+    }
+
+    fn by_its_part(&self) -> Option<Ruling> {
+        let Classifier { cast, process, thread, .. } = *self;
+        let matters = cast.is_on_main_path(process, thread);
+        let is_idle = self.cpu_share() < BUSY_SHARE && thread.wait.is_some();
+        let runs_users_code = thread.stack.iter().any(|frame| frame.user);
+        let rule = if !matters && self.is_dormant() {
+            Rule::Dormant
+        } else if !matters && !self.is_busy() && cast::is_heartbeat(process, thread) {
+            Rule::Heartbeat
+        } else if is_idle && cast.is_launcher(process) && !runs_users_code && !thread.stack.is_empty() {
+            Rule::Supervises
+        } else if is_idle && cast.is_library_helper(process, thread) {
+            Rule::IdleHelper
+        } else {
+            return None;
+        };
+        Some((Activity::Housekeeping, rule))
+    }
+
+    fn is_dormant(&self) -> bool {
+        let Classifier { cast, process, thread, .. } = *self;
+        let sleeps_long = wait_kind(thread) == Some(WaitKind::Sleep) && timeout(thread) >= Some(DORMANT_SECONDS);
+        let is_awaited = thread.tid == process.pid && cast.peers.contains(&process.pid);
+        sleeps_long && !any_has(&thread.stack, Role::RunsTasks) && !is_awaited
+    }
+
+    /// What is not shown to wait is at work, unless following it can tell.
+    fn by_default(&self) -> Ruling {
+        let thread = self.thread;
+        let has_short_period = timeout(thread).is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
+        let may_be_users =
+            thread.stack.iter().any(|frame| frame.user) || !thread.stack.is_empty() && cast::is_unplaced(thread);
+        let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && may_be_users);
+        if !self.moves() && (self.is_busy() || may_poll) {
+            (Activity::Undecided, Rule::ToFollow)
+        } else {
+            self.advancing(Rule::AtWork)
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use hangdog_model::chaos::{Artefact, ChaosRun};
 use hangdog_model::recipe::{LONG_STALL, Recipe};
-use hangdog_model::{Finding, Trial, Verdict, words};
+use hangdog_model::{Certainty, Finding, Trial, Verdict, words};
 use regex::Regex;
 use std::sync::LazyLock;
 
@@ -29,7 +29,7 @@ fn last_words(finding: &Finding, output: &[u8]) -> String {
     };
     // A hang's summary is our own account, which names the job's functions and their timeouts.
     let is_told = finding.verdict != Verdict::Hang || finding.summary.contains(" raised ");
-    let summary = if is_told { &*finding.summary } else { "" };
+    let summary = if is_told { &*finding.summary } else { finding.ended_by.as_deref().unwrap_or_default() };
     format!("{}\n{summary}\n{}", finding.signature, SETTING.replace_all(&lines.join("\n"), ""))
 }
 
@@ -65,10 +65,13 @@ pub fn mark_artefact(trial: &mut Trial, output: &[u8], healthy_seconds: Option<f
     let (Some(run), Some(finding)) = (&mut trial.chaos, &mut trial.finding) else { return };
 
     let (said, failed_at) = (last_words(finding, output), trial.seconds - finding.stalled_seconds.unwrap_or(0.0));
+    // A deadlock that was seen is no artefact, whoever ended it.
+    let is_proven_by_hindsight = finding.ended_by.is_some() && finding.certainty == Some(Certainty::Proven);
     let (artefact, kind, why) =
         if !trial.verdict.is_failure() || run.recipe.parse().is_ok_and(|recipe: Recipe| recipe.is_plain()) {
             return;
         } else if speaks_of_a_timeout(&said)
+            && !is_proven_by_hindsight
             && stalls_used_up_its_time(run, failed_at, healthy_seconds.unwrap_or(f64::INFINITY))
         {
             let longest = run.stalls.iter().map(|stall| stall.seconds).reduce(f64::max);

@@ -1,16 +1,21 @@
 //! Is anything in this scene getting anywhere?
 
-use crate::activity::{self, Activity, Roles};
+use crate::activity::{self, Activity, Classifier};
 use crate::blame::{self, graph};
-use crate::hosts::CLIENTS;
+use crate::cast::Cast;
+use crate::devices;
+use crate::rule::Rule;
 use hangdog_model::{
-    Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind, library_call, user_frame,
+    Certainty, DeviceReading, Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, WaitKind,
+    user_frame,
 };
+use hangdog_runtimes::{Program, Role, any_has, blocking_call, device_wait, program_is};
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
 
-/// More than a keep-alive.
+/// TCP traffic is payload only if it is this much and this fast. Keep-alives reach any amount in time.
 const TCP_PAYLOAD_BYTES: u64 = 4096;
+const TCP_PAYLOAD_BYTES_PER_SECOND: f64 = 512.0;
 /// A side thread that nothing is seen to wait for holds up a verdict for no longer than this.
 const IDLE_WORKER_SECONDS: f64 = 10.0;
 
@@ -28,8 +33,14 @@ pub struct Stall {
     pub quiet_seconds: f64,
     /// The job may well go on by itself within this time: a loop's next look, or an alarm.
     pub grace_seconds: f64,
-    /// It waits on a device, or a peer that is not among the processes seen.
+    /// It waits on a peer that is not among the processes seen.
     pub on_unseen: bool,
+    /// It waits on a device, or may do.
+    pub on_device: bool,
+    /// Every device that it waits on was seen to do no work.
+    pub devices_are_still: bool,
+    /// The threads whose waking would end it, each after its process.
+    pub sleepers: Vec<(Pid, Pid)>,
     /// Some thread waits inside a library call, whose return only a breakpoint shows.
     pub in_call: bool,
     pub spins: bool,
@@ -38,9 +49,9 @@ pub struct Stall {
 /// A scene, with the activity of each thread.
 pub struct Case<'a> {
     pub(crate) scene: &'a Scene,
-    pub(crate) roles: Roles<'a>,
+    pub(crate) cast: Cast<'a>,
     pub(crate) threads: HashMap<Pid, (&'a Process, &'a Thread)>,
-    activities: HashMap<Pid, Activity>,
+    activities: HashMap<Pid, (Activity, Rule)>,
     /// Each rank's own process and its children.
     pub(crate) by_rank: HashMap<u32, Vec<&'a Process>>,
     /// Those whose source shows them to hold a Python lock.
@@ -52,35 +63,44 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     /// `ignore` matches the names of processes, threads and functions that are only housekeeping.
     pub fn new(scene: &'a Scene, ignore: &'a [Regex]) -> Case<'a> {
-        let roles = Roles::new(scene, ignore);
+        Case::classified(scene, ignore, None)
+    }
+
+    /// For a scene of a job that went on to give up at `moment`.
+    pub fn in_hindsight(scene: &'a Scene, ignore: &'a [Regex], moment: f64) -> Case<'a> {
+        Case::classified(scene, ignore, Some(moment))
+    }
+
+    fn classified(scene: &'a Scene, ignore: &'a [Regex], gave_up_at: Option<f64>) -> Case<'a> {
+        let cast = Cast::new(scene, ignore);
         let threads = scene.threads().map(|(process, thread)| (thread.tid, (process, thread))).collect();
-        let activities =
-            scene.threads().map(|(process, thread)| (thread.tid, roles.classify(process, thread))).collect();
+        let classify = |(process, thread)| Classifier { cast: &cast, process, thread, gave_up_at }.classify();
+        let activities = scene.threads().map(|pair| (pair.1.tid, classify(pair))).collect();
         let mut by_rank: HashMap<u32, Vec<&Process>> = HashMap::new();
         for process in &scene.processes {
             process.rank.into_iter().for_each(|rank| by_rank.entry(rank).or_default().push(process));
         }
         let holds_locks = |thread: &Thread| thread.python.as_ref().is_some_and(|python| !python.holds_locks.is_empty());
         let lock_holders = scene.threads().filter(|(_, thread)| holds_locks(thread)).collect();
-        let mut case = Case { scene, roles, threads, activities, by_rank, lock_holders, overruled: false };
+        let mut case = Case { scene, cast, threads, activities, by_rank, lock_holders, overruled: false };
         case.set_aside_what_cannot_help();
         case
     }
 
     /// A proven hang stands whatever else ticks.
     fn set_aside_what_cannot_help(&mut self) {
-        if !self.activities.values().any(|&activity| activity.may_be_at_work()) {
+        if !self.activities.values().any(|(activity, _)| activity.may_be_at_work()) {
             return;
         }
         let as_seen = self.activities.clone();
         self.overruled = blame::has_fatal_lock_cycle(self);
-        for (tid, activity) in self.activities.iter_mut().filter(|(_, activity)| activity.may_be_at_work()) {
+        for (tid, ruling) in self.activities.iter_mut().filter(|(_, (activity, _))| activity.may_be_at_work()) {
             let (process, thread) = self.threads[tid];
-            if self.overruled || *tid != process.pid && !self.roles.is_on_main_path(process, thread) {
-                *activity = Activity::Housekeeping;
+            if self.overruled || *tid != process.pid && !self.cast.is_on_main_path(process, thread) {
+                *ruling = (Activity::Housekeeping, Rule::Overruled);
             }
         }
-        let mains_wait = !self.activities.values().any(|&activity| activity.may_be_at_work());
+        let mains_wait = !self.activities.values().any(|(activity, _)| activity.may_be_at_work());
         self.overruled |= mains_wait && blame::is_beyond_help(self);
         if !self.overruled {
             self.activities = as_seen;
@@ -88,7 +108,12 @@ impl<'a> Case<'a> {
     }
 
     pub fn activity(&self, tid: Pid) -> Activity {
-        self.activities.get(&tid).copied().unwrap_or(Activity::Dead)
+        self.ruling(tid).0
+    }
+
+    /// What a thread is doing, and the rule that says so.
+    pub fn ruling(&self, tid: Pid) -> (Activity, Rule) {
+        self.activities.get(&tid).copied().unwrap_or((Activity::Dead, Rule::Dead))
     }
 
     pub(crate) fn with(&self, wanted: impl Fn(Activity) -> bool) -> impl Iterator<Item = (&'a Process, &'a Thread)> {
@@ -101,7 +126,55 @@ impl<'a> Case<'a> {
 
     pub(crate) fn moves_data(&self, process: &Process) -> bool {
         let is_ignored = process.threads.iter().all(|thread| self.activity(thread.tid) == Activity::Housekeeping);
-        process.tcp_bytes >= TCP_PAYLOAD_BYTES && !self.roles.is_launcher(process) && !is_ignored && !self.overruled
+        let keepers = process.threads.iter().filter(|thread| any_has(&thread.stack, Role::KeepsAlive));
+        let keep_alives = || keepers.flat_map(|thread| &thread.wait).map(|wait| wait.tcp_bytes).sum();
+        let is_payload =
+            |bytes: u64| bytes >= TCP_PAYLOAD_BYTES && bytes as f64 >= TCP_PAYLOAD_BYTES_PER_SECOND * process.tcp_seconds;
+        is_payload(process.tcp_bytes)
+            && is_payload(process.tcp_bytes.saturating_sub(keep_alives()))
+            && !self.cast.is_launcher(process)
+            && !is_ignored
+            && !self.overruled
+    }
+
+    /// The threads of a process that wait for a device.
+    pub(crate) fn device_waiters(&self, process: &'a Process) -> impl Iterator<Item = &'a Thread> {
+        let waits = |thread: &&Thread| self.activity(thread.tid).is_waiting() && device_wait(&thread.stack).is_some();
+        process.threads.iter().filter(waits)
+    }
+
+    /// A device whose work may yet end the job's waits.
+    pub(crate) fn device_at_work(&self) -> Option<&'a DeviceReading> {
+        let (shared, own): (Vec<_>, Vec<_>) = devices::at_work(self.scene).partition(|reading| reading.is_shared);
+        if let Some(own) = own.first() {
+            return (!blame::has_fatal_lock_cycle(self)).then_some(own);
+        }
+        // The work may be a stranger's, so it counts only where the job may be waiting for it, and not against a proof.
+        let is_awaited = |reading: &&DeviceReading| {
+            let mut threads = reading.users.iter().filter_map(|pid| self.cast.by_pid.get(pid)).flat_map(|it| &it.threads);
+            threads.any(|thread| thread.trace.is_some() && blocking_call(&thread.stack).is_some() || self.blocks_on_device(thread))
+        };
+        shared.into_iter().find(is_awaited).filter(|_| self.diagnose().certainty != Some(Certainty::Proven))
+    }
+
+    fn blocks_on_device(&self, thread: &Thread) -> bool {
+        self.activity(thread.tid) == Activity::Blocked && device_wait(&thread.stack).is_some()
+    }
+
+    /// What shows the job to be getting somewhere, for a log.
+    pub fn sign_of_work(&self) -> Option<String> {
+        let name = |process: &Process| self.who(&Vec::from_iter(process.threads.first().map(|main| main.tid)));
+        if let Some((_, thread)) = self.with(Activity::acquits).next() {
+            let (tid, rule) = (thread.tid, self.ruling(thread.tid).1);
+            Some(format!("{} [{rule}]", self.clause(&[tid], &self.doing_where(tid))))
+        } else if let Some(process) = self.scene.processes.iter().find(|process| self.moves_data(process)) {
+            Some(format!("{} moves data over TCP", name(process)))
+        } else if let Some(process) = self.scene.processes.iter().find(|it| it.has_communicated && !self.overruled) {
+            Some(format!("{} has queued more collectives", name(process)))
+        } else {
+            let reading = self.device_at_work()?;
+            Some(format!("{} is at work: {}", devices::name(self.scene, reading), devices::figures(reading)))
+        }
     }
 
     /// How many of the job's ranks are neither among its processes nor known to have ended.
@@ -115,7 +188,7 @@ impl<'a> Case<'a> {
     /// A client such as `srun` or `ssh`, whose real work runs where it cannot be seen.
     pub(crate) fn remote_client(&self) -> Option<&'a Process> {
         let mut waiting = self.with(Activity::is_waiting).map(|(process, _)| process);
-        waiting.find(|process| CLIENTS.contains(&process.name.as_str()) && !self.roles.is_launcher(process))
+        waiting.find(|process| program_is(&process.name, Program::Client) && !self.cast.is_launcher(process))
     }
 
     /// Whether a part of the job is known to run where it cannot be seen.
@@ -126,14 +199,12 @@ impl<'a> Case<'a> {
     /// Whether a rank is at work in a way that nothing seen on another host could overrule.
     pub fn has_rank_at_work(&self) -> bool {
         let mut workers = self.with(Activity::acquits);
-        workers.any(|(process, thread)| self.roles.leads_rank(process) && thread.tid == process.pid)
+        workers.any(|(process, thread)| self.cast.leads_rank(process) && thread.tid == process.pid)
     }
 
     pub fn assess(&self) -> Assessment {
         let is_over = self.with(|activity| activity.is_waiting() || activity == Activity::Stopped).next().is_none();
-        if self.with(Activity::acquits).next().is_some()
-            || self.scene.processes.iter().any(|process| self.moves_data(process))
-        {
+        if self.sign_of_work().is_some() {
             Assessment::Progress
         } else if !self.undecided().is_empty() {
             Assessment::Undecided
@@ -147,19 +218,26 @@ impl<'a> Case<'a> {
 
     fn stall(&self) -> Stall {
         let mut stall = Stall { quiet_seconds: f64::INFINITY, on_unseen: self.unseen_ranks() > 0, ..Stall::default() };
+        stall.devices_are_still = true;
         for (process, thread) in self.with(|activity| activity.is_waiting() || activity == Activity::Stopped) {
             let activity = self.activity(thread.tid);
-            let is_main = self.roles.is_on_main_path(process, thread);
+            let is_main = self.cast.is_on_main_path(process, thread);
             if matches!(activity, Activity::Blocked | Activity::Stopped) && (is_main || !self.overruled) {
                 stall.quiet_seconds = stall.quiet_seconds.min(thread.idle_seconds);
+                stall.sleepers.push((process.pid, thread.tid));
             }
             if activity != Activity::Listening {
-                let on_device = library_call(&thread.stack).iter().any(|frame| frame.is_device_wait())
-                    || process.uses_device && is_main;
-                stall.on_unseen |= on_device
-                    || thread.wait.as_ref().is_some_and(|wait| wait.outside && (is_main || thread.tid == process.pid));
+                let kind = activity::wait_kind(thread);
+                // Any wait but one for a lock may be for a device, through a runtime that hangdog does not know.
+                let on_device = device_wait(&thread.stack).is_some()
+                    || process.uses_device && (is_main && kind != Some(WaitKind::Lock) || kind == Some(WaitKind::Device));
+                stall.on_device |= on_device;
+                stall.devices_are_still &= !on_device || self.cast.with_still_devices.contains(&process.pid);
+                let is_outside = thread.wait.as_ref().is_some_and(|wait| wait.outside);
+                let is_in_driver = kind == Some(WaitKind::Device) && on_device || device_wait(&thread.stack).is_some();
+                stall.on_unseen |= is_outside && !is_in_driver && (is_main || thread.tid == process.pid);
             }
-            stall.in_call |= thread.trace == Some(Trace::StaysInCall);
+            stall.in_call |= activity::stays_in_call(thread);
             stall.spins |= activity == Activity::Spinning;
         }
         let graces =
@@ -169,9 +247,9 @@ impl<'a> Case<'a> {
     }
 
     fn grace(&self, process: &Process, thread: &Thread) -> f64 {
-        let (activity, parent) = (self.activity(thread.tid), self.roles.by_pid.get(&process.parent));
+        let (activity, parent) = (self.activity(thread.tid), self.cast.by_pid.get(&process.parent));
         let heeds_alarm = activity == Activity::Stopped || activity.is_waiting() && activity != Activity::Listening;
-        if heeds_alarm && activity::may_get_alarm(process, thread) && thread.trace != Some(Trace::StaysInCall) {
+        if heeds_alarm && activity::may_get_alarm(process, thread) && !activity::stays_in_call(thread) {
             return SHORT_TIMEOUT_SECONDS;
         }
         // A script may mean to sit out its `timeout`. Around the whole job, that can only end in failure.
@@ -180,7 +258,7 @@ impl<'a> Case<'a> {
         let looks_again = match (activity, activity::loop_shape(thread)) {
             (_, Some(LoopShape::Endless)) => false,
             (Activity::Polling, Some(LoopShape::Retry)) => {
-                self.roles.is_on_main_path(process, thread)
+                self.cast.is_on_main_path(process, thread)
                     || graph::gathers(&process.threads[0])
                     || activity::timeout(thread) <= Some(IDLE_WORKER_SECONDS)
             }
@@ -206,5 +284,14 @@ impl<'a> Case<'a> {
     /// Who is to blame, for a job that is stalled.
     pub fn diagnose(&self) -> Finding {
         blame::diagnose(self)
+    }
+}
+
+/// Writes beside each thread what it was taken to be doing, and by which rule. `gave_up_at` is as for `in_hindsight`.
+pub fn label(scene: &mut Scene, ignore: &[Regex], gave_up_at: Option<f64>) {
+    let rulings = Case::classified(scene, ignore, gave_up_at).activities;
+    for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {
+        let (activity, rule) = rulings[&thread.tid];
+        thread.judged = Some(format!("{} [{rule}]", activity.name()));
     }
 }

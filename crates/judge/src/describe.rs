@@ -2,8 +2,9 @@
 
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use crate::blame::{collectives, graph};
-use hangdog_model::{Culprit, Frame, Pid, Process, Scene, StackGroup, Trace, WaitKind, telling_frame, words};
+use crate::blame::{collectives, graph, recorded};
+use hangdog_model::{Culprit, Pid, Process, Scene, StackGroup, Trace, WaitKind, telling_frame, words};
+use hangdog_runtimes::{Role, any_has, device_wait};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 const MOST_GROUPS: usize = 32;
@@ -38,7 +39,7 @@ impl Case<'_> {
     fn owner(&self, process: &Process) -> String {
         let pid = self.scene.locate(process.pid).1;
         match process.rank {
-            Some(rank) if !self.roles.leads_rank(process) => format!("rank {rank}'s child {pid}"),
+            Some(rank) if !self.cast.leads_rank(process) => format!("rank {rank}'s child {pid}"),
             rank => process_name(rank, &process.name, pid),
         }
     }
@@ -48,7 +49,7 @@ impl Case<'_> {
         let members: Vec<_> = tids.iter().map(|tid| self.threads[tid]).collect();
         let ranks: Option<HashSet<u32>> = members.iter().map(|(process, _)| process.rank).collect();
         let are_ranks =
-            members.iter().all(|(process, thread)| self.roles.leads_rank(process) && thread.tid == process.pid);
+            members.iter().all(|(process, thread)| self.cast.leads_rank(process) && thread.tid == process.pid);
         if let Some(ranks) = ranks.filter(|ranks| are_ranks || ranks.len() > 1) {
             return words::ranks(ranks) + &on_host(self.scene, tids);
         }
@@ -73,7 +74,7 @@ impl Case<'_> {
     pub(crate) fn doing(&self, tid: Pid) -> String {
         let (process, thread) = self.threads[&tid];
         let activity = self.activity(tid);
-        let call = collectives::call_of(process, thread).filter(|_| activity.is_waiting());
+        let call = activity.is_waiting().then(|| collectives::call_of(self, process, thread)).flatten();
         let word = match activity {
             _ if let Some(call) = call => return format!("in {call}"),
             Activity::Dead => "dead",
@@ -82,7 +83,7 @@ impl Case<'_> {
             Activity::Working if activity::wait_kind(thread) == Some(WaitKind::PageFault) => "waiting for memory",
             Activity::Working | Activity::Undecided => "running",
             Activity::Sleeping | Activity::Housekeeping => "sleeping",
-            _ if thread.stack.iter().any(Frame::is_device_wait) => "waiting for a device",
+            _ if let Some(runtime) = self.awaited_runtime(tid) => return format!("waiting for a device ({runtime})"),
             Activity::Spinning if thread.trace == Some(Trace::RepeatsOnShared) => "spinning on shared memory",
             Activity::Spinning => "spinning",
             Activity::Polling if thread.trace == Some(Trace::RepeatsOnShared) => "polling shared memory",
@@ -92,18 +93,25 @@ impl Case<'_> {
         word.to_owned()
     }
 
+    /// The runtime whose device a thread waits for: itself, or through the threads that launch its kernels.
+    pub(crate) fn awaited_runtime(&self, tid: Pid) -> Option<&'static str> {
+        let (process, thread) = self.threads[&tid];
+        let through_others = || self.device_waiters(process).next().filter(|_| graph::gathers(thread));
+        device_wait(&thread.stack).or_else(|| device_wait(&through_others()?.stack)).map(|wait| wait.runtime)
+    }
+
     fn waiting_for(&self, tid: Pid) -> String {
         let (process, thread) = self.threads[&tid];
         let Some(wait) = &thread.wait else { return "waiting".to_owned() };
         let detail = |fallback: &str| wait.detail.clone().unwrap_or_else(|| fallback.to_owned());
-        let is_in = |file| hangdog_model::library_call(&thread.stack).iter().any(|frame| frame.is_in(file));
+        let is_in = |role| any_has(hangdog_model::library_call(&thread.stack), role);
         match wait.on {
             WaitKind::Lock => {
                 let lock = thread.python.as_ref().and_then(|python| python.wants_lock.as_deref()).unwrap_or("a lock");
                 format!("waiting for {lock}{}", wait.detail.as_ref().map(|why| format!(" ({why})")).unwrap_or_default())
             }
-            _ if is_in("/queue.py") || is_in("/queues.py") => "waiting on a queue".to_owned(),
-            _ if is_in("/asyncio/base_events.py") => "idle in its event loop".to_owned(),
+            _ if is_in(Role::Queue) => "waiting on a queue".to_owned(),
+            _ if is_in(Role::EventLoop) => "idle in its event loop".to_owned(),
             WaitKind::Gil => "waiting for the GIL".to_owned(),
             WaitKind::Join => "waiting for a thread to end".to_owned(),
             WaitKind::Condition => "waiting on a condition".to_owned(),
@@ -159,7 +167,7 @@ impl Case<'_> {
         let unseen = Some(self.unseen_ranks()).filter(|&count| count > 0);
         let unseen = unseen
             .map(|count| format!("{} could not be seen, and may be the cause", words::counted(count.into(), "rank")));
-        self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).collect()
+        self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).chain(recorded::blind_spot(self)).collect()
     }
 
     /// The blamed threads, then every other that runs the user's code or leads a rank, folded by place.
@@ -167,7 +175,7 @@ impl Case<'_> {
         let blamed_set: HashSet<&Pid> = blamed.iter().collect();
         let others = self.with(|activity| !matches!(activity, Activity::Dead | Activity::Housekeeping)).filter(
             |(process, thread)| {
-                let is_main = thread.tid == process.pid && !self.roles.is_launcher(process);
+                let is_main = thread.tid == process.pid && !self.cast.is_launcher(process);
                 !blamed_set.contains(&thread.tid) && (is_main || hangdog_model::user_frame(&thread.stack).is_some())
             },
         );

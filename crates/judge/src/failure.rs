@@ -1,10 +1,11 @@
 //! Finds the first process to go, behind a launcher that reaps its ranks and reports only that something failed.
 
 use crate::describe::{on_host, process_name};
-use crate::printed::{crash_in, exception_in, lacks_memory, lost_a_peer, unfinalized_rank_in};
+use crate::printed::{exception_in, lacks_memory, lost_a_peer};
 use hangdog_model::{
     Culprit, Ending, Exception, Exit, Finding, Position, Scene, Verdict, signal_name, user_frame, words,
 };
+use hangdog_runtimes::{crash_in, srun, unfinalized_rank_in};
 use serde::{Deserialize, Serialize};
 
 /// How soon a parent must follow its child for the child's death to be taken as the reason.
@@ -55,7 +56,7 @@ fn lost_a_worker(exception: &Exception) -> bool {
 }
 
 /// An interpreter can take longer to shut down than its peers take to notice and die.
-fn moment(ending: &Ending) -> f64 {
+pub fn moment(ending: &Ending) -> f64 {
     ending.exception.as_ref().map_or(ending.ended_seconds, |exception| exception.at_seconds)
 }
 
@@ -193,7 +194,7 @@ impl<'a> Aftermath<'a> {
         without_fallout([found].into_iter().chain(earlier).collect())[0]
     }
 
-    fn first_to_go(&self) -> Ending {
+    pub(crate) fn first_to_go(&self) -> Ending {
         let mut first = self.earliest_on_any_host(self.last_cause_of(self.root)).clone();
         let unexplained = |ending: &&Ending| ending.exit.is_none() && ending.leads_rank;
         if first.rank.is_none() && first.signal().is_none() {
@@ -236,7 +237,7 @@ fn mirrors(parent: &Ending, child: &Ending) -> bool {
 pub fn explain_failure(aftermath: &Aftermath) -> Finding {
     let mut first = aftermath.first_to_go();
     let reported = (first.name == "srun" || first.rank.is_none() && first.exception.is_none())
-        .then(|| crate::srun::first_failure(aftermath.last_output))
+        .then(|| srun::first_failure(aftermath.last_output))
         .flatten()
         .filter(|_| aftermath.scene.ended.iter().any(|ending| ending.name == "srun"))
         .filter(|task| first.name == "srun" || aftermath.scene.locate(first.pid).0 != task.host);

@@ -10,6 +10,11 @@ const SUSPECTED_SECONDS: f64 = 5.0 * 60.0;
 const UNSEEN_SECONDS: f64 = 4.0 * 3600.0;
 const TIGHTEST_SECONDS: f64 = 2.0;
 const MARGIN: f64 = 3.0;
+/// A wait for a device that is this many times as long as the trial's others is not one of them.
+const DEVICE_MARGIN: f64 = 100.0;
+/// A job is looked at this often within its own timeout, so that a stall is known before the job ends it.
+const LOOKS_PER_OWN_TIMEOUT: f64 = 3.0;
+const SHORTEST_LOOK_SECONDS: f64 = 0.5;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Patience {
@@ -26,14 +31,36 @@ pub struct Patience {
 /// Seconds without progress.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
-    /// Before the job is examined, and a proven hang is called.
+    /// Before the job is examined. It is `examine`, unless the job has a short timeout of its own.
+    pub look: f64,
+    /// Before a proven hang is called.
     pub examine: f64,
     pub suspected: f64,
     /// For a suspected hang that waits on a device or a peer that cannot be seen.
     pub unseen: f64,
 }
 
+impl Limits {
+    pub fn within_own_timeout(self, seconds: Option<f64>) -> Limits {
+        let look = seconds.map_or(self.look, |seconds| (seconds / LOOKS_PER_OWN_TIMEOUT).max(SHORTEST_LOOK_SECONDS));
+        Limits { look: look.min(self.look), ..self }
+    }
+
+    /// For a suspected hang on a device that was not seen to be still. `longest_wait` is the longest that the trial is
+    /// known to have come out of.
+    pub fn on_device(&self, longest_wait: Option<f64>) -> f64 {
+        longest_wait.map_or(self.unseen, |seconds| (DEVICE_MARGIN * seconds).max(self.suspected).min(self.unseen))
+    }
+}
+
 impl Patience {
+    /// For a job that calls its own hangs, and is never to be examined.
+    pub const ENDLESS_SECONDS: f64 = u32::MAX as f64;
+
+    pub fn is_endless(&self) -> bool {
+        self.explicit_seconds == Some(Patience::ENDLESS_SECONDS)
+    }
+
     pub fn new(explicit_seconds: Option<f64>) -> Patience {
         Patience { explicit_seconds, ..Patience::default() }
     }
@@ -62,7 +89,7 @@ impl Patience {
     /// `tests` are those that are running.
     pub fn limits<'a>(&self, tests: impl Iterator<Item = &'a str>) -> Limits {
         if let Some(seconds) = self.explicit_seconds {
-            return Limits { examine: seconds, suspected: seconds, unseen: seconds };
+            return Limits { look: seconds, examine: seconds, suspected: seconds, unseen: seconds };
         }
         let of_tests: Option<Vec<f64>> = tests.map(|test| self.longest_by_test.get(test).copied()).collect();
         let healthy = of_tests.and_then(|seconds| seconds.into_iter().reduce(f64::max)).or(self.longest_gap);
@@ -71,8 +98,10 @@ impl Patience {
             let tight = learned.unwrap_or(long).min(long);
             (if has_outlasted { tight } else { long }).max(MARGIN * self.longest_stall)
         };
+        let examine = learned.unwrap_or(FIRST_LOOK_SECONDS).min(FIRST_LOOK_SECONDS).max(MARGIN * self.longest_stall);
         Limits {
-            examine: learned.unwrap_or(FIRST_LOOK_SECONDS).min(FIRST_LOOK_SECONDS).max(MARGIN * self.longest_stall),
+            look: examine,
+            examine,
             suspected: wait(SUSPECTED_SECONDS, self.has_outlasted),
             unseen: wait(UNSEEN_SECONDS, self.has_outlasted_unseen),
         }

@@ -40,25 +40,12 @@ pub fn exception_in(output: &str) -> Option<Exception> {
     raised.iter().rfind(|exception| !lost_a_peer(exception)).or(raised.last()).cloned()
 }
 
-/// The rank and the signal of a crash, as torchrun, Open MPI and MPICH tell of it.
-pub fn crash_in(output: &str) -> Option<(Option<u32>, i32)> {
-    static REPORTS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-        [
-            r"(?s)Root Cause.*?rank\s*: (?<rank>\d+).*?exitcode\s*: -(?<signal>\d+)",
-            r"process rank (?<rank>\d+) with PID \d+ on node \S+ exited on\s+signal (?<signal>\d+)",
-            r"(?s)BAD TERMINATION.*?\(signal (?<signal>\d+)\)",
-        ]
-        .map(pattern)
+/// Whether an exception or a last line says that something was waited for in vain.
+pub fn speaks_of_giving_up(text: &str) -> bool {
+    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?i)timed[ _-]?out|time-?out(error|expired|exception)|\btimeout\b *($|[^=: ]|: *\D)|deadline[ _]?exceeded|g[ai]v(e|ing) up|^(Empty|Full)\b")
     });
-    let found = REPORTS.iter().find_map(|report| report.captures(output))?;
-    Some((found.name("rank").and_then(|rank| rank.as_str().parse().ok()), found["signal"].parse().ok()?))
-}
-
-/// As Open MPI tells of it.
-pub fn unfinalized_rank_in(output: &str) -> Option<u32> {
-    static REPORT: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"process rank (\d+) with PID \d+ on\s+node \S+ exiting improperly"));
-    REPORT.captures(output)?[1].parse().ok()
+    WORDS.is_match(text)
 }
 
 #[cfg(test)]
@@ -77,6 +64,16 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_setting_is_no_word_of_giving_up() {
+        for text in ["TimeoutError: ", "timeout: timed out", "recv timeout after 750 ms", "Empty: ", "rank 0 gave up"] {
+            assert!(speaks_of_giving_up(text), "{text}");
+        }
+        for text in ["ValueError: bad timeout=3", "timeout: 300.0s", "KeyError: 'timeouts'", "AssertionError: Empty"] {
+            assert!(!speaks_of_giving_up(text), "{text}");
+        }
+    }
+
     proptest::proptest! {
         #[test]
         fn any_output_can_be_read(
@@ -85,9 +82,9 @@ mod tests {
                 r"|\(signal |: Exited with exit code |[0-9٣]{1,12}|[\n\r :.)é]|\PC){0,24}",
             ),
         ) {
-            crash_in(&noise);
-            unfinalized_rank_in(&noise);
-            crate::srun::first_failure(&noise);
+            hangdog_runtimes::crash_in(&noise);
+            hangdog_runtimes::unfinalized_rank_in(&noise);
+            hangdog_runtimes::srun::first_failure(&noise);
             let raised = exception_in(&format!("{noise}\n{HEADER}  File a\nKeyError: 1"));
             proptest::prop_assert_eq!(raised.map(|raised| raised.kind), Some("KeyError".to_owned()));
         }

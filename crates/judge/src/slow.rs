@@ -2,6 +2,7 @@
 
 use crate::activity::Activity;
 use crate::assess::{Assessment, Case};
+use crate::devices;
 use hangdog_model::{Finding, Pid, Position, SlowCause, Spending, Verdict, WaitKind, words};
 use std::collections::{BTreeMap, VecDeque};
 
@@ -99,6 +100,9 @@ pub fn explain_slowness(case: &Case) -> Finding {
     };
 
     let mut workers: Vec<Pid> = case.with(Activity::may_be_at_work).map(|(_, thread)| thread.tid).collect();
+    if let Some((users, work)) = work_on_device(case).filter(|_| case.with(Activity::acquits).next().is_none()) {
+        return slow_finding(case, SlowCause::Computing, case.clause(&users, &work), &users);
+    }
     if workers.is_empty() {
         // Threads that are forever being woken are at work too, although each is found waiting.
         let woken = case.with(|activity| activity == Activity::Blocked).filter(|(_, thread)| thread.sleeps > 0);
@@ -137,15 +141,29 @@ pub fn explain_slowness(case: &Case) -> Finding {
                 }),
         },
     };
+    slow_finding(case, cause, summary, &workers)
+}
+
+/// The main threads of the processes whose device is at work, and words for what they are doing.
+pub(crate) fn work_on_device(case: &Case) -> Option<(Vec<Pid>, String)> {
+    let reading = case.device_at_work()?;
+    let users = Vec::from_iter(reading.users.iter().copied().filter(|pid| case.threads.contains_key(pid)));
+    let site = hangdog_model::telling_frame(&case.threads[users.first()?].1.stack).map(|it| format!(" in {}", it.site()));
+    let (name, figures) = (devices::name(case.scene, reading), devices::figures(reading));
+    Some((users, format!("computing on {name}{}: {figures}", site.unwrap_or_default())))
+}
+
+pub(crate) fn slow_finding(case: &Case, cause: SlowCause, summary: String, workers: &[Pid]) -> Finding {
     let mut finding = Finding::new(Verdict::Slow, &cause.to_string(), summary);
     finding.cause = Some(cause);
-    finding.culprits = case.culprits(&workers, |_| in_words(cause).to_owned());
-    finding.groups = case.groups(&workers);
-    let of_workers = workers.iter().flat_map(|tid| case.roles.ancestry(case.threads[tid].0));
+    finding.culprits = case.culprits(workers, |_| in_words(cause).to_owned());
+    finding.groups = case.groups(workers);
+    let of_workers = workers.iter().flat_map(|tid| case.cast.ancestry(case.threads[tid].0));
     finding.position = of_workers
         .chain(&case.scene.processes)
         .map(|process| &process.position)
         .fold(Position::default(), Position::or);
     finding.blind_spots = case.blind_spots();
+    devices::add_evidence(case.scene, &Vec::from_iter(workers.iter().map(|tid| case.threads[tid].0.pid)), &mut finding);
     finding
 }

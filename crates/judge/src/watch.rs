@@ -9,6 +9,8 @@ const EXAMINING_SHARE: f64 = 0.002;
 const LONGEST_UNWATCHED_SECONDS: f64 = 60.0;
 const LONGEST_CALL_WATCH_SECONDS: f64 = 20.0;
 const SHORTEST_CALL_WATCH_SECONDS: f64 = 1.0;
+/// Fewer gaps between marks of progress than this say nothing of how long a job's waits are.
+const FEWEST_GAPS: u32 = 3;
 
 /// Signs of life too weak to acquit. They date the start of a stall, and count for nothing once one is suspected.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -42,8 +44,14 @@ pub struct Watch {
     last_progress: f64,
     /// Set by an examination, which then decides when the next is due.
     next_look: Option<f64>,
+    last_look: f64,
     suspicion: Option<Suspicion>,
     pub longest_stall: f64,
+    /// A wait for a device has been seen to end.
+    has_left_device_wait: bool,
+    last_mark: Option<f64>,
+    gaps: u32,
+    longest_gap: f64,
 }
 
 impl Watch {
@@ -55,6 +63,34 @@ impl Watch {
             self.next_look = None;
         }
         is_new
+    }
+
+    /// Takes in the time of every mark of progress, in order.
+    pub fn time_mark(&mut self, at: f64) {
+        if let Some(before) = self.last_mark.replace(at) {
+            (self.gaps, self.longest_gap) = (self.gaps.saturating_add(1), self.longest_gap.max(at - before));
+        }
+    }
+
+    pub fn saw_device_wait_end(&mut self) {
+        self.has_left_device_wait = true;
+    }
+
+    /// The longest wait that this trial has come out of, if enough of it has been seen to say.
+    fn longest_wait(&self) -> Option<f64> {
+        let seen = self.has_left_device_wait.then_some(SHORTEST_CALL_WATCH_SECONDS);
+        let marked = (self.gaps >= FEWEST_GAPS).then_some(self.longest_gap);
+        [seen, marked].into_iter().flatten().reduce(f64::min).map(|seconds| seconds.max(self.longest_stall))
+    }
+
+    /// When the stall that is under suspicion began.
+    pub fn onset(&self) -> Option<f64> {
+        self.suspicion.as_ref().map(|suspicion| suspicion.onset)
+    }
+
+    /// When the job was last seen, or last said itself, to be getting somewhere.
+    pub fn last_progress(&self) -> f64 {
+        self.last_progress
     }
 
     fn progress(&mut self, at: f64) {
@@ -74,19 +110,23 @@ impl Watch {
     }
 
     pub fn due_at(&self, limits: &Limits) -> f64 {
-        self.next_look.unwrap_or(self.last_progress + limits.examine)
+        // The limits may have tightened since the last look was taken.
+        let latest = if limits.look < limits.examine { self.last_look + limits.look } else { f64::INFINITY };
+        self.next_look.map_or(self.last_progress + limits.look, |due| due.min(latest))
     }
 
     /// An examination that cost `cpu_seconds` found the job at work.
     pub fn acquit(&mut self, now: f64, cpu_seconds: f64, limits: &Limits) {
         self.progress(now);
-        self.next_look = Some(now + (cpu_seconds / EXAMINING_SHARE).clamp(limits.examine / 3.0, limits.examine));
+        let soonest = (limits.examine / 3.0).min(limits.look);
+        self.last_look = now;
+        self.next_look = Some(now + (cpu_seconds / EXAMINING_SHARE).clamp(soonest, limits.look));
     }
 
     /// How long the next examination should watch a library call for its return.
-    pub fn call_watch_seconds(&self, now: f64) -> f64 {
+    pub fn call_watch_seconds(&self, now: f64, limits: &Limits) -> f64 {
         let left = self.suspicion.as_ref().map_or(0.0, |suspicion| suspicion.deadline - now);
-        left.clamp(SHORTEST_CALL_WATCH_SECONDS, LONGEST_CALL_WATCH_SECONDS)
+        left.min(limits.look).clamp(SHORTEST_CALL_WATCH_SECONDS, LONGEST_CALL_WATCH_SECONDS)
     }
 
     /// An examination from `began` to `now` found everything waiting.
@@ -103,6 +143,10 @@ impl Watch {
         if has_woken {
             self.progress(last_waking);
         }
+        self.last_look = now;
+        // Nothing dates a spin on what cannot be seen, and it may have begun this instant.
+        let is_undated = (stall.on_unseen || stall.on_device) && (stall.spins || stall.in_call);
+        let (longest_wait, last_progress) = (self.longest_wait(), self.last_progress);
         let is_first = self.suspicion.is_none();
         let signs = [
             Some(self.last_progress),
@@ -110,14 +154,20 @@ impl Watch {
             Some(hints.last_process_change.min(began)),
             Some(hints.last_output).filter(|&at| at < began),
             Some(hints.last_busy).filter(|_| !stall.spins),
-            // Nothing dates a spin on what cannot be seen, and it may have begun this instant.
-            Some(began).filter(|_| stall.on_unseen && (stall.spins || stall.in_call)),
+            Some(began).filter(|_| is_undated),
         ];
         let onset = signs.into_iter().flatten().fold(0.0, f64::max);
         let suspicion = self.suspicion.get_or_insert(Suspicion { first_look: began, onset, deadline: 0.0 });
         let (patience, grace) = match certainty {
+            // The job had shown no progress for a while before the first look, which a proof need not wait out again.
+            Certainty::Proven if is_undated => {
+                ((limits.examine / 2.0).max(last_progress + limits.examine - suspicion.onset), 0.0)
+            }
             Certainty::Proven => (limits.examine, 0.0),
             Certainty::Suspected if stall.on_unseen => (limits.unseen, stall.grace_seconds),
+            Certainty::Suspected if stall.on_device && !stall.devices_are_still => {
+                (limits.on_device(longest_wait), stall.grace_seconds)
+            }
             Certainty::Suspected => (limits.suspected, stall.grace_seconds),
         };
         // A thread may have set a flag and ended at any time before the first look, so the grace runs from there.
@@ -138,15 +188,18 @@ impl Watch {
 mod tests {
     use super::*;
 
-    const LIMITS: Limits = Limits { examine: 30.0, suspected: 300.0, unseen: 14400.0 };
+    const LIMITS: Limits = Limits { look: 30.0, examine: 30.0, suspected: 300.0, unseen: 14400.0 };
 
     /// When a hang is called, if a stall is found at every look. `stall_at` describes it at each time.
     fn called_at(certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {
-        let mut watch = Watch::default();
+        called_after(Watch::default(), certainty, stall_at)
+    }
+
+    fn called_after(mut watch: Watch, certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {
         std::iter::from_fn(|| {
             let began = watch.due_at(&LIMITS);
             let now =
-                began + watch.call_watch_seconds(began).min(if stall_at(began).in_call { f64::MAX } else { 0.25 });
+                began + watch.call_watch_seconds(began, &LIMITS).min(if stall_at(began).in_call { f64::MAX } else { 0.25 });
             (now < 20000.0)
                 .then(|| (now, watch.consider(&stall_at(now), certainty, (began, now), Hints::default(), &LIMITS)))
         })
@@ -172,11 +225,31 @@ mod tests {
         );
     }
 
+    fn spin(devices_are_still: bool) -> impl Fn(f64) -> Stall {
+        let spin = Stall { quiet_seconds: f64::INFINITY, on_device: true, in_call: true, spins: true, ..Stall::default() };
+        move |_| Stall { devices_are_still, ..spin.clone() }
+    }
+
     #[test]
-    fn a_spin_on_a_device_is_watched_for_the_whole_wait() {
-        let spin =
-            |_| Stall { quiet_seconds: f64::INFINITY, on_unseen: true, in_call: true, spins: true, ..Stall::default() };
-        assert_eq!(called_at(Certainty::Suspected, spin), Some(14430.0));
+    fn a_spin_on_a_device_is_watched_for_hours_unless_it_is_proven_or_the_device_is_still() {
+        assert_eq!(called_at(Certainty::Suspected, spin(false)), Some(14430.0));
+        assert_eq!(called_at(Certainty::Suspected, spin(true)), Some(330.0));
+        assert_eq!(called_at(Certainty::Proven, spin(false)), Some(45.0));
+    }
+
+    #[test]
+    fn a_spin_on_a_device_gets_a_hundred_times_the_trials_own_waits() {
+        let marked = |times: &[f64]| {
+            let mut watch = Watch::default();
+            times.iter().for_each(|&at| watch.time_mark(at));
+            called_after(watch, Certainty::Suspected, spin(false))
+        };
+        assert_eq!(marked(&[1.0, 2.0, 3.0, 4.0]), Some(330.0));
+        assert_eq!(marked(&[1.0, 2.0, 12.0, 13.0]), Some(1030.0));
+        assert_eq!(marked(&[1.0, 2.0]), Some(14430.0));
+        let mut watch = Watch::default();
+        watch.saw_device_wait_end();
+        assert_eq!(called_after(watch, Certainty::Suspected, spin(false)), Some(330.0));
     }
 
     #[test]

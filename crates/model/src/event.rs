@@ -16,6 +16,8 @@ pub enum Event {
     /// The first line, and one more for each `--resume`.
     Start(Box<Start>),
     Trial(Box<Trial>),
+    /// The last look at a trial that a signal to hangdog cut short. It is in no count or rate.
+    Interrupted(Box<Trial>),
     Lost(crate::LostTrial),
     /// What `--slot-env` gives one slot.
     Slot {

@@ -22,6 +22,9 @@ pub struct Finding {
     pub mismatch: Option<Mismatch>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled_seconds: Option<f64>,
+    /// The timeout or the signal that ended the wait, where hangdog's patience did not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_by: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub culprits: Vec<Culprit>,
     /// Everyone who matters, grouped by where they are.

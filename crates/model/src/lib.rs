@@ -5,6 +5,7 @@
 
 pub mod answer;
 pub mod chaos;
+mod collective;
 mod device;
 mod event;
 mod finding;
@@ -23,6 +24,7 @@ mod trial;
 mod verdict;
 pub mod words;
 
+pub use collective::*;
 pub use device::*;
 pub use event::*;
 pub use finding::*;

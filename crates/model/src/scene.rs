@@ -1,6 +1,6 @@
 //! What one examination saw of a job. The judge works from this alone.
 
-use crate::{Ending, Frame, Position, Spending, is_default};
+use crate::{Collective, Ending, Frame, Position, Spending, is_default};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -106,12 +106,21 @@ pub struct Process {
     pub connections: Vec<Connection>,
     #[serde(skip_serializing_if = "is_default")]
     pub position: Position,
-    /// The last collective of each process group, from the flight recorder.
+    /// From the flight recorder, in the order of queueing: each group's last finished call, and the unfinished ones.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub collectives: Vec<Collective>,
+    /// It has a flight recorder that did not answer, so what it has queued is unknown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recorder_is_silent: bool,
+    /// It has queued collectives on a device since the examination before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_communicated: bool,
+    /// The shortest time that its variables allow a stall, before the job itself gives up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_timeout_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launches: Vec<crate::Launches>,
-    /// It has an accelerator or an RDMA adapter open.
+    /// It has an accelerator open.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_device: bool,
     /// It has a timer, or awaits a timer's signal. When that will come cannot be seen.
@@ -126,6 +135,9 @@ pub struct Process {
     /// TCP payload moved since the examination before, or during this one.
     #[serde(skip_serializing_if = "is_default")]
     pub tcp_bytes: u64,
+    /// The time over which those bytes were counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tcp_seconds: f64,
     /// Pages of shared memory that changed over the same time.
     #[serde(skip_serializing_if = "is_default")]
     pub shared_pages_changed: u32,
@@ -156,6 +168,9 @@ pub struct Thread {
     pub python: Option<PythonFacts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    /// What the judge took it to be doing, and by which rule. This is for people, and is never read back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judged: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -225,6 +240,12 @@ pub struct Wait {
     /// It would be `outside` even if they all led into the job.
     #[serde(skip_serializing_if = "is_default")]
     pub is_also_outside: bool,
+    /// The part of its process's `tcp_bytes` that moved on the sockets that it waits on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tcp_bytes: u64,
+    /// The inodes of those sockets, which mean something only on its host and at that moment.
+    #[serde(skip)]
+    pub sockets: Vec<u64>,
     /// A peer's address, the state of a queue, or the kernel function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
@@ -312,6 +333,8 @@ pub enum LoopShape {
 pub enum Trace {
     /// It never returned from a library call that waits for a peer or a device.
     StaysInCall,
+    /// It was in the same wait for a device at every glance. With no breakpoint to be had, it may have returned between.
+    SeenInCall,
     /// It repeats the same decisions on the same values of its own memory.
     Repeats,
     /// The same, on memory shared with other processes.
@@ -321,22 +344,8 @@ pub enum Trace {
     Unreadable,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Collective {
-    pub group: String,
-    /// Global ranks in the group, in order.
-    #[serde(with = "shared")]
-    pub members: Arc<[u32]>,
-    pub sequence: u64,
-    pub op: String,
-    /// The shapes and types of its inputs.
-    pub inputs: String,
-    pub finished: bool,
-}
-
 /// A shared list is stored as any other.
-mod shared {
+pub(crate) mod shared {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
     use std::sync::Arc;
 

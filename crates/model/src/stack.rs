@@ -51,42 +51,6 @@ impl Frame {
     pub fn is_in(&self, file_suffix: &str) -> bool {
         self.file.as_deref().is_some_and(|file| file.ends_with(file_suffix))
     }
-
-    /// The MPI function that this frame is, under the one name its aliases and Fortran forms share.
-    pub fn mpi_call(&self) -> Option<String> {
-        let lower = self.function.to_ascii_lowercase();
-        // Open MPI's MPI_Finalize ends in a jump, which leaves no frame of its own.
-        let lower = if lower == "ompi_mpi_finalize" { "mpi_finalize" } else { &lower };
-        let name = ["pmpi_", "mpi_"].iter().find_map(|prefix| lower.strip_prefix(prefix))?;
-        let name = name.trim_end_matches('_').trim_end_matches("_f08").trim_end_matches("_f");
-        let first = name.chars().next().filter(|_| !self.python && !self.user)?;
-        Some(format!("MPI_{}{}", first.to_ascii_uppercase(), &name[first.len_utf8()..]))
-    }
-
-    /// A native call that waits for an accelerator.
-    pub fn is_device_wait(&self) -> bool {
-        let name = self.function.as_str();
-        let is_runtime = ["cu", "hip", "ze"].iter().any(|prefix| name.starts_with(prefix));
-        !self.python && !self.user && is_runtime && (name.contains("Synchronize") || name.contains("Memcpy"))
-    }
-
-    pub fn is_in_mpi_library(&self) -> bool {
-        let name = self.module.as_deref().and_then(|module| module.rsplit('/').next());
-        self.mpi_call().is_some() || name.is_some_and(|name| name.starts_with("libmpi"))
-    }
-}
-
-/// The index of the outermost native call that returns only when a peer or a device has acted, however it spends
-/// the time.
-pub fn blocking_call(stack: &[Frame]) -> Option<usize> {
-    const POLLS: [&str; 5] = ["MPI_Test", "MPI_Iprobe", "MPI_Improbe", "MPI_Wtime", "MPI_File"];
-    const WAITS: [&str; 6] = ["c10d::", "gloo::", "ncclCommInit", "ncclGroupEnd", "GOMP_barrier", "__kmpc_barrier"];
-    let waits = |frame: &Frame| {
-        frame.is_in_mpi_library() || frame.is_device_wait() || WAITS.iter().any(|wait| frame.function.starts_with(wait))
-    };
-    let index = library_call(stack).iter().rposition(waits)?;
-    let polls = stack[index].mpi_call().is_some_and(|call| POLLS.iter().any(|poll| call.starts_with(poll)));
-    (!polls).then_some(index)
 }
 
 /// The innermost frame of the user's own code.

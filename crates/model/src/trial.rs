@@ -26,6 +26,9 @@ pub struct Trial {
     /// The longest time for which everything was seen waiting, before it went on.
     #[serde(skip_serializing_if = "is_default")]
     pub longest_stall_seconds: f64,
+    /// How often the job was examined.
+    #[serde(skip_serializing_if = "is_default")]
+    pub examinations: u32,
     /// How often threads were stopped to be looked at.
     #[serde(skip_serializing_if = "is_default")]
     pub traces: u32,
@@ -98,6 +101,7 @@ pub enum NoteKind {
     Evidence,
     Chaos,
     Unseen,
+    Interrupted,
     #[default]
     #[serde(other)]
     Other,

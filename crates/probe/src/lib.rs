@@ -11,6 +11,7 @@ mod memory;
 mod native;
 mod observer;
 pub mod origin;
+mod ownership;
 pub mod proc;
 mod python;
 pub mod ranks;
@@ -21,12 +22,13 @@ mod traffic;
 mod waits;
 mod window;
 
+pub use flight::read_recorders;
 pub use follow::Effort;
 pub use follow::code::Code;
 pub use follow::stopped_call::StoppedCall;
 pub use follow::tracee::{Resume, Stop, Tracee};
 pub use observer::Observer;
-pub use python::is_users_file;
+pub use ownership::{CodeGlobs, Ownership};
 pub use waits::Syscall;
 
 pub fn digest(value: impl std::hash::Hash) -> u64 {

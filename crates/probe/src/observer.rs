@@ -4,6 +4,7 @@ use crate::follow::{Effort, Target, Tracer};
 use crate::memory::Memory;
 use crate::native::{Binaries, Snapshot, Space, Walk};
 use crate::origin::Client;
+use crate::ownership::{CodeGlobs, Ownership};
 use crate::python::{self, Interpreter, Readings};
 use crate::ranks::{Environment, Rank};
 use crate::sampler::Sampler;
@@ -11,20 +12,31 @@ use crate::sources::Sources;
 use crate::traffic::Traffic;
 use crate::waits::{Descriptors, Syscall, Waiter};
 use crate::window::{self, Seen};
-use crate::{flight, proc, shell};
+use crate::{proc, shell};
 use hangdog_model::{Pid, Process, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words};
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::rc::Rc;
 
 /// What the examination before this one saw, kept while a suspicion lasts.
 #[derive(Default)]
 struct Earlier {
     traffic: HashMap<Pid, Traffic>,
     surroundings: HashMap<Pid, u64>,
+    /// How many collectives each process had queued on a device.
+    queued: HashMap<(Pid, Count), u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Count {
+    /// By the communication library.
+    Launched,
+    /// By the flight recorder.
+    Recorded,
 }
 
 #[derive(Default)]
 pub struct Observer {
+    globs: CodeGlobs,
     sampler: Sampler,
     tracer: Tracer,
     binaries: Binaries,
@@ -37,6 +49,15 @@ pub struct Observer {
 }
 
 impl Observer {
+    /// Takes in the user's word on whose code is whose.
+    pub fn heed(&mut self, globs: &CodeGlobs) {
+        if *globs != self.globs {
+            let ownership = Rc::new(Ownership::new(globs));
+            (self.binaries, self.sources) = (Binaries::new(ownership.clone()), Sources::new(ownership));
+            self.globs = globs.clone();
+        }
+    }
+
     /// The cheap look: what each process has spent since the last one.
     pub fn tick(&mut self, now: f64, pids: &[Pid]) -> Vec<Spending> {
         self.tracer.release_stragglers();
@@ -142,8 +163,7 @@ impl Observer {
         let traffic = self.read_traffic(descriptors);
         for process in &mut scene.processes {
             if let Some((now, before)) = traffic.get(&process.pid).zip(self.earlier.traffic.get(&process.pid)) {
-                process.tcp_bytes += now.tcp_bytes.saturating_sub(before.tcp_bytes);
-                process.shared_pages_changed += now.pages_changed_since(before);
+                now.add_changes_since(before, process);
             }
         }
         self.earlier.traffic = traffic;
@@ -172,6 +192,7 @@ impl Observer {
             is_ranked_by_slurm: rank.is_some_and(|rank| rank.is_slurms),
             connections: descriptors.loose_connections(pid),
             position: environment.position(&at_exec),
+            own_timeout_seconds: environment.own_timeout_seconds,
             uses_device: descriptors.uses_device(pid),
             has_timer: [libc::SIGALRM, libc::SIGVTALRM]
                 .into_iter()
@@ -242,7 +263,7 @@ impl Observer {
         let unwalked = Walk { is_cut: true, ..Walk::default() };
         let walk = snapshot.map_or(unwalked, |snapshot| space.walk(&self.binaries, snapshot));
         let mut stack = match self.python.get(&pid).and_then(|python| python.threads.get(&thread.tid)) {
-            Some(reading) => python::interleave(&walk.frames, &reading.frames),
+            Some(reading) => python::interleave(&walk.frames, &reading.frames, |file| self.sources.is_users(&space.memory, file)),
             None => walk.frames.clone(),
         };
         thread.stack_is_cut = walk.is_cut;
@@ -354,13 +375,30 @@ impl Observer {
         }
     }
 
-    /// Adds what the flight recorders of the job's torch processes hold.
-    pub fn read_collectives(scene: &mut Scene, channel: &Path) {
-        let can_answer = |process: &&Process| process.threads[0].state != ThreadState::Stopped;
-        let mut answers =
-            flight::collectives(channel, scene.processes.iter().filter(can_answer).map(|process| process.pid));
+    /// How long ago a thread last ran, as of the last tick.
+    pub fn idle_seconds(&self, pid: Pid, tid: Pid) -> f64 {
+        self.sampler.idle_seconds(pid, tid)
+    }
+
+    /// Notes which processes have queued collectives on a device since this was last asked.
+    pub fn compare_collectives(&mut self, scene: &mut Scene) {
         for process in &mut scene.processes {
-            process.collectives = answers.remove(&process.pid).unwrap_or_default();
+            let launched: u64 = process.launches.iter().flat_map(|launches| launches.counts.values()).sum();
+            let on_device = process.collectives.iter().filter(|call| call.is_on_device);
+            let recorded = on_device.map(|call| call.sequence).max().unwrap_or(0);
+            // Either source may fall silent and come back, so only the same ones are compared.
+            for (source, count) in [(Count::Launched, launched), (Count::Recorded, recorded)] {
+                let before = (count > 0).then(|| self.earlier.queued.insert((process.pid, source), count)).flatten();
+                process.has_communicated |= before.is_some_and(|before| count > before);
+            }
+        }
+    }
+
+    /// Leaves out of the next comparison the TCP bytes moved so far, which our own questions have added to.
+    pub fn discount_tcp_bytes(&mut self) {
+        let descriptors = Descriptors::read(&Vec::from_iter(self.earlier.traffic.keys().copied()));
+        for (&pid, traffic) in &mut self.earlier.traffic {
+            (traffic.tcp_bytes, traffic.read_at) = (descriptors.tcp_bytes(pid), std::time::Instant::now());
         }
     }
 }

@@ -3,25 +3,25 @@
 use crate::memory::Memory;
 use crate::proc;
 use hangdog_model::{Pid, Position};
+use hangdog_runtimes::{Program, program_is, rank_variables, timeouts};
+use std::collections::BTreeMap;
 
-/// Rank and size variables, innermost launcher first: under torchrun or mpirun, Slurm's describe the launcher.
-const VARIABLES: [(&str, &str); 7] = [
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMIX_RANK", "PMIX_SIZE"),
-    ("PALS_RANKID", "PALS_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-];
-const SLURM: usize = VARIABLES.len() - 1;
-/// What MPI launchers have Slurm start on each node, to start the ranks there.
-const MPI_DAEMONS: [&str; 4] = ["orted", "prted", "hydra_pmi_proxy", "pmi_proxy"];
+/// What one launcher's variables say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Numbers {
+    rank: Option<u32>,
+    size: Option<u32>,
+}
 
 /// The few variables that hangdog reads of a job's process. The rest may be secret, and is dropped at once.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Environment {
-    ranks: [(Option<u32>, Option<u32>); VARIABLES.len()],
+    /// By the launcher's place among `rank_variables`, innermost first.
+    launchers: BTreeMap<usize, Numbers>,
+    /// Slurm's.
+    task: Numbers,
+    /// The shortest timeout that a variable sets.
+    pub own_timeout_seconds: Option<f64>,
     current_test: Option<String>,
     tasks_in_step: Option<u32>,
 }
@@ -56,16 +56,24 @@ pub(crate) fn live_entries(memory: &Memory, environ_address: u64) -> Option<Vec<
 }
 
 impl Environment {
-    fn parse(entries: impl IntoIterator<Item = impl AsRef<str>>) -> Environment {
+    pub fn parse(entries: impl IntoIterator<Item = impl AsRef<str>>) -> Environment {
         let mut environment = Environment::default();
         for entry in entries {
             let Some((name, value)) = entry.as_ref().split_once('=') else { continue };
-            for ((rank_name, size_name), (rank, size)) in VARIABLES.iter().zip(&mut environment.ranks) {
-                if name == *rank_name {
-                    *rank = value.parse().ok();
-                } else if name == *size_name {
-                    *size = value.parse().ok();
+            for (index, variables) in rank_variables().enumerate() {
+                if name != variables.rank && name != variables.size {
+                    continue;
                 }
+                let numbers = match variables.numbers_tasks {
+                    true => &mut environment.task,
+                    false => environment.launchers.entry(index).or_default(),
+                };
+                *(if name == variables.rank { &mut numbers.rank } else { &mut numbers.size }) = value.parse().ok();
+            }
+            if let Some((_, unit)) = timeouts().filter_map(|timeout| timeout.variable).find(|(own, _)| *own == name) {
+                let seconds = value.trim().parse::<f64>().ok().filter(|count| count.is_normal() && *count > 0.0);
+                let both = [environment.own_timeout_seconds, seconds.map(|count| count * unit)];
+                environment.own_timeout_seconds = both.into_iter().flatten().reduce(f64::min);
             }
             if name == "PYTEST_CURRENT_TEST" {
                 environment.current_test = Some(value.to_owned());
@@ -90,24 +98,24 @@ impl Environment {
     /// process. A batch script, a step's only task and an MPI daemon have the number of a task, and are no ranks.
     pub fn around(&self, pid: Pid) -> Environment {
         let (mut around, own) = (self.clone(), Environment::at_exec(pid).unwrap_or_default());
-        let is_daemon = proc::stat(pid).is_some_and(|stat| MPI_DAEMONS.contains(&stat.comm.as_str()));
-        let is_rank = own.tasks_in_step.is_some() && own.ranks[SLURM].1 != Some(1) && !is_daemon;
-        around.ranks[SLURM] = if is_rank { (None, None) } else { own.ranks[SLURM] };
+        let is_daemon = proc::stat(pid).is_some_and(|stat| program_is(&stat.comm, Program::Daemon));
+        let is_rank = own.tasks_in_step.is_some() && own.task.size != Some(1) && !is_daemon;
+        around.task = if is_rank { Numbers::default() } else { own.task };
         around
     }
 
     /// Whether a launcher has started it beside others. A batch script has the number of a task, and is alone.
     pub fn is_one_of_several(&self) -> bool {
-        self.tasks_in_step > Some(1) || self.ranks[..SLURM].iter().any(|&(rank, size)| rank.is_some() && size > Some(1))
+        self.tasks_in_step > Some(1) || self.launchers.values().any(|own| own.rank.is_some() && own.size > Some(1))
     }
 
     /// The rank that a process was given, as opposed to one that it inherited from `parent`.
     pub fn rank_given_by(&self, parent: &Environment) -> Option<Rank> {
-        self.ranks.iter().zip(&parent.ranks).enumerate().find_map(|(index, (own, inherited))| {
-            // srun changes the number of tasks in its own environment, and is no task.
-            let is_given = if index == SLURM { own.0 != inherited.0 } else { own != inherited };
-            Some(Rank { number: own.0.filter(|_| is_given)?, world_size: own.1, is_slurms: index == SLURM })
-        })
+        let rank = |own: &Numbers, is_slurms| Some(Rank { number: own.rank?, world_size: own.size, is_slurms });
+        let mut given = self.launchers.iter().filter(|(index, own)| parent.launchers.get(index) != Some(own));
+        // srun changes the number of tasks in its own environment, and is no task.
+        let as_task = || rank(&self.task, true).filter(|_| self.task.rank != parent.task.rank);
+        given.find_map(|(_, own)| rank(own, false)).or_else(as_task)
     }
 
     /// The test that pytest is running in this process, as opposed to one that started it.

@@ -4,12 +4,13 @@ use crate::memory::Memory;
 use crate::proc;
 use crate::sources::Sources;
 use hangdog_model::Pid;
+use hangdog_runtimes::{Program, program_is};
 use regex::Regex;
 use std::sync::LazyLock;
 
 pub fn only_polls(memory: &Memory, sources: &mut Sources) -> bool {
     let program = memory.mappings.first().map_or("", |mapping| mapping.file_name());
-    if !["sh", "bash", "dash", "zsh", "ksh"].contains(&program) {
+    if !program_is(program, Program::Shell) {
         return false;
     }
     let arguments = proc::arguments(memory.pid);
@@ -21,7 +22,7 @@ pub fn only_polls(memory: &Memory, sources: &mut Sources) -> bool {
 }
 
 pub fn time_limit(memory: &Memory) -> Option<f64> {
-    let is_timeout = memory.mappings.first()?.file_name() == "timeout";
+    let is_timeout = program_is(memory.mappings.first()?.file_name(), Program::TimeLimit);
     is_timeout.then(|| limit_among(&proc::arguments(memory.pid)))?
 }
 

@@ -1,7 +1,8 @@
 //! The job's source files, read once each.
 
 use crate::memory::Memory;
-use crate::python::{Outline, imported_files, is_users_file};
+use crate::ownership::Ownership;
+use crate::python::{Outline, imported_files};
 use hangdog_model::{Frame, words};
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ pub struct Source {
     modified: Option<SystemTime>,
     line_ends: OnceCell<Vec<usize>>,
     outline: OnceCell<Outline>,
+    ownership: Rc<Ownership>,
 }
 
 fn modified(path: &str) -> Option<SystemTime> {
@@ -29,16 +31,17 @@ impl Source {
     pub fn outline(&self, memory: &Memory, file: &str) -> &Outline {
         self.outline.get_or_init(|| {
             let own = Outline::parse(&self.text);
-            if !is_users_file(file) {
+            let is_users = |path: &str| self.ownership.is_users_python(Some(memory), path);
+            if !is_users(file) {
                 return own;
             }
             let exists = |path: &str| std::fs::exists(memory.reach(path)).unwrap_or(false);
             let (mut all, mut files) = (self.text.clone(), vec![file.to_owned()]);
-            let mut pending = std::collections::VecDeque::from(imported_files(&own, file, &exists));
+            let mut pending = std::collections::VecDeque::from(imported_files(&own, file, &exists, &is_users));
             while let Some(path) = pending.pop_front().filter(|_| files.len() <= MOST_IMPORTS) {
                 let text = (!files.contains(&path)).then(|| read(memory, &path)).flatten();
                 let Some(text) = text.filter(|text| all.len() + text.len() <= LARGEST_BYTES) else { continue };
-                pending.extend(imported_files(&Outline::parse(&text), &path, &exists));
+                pending.extend(imported_files(&Outline::parse(&text), &path, &exists, &is_users));
                 all.extend(["\n", &text]);
                 files.push(path);
             }
@@ -62,25 +65,36 @@ impl Source {
 }
 
 #[derive(Default)]
-pub struct Sources(HashMap<String, Option<Rc<Source>>>);
+pub struct Sources {
+    files: HashMap<String, Option<Rc<Source>>>,
+    ownership: Rc<Ownership>,
+}
 
 impl Sources {
+    pub fn new(ownership: Rc<Ownership>) -> Sources {
+        Sources { ownership, ..Sources::default() }
+    }
+
+    pub fn is_users(&self, memory: &Memory, python_file: &str) -> bool {
+        self.ownership.is_users_python(Some(memory), python_file)
+    }
+
     pub fn get(&mut self, memory: &Memory, file: &str) -> Option<Rc<Source>> {
         // Every `python -c` calls its program the same, and a relative path means something else to each process.
         let key = if file.starts_with('/') { file.to_owned() } else { format!("{}:{file}", memory.pid) };
         let load = || {
             let (text, reachable_path) = (read(memory, file)?, memory.reach(file));
             let (modified, (line_ends, outline)) = (modified(&reachable_path), Default::default());
-            Some(Rc::new(Source { text, reachable_path, modified, line_ends, outline }))
+            Some(Rc::new(Source { text, reachable_path, modified, line_ends, outline, ownership: self.ownership.clone() }))
         };
-        self.0.entry(key).or_insert_with(load).clone()
+        self.files.entry(key).or_insert_with(load).clone()
     }
 
     /// A job may write one script again and again.
     pub fn forget_what_has_changed(&mut self) {
         let is_current =
             |source: &Rc<Source>| source.modified.is_some() && modified(&source.reachable_path) == source.modified;
-        self.0.retain(|_, source| source.as_ref().is_some_and(is_current));
+        self.files.retain(|_, source| source.as_ref().is_some_and(is_current));
     }
 
     pub fn quote_lines(&mut self, memory: &Memory, stack: &mut [Frame]) {

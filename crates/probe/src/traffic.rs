@@ -1,29 +1,46 @@
 //! Data moving between processes where no thread's counters show it: TCP payload and shared memory.
 
 use crate::memory::Memory;
+use hangdog_model::Process;
+use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::time::Instant;
 
 const PAGES_PER_PROCESS: usize = 512;
 const SCANNED_PAGES_PER_MAPPING: usize = 16384;
 
-#[derive(Default)]
 pub struct Traffic {
-    pub tcp_bytes: u64,
+    pub read_at: Instant,
+    /// By the inode of each socket.
+    pub tcp_bytes: HashMap<u64, u64>,
     page_digests: Vec<(u64, u64)>,
 }
 
 impl Traffic {
-    pub fn read(memory: &Memory, tcp_bytes: u64) -> Traffic {
+    pub fn read(memory: &Memory, tcp_bytes: HashMap<u64, u64>) -> Traffic {
         let page_size = rustix::param::page_size();
         let pages = resident_shared_pages(memory, page_size as u64);
         let chosen = pages.iter().step_by(pages.len().div_ceil(PAGES_PER_PROCESS).max(1));
         let page_digests = chosen.map(|&page| (page, crate::digest(memory.read(page, page_size)))).collect();
-        Traffic { tcp_bytes, page_digests }
+        Traffic { read_at: Instant::now(), tcp_bytes, page_digests }
     }
 
-    pub fn pages_changed_since(&self, earlier: &Traffic) -> u32 {
-        self.page_digests.iter().filter(|page| earlier.page_digests.binary_search(page).is_err()).count() as u32
+    /// Adds to a process, and to its threads' waits, what has moved since `earlier`.
+    pub fn add_changes_since(&self, earlier: &Traffic, process: &mut Process) {
+        let moved = |inode: &u64| {
+            let total = |traffic: &Traffic| traffic.tcp_bytes.get(inode).copied().unwrap_or(0);
+            total(self).saturating_sub(total(earlier))
+        };
+        process.tcp_bytes += self.tcp_bytes.keys().map(moved).sum::<u64>();
+        if process.tcp_bytes > 0 {
+            process.tcp_seconds += self.read_at.duration_since(earlier.read_at).as_secs_f64();
+        }
+        for wait in process.threads.iter_mut().filter_map(|thread| thread.wait.as_mut()) {
+            wait.tcp_bytes += wait.sockets.iter().map(moved).sum::<u64>();
+        }
+        let is_new = |page: &&(u64, u64)| earlier.page_digests.binary_search(page).is_err();
+        process.shared_pages_changed += self.page_digests.iter().filter(is_new).count() as u32;
     }
 }
 

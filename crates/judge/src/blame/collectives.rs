@@ -1,72 +1,77 @@
-//! Which rank is in another collective, at another sequence number, or in none.
+//! Which communication call each rank is in, and who is to blame where only the stacks can say.
 
 use super::vote::{self, Choice, Party};
-use super::{Blame, leads};
+use super::{Blame, leads, recorded};
 use crate::assess::Case;
 use crate::describe::{grouped, listed};
-use hangdog_model::{Certainty, Collective, Pid, Process, Thread, blocking_call, library_call};
+use hangdog_model::{Certainty, Collective, Exchange, Frame, Pid, Process, Thread, library_call, words};
+use hangdog_runtimes::{Role, Roled, any_has, mpi_call};
 use std::collections::HashSet;
-use std::fmt;
 
 /// The communication call that a thread is in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Call {
-    op: String,
-    /// The process group and the sequence number in it, where a flight recorder gave them.
-    slot: Option<(String, u64)>,
+    /// Such as `MPI_Barrier`, or `all_reduce #7 of group mesh_dp` where a flight recorder says so much.
+    words: String,
     /// Only for operations whose inputs must match on all ranks.
-    inputs: String,
+    size: String,
     pub is_point_to_point: bool,
+    /// The rank is taking its leave of the others.
+    pub leaves: bool,
 }
 
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.slot {
-            Some((group, sequence)) if group == "0" => write!(f, "{} #{sequence}", self.op),
-            Some((group, sequence)) => write!(f, "{} #{sequence} of group {group}", self.op),
-            None => f.write_str(&self.op),
-        }
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.words)
     }
 }
 
-fn unfinished(process: &Process) -> Option<&Collective> {
-    process.collectives.iter().find(|collective| !collective.finished)
+impl Call {
+    pub fn recorded(call: &Collective) -> Call {
+        const LONGEST_GROUP_NAME: usize = 12;
+        let what = match call.exchange {
+            Some(Exchange::SendTo(peer)) => format!("a send to rank {peer}"),
+            Some(Exchange::ReceiveFrom(peer)) => format!("a receive from rank {peer}"),
+            None => format!("{} #{}", call.op, call.sequence),
+        };
+        let words = match &call.group_label {
+            _ if call.group == "0" => what,
+            Some(label) => format!("{what} of group {label}"),
+            None => format!("{what} of group {}", words::clipped(&call.group, LONGEST_GROUP_NAME)),
+        };
+        Call { words, size: call.size.clone(), is_point_to_point: call.exchange.is_some(), leaves: false }
+    }
+
+    fn named(words: String, frame: &Frame) -> Call {
+        let (is_point_to_point, leaves) = (frame.has(Role::PointToPoint), frame.has(Role::Leaves));
+        Call { words, size: String::new(), is_point_to_point, leaves }
+    }
+
+    /// A wait whose partners are unknown.
+    fn unnamed(words: &str) -> Call {
+        Call { words: words.to_owned(), size: String::new(), is_point_to_point: true, leaves: false }
+    }
 }
 
-pub fn call_of(process: &Process, thread: &Thread) -> Option<Call> {
+pub fn call_of(case: &Case, process: &Process, thread: &Thread) -> Option<Call> {
     let library = library_call(&thread.stack);
-    let unnamed_mpi = || library.iter().any(|frame| frame.is_in_mpi_library()).then(|| "an MPI wait".to_owned());
-    let mpi = library.iter().rev().find_map(|frame| frame.mpi_call()).or_else(unnamed_mpi);
-    let torch = library.iter().rev().find(|frame| frame.is_in("distributed/distributed_c10d.py"));
-    let in_torch = torch.is_some() || blocking_call(&thread.stack).is_some();
-    let named = mpi.clone().or_else(|| Some(torch?.bare_name().to_owned()));
-    let is_point_to_point = named.as_ref().is_some_and(|op| {
-        let op = op.to_lowercase();
-        ["send", "recv", "probe", "wait", "_test"].iter().any(|part| op.contains(part))
-    });
-    // On a GPU the call has returned long since, and the thread waits wherever it next needs the result.
-    let is_awaited =
-        mpi.is_none() && !is_point_to_point && (in_torch || process.uses_device && thread.tid == process.pid);
-    if let Some(collective) = unfinished(process).filter(|_| is_awaited) {
-        let must_match = ["all_reduce", "broadcast", "reduce", "all_gather"].contains(&collective.op.as_str());
-        return Some(Call {
-            op: collective.op.clone(),
-            slot: Some((collective.group.clone(), collective.sequence)),
-            inputs: if must_match { collective.inputs.clone() } else { String::new() },
-            is_point_to_point,
-        });
+    if let Some((name, frame)) = library.iter().rev().find_map(|frame| Some((mpi_call(frame)?, frame))) {
+        Some(Call::named(name, frame))
+    } else if any_has(library, Role::Mpi) {
+        Some(Call::unnamed("an MPI wait"))
+    } else if let Some(awaited) = recorded::awaited_call(case, process, thread) {
+        Some(Call::recorded(&process.collectives[awaited.index]))
+    } else if let Some(frame) = library.iter().rfind(|frame| frame.has(Role::RecordedCall)) {
+        Some(Call::named(frame.bare_name().to_owned(), frame))
+    } else {
+        let is_in_backend = thread.python.is_some() && any_has(library, Role::RecordedBackend);
+        is_in_backend.then(|| Call::unnamed("a torch.distributed wait"))
     }
-    let in_backend = || {
-        library.iter().any(|frame| frame.function.starts_with("c10d::")).then(|| "a torch.distributed wait".to_owned())
-    };
-    let is_unknown = named.is_none();
-    let op = named.or_else(|| in_backend().filter(|_| thread.python.is_some()))?;
-    Some(Call { op, slot: None, inputs: String::new(), is_point_to_point: is_point_to_point || is_unknown })
 }
 
-fn call(case: &Case, party: &Party) -> Option<Call> {
+pub fn call(case: &Case, party: &Party) -> Option<Call> {
     let (process, thread) = case.threads[&party.lead()];
-    call_of(process, thread)
+    call_of(case, process, thread)
 }
 
 pub fn is_communicating(case: &Case, party: &Party) -> bool {
@@ -79,72 +84,62 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
     if inside.is_empty() {
         return None;
     }
-    let by_slot = grouped(inside.iter().cloned(), |party| call(case, party).and_then(|call| call.slot));
+    if !outside.is_empty() {
+        return Some(absent(case, &outside, &inside));
+    }
     let differs = |parties: &[Party]| parties.iter().any(|party| call(case, party) != call(case, &parties[0]));
-    if let Some((_, parties)) = by_slot.iter().find(|(slot, parties)| slot.is_some() && differs(parties)) {
-        return Some(mismatch(case, parties, Certainty::Proven));
-    }
-    let awaited = grouped(inside.iter().map(|waiter| unfinished(case.threads[&waiter.lead()].0)), |awaited| {
-        awaited.map(|awaited| (&awaited.group, awaited.sequence))
-    });
-    let is_needed = |party: &&Party| awaited.iter().any(|(_, alike)| needs(case, alike[0], party));
-    let needed: Vec<Party> = outside.iter().filter(is_needed).cloned().collect();
-    if !needed.is_empty() {
-        let absent = vote::without_victims(case, &needed).0;
-        let summary = format!("{}, while {}", case.clauses(&leads(&absent)), calls_in_words(case, &inside));
-        return Some(Blame::stall(case, &absent, summary));
-    }
     if differs(&inside) {
-        let all_seen = outside.is_empty() && case.unseen_ranks() == 0 && !case.scene.is_partial;
+        let all_seen = case.unseen_ranks() == 0 && !case.scene.is_partial;
         let is_named = inside.iter().any(|party| call(case, party).is_some_and(|call| !call.is_point_to_point));
-        return Some(mismatch(
-            case,
-            &inside,
-            if all_seen && is_named { Certainty::Proven } else { Certainty::Suspected },
-        ));
+        // A call on a device may only be queued behind a long kernel, in a group of its own.
+        let are_on_hosts = inside.iter().all(|party| case.awaited_runtime(party.lead()).is_none());
+        let certainty = if all_seen && is_named && are_on_hosts { Certainty::Proven } else { Certainty::Suspected };
+        return Some(mismatch(case, &inside, certainty, |party| call(case, party)));
     }
     let odd = vote::minority(case, &inside, |party| vote::place(case, party));
     Some(Blame::from_choice(case, if odd.is_empty() { Choice::Undecided } else { Choice::Odd(odd) }, &inside, &inside))
 }
 
-/// Whether a collective cannot finish without `other`, as far as can be told.
-fn needs(case: &Case, awaited: Option<&Collective>, other: &Party) -> bool {
-    let Some(awaited) = awaited else { return true };
-    let theirs = case.threads[&other.lead()].0.collectives.iter().find(|theirs| theirs.group == awaited.group);
-    other.rank.is_some_and(|rank| awaited.members.binary_search(&rank).is_ok())
-        && theirs.is_none_or(|theirs| theirs.sequence < awaited.sequence)
+/// Blames those of `missing` who wait for none of the others.
+pub fn absent(case: &Case, missing: &[Party], waiting: &[Party]) -> Blame {
+    let on_host = Vec::from_iter(missing.iter().filter(|party| case.awaited_runtime(party.lead()).is_none()).cloned());
+    // A device's wait may be for a collective that nothing has recorded, so a rank that is stuck elsewhere comes first.
+    let is_known = |party: &Party| recorded::has_answered(case.threads[&party.lead()].0);
+    let suspects = if on_host.is_empty() || missing.iter().all(is_known) { missing } else { &on_host };
+    let absent = vote::without_victims(case, suspects).0;
+    let calls = calls_in_words(case, waiting, |party| call(case, party));
+    Blame::stall(case, &absent, format!("{}, while {calls}", case.clauses(&leads(&absent))))
 }
 
-/// With the inputs, where nothing else tells the calls apart.
-fn calls_in_words(case: &Case, parties: &[Party]) -> String {
-    let groups = grouped(parties.iter().cloned(), |party| call(case, party));
+/// With the sizes, where nothing else tells the calls apart.
+pub fn calls_in_words(case: &Case, parties: &[Party], call: impl Fn(&Party) -> Option<Call>) -> String {
+    let groups = grouped(parties.iter().cloned(), call);
     let by_name = grouped(groups.iter().flat_map(|(call, _)| call), ToString::to_string);
     let shared: HashSet<&String> = by_name.iter().filter(|(_, calls)| calls.len() > 1).map(|(name, _)| name).collect();
     let clause = |(call, members): &(Option<Call>, Vec<Party>)| {
         let call = call.as_ref()?;
-        let inputs = if shared.contains(&call.to_string()) { format!(" on {}", call.inputs) } else { String::new() };
-        Some(case.clause(&leads(members), &format!("in {call}{inputs}")))
+        let size = if shared.contains(&call.words) { format!(" on {}", call.size) } else { String::new() };
+        Some(case.clause(&leads(members), &format!("in {call}{size}")))
     };
     listed(&groups.iter().filter_map(clause).collect::<Vec<_>>())
 }
 
-fn mismatch(case: &Case, parties: &[Party], certainty: Certainty) -> Blame {
-    let is_leaving = |party: &&Party| {
-        call(case, party).is_some_and(|call| ["MPI_Finalize", "destroy_process_group"].contains(&call.op.as_str()))
-    };
-    let mut odd = vote::minority(case, parties, |party| call(case, party));
+/// Blames the minority of `parties`, whose calls should be the same.
+pub fn mismatch(case: &Case, parties: &[Party], certainty: Certainty, call: impl Fn(&Party) -> Option<Call>) -> Blame {
+    let is_leaving = |party: &&Party| call(party).is_some_and(|call| call.leaves);
+    let mut odd = vote::minority(case, parties, &call);
     if odd.is_empty() {
         odd = parties.iter().filter(is_leaving).cloned().collect();
     }
     // The root of a gather, or a sub-communicator, is rightly left behind by a rank that is in no collective at all.
-    let exchanges = |party: &Party| call(case, party).is_some_and(|call| call.is_point_to_point);
+    let exchanges = |party: &Party| call(party).is_some_and(|call| call.is_point_to_point);
     if odd.iter().any(exchanges) {
         odd.retain(exchanges);
     }
     let odd: HashSet<Pid> = odd.iter().map(Party::lead).collect();
     let is_odd = |party: &Party| odd.contains(&party.lead());
     let (odd, rest): (Vec<Party>, Vec<Party>) = parties.iter().cloned().partition(is_odd);
-    let calls = calls_in_words(case, &[&odd[..], &rest].concat());
+    let calls = calls_in_words(case, &[&odd[..], &rest].concat(), &call);
     let blame = match odd.is_empty() {
         true => Blame::stall(case, parties, format!("the ranks disagree, and nothing says who is wrong: {calls}")),
         false => Blame::stall(case, &odd, format!("{} left the others: {calls}", case.who(&leads(&odd)))),

@@ -2,7 +2,8 @@
 
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use hangdog_model::{Frame, Pid, Process, Thread, WaitKind, library_call, user_frame};
+use hangdog_model::{Pid, Process, Thread, WaitKind, library_call, user_frame};
+use hangdog_runtimes::{Role, any_has};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 use std::collections::{BTreeSet, HashSet};
@@ -66,39 +67,24 @@ fn python_lock_holders(case: &Case, tid: Pid, wanted: &str) -> Vec<Pid> {
 
 /// Whether a thread is in a wait whose whole purpose is to let other threads of its process finish something.
 pub fn gathers(thread: &Thread) -> bool {
-    const FILES: [&str; 5] =
-        ["/barrier", "/latch", "/future", "concurrent/futures/_base.py", "multiprocessing/pool.py"];
-    const FUNCTIONS: [&str; 5] = ["pthread_barrier_wait", "GOMP_", "__kmpc_", "Barrier.", "std::__atomic_futex"];
-    let says_so = |frame: &Frame| {
-        FILES.iter().any(|file| frame.is_in(file))
-            || FUNCTIONS.iter().any(|start| frame.function.starts_with(start))
-            || frame.module.as_ref().is_some_and(|module| module.contains("/libgomp"))
-            || frame.is_in("/queue.py") && frame.bare_name() == "join"
-            || is_shutting_down(frame)
-    };
     // A tail call can leave nothing of C++'s barrier, or of its caller, but the wait itself.
     let is_bare_wait =
-        user_frame(&thread.stack).is_none() && thread.stack.iter().any(|frame| frame.is_in("/atomic_wait.h"));
+        user_frame(&thread.stack).is_none() && any_has(&thread.stack, Role::AtomicWait);
     activity::wait_kind(thread) == Some(WaitKind::Condition)
-        && (is_bare_wait || library_call(&thread.stack).iter().any(says_so))
+        && (is_bare_wait || is_in(thread, Role::Gathers))
 }
 
-fn is_shutting_down(frame: &Frame) -> bool {
-    frame.is_in("/threading.py") && frame.function == "_shutdown"
-}
-
-fn awaits_future(thread: &Thread) -> bool {
-    library_call(&thread.stack).iter().any(|frame| frame.is_in("concurrent/futures/_base.py"))
+/// Whether the library call that a thread is making has a frame with this role.
+pub fn is_in(thread: &Thread, role: Role) -> bool {
+    any_has(library_call(&thread.stack), role)
 }
 
 fn is_pool_worker(thread: &Thread) -> bool {
-    thread.stack.iter().any(|frame| frame.is_in("concurrent/futures/thread.py"))
+    any_has(&thread.stack, Role::PoolWorker)
 }
 
 pub fn is_idle_on_queue(thread: &Thread) -> bool {
-    library_call(&thread.stack)
-        .iter()
-        .any(|frame| (frame.is_in("/queue.py") || frame.is_in("/queues.py")) && frame.bare_name() == "get")
+    is_in(thread, Role::TakesFromQueue)
 }
 
 /// The threads in the user's code that have not come to the barrier, future or exit at which `tid` waits.
@@ -110,13 +96,13 @@ fn latecomers(case: &Case, tid: Pid) -> Vec<Pid> {
     let is_late = |other: &&Thread| {
         let is_stuck = matches!(case.activity(other.tid), Activity::Blocked | Activity::Spinning)
             && activity::wait_kind(other) != Some(WaitKind::Join);
-        let starves_its_pool = is_pool_worker(other) && !is_pool_worker(thread) && awaits_future(thread);
+        let starves_its_pool = is_pool_worker(other) && !is_pool_worker(thread) && is_in(thread, Role::Future);
         is_stuck && user_frame(&other.stack).is_some() && (!gathers(other) || starves_its_pool)
     };
     let (idle, busy): (Vec<&Thread>, Vec<&Thread>) =
         process.threads.iter().filter(is_late).partition(|other| is_idle_on_queue(other));
     // Python cannot exit before an idle worker does, unless that is a daemon.
-    let late = if busy.is_empty() && thread.stack.iter().any(is_shutting_down) { idle } else { busy };
+    let late = if busy.is_empty() && any_has(&thread.stack, Role::ShutsDown) { idle } else { busy };
     late.iter().map(|other| other.tid).collect()
 }
 

@@ -2,14 +2,20 @@
 
 pub mod collectives;
 pub mod graph;
+mod launches;
+mod left_behind;
 mod parties;
+pub mod recorded;
 mod vote;
+
+pub use left_behind::{awaited_ranks, stuck_peers};
 
 use crate::activity::{self, Activity};
 use crate::assess::Case;
 use crate::describe::listed;
-use crate::failure;
-use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind, library_call};
+use crate::{devices, failure};
+use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind};
+use hangdog_runtimes::Role;
 use std::collections::{HashMap, HashSet};
 use vote::{Choice, Party};
 
@@ -65,14 +71,17 @@ impl Blame {
 }
 
 pub fn diagnose(case: &Case) -> Finding {
-    let blame = find(case);
+    finding(case, find(case))
+}
+
+fn finding(case: &Case, blame: Blame) -> Finding {
     let mut finding = Finding::new(Verdict::Hang, blame.kind, blame.summary);
     finding.certainty = Some(blame.certainty);
     let dead = blame.dead.iter().map(|ending| failure::culprit(case.scene, ending));
     let live = case.culprits(&blame.threads, |tid| case.doing_where(tid));
     finding.culprits = dead.chain(live).collect::<Vec<Culprit>>();
     finding.groups = case.groups(&blame.threads);
-    let of_blamed = blame.threads.iter().flat_map(|tid| case.roles.ancestry(case.threads[tid].0));
+    let of_blamed = blame.threads.iter().flat_map(|tid| case.cast.ancestry(case.threads[tid].0));
     let in_tests = case.scene.processes.iter().filter(|process| process.position.is_in_test());
     let positions = blame
         .dead
@@ -81,15 +90,20 @@ pub fn diagnose(case: &Case) -> Finding {
         .chain(of_blamed.chain(in_tests).map(|process| &process.position));
     finding.position = positions.fold(Position::default(), Position::or);
     finding.blind_spots = case.blind_spots();
+    let processes = Vec::from_iter(blame.threads.iter().map(|tid| case.threads[tid].0.pid));
+    devices::add_evidence(case.scene, &processes, &mut finding);
     finding
 }
 
 fn find(case: &Case) -> Blame {
     let ranks = parties::ranks(case);
     let blame = dead_ranks(case, &ranks, Ending::is_bad)
-        .or_else(|| stopped(case, |process| process.rank.is_some() || case.roles.is_launcher(process)))
+        .or_else(|| stopped(case, |process| process.rank.is_some() || case.cast.is_launcher(process)))
         .or_else(|| lock_cycle(case))
         .or_else(|| departed_ranks(case, &ranks))
+        .or_else(|| recorded::blame(case, &ranks))
+        .or_else(|| launches::blame(case, &ranks))
+        .or_else(|| faulty_devices(case, &ranks))
         .or_else(|| collectives::blame(case, &ranks))
         .unwrap_or_else(|| if ranks.is_empty() { among_processes(case) } else { among_ranks(case, &ranks) });
     // Any other stopped process may be a bystander, and is blamed only for want of a better explanation.
@@ -103,7 +117,7 @@ pub fn has_fatal_lock_cycle(case: &Case) -> bool {
         .scene
         .processes
         .iter()
-        .filter(|process| case.roles.leads_rank(process))
+        .filter(|process| case.cast.leads_rank(process))
         .chain(case.scene.processes.first());
     let sure_edges = |tid: Pid| {
         let thread = case.threads[&tid].1;
@@ -144,7 +158,7 @@ fn all_need_everyone(case: &Case, parties: &[Party]) -> bool {
 
 /// Ranks of the same launch as the living ones that have ended as `counts` says, and were not started again.
 fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool) -> Vec<&'a Ending> {
-    let leaders = case.scene.processes.iter().filter(|process| case.roles.leads_rank(process));
+    let leaders = case.scene.processes.iter().filter(|process| case.cast.leads_rank(process));
     let launchers: HashSet<Pid> = leaders.map(|leader| leader.parent).collect();
     let living: HashSet<Option<u32>> = ranks.iter().map(|party| party.rank).collect();
     let is_gone = |ending: &&Ending| ending.leads_rank && !living.contains(&ending.rank);
@@ -154,7 +168,7 @@ fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool
     let last: HashMap<Option<u32>, Pid> = numbered.map(|ending| (ending.rank, ending.pid)).collect();
     let is_kin = |ending: &&Ending| {
         launchers.contains(&ending.parent)
-            || ranks.is_empty() && case.roles.by_pid.contains_key(&ending.parent)
+            || ranks.is_empty() && case.cast.by_pid.contains_key(&ending.parent)
             || case.scene.spans_hosts() && !case.is_partly_unseen() && last.get(&ending.rank) == Some(&ending.pid)
     };
     case.scene.ended.iter().filter(is_gone).filter(is_kin).filter(|ending| counts(ending)).collect()
@@ -163,7 +177,7 @@ fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool
 fn dead_ranks(case: &Case, ranks: &[Party], counts: fn(&Ending) -> bool) -> Option<Blame> {
     let dead = failure::without_fallout(ended_ranks(case, ranks, counts));
     // With no rank left, a stall long after they ended is the launcher's own.
-    let is_unreaped = |ending: &&Ending| case.roles.by_pid.contains_key(&ending.pid);
+    let is_unreaped = |ending: &&Ending| case.cast.by_pid.contains_key(&ending.pid);
     (!dead.is_empty() && (!ranks.is_empty() || dead.iter().any(is_unreaped)))
         .then(|| on_the_dead(case, &dead, &leads(ranks)))
 }
@@ -189,6 +203,17 @@ fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
         .filter(|(process, thread)| thread.tid == process.pid && counts(process));
     let stopped: Vec<Pid> = stopped.map(|(_, thread)| thread.tid).collect();
     (!stopped.is_empty()).then(|| Blame::on_threads(stopped.clone(), case.clauses(&stopped)).proven("stopped"))
+}
+
+/// Ranks that wait for a device which has reported a fault.
+fn faulty_devices(case: &Case, ranks: &[Party]) -> Option<Blame> {
+    let faulty = case.scene.devices.iter().filter(|reading| !reading.faults.is_empty() && !reading.device.is_adapter);
+    let users: HashSet<Pid> = faulty.flat_map(|reading| &reading.users).copied().collect();
+    let waits_for_one =
+        |party: &&Party| users.contains(&case.threads[&party.lead()].0.pid) && case.awaited_runtime(party.lead()).is_some();
+    let struck: Vec<Party> = ranks.iter().filter(waits_for_one).cloned().collect();
+    let summary = || format!("{}, and that device has reported a fault", case.clauses(&leads(&struck)));
+    (!struck.is_empty()).then(|| Blame::stall(case, &struck, summary()))
 }
 
 fn lock_cycle(case: &Case) -> Option<Blame> {
@@ -277,10 +302,8 @@ fn dead_child(case: &Case, waiting: &[Pid]) -> Option<Blame> {
     let was_needed = |ending: &Ending, tid: &Pid| {
         let (process, thread) = case.threads[tid];
         let is_kin = ending.parent == process.pid || ending.parent == process.parent;
-        let in_pool = library_call(&thread.stack)
-            .iter()
-            .any(|frame| frame.file.as_ref().is_some_and(|file| file.contains("/multiprocessing/")));
-        let is_unreaped = case.roles.by_pid.contains_key(&ending.pid);
+        let in_pool = graph::is_in(thread, Role::ProcessPool);
+        let is_unreaped = case.cast.by_pid.contains_key(&ending.pid);
         let is_recent = ending.ended_seconds > case.scene.at_seconds - thread.idle_seconds - LAG_SECONDS;
         let is_twin = ending.name == process.name && (is_recent || case.activity(*tid) != Activity::Blocked);
         is_kin
@@ -299,7 +322,7 @@ fn departed_sibling(case: &Case, waiting: &[Party]) -> Option<Blame> {
     let is_twin = |parent: Pid, name: &String| parent == first.parent && *name == first.name;
     let are_twins = waiting.iter().map(|party| case.threads[&party.lead()].0).all(|one| is_twin(one.parent, &one.name));
     // It was started among them, and is not one of an earlier batch.
-    let is_contemporary = |pid: Pid| case.roles.by_pid.contains_key(&pid) || pid > first.pid;
+    let is_contemporary = |pid: Pid| case.cast.by_pid.contains_key(&pid) || pid > first.pid;
     let gone: Vec<&Ending> = case
         .scene
         .ended

@@ -16,7 +16,7 @@ fn runs_own_code(thread: &Thread) -> bool {
 }
 
 pub fn ranks(case: &Case) -> Vec<Party> {
-    let leaders = case.scene.processes.iter().filter(|process| case.roles.leads_rank(process));
+    let leaders = case.scene.processes.iter().filter(|process| case.cast.leads_rank(process));
     let party = |leader: &Process| {
         let within = |tid| {
             let awaited = graph::awaited_or_named(case, tid);
@@ -82,7 +82,7 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
     let others = all.filter(|(_, thread)| case.activity(thread.tid).is_waiting() && !party.leads.contains(&thread.tid));
     for (process, thread) in others {
         let waits_for_its_child =
-            case.roles.leads_rank(process) && thread.tid == process.pid && thread.python.is_some();
+            case.cast.leads_rank(process) && thread.tid == process.pid && thread.python.is_some();
         if is_starved && is_stuck(thread) || waits_for_its_child && case.threads[&lead.tid].0.pid != process.pid {
             threads.push(thread.tid);
         }
@@ -98,7 +98,7 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
             caught.entry(process.pid).or_default().push(thread.tid);
         }
         if thread.tid == process.pid && (runs_own_code(thread) || process.position.is_in_test()) {
-            let employers = case.roles.ancestry(process).skip(1).filter(|above| !waits_for_work(case, thread, above));
+            let employers = case.cast.ancestry(process).skip(1).filter(|above| !waits_for_work(case, thread, above));
             employers.for_each(|above| workers.entry(above.pid).or_default().push(thread.tid));
         }
     }

@@ -7,13 +7,10 @@ pub use loss::{LostHost, explain_loss};
 pub use packed::{Packed, Unpacker};
 
 use hangdog_model::{Connection, Elsewhere, Pid, Process, Scene, Wait, WaitKind, words};
+use hangdog_runtimes::{Program, program_is};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
-
-/// Programs whose real work runs somewhere else.
-pub const CLIENTS: [&str; 10] =
-    ["srun", "ssh", "sbatch", "rsh", "docker", "podman", "kubectl", "aprun", "jsrun", "blaunch"];
 
 /// A process of the job that a daemon started, and that has therefore no parent in the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +50,10 @@ impl Part {
             }
         }
         self.scene.ended.iter_mut().flat_map(|ending| [&mut ending.pid, &mut ending.parent]).for_each(&mut alias);
+        for reading in &mut self.scene.devices {
+            reading.device.host.clone_from(&self.scene.host);
+            reading.users.iter_mut().for_each(&mut alias);
+        }
         self.scene.spent.iter_mut().for_each(|spent| alias(&mut spent.pid));
         self.arrivals.iter_mut().flat_map(|arrival| [&mut arrival.pid, &mut arrival.parent]).for_each(&mut alias);
         self.offers.iter_mut().for_each(|(_, client)| alias(client));
@@ -95,6 +96,7 @@ pub fn append(scene: &mut Scene, mut other: Scene) {
     scene.processes.extend(other.processes);
     scene.ended.extend(other.ended);
     scene.spent.extend(other.spent);
+    scene.devices.extend(other.devices);
     scene.blind_spots.extend(other.blind_spots);
     scene.is_partial |= other.is_partial;
 }
@@ -114,7 +116,7 @@ fn graft(scene: &mut Scene, arrivals: &[Arrival], offers: &HashMap<String, Pid>,
     }
 
     let alive: HashSet<Pid> = scene.processes.iter().map(|process| process.pid).collect();
-    let top = top.filter(|&top| scene.process(top).is_some_and(|top| !CLIENTS.contains(&top.name.as_str())));
+    let top = top.filter(|&top| scene.process(top).is_some_and(|top| !program_is(&top.name, Program::Client)));
     let (mut tasks_of, mut missing) = (HashMap::<Pid, Vec<Pid>>::new(), BTreeMap::new());
     for process in scene.processes.iter_mut().filter(|process| !alive.contains(&process.parent)) {
         let Some(arrival) = by_pid.get(&process.pid).or(by_parent.get(&process.parent)) else { continue };
@@ -186,6 +188,7 @@ pub fn thin(scene: &mut Scene, blamed_hosts: &[&str]) {
     }
     let is_kept = |pid| scene.elsewhere.locate(pid).is_none_or(|(host, _)| kept.contains(host));
     scene.processes.retain(|process| is_kept(process.pid));
+    scene.devices.retain(|reading| reading.users.iter().any(|&pid| is_kept(pid)));
     scene.spent.retain(|spent| is_kept(spent.pid));
     let hosts = scene.elsewhere.hosts.len();
     scene.blind_spots.push(format!("the stacks of only {MOST_HOSTS} of the {hosts} hosts are kept"));

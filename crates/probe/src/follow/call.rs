@@ -3,11 +3,14 @@
 
 use super::tracee::{Resume, Stop, Tracee};
 use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign};
-use crate::native::Walk;
-use hangdog_model::{Pid, Trace, blocking_call, library_call};
+use crate::proc;
+use hangdog_model::{Pid, Trace};
+use hangdog_runtimes::{Role, any_has, device_wait, returning_call};
 use std::time::{Duration, Instant};
 
 const GLANCES: u32 = 8;
+/// A call that touches new memory this fast is filling or pinning it. One that only waits touches none.
+const WORKING_FAULTS_PER_SECOND: f64 = 200.0;
 
 pub struct CallWatch {
     pid: Pid,
@@ -15,22 +18,17 @@ pub struct CallWatch {
     returns_to: (u64, u64),
     /// Without a breakpoint, only the traffic of a healthy job shows, and a device's traffic does not.
     needs_breakpoint: bool,
+    is_device_wait: bool,
+    has_breakpoint: bool,
+    faults_before: u64,
     started: Instant,
     duration: Duration,
     glances: u32,
     glances_at_data: u32,
 }
 
-/// Where the outermost blocking call returns to, and the stack pointer there.
-fn return_place(walk: &Walk) -> Option<(u64, u64)> {
-    let library = library_call(&walk.frames);
-    let index = blocking_call(&walk.frames)?;
-    // A library's own worker thread lives inside such functions for good.
-    let was_called = library.len() < walk.frames.len()
-        || walk.frames[index..]
-            .iter()
-            .any(|frame| frame.function.starts_with("_PyEval") || frame.function.starts_with("__libc_start"));
-    walk.places.get(index + 1).copied().filter(|_| was_called)
+fn page_faults(pid: Pid, tid: Pid) -> u64 {
+    proc::thread_stat(pid, tid).map_or(0, |stat| stat.minflt + stat.majflt)
 }
 
 impl CallWatch {
@@ -38,8 +36,11 @@ impl CallWatch {
         Some(CallWatch {
             pid: target.pid,
             tid: target.tid,
-            returns_to: return_place(&target.walk)?,
+            returns_to: *target.walk.places.get(returning_call(&target.walk.frames)? + 1)?,
             needs_breakpoint: target.uses_device,
+            is_device_wait: device_wait(&target.walk.frames).is_some(),
+            has_breakpoint: false,
+            faults_before: page_faults(target.pid, target.tid),
             started: Instant::now(),
             duration: Duration::from_secs_f64(seconds),
             glances: 0,
@@ -49,11 +50,13 @@ impl CallWatch {
 
     fn glance(&mut self, tracee: &mut Tracee, context: &mut Context) -> Turn {
         let Some(walk) = context.walk(tracee) else { return Turn::Done(Trace::Unreadable) };
-        if !walk.is_cut && !walk.places.contains(&self.returns_to) {
+        if !walk.is_cut && !walk.places.contains(&self.returns_to) || any_has(&walk.frames, Role::Compiles) {
             return Turn::Done(Trace::Advances);
         }
-        let is_armed = self.glances > 0 || tracee.set_breakpoints(&[self.returns_to.0]);
-        if !is_armed && self.needs_breakpoint {
+        if self.glances == 0 {
+            self.has_breakpoint = tracee.stop_at_return(self.returns_to.0);
+        }
+        if !self.has_breakpoint && self.needs_breakpoint && !self.is_device_wait {
             return Turn::Done(Trace::Unreadable);
         }
         #[cfg(target_arch = "x86_64")]
@@ -62,10 +65,23 @@ impl CallWatch {
         }
         self.glances += 1;
         if self.glances > GLANCES {
-            return Turn::Done(if 2 * self.glances_at_data > GLANCES { Trace::Advances } else { Trace::StaysInCall });
+            return Turn::Done(self.conclusion());
         }
         tracee.resume(Resume::Run);
         Turn::Acted
+    }
+
+    /// For a call that was not seen to return.
+    fn conclusion(&self) -> Trace {
+        let faults = page_faults(self.pid, self.tid).saturating_sub(self.faults_before) as f64;
+        let fills_memory = faults > WORKING_FAULTS_PER_SECOND * self.started.elapsed().as_secs_f64().max(1.0);
+        if fills_memory || 2 * self.glances_at_data > GLANCES {
+            Trace::Advances
+        } else if self.is_device_wait && !self.has_breakpoint {
+            Trace::SeenInCall
+        } else {
+            Trace::StaysInCall
+        }
     }
 }
 

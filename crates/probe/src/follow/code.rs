@@ -2,7 +2,8 @@
 
 use super::tracee::Tracee;
 use crate::memory::{Mapping, Memory};
-use crate::native::{Binaries, Space, is_users_binary};
+use crate::native::{Binaries, Space};
+use crate::ownership::Ownership;
 use hangdog_model::Pid;
 use hangdog_model::recipe::{Place, plain_name};
 use std::collections::{BTreeMap, HashMap};
@@ -25,7 +26,7 @@ pub struct Code {
 
 fn own_code(memory: &Memory) -> Vec<Mapping> {
     let is_own =
-        |mapping: &&Mapping| mapping.executable && mapping.inode != 0 && is_users_binary(memory, &mapping.path);
+        |mapping: &&Mapping| mapping.executable && mapping.inode != 0 && Ownership::default().is_users_binary(memory, &mapping.path);
     memory.mappings.iter().filter(is_own).cloned().collect()
 }
 

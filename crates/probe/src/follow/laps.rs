@@ -11,7 +11,11 @@ use std::time::Instant;
 /// No polling loop is longer, its calls to print and sleep aside.
 const LONGEST_LAP_STEPS: usize = 1500;
 const ENOUGH_PAUSES: u32 = 12;
+/// A loop has spun when this many laps were alike. One of few steps must also have made so many decisions.
+const REPEATED_LAPS: usize = 3;
 const FEWEST_REPEATED_DECISIONS: usize = 12;
+/// A lap that was entered halfway, the repeated ones, and one more until the last decision is known to have led somewhere.
+const MOST_SPINNING_STEPS: usize = (REPEATED_LAPS + 2) * LONGEST_LAP_STEPS;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Flow {
@@ -135,18 +139,21 @@ impl Burst {
     }
 
     pub fn is_too_long(&self) -> bool {
-        self.steps_in_lap > LONGEST_LAP_STEPS
+        // Arithmetic that has not paused for a whole lap is work, so there is no use in seeing it repeat.
+        let may_spin = self.sleeps == 0 && (self.pauses > 0 || !self.computes);
+        self.steps_in_lap > if may_spin { MOST_SPINNING_STEPS } else { LONGEST_LAP_STEPS }
     }
 
     /// Whether a loop that never sleeps has been seen enough.
     pub fn has_spun(&mut self) -> bool {
         let settled = &self.decisions[..self.decisions.len().saturating_sub(1)];
+        let fewest = if self.steps_in_lap > LONGEST_LAP_STEPS { 0 } else { FEWEST_REPEATED_DECISIONS };
         let repeats = |period: usize| {
-            let length = (3 * period).max(FEWEST_REPEATED_DECISIONS);
+            let length = (REPEATED_LAPS * period).max(fewest);
             let tail = &settled[settled.len().checked_sub(length)?..];
             (tail[period..] == tail[..length - period]).then_some(length)
         };
-        match (1..=settled.len() / 3).find_map(repeats) {
+        match (1..=settled.len() / REPEATED_LAPS).find_map(repeats) {
             // Only from where it began to repeat: the first lap was entered halfway.
             Some(length) => self.decisions = settled[settled.len() - length..].to_vec(),
             None if self.pauses >= ENOUGH_PAUSES => self.decisions = settled[settled.len() / 3..].to_vec(),

@@ -8,6 +8,7 @@ use super::tracee::{Registers, Resume, Stop, Tracee};
 use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign, x86};
 use crate::waits::legacy;
 use hangdog_model::{Pid, Trace};
+use hangdog_runtimes::{Role, symbol_has};
 use iced_x86::{Instruction, Mnemonic};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -27,24 +28,14 @@ enum Routine {
     Wait,
 }
 
-fn routine(name: &str) -> Option<Routine> {
-    const OUTPUT: &str = "puts fputs putchar putc fputc fwrite fflush perror syslog strftime localtime localtime_r gmtime \
-        gmtime_r ctime ctime_r std::endl std::flush std::__ostream_insert std::io::stdio::_print std::io::stdio::_eprint";
-    const CLOCK: &str = "time gettimeofday clock_gettime clock MPI_Wtime omp_get_wtime";
-    const WAIT: &str = "sleep usleep nanosleep clock_nanosleep thrd_sleep sched_yield pthread_cond_timedwait \
-        pthread_cond_clockwait MPI_Test MPI_Testall MPI_Testany MPI_Testsome MPI_Iprobe cudaStreamQuery cudaEventQuery \
-        hipStreamQuery hipEventQuery";
-    let is_in = |list: &str| {
-        list.split_ascii_whitespace().any(|listed| listed == name || Some(listed) == name.strip_prefix('P'))
-    };
-    let prints = name.contains("printf")
-        || ["std::ostream::", "std::operator<<", "std::basic_ostream::"].iter().any(|start| name.starts_with(start));
+fn routine(module: &str, function: &str) -> Option<Routine> {
     let kinds = [
-        (prints || is_in(OUTPUT), Routine::Output),
-        (is_in(CLOCK), Routine::Clock),
-        (is_in(WAIT) || name.contains("_M_futex_wait_until"), Routine::Wait),
+        (Role::Prints, Routine::Output),
+        (Role::ReadsClock, Routine::Clock),
+        (Role::Pauses, Routine::Wait),
+        (Role::Polls, Routine::Wait),
     ];
-    kinds.into_iter().find_map(|(matches, kind)| matches.then_some(kind))
+    kinds.into_iter().find_map(|(role, kind)| symbol_has(module, function, role).then_some(kind))
 }
 
 pub struct Stepper {
@@ -54,6 +45,8 @@ pub struct Stepper {
     started: Instant,
     burst: Burst,
     instructions: HashMap<u64, Instruction>,
+    /// What each place that a jump has led to is, since naming it is dear and a loop comes there again.
+    routines: HashMap<u64, Option<Routine>>,
     /// Inside a routine, until the stack pointer is back at this address.
     skipping_until: Option<u64>,
     has_jumped: bool,
@@ -76,6 +69,7 @@ impl Stepper {
             started: Instant::now(),
             burst: Burst::default(),
             instructions: HashMap::new(),
+            routines: HashMap::new(),
             skipping_until: None,
             has_jumped: false,
             in_syscall: false,
@@ -89,16 +83,18 @@ impl Stepper {
     fn find_bearings(&mut self, tracee: &Tracee, context: &mut Context) {
         let walk = context.walk(tracee).unwrap_or_default();
         let is_routine = |frame: &hangdog_model::Frame| {
-            routine(&frame.function).is_some() || frame.module.as_deref() == Some("[vdso]")
+            routine(frame.module.as_deref().unwrap_or_default(), &frame.function).is_some()
         };
         let outermost = walk.frames.iter().rposition(is_routine);
         self.skipping_until = outermost.and_then(|index| Some(walk.places.get(index + 1)?.1));
     }
 
     fn enter_routine(&mut self, at: &Registers, context: &Context) {
-        let in_vdso = context.space.memory.mapping(at.rip).is_some_and(|mapping| mapping.path == "[vdso]");
-        let named = || routine(&context.space.function(context.binaries, at.rip)?);
-        let Some(kind) = in_vdso.then_some(Routine::Clock).or_else(named) else { return };
+        let look_up = || {
+            let function = context.space.function(context.binaries, at.rip).unwrap_or_default();
+            routine(&context.space.memory.mapping(at.rip)?.path, &function)
+        };
+        let Some(kind) = *self.routines.entry(at.rip).or_insert_with(look_up) else { return };
         self.skipping_until = Some(at.rsp + 8);
         self.burst.reads_clock |= kind == Routine::Clock;
         if kind == Routine::Output {

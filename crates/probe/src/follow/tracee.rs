@@ -308,6 +308,11 @@ impl Tracee {
         are_set
     }
 
+    /// Sets a breakpoint that ends the following when it is hit. Says whether there was one to be had.
+    pub fn stop_at_return(&mut self, address: u64) -> bool {
+        self.set_breakpoints(&[address])
+    }
+
     /// Nothing where the thread was stopped in its own code.
     pub fn call(&self) -> Option<StoppedCall> {
         let at = self.registers().filter(|at| at.orig_rax as i64 >= 0)?;
@@ -355,8 +360,31 @@ impl Tracee {
         [registers.pc, registers.sp, registers.regs[29], registers.regs[30]]
     }
 
-    pub fn set_breakpoints(&mut self, _: &[u64]) -> bool {
+    /// Only clears. A thread cannot run on past a breakpoint here without being stepped, which is not done.
+    pub fn set_breakpoints(&mut self, addresses: &[u64]) -> bool {
+        if addresses.is_empty() && self.has_breakpoints() {
+            self.write_breakpoint(self.breakpoints[0], false);
+            self.breakpoints.clear();
+        }
         false
+    }
+
+    /// Sets a breakpoint that ends the following when it is hit. Says whether there was one to be had.
+    pub fn stop_at_return(&mut self, address: u64) -> bool {
+        let is_set = !*proc::OLD_KERNEL && self.write_breakpoint(address, true);
+        if is_set {
+            (self.breakpoints, self.may_trap) = (vec![address], true);
+        }
+        is_set
+    }
+
+    /// Writes the start of the kernel's `user_hwdebug_state`: a header, and the first address with its control word.
+    fn write_breakpoint(&self, address: u64, is_enabled: bool) -> bool {
+        const NT_ARM_HW_BREAK: usize = 0x402;
+        const FOUR_BYTES_IN_USER_SPACE: u64 = 0xf << 5 | 2 << 1;
+        let mut state = [0, address, FOUR_BYTES_IN_USER_SPACE | u64::from(is_enabled)];
+        let mut span = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: size_of::<[u64; 3]>() };
+        self.request(libc::PTRACE_SETREGSET as _, NT_ARM_HW_BREAK, &raw mut span as usize).is_ok()
     }
 
     /// The first argument has given way to the result, and outside a call the number is a stale one.

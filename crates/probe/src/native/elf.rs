@@ -1,6 +1,7 @@
 //! Executables and libraries, loaded when a stack first leads into them and shared by all processes.
 
 use crate::memory::{Mapping, Memory};
+use crate::ownership::Ownership;
 use hangdog_model::Frame;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use std::cell::{OnceCell, RefCell};
@@ -34,6 +35,7 @@ pub struct Binary {
     path: String,
     reachable_path: String,
     pub is_users: bool,
+    ownership: Rc<Ownership>,
     /// File offsets, and the address at which each range is linked.
     segments: Vec<(Range<u64>, u64)>,
     functions: OnceCell<Vec<Symbol>>,
@@ -46,14 +48,21 @@ pub struct Binary {
 type FileKey = (u64, String);
 
 #[derive(Default)]
-pub struct Binaries(RefCell<HashMap<FileKey, Option<Rc<Binary>>>>);
+pub struct Binaries {
+    loaded: RefCell<HashMap<FileKey, Option<Rc<Binary>>>>,
+    ownership: Rc<Ownership>,
+}
 
 impl Binaries {
+    pub fn new(ownership: Rc<Ownership>) -> Binaries {
+        Binaries { ownership, ..Binaries::default() }
+    }
+
     /// The binary in `mapping`, and what to subtract from an address there to get its address in the binary.
     pub fn at(&self, memory: &Memory, mapping: &Mapping) -> Option<(Rc<Binary>, u64)> {
-        let mut loaded = self.0.borrow_mut();
+        let mut loaded = self.loaded.borrow_mut();
         let entry = loaded.entry((mapping.inode, mapping.path.clone()));
-        let binary = entry.or_insert_with(|| Binary::load(memory, mapping).map(Rc::new)).clone()?;
+        let binary = entry.or_insert_with(|| Binary::load(memory, mapping, &self.ownership).map(Rc::new)).clone()?;
         // Neighbouring segments may share a page of the file, so take the one that the mapping holds most of.
         let mapped = mapping.offset..mapping.offset + (mapping.range.end - mapping.range.start);
         let overlap =
@@ -66,7 +75,7 @@ impl Binaries {
     /// The address of the C library's `environ`. An executable that uses it has its own copy, which then is the one.
     pub fn environ_address(&self, memory: &Memory) -> Option<u64> {
         let code = || memory.mappings.iter().filter(|mapping| mapping.executable);
-        let is_libc = |name: &str| ["libc.so", "libc-", "ld-musl"].iter().any(|start| name.starts_with(start));
+        let is_libc = |name: &str| hangdog_runtimes::symbol_has(name, "", hangdog_runtimes::Role::System);
         code().take(1).chain(code().filter(|mapping| is_libc(mapping.file_name()))).find_map(|mapping| {
             let (binary, bias) = self.at(memory, mapping)?;
             Some(binary.environ()?.wrapping_add(bias))
@@ -81,7 +90,7 @@ fn map(path: &str) -> Option<memmap2::Mmap> {
 }
 
 impl Binary {
-    fn load(memory: &Memory, mapping: &Mapping) -> Option<Binary> {
+    fn load(memory: &Memory, mapping: &Mapping, ownership: &Rc<Ownership>) -> Option<Binary> {
         let (pid, Range { start, end }) = (memory.pid, mapping.range.clone());
         let (data, reachable_path): (Rc<dyn Deref<Target = [u8]>>, _) = if mapping.path == "[vdso]" {
             (Rc::new(memory.read(start, (end - start) as usize)), String::new())
@@ -101,7 +110,8 @@ impl Binary {
         let segments = segments.collect();
         let path = mapping.path.trim_end_matches(" (deleted)").to_owned();
         Some(Binary {
-            is_users: is_users_binary(memory, &path),
+            is_users: ownership.is_users_binary(memory, &path),
+            ownership: ownership.clone(),
             bytes,
             path,
             reachable_path,
@@ -182,7 +192,7 @@ impl Binary {
             }
             let in_binary = |place: Frame| Frame {
                 module: Some(self.path.clone()),
-                user: self.is_users && !is_runtime_code(&place),
+                user: self.is_users && self.ownership.is_users_frame(&place),
                 ..place
             };
             places.into_iter().map(in_binary).collect()
@@ -235,62 +245,6 @@ fn plain_name(name: &str) -> String {
 
 fn is_clone_suffix(rest: &str) -> bool {
     [".constprop", ".isra", ".part", ".cold", ".lto_priv", ".llvm"].iter().any(|suffix| rest.starts_with(suffix))
-}
-
-fn is_runtime_code(frame: &Frame) -> bool {
-    const FUNCTIONS: [&str; 9] =
-        ["_start", "__", "std::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "runtime."];
-    const FILES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/.cargo/registry/"];
-    FUNCTIONS.iter().any(|start| frame.function.starts_with(start))
-        || frame.file.as_ref().is_some_and(|file| FILES.iter().any(|part| file.contains(part)))
-}
-
-pub fn is_users_binary(memory: &Memory, path: &str) -> bool {
-    const SYSTEM: [&str; 9] =
-        ["[", "/usr/lib", "/usr/bin/", "/usr/sbin/", "/lib", "/bin/", "/sbin/", "/nix/", "/snap/"];
-    const INSTALLED: [&str; 4] = ["/site-packages/", "/dist-packages/", "/lib-dynload/", "/lib/openmpi/"];
-    const RUNTIMES: [&str; 31] = [
-        "python",
-        "libpython",
-        "libc.",
-        "libc-",
-        "libm.",
-        "ld-",
-        "libpthread",
-        "libstdc++",
-        "libc++",
-        "libgcc",
-        "libgomp",
-        "libomp",
-        "libiomp",
-        "libmpi",
-        "libopen-",
-        "libpmi",
-        "libevent",
-        "libuc",
-        "libfabric",
-        "mca_",
-        "libcuda",
-        "libnccl",
-        "librccl",
-        "libamdhip",
-        "libhsa",
-        "libtorch",
-        "libffi",
-        "mpirun",
-        "mpiexec",
-        "orte",
-        "prte",
-    ];
-    let name = path.rsplit('/').next().unwrap_or(path);
-    let in_conda = || {
-        let prefix = Path::new(path).parent().and_then(Path::parent).and_then(Path::to_str);
-        prefix.is_some_and(|prefix| Path::new(&memory.reach(prefix)).join("conda-meta").is_dir())
-    };
-    !(SYSTEM.iter().any(|start| path.starts_with(start))
-        || INSTALLED.iter().any(|part| path.contains(part))
-        || RUNTIMES.iter().any(|start| name.starts_with(start))
-        || in_conda())
 }
 
 #[cfg(test)]

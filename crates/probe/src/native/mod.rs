@@ -3,5 +3,5 @@
 mod elf;
 mod unwind;
 
-pub use elf::{Binaries, is_users_binary};
+pub use elf::Binaries;
 pub use unwind::{Snapshot, Space, Walk};

@@ -5,6 +5,7 @@ use crate::memory::Memory;
 use framehop::{CacheNative, ExplicitModuleSectionInfo, FrameAddress, MayAllocateDuringUnwind, Module};
 use framehop::{UnwindRegsNative, Unwinder, UnwinderNative};
 use hangdog_model::Frame;
+use hangdog_runtimes::{Role, any_has};
 use std::collections::HashSet;
 
 const COPIED_BYTES: u64 = 512 << 10;
@@ -133,10 +134,7 @@ impl Space {
     /// Whether `address` is in one of C++'s timed waits, which are compiled into their caller and compare the clock
     /// with a deadline of their own.
     pub fn is_in_timed_wait(&self, binaries: &Binaries, address: u64) -> bool {
-        const HEADERS: [&str; 5] =
-            ["/condition_variable", "/atomic_futex.h", "/future", "/this_thread_sleep.h", "/std_mutex.h"];
-        let frames = self.frames(binaries, address);
-        hangdog_model::library_call(&frames).iter().any(|frame| HEADERS.iter().any(|header| frame.is_in(header)))
+        any_has(hangdog_model::library_call(&self.frames(binaries, address)), Role::InlineTimedWait)
     }
 
     /// The name of the function at `address`.

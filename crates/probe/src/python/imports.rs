@@ -1,6 +1,5 @@
 //! Finds the user's own modules that a file imports, where projects usually keep them.
 
-use super::is_users_file;
 use super::outline::{Outline, Statement};
 use std::path::Path;
 
@@ -23,7 +22,7 @@ fn modules(statement: &Statement) -> Vec<String> {
     }
 }
 
-pub fn imported_files(outline: &Outline, file: &str, exists: &dyn Fn(&str) -> bool) -> Vec<String> {
+pub fn imported_files(outline: &Outline, file: &str, exists: &dyn Fn(&str) -> bool, is_users: &dyn Fn(&str) -> bool) -> Vec<String> {
     let folders: Vec<&Path> = Path::new(file).ancestors().skip(1).take(MOST_LEVELS).collect();
     let with_sources = folders.iter().flat_map(|folder| [folder.to_path_buf(), folder.join("src")]);
     let roots: Vec<_> = with_sources.filter(|root| root.to_str().is_some_and(exists)).collect();
@@ -37,7 +36,7 @@ pub fn imported_files(outline: &Outline, file: &str, exists: &dyn Fn(&str) -> bo
         let stem = name.replace('.', "/");
         let candidates = |root: &&Path| [root.join(format!("{stem}.py")), root.join(&stem).join("__init__.py")];
         let mut paths = roots.iter().flat_map(candidates).flat_map(|path| path.into_os_string().into_string());
-        paths.find(|path| is_users_file(path) && exists(path))
+        paths.find(|path| exists(path) && is_users(path))
     };
     outline.statements.iter().flat_map(modules).filter_map(find).collect()
 }
@@ -51,6 +50,6 @@ mod tests {
         let files = ["/p/tests/util.py", "/p/src/rig/clock.py", "/p/src/rig/__init__.py", "/p/base.py"];
         let exists = |path: &str| files.iter().any(|file| Path::new(file).starts_with(path));
         let outline = Outline::parse("import os, util as u\nfrom rig import (clock, Board)\nfrom .. import base");
-        assert_eq!(imported_files(&outline, "/p/tests/test_a.py", &exists), files);
+        assert_eq!(imported_files(&outline, "/p/tests/test_a.py", &exists, &|_| true), files);
     }
 }

@@ -3,11 +3,13 @@
 use super::effects;
 use super::loops::{self, Circumstances, Loop};
 use super::stacks::own_frames;
-use super::{is_standard_library, is_users_file, locks, timers};
+use super::{locks, timers};
 use crate::memory::Memory;
+use crate::ownership::is_standard_library;
 use crate::proc;
 use crate::sources::Sources;
 use hangdog_model::{LoopShape, Pid, PythonFacts, SHORT_TIMEOUT_SECONDS};
+use hangdog_runtimes::{Role, python_has};
 use py_spy::stack_trace::LocalVariable;
 use py_spy::{Frame, StackTrace};
 use std::collections::HashMap;
@@ -39,17 +41,17 @@ fn number(variable: &LocalVariable) -> Option<f64> {
     variable.repr.as_ref()?.parse().ok()
 }
 
-fn find_frame<'a>(frames: &'a [Frame], file: &str, function: &str) -> Option<&'a Frame> {
-    frames.iter().find(|frame| frame.filename.ends_with(file) && frame.name.rsplit('.').next() == Some(function))
+fn find_frame(frames: &[Frame], role: Role) -> Option<&Frame> {
+    frames.iter().find(|frame| python_has(&frame.filename, &frame.name, role))
 }
 
 /// The last sample must hold the variables.
 pub fn read_threads(samples: &[HashMap<Pid, StackTrace>], memory: &Memory, sources: &mut Sources) -> Readings {
     let Some(last) = samples.last() else { return Readings::default() };
-    let thread_object = |frames, function| Some(variable(find_frame(frames, "/threading.py", function)?, "self")?.addr);
+    let thread_object = |frames, role| Some(variable(find_frame(frames, role)?, "self")?.addr);
     let by_object: HashMap<usize, Pid> = last
         .iter()
-        .filter_map(|(&tid, trace)| Some((thread_object(&trace.frames, "_bootstrap_inner")?, tid)))
+        .filter_map(|(&tid, trace)| Some((thread_object(&trace.frames, Role::BeginsThread)?, tid)))
         .collect();
     let age = proc::stat(memory.pid)
         .filter(|stat| stat.starttime > 0)
@@ -72,11 +74,11 @@ pub fn read_threads(samples: &[HashMap<Pid, StackTrace>], memory: &Memory, sourc
             name: trace.thread_name.clone(),
             facts,
             owns_gil: samples.iter().all(|sample| sample.get(&tid).is_some_and(|trace| trace.owns_gil)),
-            joins: thread_object(&trace.frames, "join").and_then(|object| by_object.get(&object).copied()),
+            joins: thread_object(&trace.frames, Role::JoinsThread).and_then(|object| by_object.get(&object).copied()),
             surroundings,
         };
         readings.threads.insert(tid, reading);
-        let spawned = find_frame(&trace.frames, "torch/multiprocessing/spawn.py", "_wrap");
+        let spawned = find_frame(&trace.frames, Role::SpawnsRank);
         let index = spawned.and_then(|frame| variable(frame, "i")?.repr.as_ref()?.parse().ok());
         readings.spawn_index = readings.spawn_index.or(index);
     }
@@ -93,7 +95,7 @@ fn is_pending_timer(frames: &[Frame]) -> bool {
 /// Going by the user's innermost file on the main thread's stack.
 fn has_only_ticking_timers(sample: &HashMap<Pid, StackTrace>, memory: &Memory, sources: &mut Sources) -> bool {
     let mut files = sample.get(&memory.pid).into_iter().flat_map(|main| &main.frames).map(|frame| &frame.filename);
-    let Some(file) = files.find(|file| is_users_file(file)) else { return false };
+    let Some(file) = files.find(|file| sources.is_users(memory, file)) else { return false };
     sources.get(memory, file).is_some_and(|source| timers::only_tick(source.outline(memory, file)))
 }
 
@@ -114,7 +116,7 @@ fn read_locks(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> (Opti
                 here.remove(position);
             }
         }
-        if depth == 0 || is_users_file(&frame.filename) {
+        if depth == 0 || sources.is_users(memory, &frame.filename) {
             held.extend(here);
         }
     }
@@ -123,19 +125,19 @@ fn read_locks(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> (Opti
 
 /// The shape of the standard library's loops that matter. Its others end when the call that made them does.
 fn standard_loop(frame: &Frame) -> Option<LoopShape> {
-    let is = |file, function| find_frame(std::slice::from_ref(frame), file, function).is_some();
+    let is = |role| python_has(&frame.filename, &frame.name, role);
     let timeout = || number(variable(frame, "timeout")?);
-    if is("/base_events.py", "_run_once") || is("/sched.py", "run") {
+    if is(Role::RunsTimers) {
         Some(LoopShape::Advancing)
-    } else if is("/socketserver.py", "serve_forever") || is("/managers.py", "serve_forever") {
+    } else if is(Role::Serves) {
         Some(LoopShape::Retry)
     } else {
-        (is("/subprocess.py", "_wait") && timeout()? > SHORT_TIMEOUT_SECONDS).then_some(LoopShape::Poll)
+        (is(Role::PollsChild) && timeout()? > SHORT_TIMEOUT_SECONDS).then_some(LoopShape::Poll)
     }
 }
 
 fn passes_only_looks(caller: &Frame, memory: &Memory, sources: &mut Sources) -> bool {
-    let Some(source) = is_users_file(&caller.filename).then(|| sources.get(memory, &caller.filename)).flatten() else {
+    let Some(source) = sources.is_users(memory, &caller.filename).then(|| sources.get(memory, &caller.filename)).flatten() else {
         return false;
     };
     let outline = source.outline(memory, &caller.filename);
@@ -170,7 +172,7 @@ fn read_loop(
         let outer = &frames[depth + 1..];
         let trusts_callbacks = outer.first().is_some_and(|caller| passes_only_looks(caller, memory, sources));
         let arguments = |name: &str| number(variable(frame, name).filter(|variable| variable.arg)?);
-        let is_users = is_users_file(&frame.filename);
+        let is_users = sources.is_users(memory, &frame.filename);
         let circumstances =
             Circumstances { is_receiving, is_direct, is_users, trusts_callbacks, arguments: &arguments };
         let found = Loop::new(outline, header, circumstances);
@@ -183,7 +185,7 @@ fn read_loop(
             })
         };
         let kept = frame.locals.iter().flatten().filter(|variable| !found.assigns(&variable.name));
-        let callers = outer.iter().filter(|frame| is_users_file(&frame.filename));
+        let callers = outer.iter().filter(|frame| sources.is_users(memory, &frame.filename));
         let variables = kept.chain(callers.flat_map(|frame| frame.locals.iter().flatten()));
         // What a container holds is left out: other threads may change it while this one waits.
         let is_scalar = |repr: &&String| !repr.starts_with(['[', '{', '(']);

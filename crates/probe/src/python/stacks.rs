@@ -2,24 +2,20 @@
 
 use crate::memory::Memory;
 use hangdog_model::{Frame, Pid};
+use hangdog_runtimes::{Role, Roled, python_has, symbol_has};
 use py_spy::config::{Config, LockingStrategy};
 use py_spy::{PythonSpy, StackTrace};
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// Where glibc's `struct pthread` keeps the thread id. Before 3.11, Python knows only that structure's address.
-const PTHREAD_TID_OFFSET: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
+pub const PTHREAD_TID_OFFSET: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } else { 0xd0 };
 
 pub struct Interpreter(PythonSpy);
 
-fn is_interpreter_file(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    name.starts_with("python") || name.starts_with("libpython")
-}
-
 impl Interpreter {
     pub fn is_in(memory: &Memory) -> bool {
-        memory.mappings.iter().any(|mapping| mapping.executable && is_interpreter_file(&mapping.path))
+        memory.mappings.iter().any(|mapping| mapping.executable && symbol_has(&mapping.path, "", Role::Interpreter))
     }
 
     pub fn attach(memory: &Memory) -> Result<Interpreter, String> {
@@ -52,34 +48,25 @@ impl Interpreter {
 
 /// Without those below where a helper process began: the parent's from the fork, or a line of start-up code.
 pub fn own_frames(frames: &[py_spy::Frame]) -> &[py_spy::Frame] {
-    const BEGINNINGS: [(&str, &str); 4] = [
-        ("multiprocessing/process.py", "_bootstrap"),
-        ("multiprocessing/resource_tracker.py", "main"),
-        ("multiprocessing/forkserver.py", "main"),
-        ("execnet/gateway_base.py", "serve"),
-    ];
-    let begins = |frame: &py_spy::Frame| {
-        BEGINNINGS.iter().any(|(file, name)| frame.filename.ends_with(file) && frame.name.ends_with(name))
-    };
+    let begins = |frame: &py_spy::Frame| python_has(&frame.filename, &frame.name, Role::BeginsProcess);
     &frames[..frames.iter().position(begins).unwrap_or(frames.len())]
 }
 
 /// One stack from both, with each run of Python frames in the place of the native call that evaluates it.
-pub fn interleave(native: &[Frame], python: &[py_spy::Frame]) -> Vec<Frame> {
+pub fn interleave(native: &[Frame], python: &[py_spy::Frame], is_users: impl Fn(&str) -> bool) -> Vec<Frame> {
     let own = own_frames(python).as_ptr_range();
     let convert = |frame: &py_spy::Frame| Frame {
         function: frame.name.clone(),
         file: Some(frame.filename.clone()),
         line: u32::try_from(frame.line).ok().filter(|&line| line > 0),
         python: true,
-        user: own.contains(&std::ptr::from_ref(frame)) && super::is_users_file(&frame.filename),
+        user: own.contains(&std::ptr::from_ref(frame)) && is_users(&frame.filename),
         ..Frame::default()
     };
-    let evaluates =
-        |frame: &Frame| frame.function.starts_with("_PyEval_EvalFrame") && frame.function.ends_with("Default");
+    let evaluates = |frame: &Frame| frame.has(Role::Evaluates);
     let is_plumbing = |frame: &Frame| {
         let is_telling = frame.function.contains("gil") || frame.function.contains("_lock");
-        frame.module.as_deref().is_some_and(is_interpreter_file) && !is_telling
+        frame.has(Role::Interpreter) && !is_telling
     };
     let mut runs: Vec<&[py_spy::Frame]> =
         python.split_inclusive(|frame| frame.is_entry || frame.is_shim_entry).collect();
@@ -90,7 +77,7 @@ pub fn interleave(native: &[Frame], python: &[py_spy::Frame]) -> Vec<Frame> {
     if runs.len() != evaluations {
         // They cannot be aligned, so keep only the native frames that are surely the innermost.
         let inner = native.iter().take_while(|frame| !evaluates(frame)).filter(|frame| !is_plumbing(frame));
-        let inner = inner.take_while(|frame| !frame.function.starts_with("__libc_start"));
+        let inner = inner.take_while(|frame| !frame.has(Role::StartsProgram));
         return inner.cloned().chain(python.iter().map(convert)).collect();
     }
     let mut stack = Vec::new();

@@ -14,16 +14,6 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 const MOST_CONNECTIONS: usize = 256;
 /// A descriptor that more processes hold than this says nothing of who is awaited.
 const MOST_PEERS: usize = 256;
-const DEVICES: [&str; 8] = [
-    "/dev/nvidia",
-    "/dev/kfd",
-    "/dev/dri/",
-    "/dev/accel",
-    "/dev/tenstorrent",
-    "/dev/infiniband/",
-    "/dev/neuron",
-    "/dev/vfio/",
-];
 
 /// What is asked of it is read once, however many wait on the same file.
 #[derive(Default)]
@@ -73,15 +63,17 @@ impl Descriptors {
     }
 
     pub fn uses_device(&self, pid: Pid) -> bool {
-        self.targets_of(pid).any(|target| DEVICES.iter().any(|device| target.starts_with(device)))
+        self.targets_of(pid).any(|target| hangdog_runtimes::is_device_file(target))
     }
 
     fn sockets_of(&self, pid: Pid) -> impl Iterator<Item = &Socket> {
         self.targets_of(pid).filter_map(|target| self.sockets.get(&socket_inode(target)?))
     }
 
-    pub fn tcp_bytes(&self, pid: Pid) -> u64 {
-        self.sockets_of(pid).map(|socket| socket.payload_bytes).sum()
+    /// The payload that each of a process's sockets has ever moved, by its inode.
+    pub fn tcp_bytes(&self, pid: Pid) -> HashMap<u64, u64> {
+        let inodes = self.targets_of(pid).filter_map(|target| socket_inode(target));
+        inodes.filter_map(|inode| Some((inode, self.sockets.get(&inode)?.payload_bytes))).collect()
     }
 
     /// The process's own ends of its listening sockets, or of its connections.
@@ -106,7 +98,7 @@ impl Descriptors {
         };
         let is_fifo = || fs::metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|file| file.file_type().is_fifo());
         if let Some(inode) = socket_inode(target) {
-            self.on_socket(pid, inode, bare)
+            self.on_socket(pid, inode, Wait { sockets: vec![inode], ..bare })
         } else if target.contains("[timerfd]") {
             Wait { timeout_seconds: timer_seconds(&about(pid, fd)), ..bare }
         } else if target.contains("[pidfd]") {

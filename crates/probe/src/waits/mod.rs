@@ -249,6 +249,7 @@ impl Waiter<'_> {
                 all.detail = one.detail;
             }
             all.peers.extend(one.peers);
+            all.sockets.extend(one.sockets);
         }
         // An event loop listens to a pipe of its own, for other threads and signals to wake it by.
         all.peers.retain(|&peer| peer != self.memory.pid);

@@ -16,7 +16,7 @@ const SIGNALS: [(&str, i32); 7] = [
 ];
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct FailedTask<'a> {
+pub struct FailedTask<'a> {
     pub host: &'a str,
     pub number: u32,
     pub exit: Exit,
@@ -24,7 +24,7 @@ pub(crate) struct FailedTask<'a> {
 }
 
 /// Tasks that Slurm ends together, as when their job is cancelled, are not to blame.
-pub(crate) fn first_failure(output: &str) -> Option<FailedTask<'_>> {
+pub fn first_failure(output: &str) -> Option<FailedTask<'_>> {
     static LINE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?m)srun: error: ([^\s:]+): tasks? (\d+)[\d,-]*: (.*)$").expect("a valid pattern")
     });

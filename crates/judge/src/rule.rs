@@ -1,0 +1,37 @@
+//! The names of the rules that say what a thread is doing. `docs/verdicts.md` explains each.
+
+hangdog_model::named_enum! {
+    Rule as "rule" {
+        Dead = "dead",
+        Ignored = "ignored",
+        Stopped = "stopped",
+        Traced = "traced",
+        Helper = "known-helper",
+        Relay = "relay",
+        ShellPoll = "shell-poll",
+        SharedMemoryMoves = "shared-memory-moves",
+        StaysInCall = "stays-in-call",
+        SeenInCall = "seen-in-call",
+        Repeats = "repeats",
+        Advances = "advances",
+        Unfollowed = "could-not-follow",
+        DiskOrMemory = "disk-or-memory",
+        Gil = "waits-for-gil",
+        KeepsWaking = "keeps-waking",
+        Listens = "only-listens",
+        OpenEnded = "open-ended-wait",
+        AwaitsStopped = "awaits-stopped-rank",
+        TimedOut = "timed-out",
+        PythonPoll = "python-poll",
+        PythonIdle = "python-idle",
+        PythonChore = "python-chore",
+        PythonRetry = "python-retry",
+        Dormant = "dormant",
+        Heartbeat = "heartbeat",
+        Supervises = "supervises",
+        IdleHelper = "idle-library-thread",
+        ToFollow = "not-yet-followed",
+        AtWork = "no-sign-of-waiting",
+        Overruled = "cannot-end-proven-hang",
+    }
+}

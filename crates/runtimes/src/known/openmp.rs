@@ -1,0 +1,16 @@
+//! OpenMP's runtimes, and the numerical libraries whose threads are tuned with them.
+
+use super::table::*;
+
+pub const OPENMP: Runtime = Runtime {
+    name: "OpenMP",
+    libraries: &["libgomp", "libomp", "libiomp5", "libopenblas", "libmkl_*"],
+    frames: &[
+        (WaitsForPeers, Symbols(&["GOMP_barrier*", "__kmpc_barrier*"])),
+        (Gathers, Symbols(&["GOMP_*", "__kmpc_*"])),
+        (Gathers, Libraries(&["libgomp"])),
+        (ReadsClock, Symbols(&["omp_get_wtime"])),
+    ],
+    variables: &["OMP_*", "MKL_*", "OPENBLAS_*"],
+    ..Runtime::NONE
+};

@@ -1,0 +1,22 @@
+//! What hangdog knows of libraries and launchers: which frames wait, poll or only keep house, and their variables and
+//! last words.
+//!
+//! This crate is internal to hangdog and has no stable interface. It is pure tables, one in each file of `known`.
+//! Rules elsewhere ask for a [`Role`] and hold no library's name. Roles are worked out when a scene is judged, so a
+//! saved scene gains from what is added here later.
+
+mod calls;
+mod known;
+mod last_words;
+mod pattern;
+mod role;
+mod runtime;
+
+pub use calls::{DeviceWait, blocking_call, device_wait, mpi_call, returning_call};
+pub use known::slurm::srun;
+pub use last_words::{crash_in, timeout_in, unfinalized_rank_in};
+pub use role::{Role, Roled, any_has, python_has, symbol_has};
+pub use runtime::{
+    Program, RankVariables, Timeout, is_device_file, is_recorded_variable, is_runtime_binary, packages, program_is,
+    rank_variables, timeouts,
+};

@@ -1,0 +1,121 @@
+//! The form of a runtime's table, and the questions that are asked of all tables at once.
+
+use crate::known;
+use crate::pattern::{self, Frames};
+use crate::role::Role;
+
+/// One library, language runtime or launcher.
+pub struct Runtime {
+    /// As a report names it.
+    pub name: &'static str,
+    /// Its libraries and programs, by whole name. They are not the user's code, wherever they are installed.
+    pub libraries: &'static [&'static str],
+    /// Its Python packages. Each is a folder's name and a file in it that tells it from a namesake.
+    pub packages: &'static [(&'static str, &'static str)],
+    pub frames: &'static [(Role, Frames)],
+    /// Processes, by name, that play a part of their own.
+    pub programs: &'static [(Program, &'static [&'static str])],
+    /// The files through which its accelerators are opened.
+    pub device_files: &'static [&'static str],
+    /// The variables that tune it, which a record keeps.
+    pub variables: &'static [&'static str],
+    /// How it tells each process its rank.
+    pub ranks: &'static [RankVariables],
+    pub timeouts: &'static [Timeout],
+    /// Regular expressions for its report of a crash, with the groups `signal` and perhaps `rank`.
+    pub crash_reports: &'static [&'static str],
+    /// Regular expressions for its report of a `rank` that left without finalising.
+    pub unfinalized_reports: &'static [&'static str],
+}
+
+impl Runtime {
+    pub const NONE: Runtime = Runtime {
+        name: "",
+        libraries: &[],
+        packages: &[],
+        frames: &[],
+        programs: &[],
+        device_files: &[],
+        variables: &[],
+        ranks: &[],
+        timeouts: &[],
+        crash_reports: &[],
+        unfinalized_reports: &[],
+    };
+}
+
+/// The parts that a whole process can play.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// Its real work runs somewhere else.
+    Client,
+    /// A launcher has Slurm start it on each node, to start the ranks there.
+    Daemon,
+    /// It passes on what it reads, and decides nothing.
+    Filter,
+    Shell,
+    /// It ends its child after a time, and then exits with 124.
+    TimeLimit,
+}
+
+pub struct RankVariables {
+    pub rank: &'static str,
+    pub size: &'static str,
+    /// They number a scheduler's tasks, each of which may be a launcher and no rank.
+    pub numbers_tasks: bool,
+}
+
+impl RankVariables {
+    pub const fn new(rank: &'static str, size: &'static str) -> RankVariables {
+        RankVariables { rank, size, numbers_tasks: false }
+    }
+}
+
+/// A limit by which a job ends its own stalls.
+#[derive(Debug, PartialEq)]
+pub struct Timeout {
+    /// Completes "ended by ...".
+    pub name: &'static str,
+    /// A regular expression for what it prints or raises when it expires.
+    pub words: &'static str,
+    /// The variable that sets it, and how many seconds one of its units is.
+    pub variable: Option<(&'static str, f64)>,
+    /// It expires only when a device has made no progress, so its word alone shows a stall.
+    pub watches_device: bool,
+}
+
+impl Timeout {
+    pub const fn new(name: &'static str, words: &'static str) -> Timeout {
+        Timeout { name, words, variable: None, watches_device: false }
+    }
+}
+
+pub fn is_runtime_binary(path: &str) -> bool {
+    known::ALL.iter().any(|runtime| pattern::is_among(runtime.libraries, path))
+}
+
+pub fn packages() -> impl Iterator<Item = (&'static str, &'static str)> {
+    known::ALL.iter().flat_map(|runtime| runtime.packages).copied()
+}
+
+pub fn program_is(name: &str, wanted: Program) -> bool {
+    let mut programs = known::ALL.iter().flat_map(|runtime| runtime.programs);
+    programs.any(|(part, names)| *part == wanted && names.contains(&name))
+}
+
+pub fn is_device_file(path: &str) -> bool {
+    known::ALL.iter().flat_map(|runtime| runtime.device_files).any(|file| pattern::matches(file, path))
+}
+
+pub fn is_recorded_variable(name: &str) -> bool {
+    known::ALL.iter().flat_map(|runtime| runtime.variables).any(|variable| pattern::matches(variable, name))
+}
+
+/// The innermost launcher's come first: under torchrun or mpirun, Slurm's describe the launcher.
+pub fn rank_variables() -> impl Iterator<Item = &'static RankVariables> {
+    known::ALL.iter().flat_map(|runtime| runtime.ranks)
+}
+
+pub fn timeouts() -> impl Iterator<Item = &'static Timeout> {
+    known::ALL.iter().flat_map(|runtime| runtime.timeouts)
+}

@@ -44,9 +44,12 @@ pub struct DeviceReading {
     /// The share of the time in which its memory was read or written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_percent: Option<u32>,
-    /// Data sent and received over its links.
+    /// Data sent and received over its links to other devices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_bytes_per_second: Option<u64>,
+    /// Data sent to and received from its host. A kernel that only polls the host's memory causes some too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_bytes_per_second: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power_watts: Option<u32>,
     /// Why its clock is held down, such as `power cap`.

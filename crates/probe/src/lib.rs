@@ -5,6 +5,7 @@
 // Loops are single-stepped only on x86-64, which leaves a few of the stepper's helpers unused elsewhere.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
+pub mod collectors;
 mod flight;
 mod follow;
 mod memory;

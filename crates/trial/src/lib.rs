@@ -7,6 +7,7 @@ mod chaos;
 mod client;
 mod clock;
 pub mod cluster;
+mod devices;
 mod examiner;
 mod inspect;
 mod keeper;
@@ -17,6 +18,7 @@ mod timeline;
 mod watcher;
 
 pub use client::{Keeper, Remote};
+pub use devices::{Devices, Survey};
 pub use inspect::{Target, inspect, inspect_across};
 pub use keeper::{KEEPER_ARGUMENT, serve};
 pub use protocol::{ChaosOrder, Hook, HookEnd, Job, Outcome, Reply, Request, Spec, Stream, Survivor};

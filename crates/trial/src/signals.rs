@@ -40,6 +40,12 @@ pub(crate) fn die_of(signal: i32) -> u8 {
     hangdog_model::exit_code::interrupted(signal)
 }
 
+/// Ends this process without running the destructors of its libraries, which may wait for a thread that is stuck.
+pub(crate) fn exit_at_once() -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(0) }
+}
+
 /// One per process. Handlers, unlike masks, are not inherited by the programs that we start.
 pub struct Signals(OwnedFd);
 

@@ -2,7 +2,7 @@
 
 mod descriptors;
 mod futex;
-mod sockets;
+pub(crate) mod sockets;
 
 pub use descriptors::Descriptors;
 

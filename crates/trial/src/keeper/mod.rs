@@ -15,6 +15,7 @@ mod output;
 
 use crate::clock::Clock;
 use crate::cluster::{Fleet, prefix, remote};
+use crate::devices;
 use crate::protocol::{HEARTBEAT_SECONDS, Hook, HookEnd, Reply, Request, receive};
 use crate::signals::{self, Signals};
 use crate::sweep;
@@ -80,6 +81,8 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
         && name == COPY
     {
         return prefix::start_encoded(job);
+    } else if role == [devices::ROLE] {
+        return devices::serve();
     }
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let _ = std::fs::write("/proc/self/comm", NAME);

@@ -19,6 +19,9 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: apt-get update -qq && apt-get install -y -qq python3-venv
+      # For Python 3.12: ttnn has no wheel for Debian's 3.11.
+      - uses: mamba-org/setup-micromamba@v2
+        with: { init-shell: none }
       - run: rustup component add clippy rustfmt
       - run: .ci/run
 

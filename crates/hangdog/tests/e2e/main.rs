@@ -1,6 +1,7 @@
 //! The real program on real jobs. One test binary, because each takes seconds to link.
 
 mod abuse;
+mod accelerators;
 mod bad_input;
 mod chaos;
 mod cluster;

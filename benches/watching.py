@@ -1,6 +1,6 @@
 """Measures what hangdog costs, each figure beside its baseline. Usage: watching.py HANGDOG [NAME...]
 
-Needs a C compiler, and a Python with torch and py-spy on PATH.
+Needs a C compiler, and a Python with torch and py-spy on PATH. `watching_nccl` runs in lab/gpu.
 """
 
 from __future__ import annotations
@@ -27,6 +27,20 @@ for _ in range(10**6):
     time.sleep(0.05)
     dist.all_reduce(torch.ones(1000))
 """
+GPU_LAB = Path(__file__).resolve().parent.parent / "lab/gpu/gpu-lab"
+NCCL_TRAINING = """
+import os, time, torch, torch.distributed as dist
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+dist.init_process_group("nccl")
+gradient = torch.ones(1000, device="cuda")
+dist.barrier()
+open(f"ready{dist.get_rank()}", "w").close()
+for _ in range(10**6):
+    time.sleep(0.05)
+    torch.cuda._sleep(10**7)
+    dist.all_reduce(gradient)
+    torch.cuda.synchronize()
+"""
 BEATING = """
 import hangdog, timeit
 def step():
@@ -51,18 +65,26 @@ def seconds(*command: str) -> float:
 
 
 @contextmanager
-def running(*arguments: str) -> Iterator[subprocess.Popen[bytes]]:
-    with subprocess.Popen([HANGDOG, "run", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+def running(*arguments: str, lab: Path | None = None) -> Iterator[subprocess.Popen[bytes]]:
+    """A lab replaces itself by its command, so the process is hangdog either way."""
+    command = [*([str(lab)] if lab else []), HANGDOG, "run", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
         try:
             yield run
         finally:
             run.terminate()
 
 
+def children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for file in lists for child in file.read_text().split()]
+
+
 def own_pids(supervisor: int) -> list[int]:
-    """The supervisor and its keeper."""
-    lists = Path(f"/proc/{supervisor}/task").glob("*/children")
-    return [supervisor, *(int(pid) for children in lists for pid in children.read_text().split())]
+    """The supervisor, its keeper, and the keeper's reader of devices. The keeper's other children are the job."""
+    keepers = children(supervisor)
+    below = [pid for keeper in keepers for pid in children(keeper)]
+    return [supervisor, *keepers, *(pid for pid in below if Path(f"/proc/{pid}/comm").read_text() == "hd-devices\n")]
 
 
 def cpu_seconds(pids: list[int]) -> float:
@@ -94,6 +116,27 @@ def watching() -> None:
             time.sleep(90)
             share = (cpu_seconds(pids) - before) / (time.monotonic() - start)
         print(f"watching 8 torch ranks, {' '.join(flags) or 'default patience'}: {share:.2%} of a core")
+
+
+def cpu_seconds_with_ended(pids: list[int]) -> float:
+    """Includes threads that have ended and children that were reaped, such as a helper that was replaced."""
+    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids]
+    return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
+def watching_nccl() -> None:
+    subprocess.run([GPU_LAB, "true"], check=True)
+    for stale in Path().glob("ready*"):
+        stale.unlink()
+    with running("--ranks", "8", "--", "python3", "-c", NCCL_TRAINING, lab=GPU_LAB) as run:
+        wait_until(lambda: len(list(Path().glob("ready*"))) == 8 or run.poll() is not None)
+        assert run.poll() is None, "the job did not start"
+        before, start = cpu_seconds_with_ended(own_pids(run.pid)), time.monotonic()
+        time.sleep(90)
+        assert run.poll() is None, "the job was ended"
+        pids = own_pids(run.pid)  # anew, since a helper may have started meanwhile
+        share = (cpu_seconds_with_ended(pids) - before) / (time.monotonic() - start)
+    print(f"watching 8 NCCL ranks in the GPU lab: {share:.2%} of a core, in {len(pids)} processes")
 
 
 def looping() -> None:
@@ -160,10 +203,10 @@ def beating() -> None:
 
 
 def main() -> None:
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for benchmark in [looping, memory, beating, capturing, crowds, watching]:
+        for benchmark in [looping, memory, beating, capturing, crowds, watching, watching_nccl]:
             if benchmark.__name__ in sys.argv[2:] or not sys.argv[2:]:
                 benchmark()
                 sys.stdout.flush()

@@ -59,6 +59,13 @@ pub fn save_scene(session: &Session, trial: &mut Trial, scene: &Scene) {
     });
 }
 
+pub fn save_acquittal(session: &Session, trial: &mut Trial, scene: &Scene) {
+    save(session, trial, "the last scene of work", |folder| {
+        fs::write(folder.join("acquittal.txt"), hangdog_report::stacks(scene))?;
+        fs::write(folder.join("acquittal.json"), serde_json::to_vec(scene)?)
+    });
+}
+
 pub fn save_timeline(session: &Session, trial: &mut Trial, timeline: &Timeline) {
     save(session, trial, "the timeline", |folder| {
         fs::write(folder.join("timeline.json"), serde_json::to_vec(timeline)?)

@@ -4,10 +4,10 @@
 //! child in a process group of its own, which lets go of the job once its input closes.
 
 use crate::error::{Error, Result};
-use crate::{console, interrupts, units};
+use crate::{console, interrupts};
 use hangdog_model::exit_code;
 use hangdog_trial::cluster::Hosts;
-use hangdog_trial::{Outcome, Target};
+use hangdog_trial::{Judging, Outcome, Target};
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, Write};
 use std::os::unix::process::CommandExt;
@@ -25,7 +25,7 @@ pub struct Question {
     pub target: Target,
     pub hosts: Hosts,
     pub patience_seconds: f64,
-    pub ignore: Vec<String>,
+    pub judging: Judging,
 }
 
 /// As `hangdog_trial::inspect_across` gives it.
@@ -51,13 +51,12 @@ pub fn serve() -> Result<u8> {
     let _ = std::fs::write("/proc/self/comm", NAME);
     interrupts::listen()?;
     let Some(Ok(line)) = io::stdin().lock().lines().next() else { return Ok(exit_code::OK) };
-    let Question { target, hosts, patience_seconds, ignore } = serde_json::from_str(&line).map_err(io::Error::from)?;
-    let ignore = ignore.iter().map(|pattern| units::pattern(pattern)).collect::<Result<_>>()?;
+    let Question { target, hosts, patience_seconds, judging } = serde_json::from_str(&line).map_err(io::Error::from)?;
     std::thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         interrupts::stop_all();
     });
     let answer: Answer =
-        hangdog_trial::inspect_across(&target, &hosts, patience_seconds, ignore, interrupts::is_stopping);
+        hangdog_trial::inspect_across(&target, &hosts, patience_seconds, judging, interrupts::is_stopping);
     console::print_document(&serde_json::to_string(&answer).map_err(io::Error::from)?).map(|()| exit_code::OK)
 }

@@ -1,6 +1,6 @@
 //! Signals from the user. Keepers are in process groups of their own, so each is passed on as a request.
 //!
-//! The first Ctrl-C ends the job with a grace period, the second kills it, and the third leaves that to the keepers.
+//! The first Ctrl-C takes a last look and ends the job with a grace period, the second kills it, and the third leaves that to the keepers.
 
 use crate::console;
 use crate::error::Result;
@@ -57,7 +57,10 @@ pub fn listen() -> Result<()> {
 fn interrupt(signal: i32, count: u32) {
     state().signal.get_or_insert(signal);
     match count {
-        1 => stop_all(),
+        1 => {
+            state().is_stopping = true;
+            broadcast(&Request::Interrupt);
+        }
         2 => broadcast(&Request::Kill),
         _ => std::process::exit(exit_code::interrupted(signal).into()),
     }

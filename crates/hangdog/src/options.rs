@@ -5,9 +5,11 @@ use crate::error::{Error, Result};
 use crate::units::{self, Levels};
 use clap::Args;
 use hangdog_model::OsText;
-use hangdog_trial::Job;
+use hangdog_probe::CodeGlobs;
+use hangdog_trial::{Job, Judging};
 use regex::Regex;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -35,6 +37,42 @@ pub struct ResumeOption {
     resume: Option<Option<PathBuf>>,
 }
 
+/// How a job is read, wherever one is judged.
+#[derive(Args, Clone, Debug, Default)]
+pub struct JudgingOptions {
+    /// Processes, threads or functions, by name, that are only housekeeping
+    #[arg(long, value_name = "REGEX", value_parser = units::pattern, help_heading = "Judging")]
+    ignore: Vec<Regex>,
+    /// Files or folders that hold your own code, wherever they are installed
+    #[arg(long, value_name = "GLOB", value_parser = units::code_pattern, help_heading = "Judging")]
+    user_code: Vec<String>,
+    /// Files or folders that hold a library's code, which is not blamed
+    #[arg(long, value_name = "GLOB", value_parser = units::code_pattern, help_heading = "Judging")]
+    library_code: Vec<String>,
+    /// Add a line to this file for each look at the job: what was seen, and by which rule
+    #[arg(long, value_name = "FILE", help_heading = "Judging")]
+    log: Option<PathBuf>,
+}
+
+impl JudgingOptions {
+    /// `trial` is what the log calls the trial.
+    pub fn of(&self, trial: String) -> Result<Judging> {
+        let open = |path: &PathBuf| -> Result<_> {
+            File::options()
+                .append(true)
+                .create(true)
+                .open(path)
+                .map_err(|error| Error::cannot("write", path, error))?;
+            Ok((OsText::new(std::path::absolute(path)?), trial))
+        };
+        Ok(Judging {
+            ignore: self.ignore.iter().map(ToString::to_string).collect(),
+            code: CodeGlobs { user: self.user_code.clone(), library: self.library_code.clone() },
+            log: self.log.as_ref().map(open).transpose()?,
+        })
+    }
+}
+
 #[derive(Args, Clone, Debug, Default)]
 pub struct TrialOptions {
     /// How long the job may show no progress before a hang is called [default: learned]
@@ -46,9 +84,8 @@ pub struct TrialOptions {
     /// Output that counts as progress; a group in it gives the iteration number
     #[arg(long, value_name = "REGEX", value_parser = units::pattern, help_heading = "Judging")]
     pub progress: Option<Regex>,
-    /// Processes, threads or functions, by name, that are only housekeeping
-    #[arg(long, value_name = "REGEX", value_parser = units::pattern, help_heading = "Judging")]
-    pub ignore: Vec<Regex>,
+    #[command(flatten)]
+    pub judging: JudgingOptions,
     /// Load nothing into the job's Python: no pytest plugin, flight recorder or exceptions
     #[arg(long, help_heading = "Judging")]
     pub no_shim: bool,

@@ -5,7 +5,7 @@ use crate::options::RecordOptions;
 use crate::resume::Invocation;
 use crate::{actions, console, context, interrupts, reading};
 use hangdog_judge::Patience;
-use hangdog_model::{End, Event, Summary, Unfinished, exit_code};
+use hangdog_model::{End, Event, Finding, Summary, Unfinished, exit_code};
 use hangdog_record::Record;
 use hangdog_report::{Dossier, Tally};
 use std::collections::BTreeMap;
@@ -25,6 +25,8 @@ pub struct State {
     pub patience: Patience,
     /// What each slot's job is waiting on, while a hang is suspected.
     pub waiting: BTreeMap<u32, String>,
+    /// The summaries of the stalls that have been shown with their stacks.
+    shown_stalls: Vec<String>,
     last_number: u64,
     next_page_seconds: f64,
 }
@@ -82,6 +84,7 @@ impl Session {
                 tally,
                 patience,
                 waiting: BTreeMap::new(),
+                shown_stalls: Vec::new(),
             }),
         })
     }
@@ -106,6 +109,18 @@ impl Session {
         let mut state = self.state();
         state.last_number = state.last_number.saturating_add(1);
         state.last_number
+    }
+
+    /// Shows a stall that is not yet a hang, unless the like has been shown.
+    pub fn show_stall(&self, finding: &Finding, trial: u64) {
+        const MOST_SHOWN: usize = 5;
+        let mut state = self.state();
+        let without_numbers = finding.summary.replace(|it: char| it.is_ascii_digit(), "");
+        if state.shown_stalls.len() < MOST_SHOWN && !state.shown_stalls.contains(&without_numbers) {
+            state.shown_stalls.push(without_numbers);
+            drop(state);
+            console::say(&hangdog_report::text::stall(finding, trial));
+        }
     }
 
     /// The event counts towards the summary even if it cannot be written.

@@ -11,7 +11,7 @@ use crate::passthrough::Passthrough;
 use crate::session::Session;
 use crate::{evidence, interrupts};
 pub use brake::Brake;
-use hangdog_model::{Event, Held, OsText, Pid, Scene, Trial, Verdict};
+use hangdog_model::{Event, Held, Note, NoteKind, OsText, Pid, Scene, Trial, Verdict};
 use hangdog_trial::cluster::remote::Greeting;
 use hangdog_trial::{Job, Keeper, Outcome, Reply, Request, Spec, Survivor};
 pub use hooks::last_words;
@@ -153,7 +153,7 @@ impl<'a> Slot<'a> {
         let seed = self.session.seed.wrapping_add(number) % (1 << 31);
         job.environment.extend([variable("TRIAL", number.to_string()), variable("SEED", seed.to_string())]);
         job.chaos.iter_mut().for_each(|order| order.seed = seed);
-        let request = Request::Trial(Box::new(self.spec(&job)));
+        let request = Request::Trial(Box::new(self.spec(&job, number)?));
         let remote = started(&mut self.keeper)?.remote.clone();
         interrupts::begin(&remote, &request);
         self.brake.hold(&remote);
@@ -189,6 +189,14 @@ impl<'a> Slot<'a> {
                     self.set_waiting(status);
                     continue;
                 }
+                Reply::Suspected(finding) => {
+                    self.session.show_stall(&finding, number);
+                    continue;
+                }
+                Reply::Interrupted(outcome) => {
+                    self.record_last_look(*outcome, number, &log);
+                    continue;
+                }
                 Reply::CouldNotStart(why) => {
                     return Err(Error::usage(why)
                         .hint("check that it exists, is executable, and names an interpreter that does"));
@@ -199,17 +207,24 @@ impl<'a> Slot<'a> {
                 Reply::HookEnded(_) | Reply::Alive => continue,
             };
             self.set_waiting(None);
-            if let Some((Outcome { mut trial, scene }, amend)) =
+            if let Some((Outcome { mut trial, scene, acquittal }, amend)) =
                 outcome.map(|outcome| *outcome).and_then(|outcome| Some((outcome, amend.take()?)))
             {
                 (trial.number, trial.slot, self.losses_in_a_row) = (number, self.index, 0);
                 trial.hosts.extend(self.host().filter(|_| trial.hosts.is_empty()).map(str::to_owned));
                 hangdog_judge::mark_artefact(&mut trial, &log, self.session.state().tally.chaos.healthy_seconds);
                 amend(&mut trial);
-                self.keep_evidence(&mut trial, scene.as_ref(), &log, &job);
+                if let Some(acquittal) =
+                    acquittal.filter(|_| trial.finding.is_none() || evidence::is_wanted(self.session, &trial))
+                {
+                    evidence::save_acquittal(self.session, &mut trial, &acquittal);
+                }
+                // A job that has ended by itself cannot be asked anything, or held.
+                let is_alive = survivors.is_none();
+                self.keep_evidence(&mut trial, scene.as_ref(), &log, &job, is_alive);
                 recorded = self.session.append(&Event::Trial(Box::new(trial.clone()))).map(|()| Some(trial.clone()));
                 // Only one job is held, though several slots may hang at once.
-                if self.holds && trial.verdict == Verdict::Hang && interrupts::be_first_to_stop() {
+                if self.holds && is_alive && trial.verdict == Verdict::Hang && interrupts::be_first_to_stop() {
                     self.hold(&trial, &scene.unwrap_or_default())?;
                     return recorded;
                 }
@@ -221,20 +236,43 @@ impl<'a> Slot<'a> {
         }
     }
 
-    fn spec(&self, job: &Job) -> Spec {
+    fn spec(&self, job: &Job, number: u64) -> Result<Spec> {
         let keep_log = evidence::wants_passing_log(self.session);
-        Spec {
+        Ok(Spec {
             job: Job { environment: [&self.environment[..], &job.environment].concat(), ..job.clone() },
             hosts: self.options.hosts.hosts_of(job, self.options.each_host),
             patience: self.session.state().patience.clone(),
             timeout_seconds: self.options.timeout,
             progress: self.options.progress.as_ref().map(ToString::to_string),
-            ignore: self.options.ignore.iter().map(ToString::to_string).collect(),
+            judging: self.options.judging.of(format!("trial {number}"))?,
             pty: self.options.pty,
             shim: !self.options.no_shim,
             forward_output: self.output.is_some(),
             keep_log,
+        })
+    }
+
+    /// Keeps what an interrupted trial was doing. That is a finding only if it had stalled, and else a note.
+    fn record_last_look(&self, Outcome { mut trial, scene, acquittal }: Outcome, number: u64, log: &[u8]) {
+        (trial.number, trial.slot, trial.timeline, trial.tests) = (number, self.index, None, Vec::new());
+        let doing = match trial.finding.take_if(|finding| finding.verdict != Verdict::Hang) {
+            Some(work) => Some(format!("when trial {number} was interrupted, {}", work.summary)),
+            None if scene.is_none() => Some(format!("the last look at trial {number} did not finish in time")),
+            None => None,
+        };
+        if doing.is_some() && interrupts::signal().is_none() {
+            return;
         }
+        trial.notes = Vec::from_iter(doing.map(|doing| Note::new(NoteKind::Interrupted, doing)));
+        evidence::save_log(self.session, &mut trial, log);
+        if let Some(scene) = &scene {
+            evidence::save_scene(self.session, &mut trial, scene);
+        }
+        if let Some(acquittal) = &acquittal {
+            evidence::save_acquittal(self.session, &mut trial, acquittal);
+        }
+        // A record that cannot be written is reported when it is closed.
+        let _ = self.session.append(&Event::Interrupted(Box::new(trial)));
     }
 
     fn set_waiting(&self, status: Option<String>) {
@@ -244,7 +282,7 @@ impl<'a> Slot<'a> {
     }
 
     /// What hangdog saw comes first: a hook that asks a hung device questions may bring the machine down.
-    fn keep_evidence(&mut self, trial: &mut Trial, scene: Option<&Scene>, log: &[u8], job: &Job) {
+    fn keep_evidence(&mut self, trial: &mut Trial, scene: Option<&Scene>, log: &[u8], job: &Job, is_alive: bool) {
         let is_wanted = evidence::is_wanted(self.session, trial);
         let timeline = trial.timeline.take();
         if is_wanted || trial.verdict == Verdict::Pass {
@@ -255,7 +293,7 @@ impl<'a> Slot<'a> {
             evidence::save_scene(self.session, trial, scene);
         }
         if let Some(script) = self.options.on_hang.as_ref().filter(|_| trial.verdict == Verdict::Hang) {
-            self.on_hang(script, trial, scene, job);
+            self.on_hang(script, trial, scene.filter(|_| is_alive), job);
         }
         if is_wanted {
             let base = job.folder.as_ref().map(|folder| PathBuf::from(folder.to_os_string())).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use regex::Regex;
+use std::path::Component;
 use std::sync::LazyLock;
 
 const LONGEST_SECONDS: f64 = 365.0 * 86400.0;
@@ -45,6 +46,24 @@ pub fn file_pattern(text: &str) -> Result<glob::Pattern> {
     glob::Pattern::new(text).map_err(|error| {
         Error::usage(format!("`{text}` is not a glob: {}", error.msg)).hint("write it like 'logs/**/*.log'")
     })
+}
+
+/// A glob for the paths in stacks. Those are absolute, so a glob that starts with `.` or `..` is made so too.
+pub fn code_pattern(text: &str) -> Result<String> {
+    file_pattern(text)?;
+    let mut parts = std::path::Path::new(text).components().peekable();
+    let Some(first) = parts.peek() else { return Err(Error::usage("the glob is empty")) };
+    if !matches!(first, Component::CurDir | Component::ParentDir) {
+        return Ok(text.to_owned());
+    }
+    let mut folder = std::env::current_dir()?;
+    while let Some(part) = parts.next_if(|part| matches!(part, Component::CurDir | Component::ParentDir)) {
+        if part == Component::ParentDir {
+            folder.pop();
+        }
+    }
+    let folder = std::path::PathBuf::from(glob::Pattern::escape(&folder.to_string_lossy()));
+    Ok(folder.join(std::path::PathBuf::from_iter(parts)).to_string_lossy().into_owned())
 }
 
 /// `NAME=A,B,...`, where `\,` is a comma inside a value.

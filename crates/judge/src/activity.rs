@@ -190,7 +190,9 @@ impl Classifier<'_> {
             WaitKind::Disk | WaitKind::PageFault => (Activity::Working, Rule::DiskOrMemory),
             WaitKind::Gil if !self.is_busy() && !self.moves() => (Activity::Listening, Rule::Gil),
             WaitKind::Gil => return None,
-            WaitKind::Device if thread.sleeps > 0 && is_in_blocking_call(thread) => (Activity::Undecided, Rule::ToFollow),
+            WaitKind::Device if thread.sleeps > 0 && is_in_blocking_call(thread) => {
+                (Activity::Undecided, Rule::ToFollow)
+            }
             _ if is_open_ended && self.is_busy() => (Activity::Working, Rule::KeepsWaking),
             _ if is_open_ended && device_wait(&thread.stack).is_none() && cast.only_listens(process, thread, wait) => {
                 (Activity::Listening, Rule::Listens)

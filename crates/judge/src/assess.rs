@@ -6,7 +6,7 @@ use crate::cast::Cast;
 use crate::devices;
 use crate::rule::Rule;
 use hangdog_model::{
-    Certainty, DeviceReading, Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, WaitKind,
+    Certainty, DeviceReading, Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind,
     user_frame,
 };
 use hangdog_runtimes::{Program, Role, any_has, blocking_call, device_wait, program_is};
@@ -67,11 +67,12 @@ impl<'a> Case<'a> {
     }
 
     /// For a scene of a job that went on to give up at `moment`.
-    pub fn in_hindsight(scene: &'a Scene, ignore: &'a [Regex], moment: f64) -> Case<'a> {
+    pub(crate) fn in_hindsight(scene: &'a Scene, ignore: &'a [Regex], moment: f64) -> Case<'a> {
         Case::classified(scene, ignore, Some(moment))
     }
 
-    fn classified(scene: &'a Scene, ignore: &'a [Regex], gave_up_at: Option<f64>) -> Case<'a> {
+    /// For a job that is known to give up at some moment, if it is.
+    pub fn classified(scene: &'a Scene, ignore: &'a [Regex], gave_up_at: Option<f64>) -> Case<'a> {
         let cast = Cast::new(scene, ignore);
         let threads = scene.threads().map(|(process, thread)| (thread.tid, (process, thread))).collect();
         let classify = |(process, thread)| Classifier { cast: &cast, process, thread, gave_up_at }.classify();
@@ -128,8 +129,9 @@ impl<'a> Case<'a> {
         let is_ignored = process.threads.iter().all(|thread| self.activity(thread.tid) == Activity::Housekeeping);
         let keepers = process.threads.iter().filter(|thread| any_has(&thread.stack, Role::KeepsAlive));
         let keep_alives = || keepers.flat_map(|thread| &thread.wait).map(|wait| wait.tcp_bytes).sum();
-        let is_payload =
-            |bytes: u64| bytes >= TCP_PAYLOAD_BYTES && bytes as f64 >= TCP_PAYLOAD_BYTES_PER_SECOND * process.tcp_seconds;
+        let is_payload = |bytes: u64| {
+            bytes >= TCP_PAYLOAD_BYTES && bytes as f64 >= TCP_PAYLOAD_BYTES_PER_SECOND * process.tcp_seconds
+        };
         is_payload(process.tcp_bytes)
             && is_payload(process.tcp_bytes.saturating_sub(keep_alives()))
             && !self.cast.is_launcher(process)
@@ -151,8 +153,11 @@ impl<'a> Case<'a> {
         }
         // The work may be a stranger's, so it counts only where the job may be waiting for it, and not against a proof.
         let is_awaited = |reading: &&DeviceReading| {
-            let mut threads = reading.users.iter().filter_map(|pid| self.cast.by_pid.get(pid)).flat_map(|it| &it.threads);
-            threads.any(|thread| thread.trace.is_some() && blocking_call(&thread.stack).is_some() || self.blocks_on_device(thread))
+            let mut threads =
+                reading.users.iter().filter_map(|pid| self.cast.by_pid.get(pid)).flat_map(|it| &it.threads);
+            threads.any(|thread| {
+                thread.trace.is_some() && blocking_call(&thread.stack).is_some() || self.blocks_on_device(thread)
+            })
         };
         shared.into_iter().find(is_awaited).filter(|_| self.diagnose().certainty != Some(Certainty::Proven))
     }
@@ -230,7 +235,8 @@ impl<'a> Case<'a> {
                 let kind = activity::wait_kind(thread);
                 // Any wait but one for a lock may be for a device, through a runtime that hangdog does not know.
                 let on_device = device_wait(&thread.stack).is_some()
-                    || process.uses_device && (is_main && kind != Some(WaitKind::Lock) || kind == Some(WaitKind::Device));
+                    || process.uses_device
+                        && (is_main && kind != Some(WaitKind::Lock) || kind == Some(WaitKind::Device));
                 stall.on_device |= on_device;
                 stall.devices_are_still &= !on_device || self.cast.with_still_devices.contains(&process.pid);
                 let is_outside = thread.wait.as_ref().is_some_and(|wait| wait.outside);
@@ -279,6 +285,13 @@ impl<'a> Case<'a> {
             _ => parent.is_some_and(|shell| shell.shell_polls && self.activity(shell.pid) == Activity::Polling),
         };
         planned.or(activity::timeout(thread).filter(|_| looks_again)).map_or(0.0, |seconds| 1.1 * seconds)
+    }
+
+    /// Whether a wait for a device was seen to end.
+    pub fn has_left_device_wait(&self) -> bool {
+        self.scene
+            .threads()
+            .any(|(_, thread)| thread.trace == Some(Trace::Advances) && device_wait(&thread.stack).is_some())
     }
 
     /// Who is to blame, for a job that is stalled.

@@ -98,8 +98,9 @@ impl<'a> Cast<'a> {
 
     /// A thread that a native library started for its own ends.
     pub fn is_library_helper(&self, process: &Process, thread: &Thread) -> bool {
-        let is_library =
-            |frame: &Frame| !frame.user && !frame.python && !frame.has(Role::Evaluates) && !is_the_program(process, frame);
+        let is_library = |frame: &Frame| {
+            !frame.user && !frame.python && !frame.has(Role::Evaluates) && !is_the_program(process, frame)
+        };
         let is_side = thread.tid != process.pid && !self.awaited.contains(&thread.tid);
         is_side && !is_unplaced(thread) && thread.stack.iter().all(is_library)
     }

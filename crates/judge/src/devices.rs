@@ -79,7 +79,8 @@ fn troubles(scene: &Scene, reading: &DeviceReading) -> Vec<String> {
     let mut troubles = Vec::from_iter(reading.faults.iter().map(|fault| format!("{name} reports {fault}")));
     if let Some([first, rest @ ..]) = reading.cores.as_ref().map(|cores| &cores.stuck[..]) {
         let more = if rest.is_empty() { String::new() } else { format!(", and so are {} more", rest.len()) };
-        troubles.push(format!("core {} of {name} is stuck at {} in {}{more}", first.core, first.waypoint, first.kernel));
+        troubles
+            .push(format!("core {} of {name} is stuck at {} in {}{more}", first.core, first.waypoint, first.kernel));
     }
     if !reading.throttling.is_empty() {
         troubles.push(format!("{name} is throttled ({})", reading.throttling.join(", ")));

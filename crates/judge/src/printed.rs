@@ -43,7 +43,9 @@ pub fn exception_in(output: &str) -> Option<Exception> {
 /// Whether an exception or a last line says that something was waited for in vain.
 pub fn speaks_of_giving_up(text: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?i)timed[ _-]?out|time-?out(error|expired|exception)|\btimeout\b *($|[^=: ]|: *\D)|deadline[ _]?exceeded|g[ai]v(e|ing) up|^(Empty|Full)\b")
+        pattern(
+            r"(?i)timed[ _-]?out|time-?out(error|expired|exception)|\btimeout\b *($|[^=: ]|: *\D)|deadline[ _]?exceeded|g[ai]v(e|ing) up|^(Empty|Full)\b",
+        )
     });
     WORDS.is_match(text)
 }

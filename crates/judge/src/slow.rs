@@ -148,7 +148,8 @@ pub fn explain_slowness(case: &Case) -> Finding {
 pub(crate) fn work_on_device(case: &Case) -> Option<(Vec<Pid>, String)> {
     let reading = case.device_at_work()?;
     let users = Vec::from_iter(reading.users.iter().copied().filter(|pid| case.threads.contains_key(pid)));
-    let site = hangdog_model::telling_frame(&case.threads[users.first()?].1.stack).map(|it| format!(" in {}", it.site()));
+    let site =
+        hangdog_model::telling_frame(&case.threads[users.first()?].1.stack).map(|it| format!(" in {}", it.site()));
     let (name, figures) = (devices::name(case.scene, reading), devices::figures(reading));
     Some((users, format!("computing on {name}{}: {figures}", site.unwrap_or_default())))
 }

@@ -198,8 +198,8 @@ mod tests {
     fn called_after(mut watch: Watch, certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {
         std::iter::from_fn(|| {
             let began = watch.due_at(&LIMITS);
-            let now =
-                began + watch.call_watch_seconds(began, &LIMITS).min(if stall_at(began).in_call { f64::MAX } else { 0.25 });
+            let now = began
+                + watch.call_watch_seconds(began, &LIMITS).min(if stall_at(began).in_call { f64::MAX } else { 0.25 });
             (now < 20000.0)
                 .then(|| (now, watch.consider(&stall_at(now), certainty, (began, now), Hints::default(), &LIMITS)))
         })
@@ -226,7 +226,8 @@ mod tests {
     }
 
     fn spin(devices_are_still: bool) -> impl Fn(f64) -> Stall {
-        let spin = Stall { quiet_seconds: f64::INFINITY, on_device: true, in_call: true, spins: true, ..Stall::default() };
+        let spin =
+            Stall { quiet_seconds: f64::INFINITY, on_device: true, in_call: true, spins: true, ..Stall::default() };
         move |_| Stall { devices_are_still, ..spin.clone() }
     }
 

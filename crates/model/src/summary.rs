@@ -68,6 +68,9 @@ pub struct FindingGroup {
     pub first: Finding,
     pub count: u64,
     pub first_trial: u64,
+    /// It is a stall that was going on when hangdog was interrupted. Its count is 0, and it is in no rate.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub interrupted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rate: Option<RateEstimate>,
     /// Where they struck, commonest first.

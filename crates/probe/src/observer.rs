@@ -14,6 +14,7 @@ use crate::waits::{Descriptors, Syscall, Waiter};
 use crate::window::{self, Seen};
 use crate::{proc, shell};
 use hangdog_model::{Pid, Process, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words};
+use hangdog_runtimes::{Program, program_is};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
@@ -263,7 +264,9 @@ impl Observer {
         let unwalked = Walk { is_cut: true, ..Walk::default() };
         let walk = snapshot.map_or(unwalked, |snapshot| space.walk(&self.binaries, snapshot));
         let mut stack = match self.python.get(&pid).and_then(|python| python.threads.get(&thread.tid)) {
-            Some(reading) => python::interleave(&walk.frames, &reading.frames, |file| self.sources.is_users(&space.memory, file)),
+            Some(reading) => {
+                python::interleave(&walk.frames, &reading.frames, |file| self.sources.is_users(&space.memory, file))
+            }
             None => walk.frames.clone(),
         };
         thread.stack_is_cut = walk.is_cut;
@@ -378,6 +381,17 @@ impl Observer {
     /// How long ago a thread last ran, as of the last tick.
     pub fn idle_seconds(&self, pid: Pid, tid: Pid) -> f64 {
         self.sampler.idle_seconds(pid, tid)
+    }
+
+    /// Whether a main thread has gone into a timed wait after `since`, and has been in it for these `seconds`.
+    pub fn has_new_timed_wait(&self, since: f64, seconds: f64) -> bool {
+        self.sampler.names().any(|(pid, name)| {
+            let idle = self.sampler.idle_seconds(pid, pid);
+            let is_timed = || {
+                program_is(name, Program::TimeLimit) || Syscall::read(pid, pid).is_some_and(|call| call.is_timed_wait())
+            };
+            idle >= seconds && self.sampler.last_tick() - idle > since && is_timed()
+        })
     }
 
     /// Notes which processes have queued collectives on a device since this was last asked.

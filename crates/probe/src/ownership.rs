@@ -128,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_library_is_one_wherever_it_was_built_or_installed() {
-        let root = tree(&["metal/ttnn/ttnn/decorators.py", "spack/.spack/spec", "spack/lib/x", "sw/lib/pkgconfig/x.pc"]);
+        let root =
+            tree(&["metal/ttnn/ttnn/decorators.py", "spack/.spack/spec", "spack/lib/x", "sw/lib/pkgconfig/x.pc"]);
         let (memory, ownership) = (Memory::open(std::process::id() as i32), Ownership::default());
         let path = |file| format!("{}/{file}", root.path().display());
         for file in ["metal/build/libtt_metal.so", "cuda/libcublas.so.12", "spack/lib/libhdf5.so", "sw/lib/libx.so.1"] {
@@ -143,7 +144,8 @@ mod tests {
 
     #[test]
     fn the_users_word_wins_and_the_longer_glob_over_the_shorter() {
-        let globs = CodeGlobs { user: vec!["trainer".into()], library: vec!["trainer/vendor/".into(), "/src/*.py".into()] };
+        let globs =
+            CodeGlobs { user: vec!["trainer".into()], library: vec!["trainer/vendor/".into(), "/src/*.py".into()] };
         let is_users = |file| Ownership::new(&globs).is_users_file(file);
         assert!(is_users("/env/site-packages/trainer/loop.py") && is_users("/home/main.py"));
         assert!(!is_users("/env/site-packages/trainer/vendor/a.py") && !is_users("/src/deep/util.py"));

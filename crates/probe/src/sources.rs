@@ -85,7 +85,14 @@ impl Sources {
         let load = || {
             let (text, reachable_path) = (read(memory, file)?, memory.reach(file));
             let (modified, (line_ends, outline)) = (modified(&reachable_path), Default::default());
-            Some(Rc::new(Source { text, reachable_path, modified, line_ends, outline, ownership: self.ownership.clone() }))
+            Some(Rc::new(Source {
+                text,
+                reachable_path,
+                modified,
+                line_ends,
+                outline,
+                ownership: self.ownership.clone(),
+            }))
         };
         self.files.entry(key).or_insert_with(load).clone()
     }

@@ -39,7 +39,7 @@ impl Pool {
                 trial.evidence =
                     trial.evidence.as_ref().map(|folder| record.join(folder).to_string_lossy().into_owned());
             }
-            Event::Lost(_) | Event::Slot { .. } => {}
+            Event::Lost(_) | Event::Interrupted(_) | Event::Slot { .. } => {}
             _ => return,
         }
         self.tally.add(&event);

@@ -28,6 +28,9 @@ pub fn stacks(scene: &Scene) -> String {
             );
             let _ =
                 writeln!(text, "  thread {} {}: {}", number(thread.tid), plain(&thread.name), plain(about.trim_end()));
+            if let Some(judged) = &thread.judged {
+                let _ = writeln!(text, "    judged: {}", plain(judged));
+            }
             for frame in thread.stack.iter() {
                 let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
                 let place = frame.file.as_ref().or(frame.module.as_ref()).map_or("", String::as_str);

@@ -5,7 +5,7 @@ use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
     Counts, End, Event, FORMAT, Finding, FindingGroup, Note, NoteGroup, NoteKind, RateEstimate, Site, SlotCounts,
-    Spread, Start, StressSummary, Summary, TestCounts, Trial, telling_frame,
+    SlowCause, Spread, Start, StressSummary, Summary, TestCounts, Trial, telling_frame,
 };
 use hangdog_search::Rate;
 use std::cmp::Reverse;
@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_SITES: usize = 200;
 const MOST_ITERATIONS: usize = 100_000;
+const MOST_INTERRUPTED: usize = 8;
 const MOST_NOTES: usize = 50;
 const MOST_TESTS: usize = 100_000;
 /// Only a damaged record claims more, and an exact interval of it would take hours.
@@ -40,6 +41,8 @@ pub struct Tally {
     stress: Option<StressSummary>,
     link: Option<hangdog_model::LinkSummary>,
     groups: BTreeMap<String, Group>,
+    /// The stalls of trials that were interrupted.
+    interrupted: Vec<FindingGroup>,
     slots: BTreeMap<u32, Counts>,
     slot_environments: BTreeMap<u32, BTreeMap<String, String>>,
     hosts: crate::hosts::HostTally,
@@ -85,6 +88,7 @@ impl Tally {
                 (self.end, self.answer, self.has_ended) = Default::default();
             }
             Event::Trial(trial) => self.add_trial(trial),
+            Event::Interrupted(trial) => self.add_interrupted(trial),
             Event::Lost(lost) => {
                 self.last_number = self.last_number.max(lost.number);
                 self.hosts.add_lost(lost);
@@ -116,6 +120,34 @@ impl Tally {
         sorted
     }
 
+    /// How many trials hangdog ended while nothing was seen at work in them, without calling them hung.
+    pub fn trials_left_waiting(&self) -> u64 {
+        let is_waiting = |group: &&FindingGroup| group.first.cause == Some(SlowCause::Unknown);
+        let timed_out = self.groups.values().map(|group| &group.group).filter(is_waiting).map(|group| group.count);
+        self.interrupted.len() as u64 + timed_out.sum::<u64>()
+    }
+
+    fn add_note(&mut self, note: &Note, trial: u64) {
+        let has_room = self.notes.len() < MOST_NOTES;
+        match self.notes.iter_mut().find(|known| are_alike(&known.first, note)) {
+            Some(known) => known.count += 1,
+            None if has_room => self.notes.push(NoteGroup { first: note.clone(), count: 1, first_trial: trial }),
+            None => {}
+        }
+    }
+
+    fn add_interrupted(&mut self, trial: &Trial) {
+        self.last_number = self.last_number.max(trial.number);
+        for note in &trial.notes {
+            self.add_note(note, trial.number);
+        }
+        if let Some(finding) = trial.finding.clone().filter(|_| self.interrupted.len() < MOST_INTERRUPTED) {
+            let (first_trial, evidence) = (trial.number, trial.evidence.clone());
+            let group = FindingGroup { first: finding, first_trial, evidence, ..FindingGroup::default() };
+            self.interrupted.push(FindingGroup { interrupted: true, ..group });
+        }
+    }
+
     fn add_trial(&mut self, trial: &Trial) {
         self.course.add_trial(trial);
         self.counts.add(trial.verdict);
@@ -133,15 +165,7 @@ impl Tally {
             }
         }
         for note in trial.notes.iter().chain(&overflow) {
-            let has_room = self.notes.len() < MOST_NOTES;
-            match self.notes.iter_mut().find(|known| are_alike(&known.first, note)) {
-                Some(known) => known.count += 1,
-                None => self.notes.extend(has_room.then(|| NoteGroup {
-                    first: note.clone(),
-                    count: 1,
-                    first_trial: trial.number,
-                })),
-            }
+            self.add_note(note, trial.number);
         }
         let Some(finding) = &trial.finding else { return };
         let Group { group, sites, iterations } = self.groups.entry(finding.signature.clone()).or_default();
@@ -197,6 +221,7 @@ impl Tally {
             ..Summary::default()
         };
         self.hosts.complete(&mut summary);
+        summary.findings.extend(self.interrupted.iter().cloned());
         summary
     }
 

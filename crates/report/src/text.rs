@@ -127,15 +127,43 @@ pub fn headline(finding: &Finding, trial: Option<u64>) -> String {
     line.extend(
         finding.stalled_seconds.map(|seconds| format!(", after {} without progress", words::duration(seconds))),
     );
+    line.extend(
+        finding
+            .ended_by
+            .as_ref()
+            .filter(|_| finding.verdict == Verdict::Hang)
+            .map(|by| format!(", ended by {}", plain(by))),
+    );
     line
+}
+
+/// A stall that has not been called a hang. `how` says why not.
+fn stall_headline(finding: &Finding, trial: u64, how: &str) -> String {
+    let style = BOLD.fg_color(Some(AnsiColor::Yellow.into()));
+    let qualifier = finding.certainty.map(|certainty| format!(" (a {certainty} hang)")).unwrap_or_default();
+    let length =
+        finding.stalled_seconds.map(|seconds| format!(" for {}", words::duration(seconds))).unwrap_or_default();
+    format!("{style}STALLED{style:#}{qualifier} in trial {trial}{length}{how}")
+}
+
+fn with_evidence(headline: String, finding: &Finding) -> String {
+    let mut text = format!("{headline}\n  {}\n", plain(&finding.summary));
+    text.extend(finding.position.describe().map(|position| format!("  {}\n", plain(&position))));
+    text + &evidence(finding)
+}
+
+/// A stall that is still going on.
+pub fn stall(finding: &Finding, trial: u64) -> String {
+    with_evidence(stall_headline(finding, trial, "; the job runs on, and may yet recover"), finding)
 }
 
 /// The first trial that showed it.
 pub fn first_of(group: &FindingGroup, is_loop: bool) -> String {
-    let first = &group.first;
-    let mut text = format!("{}\n  {}\n", headline(first, is_loop.then_some(group.first_trial)), plain(&first.summary));
-    text.extend(first.position.describe().map(|position| format!("  {}\n", plain(&position))));
-    text + &evidence(first)
+    let headline = match group.interrupted {
+        true => stall_headline(&group.first, group.first_trial, " when hangdog was interrupted; it is not counted"),
+        false => headline(&group.first, is_loop.then_some(group.first_trial)),
+    };
+    with_evidence(headline, &group.first)
 }
 
 /// A search picks its trials, many of them to pass, so their share is no rate.

@@ -14,7 +14,8 @@ pub struct DeviceWait {
 
 pub fn device_wait(stack: &[Frame]) -> Option<DeviceWait> {
     let call = library_call(stack);
-    let runtime_of = |frame| runtime_giving(frame, Role::WaitsForDevice).or_else(|| runtime_giving(frame, Role::Driver));
+    let runtime_of =
+        |frame| runtime_giving(frame, Role::WaitsForDevice).or_else(|| runtime_giving(frame, Role::Driver));
     let (index, runtime) = call.iter().enumerate().rev().find_map(|(at, frame)| Some((at, runtime_of(frame)?)))?;
     // A driver's own threads live inside it for good, with nothing but the C library outside.
     let was_called = stack[index + 1..].iter().any(|frame| !frame.has(Role::System));

@@ -32,7 +32,7 @@ impl PartialEq for Remote {
 impl Remote {
     /// A keeper that is gone shows in `receive`.
     pub fn send(&self, request: &Request) {
-        self.1.store(matches!(request, Request::End | Request::Kill), Ordering::Relaxed);
+        self.1.store(matches!(request, Request::End | Request::Interrupt | Request::Kill), Ordering::Relaxed);
         if let Some(pipe) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
             let _ = send(pipe, request);
         }

@@ -2,16 +2,20 @@
 //!
 //! It must stay on one thread, to which ptrace ties its tracees.
 
+use crate::annotations::annotate;
+use crate::board::Shared;
 use crate::cluster::prefix::Pending;
 use crate::cluster::wire::{Depth, Question};
+use crate::devices::Devices;
+use crate::protocol::Judging;
 use crate::sweep::{self, own_pid};
-use crate::watcher::{Board, Shared};
 use hangdog_judge::{Case, hosts};
-use hangdog_model::{Ending, Exit, Pid, Process, Scene, Spending, Thread, ThreadState, Wait, WaitKind, blocking_call};
+use hangdog_model::{Pid, Process, Scene, Spending, Thread, Trace, Wait, WaitKind};
 use hangdog_probe::ranks::Environment;
 use hangdog_probe::{Effort, Observer, proc};
+use hangdog_runtimes::blocking_call;
 use regex::Regex;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,6 +24,10 @@ use std::time::{Duration, Instant};
 const SLOW_FIGURES_SECONDS: f64 = 5.0;
 /// For loading symbols, beyond the time that a prefix is given to follow threads.
 const PREFIX_SECONDS: f64 = 20.0;
+/// For a flight recorder or a device to answer, within the time that the look has left.
+const ANSWER_SECONDS: std::ops::RangeInclusive<f64> = 0.5..=3.0;
+/// A device's reading is taken again after a watch that has lasted longer than this.
+const READING_LASTS_SECONDS: f64 = 2.0;
 
 #[derive(Clone, Copy)]
 pub enum Subject {
@@ -35,7 +43,9 @@ pub enum Subject {
 
 pub struct Examiner {
     subject: Subject,
-    pub ignore: Vec<Regex>,
+    judging: Judging,
+    ignore: Vec<Regex>,
+    devices: Devices,
     /// Where the job's flight recorders listen.
     channel: Option<PathBuf>,
     shared: Arc<Shared>,
@@ -48,15 +58,47 @@ pub struct Examiner {
 }
 
 impl Examiner {
-    pub fn new(subject: Subject, ignore: Vec<Regex>, channel: Option<PathBuf>, shared: Arc<Shared>) -> Examiner {
+    pub fn new(subject: Subject, channel: Option<PathBuf>, shared: Arc<Shared>, devices: Devices) -> Examiner {
         let outer = match subject {
             Subject::OwnJob | Subject::Listed => Environment::at_exec(own_pid()),
             Subject::Foreign(pid) => proc::stat(pid).and_then(|stat| Environment::at_exec(stat.ppid)),
             Subject::BelowPrefix => None,
         };
-        let (observer, prefixes, delegated) = Default::default();
+        let (judging, ignore, observer, prefixes, delegated) = Default::default();
         let outer = outer.unwrap_or_default();
-        Examiner { subject, ignore, channel, shared, observer, outer, prefixes, delegated, is_fresh: true }
+        Examiner {
+            subject,
+            judging,
+            ignore,
+            devices,
+            channel,
+            shared,
+            observer,
+            outer,
+            prefixes,
+            delegated,
+            is_fresh: true,
+        }
+    }
+
+    pub fn heed(&mut self, judging: &Judging) {
+        if *judging != self.judging {
+            self.observer.heed(&judging.code);
+            (self.ignore, self.judging) = (judging.ignored(), judging.clone());
+        }
+    }
+
+    /// When the running test's own timeout expires. The timer that waits for that moment is no work.
+    fn deadline(&self) -> Option<f64> {
+        self.shared.board().looks.deadline.map(|(at, _)| at)
+    }
+
+    pub fn case<'a>(&'a self, scene: &'a Scene) -> Case<'a> {
+        Case::classified(scene, &self.ignore, self.deadline())
+    }
+
+    pub fn label(&self, scene: &mut Scene) {
+        hangdog_judge::label(scene, &self.ignore, self.deadline());
     }
 
     fn tree(&self) -> Vec<(Pid, Pid)> {
@@ -92,6 +134,14 @@ impl Examiner {
         let now = self.shared.now();
         let spent = self.observer.tick(now, &pids);
         self.book(now, spent);
+        if self.reads_devices() {
+            self.devices.notice(&pids);
+        }
+    }
+
+    /// A prefix leaves that to whoever asks it, who sees all the host's ranks.
+    fn reads_devices(&self) -> bool {
+        !matches!(self.subject, Subject::BelowPrefix)
     }
 
     /// The job has made progress.
@@ -101,8 +151,7 @@ impl Examiner {
     }
 
     fn question(&mut self, depth: Option<Depth>) -> Question {
-        let ignore = self.ignore.iter().map(ToString::to_string).collect();
-        Question { is_fresh: std::mem::take(&mut self.is_fresh), ignore, depth }
+        Question { is_fresh: std::mem::take(&mut self.is_fresh), judging: self.judging.clone(), depth }
     }
 
     /// Stops nothing.
@@ -196,12 +245,19 @@ impl Examiner {
 
     /// Completes the scene of the last glance, as far as it takes to assess it. Says whether a thread was stopped.
     pub fn deepen(&mut self, scene: &mut Scene, depth: Depth, keep_going: &mut dyn FnMut() -> bool) -> bool {
-        let (question, deadline) = (self.question(Some(depth)), self.shared.now() + depth.most_seconds);
+        let (began, shared) = (self.shared.now(), self.shared.clone());
+        let deadline = began + depth.most_seconds;
+        let answer_seconds = || (deadline - shared.now()).clamp(*ANSWER_SECONDS.start(), *ANSWER_SECONDS.end());
+        self.read_devices(scene, answer_seconds());
+        // A device at work spares the job being stopped.
+        if !depth.is_last && !scene.devices.is_empty() && self.case(scene).sign_of_work().is_some() {
+            return false;
+        }
+        let question = self.question(Some(depth));
         let asked = self.prefixes.iter().map(|&(prefix, _)| Pending::ask(prefix, &question)).collect();
         scene.processes.retain(|process| !self.delegated.contains(&process.pid));
         self.observer.complete_stacks(scene, |_| true);
-        self.read_collectives(scene);
-        let undecided = Case::new(scene, &self.ignore).undecided();
+        let undecided = self.case(scene).undecided();
         if undecided.is_empty() && depth.has_call {
             let until = deadline.min(self.shared.now() + depth.call_seconds);
             while self.shared.now() < until && keep_going() {
@@ -217,8 +273,15 @@ impl Examiner {
         }
         let has_traced = self.take_in(scene, asked, depth.call_seconds, keep_going) | self.observer.has_traced();
         if !self.prefixes.is_empty() {
-            self.read_collectives(scene);
             annotate(scene, &self.shared.board());
+        }
+        // Asking for counts is felt by the job, so it is left until nothing else has shown work.
+        let has_advanced = scene.threads().any(|(_, thread)| thread.trace == Some(Trace::Advances));
+        if depth.is_last || !has_advanced && keep_going() {
+            if self.shared.now() - began > READING_LASTS_SECONDS {
+                self.read_devices(scene, answer_seconds());
+            }
+            self.read_collectives(scene, answer_seconds());
         }
         self.note_outer_launcher(scene);
         if depth.is_last {
@@ -229,98 +292,44 @@ impl Examiner {
         has_traced
     }
 
-    fn read_collectives(&self, scene: &mut Scene) {
-        self.channel.iter().for_each(|channel| Observer::read_collectives(scene, channel));
-    }
-}
-
-/// Adds what the job has said of itself, and how its processes have ended.
-fn annotate(scene: &mut Scene, board: &Board) {
-    add_own_words(scene, board);
-    // A worker that left without an error matters if it was started among others that are still there.
-    let mut eldest: HashMap<(Pid, &String), Pid> = HashMap::new();
-    for process in &scene.processes {
-        eldest.entry((process.parent, &process.name)).or_insert(process.pid);
-    }
-    let has_twins = |ending: &Ending| eldest.get(&(ending.parent, &ending.name)).is_some_and(|&pid| pid <= ending.pid);
-    scene.ended = board.endings();
-    scene.ended.retain(|ending| ending.leads_rank || ending.is_bad() || has_twins(ending));
-    let known: HashSet<Pid> = scene.ended.iter().map(|ending| ending.pid).collect();
-    for zombie in
-        scene.processes.iter().filter(|process| process.threads.iter().all(|thread| thread.state == ThreadState::Dead))
-    {
-        if !known.contains(&zombie.pid) {
-            let exit = proc::stat(zombie.pid).and_then(|stat| stat.exit_code).map(Exit::from_wait_status);
-            scene.ended.push(Ending {
-                pid: zombie.pid,
-                parent: zombie.parent,
-                name: zombie.name.clone(),
-                exit,
-                ..Ending::default()
-            });
+    fn read_devices(&self, scene: &mut Scene, seconds: f64) {
+        if self.reads_devices() {
+            let survey = self.devices.read(&pids_of(scene), seconds);
+            scene.devices = survey.readings;
+            add_blind_spots(scene, survey.blind_spots);
         }
     }
-}
 
-/// The ranks and positions that processes have told the board of.
-pub fn add_own_words(scene: &mut Scene, board: &Board) {
-    let mut ranks: HashMap<Pid, (Option<u32>, Option<u32>, bool)> = HashMap::new();
-    for process in &mut scene.processes {
-        let told = board.ranks.get(&process.pid).map(|rank| (Some(rank.number), rank.world_size, false));
-        let has_own = process.rank.is_some() && !process.is_ranked_by_slurm;
-        let inherited =
-            ranks.get(&process.parent).copied().filter(|(rank, _, is_slurms)| !has_own && rank.is_some() && !is_slurms);
-        let rank = told.or(inherited).unwrap_or((process.rank, process.world_size, process.is_ranked_by_slurm));
-        (process.rank, process.world_size, process.is_ranked_by_slurm) = rank;
-        ranks.insert(process.pid, rank);
-        process.position = board.positions.get(&process.pid).cloned().unwrap_or_default().or(&process.position);
-    }
-    demote_launchers(&mut scene.processes);
-}
-
-/// A Slurm task that starts ranks of its own, as torchrun does, is their launcher and no rank.
-fn demote_launchers(processes: &mut [Process]) {
-    let mut task_of: HashMap<Pid, Pid> = HashMap::new();
-    let mut launchers = HashSet::new();
-    for process in processes.iter() {
-        let task = task_of.get(&process.parent).copied();
-        if process.is_ranked_by_slurm {
-            task_of.insert(process.pid, task.unwrap_or(process.pid));
-        } else if process.rank.is_some() {
-            launchers.extend(task);
+    /// From the flight recorders, and from the communication library where those do not cover every rank.
+    fn read_collectives(&mut self, scene: &mut Scene, seconds: f64) {
+        if let Some(channel) = &self.channel {
+            hangdog_probe::read_recorders(scene, channel, seconds);
         }
-    }
-    for process in
-        processes.iter_mut().filter(|process| task_of.get(&process.pid).is_some_and(|task| launchers.contains(task)))
-    {
-        (process.rank, process.world_size, process.is_ranked_by_slurm) = (None, None, false);
+        let has_calls = |process: &Process| process.collectives.iter().any(|call| call.is_on_device);
+        let is_covered =
+            scene.processes.iter().any(has_calls) && !scene.processes.iter().any(|it| it.recorder_is_silent);
+        if self.reads_devices() && !is_covered {
+            let mut survey = self.devices.launches(&pids_of(scene), seconds);
+            if !survey.launches.is_empty() {
+                self.observer.discount_tcp_bytes();
+            }
+            for process in &mut scene.processes {
+                process.launches = survey.launches.remove(&process.pid).unwrap_or_default();
+            }
+            add_blind_spots(scene, survey.blind_spots);
+        }
+        self.observer.compare_collectives(scene);
     }
 }
 
-/// A dead process has no environment to read. Where the ranks' launcher has lost just as many children as there are
-/// ranks missing, they are those ranks, in the order of starting.
-pub fn number_the_dead(scene: &mut Scene) {
-    let is_leader = |process: &&Process| {
-        process.rank.is_some() && scene.process(process.parent).is_none_or(|parent| parent.rank.is_none())
-    };
-    let Some(leader) = scene.processes.iter().find(is_leader) else { return };
-    let known: BTreeSet<u32> = scene
-        .processes
-        .iter()
-        .filter_map(|process| process.rank)
-        .chain(scene.ended.iter().filter_map(|ending| ending.rank))
-        .collect();
-    let world_size = leader.world_size.or(known.last().map(|last| last.saturating_add(1))).unwrap_or(0);
-    let is_sibling = |ending: &&mut Ending| {
-        let is_told = ending.is_bad() || scene.processes.iter().any(|zombie| zombie.pid == ending.pid);
-        ending.rank.is_none() && ending.parent == leader.parent && ending.name == leader.name && is_told
-    };
-    let mut unnumbered: Vec<&mut Ending> = scene.ended.iter_mut().filter(is_sibling).collect();
-    let missing: Vec<u32> = (0..world_size).filter(|rank| !known.contains(rank)).take(unnumbered.len() + 1).collect();
-    if missing.len() == unnumbered.len() {
-        unnumbered.sort_by_key(|ending| ending.pid);
-        for (ending, rank) in unnumbered.into_iter().zip(missing) {
-            (ending.rank, ending.leads_rank) = (Some(rank), true);
+fn pids_of(scene: &Scene) -> Vec<Pid> {
+    scene.processes.iter().map(|process| process.pid).collect()
+}
+
+fn add_blind_spots(scene: &mut Scene, spots: Vec<String>) {
+    for spot in spots {
+        if !scene.blind_spots.contains(&spot) {
+            scene.blind_spots.push(spot);
         }
     }
 }

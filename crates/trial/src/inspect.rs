@@ -1,14 +1,15 @@
 //! Diagnoses a job that something else started.
 
+use crate::board::Shared;
 use crate::cluster::wire::Mission;
 use crate::cluster::{Fleet, Hosts};
+use crate::devices::Devices;
 use crate::examiner::Subject;
-use crate::protocol::Outcome;
-use crate::watcher::{self, Brief, Shared, Watcher};
+use crate::protocol::{Judging, Outcome};
+use crate::watcher::{self, Brief, Watcher};
 use hangdog_judge::Patience;
 use hangdog_model::{Pid, Trial};
 use hangdog_probe::{origin, proc};
-use regex::Regex;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,10 +33,10 @@ pub enum Target {
 pub fn inspect(
     pid: Pid,
     patience_seconds: f64,
-    ignore: Vec<Regex>,
+    judging: Judging,
     is_interrupted: impl Fn() -> bool,
 ) -> Option<Outcome> {
-    inspect_across(&Target::Process(pid), &Hosts::default(), patience_seconds, ignore, is_interrupted).ok()?
+    inspect_across(&Target::Process(pid), &Hosts::default(), patience_seconds, judging, is_interrupted).ok()?
 }
 
 /// The same, on `hosts` too. The error says why one cannot be had.
@@ -43,7 +44,7 @@ pub fn inspect_across(
     target: &Target,
     hosts: &Hosts,
     patience_seconds: f64,
-    ignore: Vec<Regex>,
+    judging: Judging,
     is_interrupted: impl Fn() -> bool,
 ) -> Result<Option<Outcome>, String> {
     let (shared, fleet, patience) = (Shared::new(), Arc::new(Fleet::default()), Patience::new(Some(patience_seconds)));
@@ -63,7 +64,16 @@ pub fn inspect_across(
     };
     // A spin on something unseen is watched for a whole patience more.
     let timeout_seconds = Some(2.0 * patience_seconds + EXTRA_SECONDS);
-    let brief = Brief { subject, patience, timeout_seconds, ignore, channel: None, fleet: fleet.clone() };
+    let devices = Devices::default();
+    let brief = Brief {
+        subject,
+        patience,
+        timeout_seconds,
+        judging,
+        channel: None,
+        fleet: fleet.clone(),
+        devices: devices.clone(),
+    };
     let (for_watcher, outposts) = (shared.clone(), fleet.clone());
     let watcher = std::thread::spawn(move || {
         let mut watcher = Watcher::new(brief, for_watcher.clone());
@@ -84,10 +94,12 @@ pub fn inspect_across(
     let verdict = watcher.is_finished().then(|| watcher.join().ok()).flatten().unwrap_or(Ok(None));
     let (is_wanted, hosts) = (is_alive() && !is_interrupted(), fleet.take_accounts().0);
     fleet.close();
+    devices.close();
     Ok(verdict?.filter(|_| is_wanted).map(|(finding, scene)| {
         let (seconds, traces) = (shared.now(), shared.board().traces);
         let trial = Trial { number: 1, verdict: finding.verdict, seconds, traces, hosts, ..Trial::default() };
-        Outcome { trial: Trial { finding: Some(finding), ..trial }, scene: Some(scene) }
+        let trial = Trial { devices: devices.used(), examinations: shared.board().examinations, ..trial };
+        Outcome { trial: Trial { finding: Some(finding), ..trial }, scene: Some(scene), acquittal: None }
     }))
 }
 

@@ -3,6 +3,8 @@
 //! This crate is internal to hangdog and has no stable interface. Every descendant of a job is reaped or reported,
 //! and no other process is ever signalled.
 
+mod annotations;
+mod board;
 mod chaos;
 mod client;
 mod clock;
@@ -21,4 +23,4 @@ pub use client::{Keeper, Remote};
 pub use devices::{Devices, Survey};
 pub use inspect::{Target, inspect, inspect_across};
 pub use keeper::{KEEPER_ARGUMENT, serve};
-pub use protocol::{ChaosOrder, Hook, HookEnd, Job, Outcome, Reply, Request, Spec, Stream, Survivor};
+pub use protocol::{ChaosOrder, Hook, HookEnd, Job, Judging, Outcome, Reply, Request, Spec, Stream, Survivor};

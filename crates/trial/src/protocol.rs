@@ -2,7 +2,9 @@
 
 use crate::cluster::Hosts;
 use hangdog_judge::Patience;
-use hangdog_model::{Exit, OsText, Pid, Scene, Trial};
+use hangdog_model::{Exit, Finding, OsText, Pid, Scene, Trial};
+use hangdog_probe::CodeGlobs;
+use regex::Regex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
@@ -29,6 +31,22 @@ pub struct ChaosOrder {
     pub seed: u64,
 }
 
+/// What the user has said about how the job is to be read. Every host that examines it is told.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Judging {
+    /// Regular expressions for the names of what is only housekeeping.
+    pub ignore: Vec<String>,
+    pub code: CodeGlobs,
+    /// The file that each look is logged to, and what to call the trial there.
+    pub log: Option<(OsText, String)>,
+}
+
+impl Judging {
+    pub(crate) fn ignored(&self) -> Vec<Regex> {
+        self.ignore.iter().flat_map(|text| Regex::new(text)).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spec {
     pub job: Job,
@@ -36,7 +54,7 @@ pub struct Spec {
     pub patience: Patience,
     pub timeout_seconds: Option<f64>,
     pub progress: Option<String>,
-    pub ignore: Vec<String>,
+    pub judging: Judging,
     pub pty: bool,
     pub shim: bool,
     pub forward_output: bool,
@@ -61,7 +79,9 @@ pub enum Request {
     Hook(Hook),
     /// Ends the job: after its verdict, or before it to interrupt it.
     End,
-    /// The same, with no grace.
+    /// The same, after a last look at a job that has no verdict yet.
+    Interrupt,
+    /// The same as `End`, with no grace.
     Kill,
     /// Keeps a hung job alive, even without a supervisor, until the keeper is signalled.
     Hold,
@@ -80,6 +100,8 @@ pub struct Outcome {
     pub trial: Trial,
     /// What a hung or slow job looked like.
     pub scene: Option<Scene>,
+    /// The last scene that was taken for work, which explains a hang that was missed.
+    pub acquittal: Option<Scene>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,7 +119,7 @@ pub enum HookEnd {
     Interrupted,
 }
 
-/// A trial gives `CouldNotStart` or `Unreachable`, or any number of the first four and then `Ended`.
+/// A trial gives `CouldNotStart` or `Unreachable`, or any number of the first six and then `Ended`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Output(Stream, Vec<u8>),
@@ -105,6 +127,10 @@ pub enum Reply {
     Log(Vec<u8>),
     /// What the job is waiting on, while a hang is suspected.
     Status(Option<String>),
+    /// A stall that has lasted a while, and is not yet a hang.
+    Suspected(Box<Finding>),
+    /// The last look after `Interrupt`. Its finding is a hang if the job was stalled, and else says what it was doing.
+    Interrupted(Box<Outcome>),
     /// The job is hung or out of time, and stays alive until `End` or `Hold`.
     Judged(Box<Outcome>),
     /// `outcome` is empty after `Judged`, and for a trial that was interrupted.

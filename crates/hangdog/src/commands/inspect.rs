@@ -3,7 +3,7 @@
 use crate::cluster::{self, HostOptions};
 use crate::error::{Error, Result};
 use crate::inspector::{self, Question};
-use crate::options::RecordOptions;
+use crate::options::{JudgingOptions, RecordOptions};
 use crate::resume::Invocation;
 use crate::session::Session;
 use crate::{console, evidence, interrupts, units};
@@ -13,7 +13,6 @@ use hangdog_probe::proc;
 use hangdog_report::text;
 use hangdog_trial::Target;
 use hangdog_trial::cluster::slurm;
-use regex::Regex;
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job.")]
@@ -27,9 +26,8 @@ pub struct Options {
     /// How long it must show no progress to be called hung
     #[arg(long, value_name = "DUR", value_parser = units::duration, default_value = "2s")]
     patience: f64,
-    /// Processes, threads or functions, by name, that are only housekeeping
-    #[arg(long, value_name = "REGEX", value_parser = units::pattern)]
-    ignore: Vec<Regex>,
+    #[command(flatten)]
+    judging: JudgingOptions,
     #[command(flatten)]
     hosts: HostOptions,
     #[command(flatten)]
@@ -63,9 +61,9 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
         Target::Process(pid) => format!("pid {pid}"),
         Target::SlurmJob { id, .. } => format!("Slurm job {id}"),
     };
+    let judging = options.judging.of(name.clone())?;
     let session = Session::open(&options.record, invocation, Some(options.patience), |_| {})?;
-    let ignore = options.ignore.iter().map(ToString::to_string).collect();
-    let question = Question { target, hosts: options.hosts.hosts(), patience_seconds: options.patience, ignore };
+    let question = Question { target, hosts: options.hosts.hosts(), patience_seconds: options.patience, judging };
     let answer = console::with_status(true, || Some(format!("watching {name}")), || inspector::ask(&question));
     let result = answer.and_then(|answer| match answer {
         Ok(Some(mut outcome)) => {

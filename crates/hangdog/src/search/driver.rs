@@ -102,7 +102,7 @@ pub fn drive<S: Subject>(subject: &mut S, search: &mut S::Search, lab: &mut Lab)
             lab.pool.wait()?.map_or(Ok(()), |landing| course.land(landing, lab))?;
         }
     }
-    lab.pool.abandon()?;
+    lab.pool.abandon(lab.stop().is_some())?;
     record_outlook(subject, search, lab)
 }
 
@@ -195,7 +195,7 @@ impl<S: Subject> Course<'_, S> {
         let mut steps = std::mem::take(&mut self.steps);
         bad_hosts::apply(&decision, &mut steps);
         lab.set_aside(decision, why)?;
-        lab.pool.abandon()?;
+        lab.pool.abandon(false)?;
         (self.next, self.in_flight, self.hosts) = Default::default();
         *self.search = fresh;
         steps.into_iter().try_for_each(|step| self.tell(step)).map(|()| true)

@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 use crate::interrupts;
 use crate::slot::{Activation, Brake, Slot};
 use hangdog_model::Trial;
-use hangdog_trial::Job;
+use hangdog_trial::{Job, Request};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -130,9 +130,10 @@ impl Pool {
         Ok(None)
     }
 
-    /// Ends the trials in flight, which then count for nothing.
-    pub fn abandon(&mut self) -> Result<()> {
-        self.workers.iter().filter(|worker| worker.is_busy).for_each(|worker| worker.brake.pull());
+    /// Ends the trials in flight, which then count for nothing. With `last_look`, one that has stalled is recorded.
+    pub fn abandon(&mut self, last_look: bool) -> Result<()> {
+        let request = if last_look { Request::Interrupt } else { Request::End };
+        self.workers.iter().filter(|worker| worker.is_busy).for_each(|worker| worker.brake.pull_with(&request));
         while self.in_flight() > 0 {
             self.wait()?;
         }

@@ -13,9 +13,14 @@ impl Brake {
     }
 
     pub fn pull(&self) {
+        self.pull_with(&Request::End);
+    }
+
+    /// `request` is one that ends a trial.
+    pub fn pull_with(&self, request: &Request) {
         let (remote, is_pulled) = &mut *self.state();
         *is_pulled = true;
-        remote.iter().for_each(|remote| remote.send(&Request::End));
+        remote.iter().for_each(|remote| remote.send(request));
     }
 
     pub fn release(&self) {

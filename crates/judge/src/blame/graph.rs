@@ -68,10 +68,8 @@ fn python_lock_holders(case: &Case, tid: Pid, wanted: &str) -> Vec<Pid> {
 /// Whether a thread is in a wait whose whole purpose is to let other threads of its process finish something.
 pub fn gathers(thread: &Thread) -> bool {
     // A tail call can leave nothing of C++'s barrier, or of its caller, but the wait itself.
-    let is_bare_wait =
-        user_frame(&thread.stack).is_none() && any_has(&thread.stack, Role::AtomicWait);
-    activity::wait_kind(thread) == Some(WaitKind::Condition)
-        && (is_bare_wait || is_in(thread, Role::Gathers))
+    let is_bare_wait = user_frame(&thread.stack).is_none() && any_has(&thread.stack, Role::AtomicWait);
+    activity::wait_kind(thread) == Some(WaitKind::Condition) && (is_bare_wait || is_in(thread, Role::Gathers))
 }
 
 /// Whether the library call that a thread is making has a frame with this role.

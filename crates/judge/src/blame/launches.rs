@@ -35,10 +35,12 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
     }
     let (mut lagging, mut ahead, mut accounts) = (Vec::new(), HashSet::new(), Vec::new());
     for members in communicators.values() {
-        let without_counts = |(counts, alike): (_, Vec<&(&Party, _)>)| (counts, alike.iter().map(|it| it.0.clone()).collect());
+        let without_counts =
+            |(counts, alike): (_, Vec<&(&Party, _)>)| (counts, alike.iter().map(|it| it.0.clone()).collect());
         let kinds: Vec<(&Counts, Vec<Party>)> = grouped(members, |it| it.1).into_iter().map(without_counts).collect();
         let account = || listed(&Vec::from_iter(kinds.iter().map(|kind| in_words(case, kind))));
-        let Some((_, furthest)) = kinds.iter().find(|(most, _)| kinds.iter().all(|(own, _)| is_within(own, most))) else {
+        let Some((_, furthest)) = kinds.iter().find(|(most, _)| kinds.iter().all(|(own, _)| is_within(own, most)))
+        else {
             return Some(mismatch(case, members, account()));
         };
         if kinds.len() > 1 && furthest.iter().any(|party| case.awaited_runtime(party.lead()).is_some()) {
@@ -51,7 +53,8 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
     // A rank that lags in one communicator may be held up in another, in which it is ahead.
     let mut seen = HashSet::new();
     lagging.retain(|party| seen.insert(party.lead()));
-    let first = Vec::from_iter(lagging.iter().filter(|party| !ahead.contains(&party.lead())).map(|&party| party.clone()));
+    let first =
+        Vec::from_iter(lagging.iter().filter(|party| !ahead.contains(&party.lead())).map(|&party| party.clone()));
     // Sends and receives are not counted, so one that waits for its device may be in such a call.
     let on_host = Vec::from_iter(first.iter().filter(|party| case.awaited_runtime(party.lead()).is_none()).cloned());
     let blamed = if on_host.is_empty() { first } else { on_host };

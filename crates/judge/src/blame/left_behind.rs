@@ -18,7 +18,10 @@ fn is_stuck_by_itself(case: &Case, party: &Party) -> bool {
         let polls = matches!(case.activity(thread.tid), Activity::Polling | Activity::Spinning);
         case.activity(thread.tid).may_be_at_work() || (listens || polls) && user_frame(&thread.stack).is_some()
     });
-    is_private && case.activity(lead.tid) == Activity::Blocked && !may_be_freed && !parties::waits_for_peers(case, party)
+    is_private
+        && case.activity(lead.tid) == Activity::Blocked
+        && !may_be_freed
+        && !parties::waits_for_peers(case, party)
 }
 
 /// The ranks that the recorders show others to be waiting for.

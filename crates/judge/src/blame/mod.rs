@@ -113,12 +113,8 @@ fn find(case: &Case) -> Blame {
 
 /// Whether a thread that the job cannot end without waits, with no timeout, on a cycle of locks with known owners.
 pub fn has_fatal_lock_cycle(case: &Case) -> bool {
-    let mains = case
-        .scene
-        .processes
-        .iter()
-        .filter(|process| case.cast.leads_rank(process))
-        .chain(case.scene.processes.first());
+    let mains =
+        case.scene.processes.iter().filter(|process| case.cast.leads_rank(process)).chain(case.scene.processes.first());
     let sure_edges = |tid: Pid| {
         let thread = case.threads[&tid].1;
         let has_owner = matches!(activity::wait_kind(thread), Some(WaitKind::Lock | WaitKind::Join | WaitKind::Child));
@@ -209,8 +205,9 @@ fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
 fn faulty_devices(case: &Case, ranks: &[Party]) -> Option<Blame> {
     let faulty = case.scene.devices.iter().filter(|reading| !reading.faults.is_empty() && !reading.device.is_adapter);
     let users: HashSet<Pid> = faulty.flat_map(|reading| &reading.users).copied().collect();
-    let waits_for_one =
-        |party: &&Party| users.contains(&case.threads[&party.lead()].0.pid) && case.awaited_runtime(party.lead()).is_some();
+    let waits_for_one = |party: &&Party| {
+        users.contains(&case.threads[&party.lead()].0.pid) && case.awaited_runtime(party.lead()).is_some()
+    };
     let struck: Vec<Party> = ranks.iter().filter(waits_for_one).cloned().collect();
     let summary = || format!("{}, and that device has reported a fault", case.clauses(&leads(&struck)));
     (!struck.is_empty()).then(|| Blame::stall(case, &struck, summary()))

@@ -81,8 +81,7 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
         case.by_rank[&rank].iter().flat_map(|&process| process.threads.iter().map(move |thread| (process, thread)));
     let others = all.filter(|(_, thread)| case.activity(thread.tid).is_waiting() && !party.leads.contains(&thread.tid));
     for (process, thread) in others {
-        let waits_for_its_child =
-            case.cast.leads_rank(process) && thread.tid == process.pid && thread.python.is_some();
+        let waits_for_its_child = case.cast.leads_rank(process) && thread.tid == process.pid && thread.python.is_some();
         if is_starved && is_stuck(thread) || waits_for_its_child && case.threads[&lead.tid].0.pid != process.pid {
             threads.push(thread.tid);
         }

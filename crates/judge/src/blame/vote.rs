@@ -52,8 +52,8 @@ fn concern(case: &Case, party: &Party) -> Concern {
 /// The user's frames, without the innermost line, on which a loop is sampled anywhere.
 pub fn place(case: &Case, party: &Party) -> Vec<String> {
     let thread = case.threads[&party.lead()].1;
-    let loops = matches!(case.activity(thread.tid), Activity::Polling | Activity::Spinning)
-        && !activity::stays_in_call(thread);
+    let loops =
+        matches!(case.activity(thread.tid), Activity::Polling | Activity::Spinning) && !activity::stays_in_call(thread);
     let own = thread.stack.iter().filter(|frame| frame.user).enumerate();
     own.map(|(depth, frame)| if loops && depth == 0 { frame.function.clone() } else { frame.site() }).collect()
 }

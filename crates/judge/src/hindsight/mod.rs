@@ -26,6 +26,9 @@ const LONGEST_ABORT_SECONDS: f64 = 180.0;
 const SHORTEST_STALL_SECONDS: f64 = 1.0;
 const UNNAMED: &str = "the job's own timeout";
 
+/// For a recorded call whose deadline has passed. What its library then prints may go to a file that hangdog never sees.
+pub const COLLECTIVE_TIMEOUT: Timeout = Timeout::new("the timeout of its collective", "");
+
 /// A sign that the job may have given up: the words of a timeout, a failed test, or the first failure of a process.
 #[derive(Clone, Default)]
 pub struct Alarm {
@@ -68,11 +71,13 @@ pub fn explain(aftermath: &Aftermath, failure: &Finding, alarms: &[Alarm], ignor
         // A test that hung outranks one that failed before it.
         Some(test) => alarm.test.is_some() || alarm.at >= test.started_seconds && alarm.timeout.is_some(),
         None if alarm.timeout.is_none() => (alarm.at - failed_at).abs() <= SLACK_SECONDS,
-        None => failed_at - alarm.at <= if first.signal().is_some() { LONGEST_ABORT_SECONDS } else { WINDING_DOWN_SECONDS },
+        None => {
+            failed_at - alarm.at <= if first.signal().is_some() { LONGEST_ABORT_SECONDS } else { WINDING_DOWN_SECONDS }
+        }
     };
     let mut alarms = Vec::from_iter(alarms.iter().filter(led_to_the_failure));
     // Words that name a timeout say most, even where the first failure was seen before them.
-    alarms.sort_by_key(|alarm| alarm.timeout.is_none());
+    alarms.sort_by_key(|alarm| alarm.timeout.map_or(2, |timeout| usize::from(*timeout == COLLECTIVE_TIMEOUT)));
     let readings = Vec::from_iter(alarms.into_iter().map(|alarm| GivingUp::new(alarm, aftermath, &first, ignore)));
     let of_the_failure = |reading: &&GivingUp| reading.alarm.at <= failed_at + SLACK_SECONDS;
     readings
@@ -86,14 +91,9 @@ pub fn explain(aftermath: &Aftermath, failure: &Finding, alarms: &[Alarm], ignor
 pub fn explain_dead_peer(scene: &Scene, alarms: &[Alarm], ignore: &[Regex]) -> Option<Explanation> {
     let root = failure::without_fallout(scene.ended.iter().filter(|it| it.leads_rank && it.is_bad()).collect());
     let (last_output, position) = ("", &Position::default());
-    let aftermath = Aftermath { scene, root: root.first()?, failed_test: None, last_output, position, unclaimed_oom_kill: false };
+    let aftermath =
+        Aftermath { scene, root: root.first()?, failed_test: None, last_output, position, unclaimed_oom_kill: false };
     explain(&aftermath, &Finding::default(), alarms, ignore).filter(|(finding, _)| finding.verdict == Verdict::Hang)
-}
-
-/// When the first of the recorded calls that were unfinished in a scene ran out of time.
-fn recorded_deadline(scene: &Scene) -> Option<f64> {
-    let calls = scene.processes.iter().flat_map(|process| &process.collectives);
-    calls.filter_map(|call| Some(scene.at_seconds + call.seconds_left?)).reduce(f64::min)
 }
 
 /// The threads whose timed wait ran out at `moment`.
@@ -106,10 +106,7 @@ fn givers(scene: &Scene, moment: f64) -> impl Iterator<Item = &Thread> {
 /// When the next timed wait of a main thread in this scene runs out, after `now`.
 pub fn next_expiry(scene: &Scene, now: f64) -> Option<f64> {
     let mains = scene.threads().filter(|(process, thread)| thread.tid == process.pid);
-    let expiries = mains.filter_map(|(process, thread)| {
-        let of_its_child = process.timer_seconds.map(|seconds| scene.at_seconds - thread.idle_seconds + seconds);
-        of_its_child.or_else(|| activity::expiry(thread, scene.at_seconds))
-    });
+    let expiries = mains.filter_map(|(_, thread)| activity::expiry(thread, scene.at_seconds));
     expiries.filter(|&expiry| expiry > now).reduce(f64::min)
 }
 
@@ -121,7 +118,7 @@ impl<'a> GivingUp<'a> {
     fn new(alarm: &'a Alarm, aftermath: &Aftermath, first: &Ending, ignore: &'a [Regex]) -> GivingUp<'a> {
         const TIME_LIMIT_STATUS: i32 = 124;
         let has_passed = |deadline: &f64| (0.0..LONGEST_ABORT_SECONDS).contains(&(alarm.at + 1.0 - deadline));
-        let of_collective = alarm.looks.stall.as_ref().and_then(|stall| recorded_deadline(&stall.scene)).filter(has_passed);
+        let of_collective = alarm.looks.stall.as_ref().and_then(|stall| stall.deadline).filter(has_passed);
         let of_test = alarm.looks.deadline.map(|(at, _)| at).filter(has_passed);
         let moment = [of_collective, of_test].into_iter().flatten().fold(alarm.at, f64::min);
 
@@ -139,7 +136,6 @@ impl<'a> GivingUp<'a> {
         let name = match (alarm.timeout, aftermath.scene.ended.iter().find(is_time_limit)) {
             (Some(timeout), _) => Some(timeout.name.to_owned()),
             (_, Some(program)) => Some(format!("the job's own `{}` command", program.name)),
-            _ if of_collective.is_some() => Some("the timeout of its collective".to_owned()),
             _ => (says_so || awaited_peer_in_vain && first.signal().is_none()).then(|| UNNAMED.to_owned()),
         };
         let signal = first.signal().filter(|&signal| name.is_none() && alarm.test.is_none() && is_from_outside(signal));
@@ -162,14 +158,14 @@ impl<'a> GivingUp<'a> {
         let needed = match self.alarm.looks.timeout_seconds() {
             _ if finding.certainty == Some(Certainty::Proven) || self.name.as_deref() == Some(UNNAMED) => 0.0,
             Some(timeout) if self.has_timed_out() => (timeout / 4.0).min(LONGEST_NEEDED_SECONDS),
-            _ if self.alarm.timeout.is_none() && self.is_named() => 0.0,
             _ => USUALLY_NEEDED_SECONDS,
         };
         seconds >= needed.max(SHORTEST_STALL_SECONDS)
     }
 
     fn hang(&self) -> Option<Explanation> {
-        let (mut finding, scene) = self.seen_stall().or_else(|| self.stuck_peers()).or_else(|| self.stall_in_hindsight())?;
+        let (mut finding, scene) =
+            self.seen_stall().or_else(|| self.stuck_peers()).or_else(|| self.stall_in_hindsight())?;
         finding.ended_by = Some(self.name.clone().unwrap_or_else(|| "the failure of another process".to_owned()));
         if let Some((test, _)) = &self.alarm.test {
             finding.position = test.clone().or(&finding.position);
@@ -180,6 +176,7 @@ impl<'a> GivingUp<'a> {
     fn labelled(&self, scene: &Scene) -> Scene {
         let mut scene = scene.clone();
         label(&mut scene, self.ignore, Some(self.moment));
+        crate::hosts::thin(&mut scene, &[]);
         scene
     }
 
@@ -188,7 +185,8 @@ impl<'a> GivingUp<'a> {
         let stall = self.alarm.looks.stall.as_ref().filter(|_| self.name.is_some())?;
         let is_of_the_test = self.alarm.test.as_ref().is_none_or(|(_, began)| stall.scene.at_seconds >= *began);
         let until = if stall.is_open { self.moment } else { stall.lasted_until };
-        let has_lasted = until >= self.moment - SLACK_SECONDS && self.is_long_enough(&stall.finding, until - stall.onset);
+        let has_lasted =
+            until >= self.moment - SLACK_SECONDS && self.is_long_enough(&stall.finding, until - stall.onset);
         // The rank that gave up may be gone from the scene already, and would be blamed for that.
         let is_before = stall.scene.at_seconds <= self.alarm.at;
         let finding = Finding { stalled_seconds: Some(self.moment - stall.onset), ..Finding::clone(&stall.finding) };
@@ -248,7 +246,8 @@ impl<'a> GivingUp<'a> {
             is_peer || self.is_named() && is_missing && !case.cast.is_launcher(process)
         };
         let threads = case.scene.threads().map(|(_, thread)| thread).filter(|it| works(it) && is_awaited(it.tid));
-        let (mains, others): (Vec<Pid>, Vec<Pid>) = threads.map(|it| it.tid).partition(|tid| case.threads[tid].0.pid == *tid);
+        let (mains, others): (Vec<Pid>, Vec<Pid>) =
+            threads.map(|it| it.tid).partition(|tid| case.threads[tid].0.pid == *tid);
         let on_host = Some(if mains.is_empty() { others } else { mains }).filter(|workers| !workers.is_empty());
         match on_host.filter(|_| self.alarm.timeout.is_none_or(|timeout| !timeout.watches_device)) {
             Some(workers) => Some((workers.clone(), case.doing_where(workers[0]))),
@@ -286,7 +285,8 @@ impl<'a> GivingUp<'a> {
             finding.certainty = Some(Certainty::Suspected);
             finding.stalled_seconds = self.alarm.looks.own_timeout_seconds;
         } else {
-            let spot = "nothing was seen to be stuck or at work when it expired, so the process that failed may be a victim";
+            let spot =
+                "nothing was seen to be stuck or at work when it expired, so the process that failed may be a victim";
             finding.blind_spots.push(format!("{} ended a wait, and {spot}", timeout.name));
         }
         Some((finding, None))

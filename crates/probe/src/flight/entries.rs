@@ -94,7 +94,8 @@ impl Entry {
     fn call(&self, members: &[u32], now_ns: i64) -> Collective {
         let inputs = self.input_dtypes.iter().zip(&self.input_sizes).map(|(kind, size)| format!("{kind}{size:?}"));
         let age_seconds = now_ns.saturating_sub(self.time_created_ns) as f64 / 1e9;
-        let label = self.process_group.get(1).filter(|label| !["", "undefined", "default_pg"].contains(&label.as_str()));
+        let label =
+            self.process_group.get(1).filter(|label| !["", "undefined", "default_pg"].contains(&label.as_str()));
         Collective {
             group: self.group().to_owned(),
             group_label: label.cloned(),
@@ -208,13 +209,15 @@ mod tests {
     /// Each row is a name, the numbers among collectives and among exchanges, and whether it has finished.
     fn unfinished(rows: &[(&str, u64, u64, bool)], batched: &[u64]) -> Vec<String> {
         let entry = |(id, &(name, sequence, exchanges, retired)): (usize, &(&str, u64, u64, bool))| {
-            let sizes = if name.ends_with(":coalesced") || name.contains("GATHER") { json!([]) } else { json!([[4, 2]]) };
+            let sizes =
+                if name.ends_with(":coalesced") || name.contains("GATHER") { json!([]) } else { json!([[4, 2]]) };
             json!({"record_id": id, "process_group": ["0", "default_pg"], "collective_seq_id": sequence,
                 "p2p_seq_id": exchanges, "retired": retired, "profiling_name": name, "is_p2p": name.contains(' '),
                 "state": "scheduled", "input_sizes": sizes, "input_dtypes": ["Float"]})
         };
         let entries = Vec::from_iter(rows.iter().enumerate().map(entry));
-        let answer = json!({"groups": {"0": [7, 3]}, "recorders": [{"dump": {"entries": entries}, "batched": batched}]});
+        let answer =
+            json!({"groups": {"0": [7, 3]}, "recorders": [{"dump": {"entries": entries}, "batched": batched}]});
         let words = |call: &Collective| {
             let join = if call.joins_previous { "+" } else { "" };
             call.exchange.map_or(format!("{} #{} {}", call.op, call.sequence, call.size), |it| format!("{join}{it:?}"))
@@ -244,7 +247,8 @@ mod tests {
 
     #[test]
     fn the_newer_back_end_has_its_batches_marked_by_the_shim() {
-        let rows = [("nccl2:send 0->1", 1, 1, false), ("nccl2:recv 0<-1", 1, 2, false), ("nccl2:recv 0<-1", 1, 3, false)];
+        let rows =
+            [("nccl2:send 0->1", 1, 1, false), ("nccl2:recv 0<-1", 1, 2, false), ("nccl2:recv 0<-1", 1, 3, false)];
         assert_eq!(unfinished(&rows, &[0, 1]), ["SendTo(3)", "+ReceiveFrom(3)", "ReceiveFrom(3)"]);
     }
 

@@ -25,8 +25,9 @@ pub struct Code {
 }
 
 fn own_code(memory: &Memory) -> Vec<Mapping> {
-    let is_own =
-        |mapping: &&Mapping| mapping.executable && mapping.inode != 0 && Ownership::default().is_users_binary(memory, &mapping.path);
+    let is_own = |mapping: &&Mapping| {
+        mapping.executable && mapping.inode != 0 && Ownership::default().is_users_binary(memory, &mapping.path)
+    };
     memory.mappings.iter().filter(is_own).cloned().collect()
 }
 

@@ -22,7 +22,12 @@ fn modules(statement: &Statement) -> Vec<String> {
     }
 }
 
-pub fn imported_files(outline: &Outline, file: &str, exists: &dyn Fn(&str) -> bool, is_users: &dyn Fn(&str) -> bool) -> Vec<String> {
+pub fn imported_files(
+    outline: &Outline,
+    file: &str,
+    exists: &dyn Fn(&str) -> bool,
+    is_users: &dyn Fn(&str) -> bool,
+) -> Vec<String> {
     let folders: Vec<&Path> = Path::new(file).ancestors().skip(1).take(MOST_LEVELS).collect();
     let with_sources = folders.iter().flat_map(|folder| [folder.to_path_buf(), folder.join("src")]);
     let roots: Vec<_> = with_sources.filter(|root| root.to_str().is_some_and(exists)).collect();

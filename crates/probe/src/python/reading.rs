@@ -137,7 +137,9 @@ fn standard_loop(frame: &Frame) -> Option<LoopShape> {
 }
 
 fn passes_only_looks(caller: &Frame, memory: &Memory, sources: &mut Sources) -> bool {
-    let Some(source) = sources.is_users(memory, &caller.filename).then(|| sources.get(memory, &caller.filename)).flatten() else {
+    let Some(source) =
+        sources.is_users(memory, &caller.filename).then(|| sources.get(memory, &caller.filename)).flatten()
+    else {
         return false;
     };
     let outline = source.outline(memory, &caller.filename);

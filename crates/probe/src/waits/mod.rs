@@ -58,6 +58,19 @@ impl Syscall {
         awaited.is_some_and(|set| set >> (libc::SIGALRM - 1) & 1 == 1 && set.count_ones() < 8)
     }
 
+    /// Whether it waits for something other than time to pass, and has been given a timeout.
+    pub fn is_timed_wait(&self) -> bool {
+        let [_, second, third, fourth, fifth, _] = self.arguments;
+        match self.number {
+            libc::SYS_futex | libc::SYS_semtimedop | libc::SYS_epoll_pwait2 => fourth != 0,
+            legacy::POLL => second > 0 && third as i32 > 0,
+            libc::SYS_ppoll => second > 0 && third != 0,
+            legacy::SELECT | libc::SYS_pselect6 => self.arguments[0] > 0 && fifth != 0,
+            legacy::EPOLL_WAIT | libc::SYS_epoll_pwait => fourth as i32 > 0,
+            _ => false,
+        }
+    }
+
     /// Whether the kernel resumes this call unnoticed after a ptrace stop. A write would return short.
     pub fn survives_a_stop(&self) -> bool {
         use libc::*;

@@ -22,6 +22,12 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
         rate.unwrap_or_default(),
         group.first_trial
     );
+    let seen = match group.interrupted {
+        true => {
+            format!("Trial {}, which was stalled when hangdog was interrupted, and is not counted", group.first_trial)
+        }
+        false => seen,
+    };
     let position = &finding.position;
     let test = position.test.as_ref().map(|test| match &position.phase {
         Some(phase) => format!("{test} ({phase})"),
@@ -31,7 +37,8 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
     let chaos = dossier.course.chaos.get(&group.first_trial);
     let is_loop = counts.total() > 1;
     Block::facts([
-        ("Seen in", is_loop.then_some(Cell::Text(seen))),
+        ("Seen in", (is_loop || group.interrupted).then_some(Cell::Text(seen))),
+        ("Ended by", finding.ended_by.as_ref().map(Cell::prose)),
         (
             "Hosts",
             crate::hosts::attributions(group).into_iter().reduce(|all, next| format!("{all}; {next}")).map(Cell::Text),

@@ -47,6 +47,8 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
     } else if dossier.expects_failures() {
         let trials = words::counted(counts.total(), "trial");
         return (open("no answer"), format!("The search has come to no answer in its {trials} so far."));
+    } else if let Some(group) = summary.findings.first().filter(|group| group.interrupted) {
+        return (open("stalled"), format!("When hangdog was interrupted, {}", group.first.summary));
     } else if let Some(group) = summary.findings.first() {
         return (finding_badge(&group.first), group.first.summary.clone());
     }

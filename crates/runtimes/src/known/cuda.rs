@@ -32,7 +32,10 @@ pub const CUDA: Runtime = Runtime {
         (Polls, Symbols(&["cudaStreamQuery*", "cudaEventQuery*", "cuStreamQuery*", "cuEventQuery*"])),
         (Compiles, Libraries(COMPILERS)),
         // nvcc links the runtime into the program unless it is told not to.
-        (LinkedIn, Symbols(&["libcudart_static_*", "cudart::*", "cuda*Synchronize", "cudaMemcpy*", "cudaLaunchKernel*"])),
+        (
+            LinkedIn,
+            Symbols(&["libcudart_static_*", "cudart::*", "cuda*Synchronize", "cudaMemcpy*", "cudaLaunchKernel*"]),
+        ),
     ],
     device_files: &["/dev/nvidia*"],
     variables: &["CUDA_*", "NVSHMEM_*"],

@@ -17,7 +17,10 @@ pub const LIBC: Runtime = Runtime {
         (Barrier, Symbols(&["*pthread_barrier_wait*"])),
         (Gathers, Symbols(&["pthread_barrier_wait*"])),
         (Prints, Symbols(&["*printf*", "puts", "fputs", "putchar", "putc", "fputc", "fwrite", "fflush", "perror"])),
-        (Prints, Symbols(&["syslog", "strftime", "localtime", "localtime_r", "gmtime", "gmtime_r", "ctime", "ctime_r"])),
+        (
+            Prints,
+            Symbols(&["syslog", "strftime", "localtime", "localtime_r", "gmtime", "gmtime_r", "ctime", "ctime_r"]),
+        ),
         (ReadsClock, Symbols(&["time", "gettimeofday", "clock_gettime", "clock"])),
         (ReadsClock, Libraries(&["[vdso]"])),
         (Pauses, Symbols(&["sleep", "usleep", "nanosleep", "clock_nanosleep", "thrd_sleep", "sched_yield"])),

@@ -10,6 +10,9 @@ pub const PYTEST: Runtime = Runtime {
         (LinkedIn, Python("*/bin/py.test", &["*"])),
         (BeginsProcess, Python("*execnet/gateway_base.py", &["serve"])),
     ],
-    timeouts: &[Timeout::new("pytest-timeout", r"Timeout \(>[0-9.]+s\) from pytest-timeout|Timeout >[0-9.]+s|\+\+\+ Timeout \+\+\+")],
+    timeouts: &[Timeout::new(
+        "pytest-timeout",
+        r"Timeout \(>[0-9.]+s\) from pytest-timeout|Timeout >[0-9.]+s|\+\+\+ Timeout \+\+\+",
+    )],
     ..Runtime::NONE
 };

@@ -4,7 +4,8 @@ use super::table::*;
 
 const C10D: &str = "*distributed/distributed_c10d.py";
 /// The store's server, which every rank's monitor polls, and that monitor.
-const STATUS_THREADS: &[&str] = &["c10d::*StoreDaemon::run", "c10d::*MasterDaemon::run", "c10d::*::HeartbeatMonitor::runLoop"];
+const STATUS_THREADS: &[&str] =
+    &["c10d::*StoreDaemon::run", "c10d::*MasterDaemon::run", "c10d::*::HeartbeatMonitor::runLoop"];
 
 pub const TORCH: Runtime = Runtime {
     name: "torch",

@@ -5,12 +5,12 @@
 
 use super::scout::Scout;
 use super::wire::{Answer, Question};
+use crate::board::Shared;
 use crate::clock::Clock;
 use crate::examiner::{Examiner, Subject};
 use crate::protocol::{Job, receive, send};
 use crate::signals::{self, Signals, wait_readable};
 use crate::sweep;
-use crate::watcher::Shared;
 use hangdog_judge::hosts::Unpacker;
 use hangdog_model::{Exit, OsText, Pid, Scene};
 use hangdog_probe::proc;
@@ -64,7 +64,7 @@ pub fn keep_rank(command: &[OsString]) -> io::Result<u8> {
 }
 
 fn serve(listener: &UnixListener, shared: Arc<Shared>) {
-    let mut scout = Scout::new(Examiner::new(Subject::BelowPrefix, Vec::new(), None, shared.clone()), true);
+    let mut scout = Scout::new(Examiner::new(Subject::BelowPrefix, None, shared.clone(), Default::default()), true);
     loop {
         shared.board().pids = sweep::job_tree().into_iter().map(|(pid, _)| pid).collect();
         scout.examiner.tick();

@@ -2,8 +2,6 @@
 
 use super::wire::{Answer, Question};
 use crate::examiner::Examiner;
-use crate::watcher::patterns;
-use hangdog_judge::Case;
 use hangdog_judge::hosts::Packed;
 use hangdog_model::Scene;
 
@@ -24,7 +22,7 @@ impl Scout {
         if question.is_fresh {
             self.examiner.forget();
         }
-        self.examiner.ignore = patterns(&question.ignore);
+        self.examiner.heed(&question.judging);
         let earlier = self.glanced.take().filter(|_| question.depth.is_some() && !question.is_last());
         let mut scene = earlier.unwrap_or_else(|| self.examiner.glance());
         let mut has_traced = false;
@@ -32,7 +30,7 @@ impl Scout {
             Some(depth) => has_traced = self.examiner.deepen(&mut scene, depth, keep_going),
             None => self.glanced = Some(scene.clone()),
         }
-        if !self.tells_all && !question.is_last() && Case::new(&scene, &self.examiner.ignore).has_rank_at_work() {
+        if !self.tells_all && !question.is_last() && self.examiner.case(&scene).has_rank_at_work() {
             return Answer { has_traced, ..Answer::default() };
         }
         let clients = self.examiner.observer.clients(|_, _| true).into_iter();

@@ -1,9 +1,9 @@
 //! What a keeper and its outposts say to each other. Each host tells the time by a clock of its own.
 
-use crate::protocol::Survivor;
+use crate::protocol::{Judging, Survivor};
 use hangdog_judge::hosts::{Arrival, Packed};
 use hangdog_judge::{FailedTest, Hints};
-use hangdog_model::{Ending, Lane, OsText, Pid, Position, TestRun};
+use hangdog_model::{Device, Ending, Lane, OsText, Pid, Position, TestRun};
 use serde::{Deserialize, Serialize};
 
 /// Which processes are the job's, for one trial.
@@ -28,7 +28,7 @@ pub struct Mission {
 pub struct Question {
     /// The job has made progress since the last one.
     pub is_fresh: bool,
-    pub ignore: Vec<String>,
+    pub judging: Judging,
     /// Without it, nothing is stopped. With it, the scene of the question before is completed.
     pub depth: Option<Depth>,
 }
@@ -111,4 +111,5 @@ pub struct Account {
     pub lanes: Vec<Lane>,
     pub tests: Vec<TestRun>,
     pub failed_test: Option<FailedTest>,
+    pub devices: Vec<Device>,
 }

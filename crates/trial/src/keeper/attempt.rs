@@ -1,27 +1,30 @@
 //! One trial, from the keeper's side. A single loop drains output, reaps, and takes requests, in every phase.
 
 mod abroad;
+mod ending;
 
 use super::channel::Channel;
 use super::exits::Connector;
 use super::lineage::Lineage;
 use super::marks::Marks;
 use super::output::Output;
-use super::{Link, launch};
+use super::{Link, alarms, launch};
+use crate::board::Shared;
 use crate::chaos::Chaos;
 use crate::clock;
 use crate::cluster::Fleet;
 use crate::cluster::wire::Order;
+use crate::devices::Devices;
 use crate::examiner::Subject;
-use crate::protocol::{HEARTBEAT_SECONDS, Outcome, Reply, Request, Spec, Survivor};
+use crate::protocol::{HEARTBEAT_SECONDS, Reply, Request, Spec, Survivor};
 use crate::signals;
 use crate::sweep::{self, Sweep};
-use crate::watcher::{self, Brief, Shared, Watcher};
-use hangdog_judge::{Aftermath, explain_failure, memory_growth, outlier_stalls};
-use hangdog_model::{Ending, Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Trial, Verdict, words};
-use hangdog_probe::proc;
+use crate::watcher::{self, Brief, Watcher};
+use hangdog_model::{Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Verdict, words};
+use hangdog_probe::Ownership;
+use hangdog_probe::ranks::Environment;
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 
 /// A trial shorter than this is never watched, which keeps a loop of tiny ones cheap.
@@ -36,6 +39,7 @@ struct Attempt<'a> {
     link: &'a mut Link,
     channel: &'a Channel,
     fleet: &'a Arc<Fleet>,
+    devices: &'a Devices,
     /// What the outposts have told of the trial, once it is decided.
     elsewhere: abroad::Accounts,
     shared: Arc<Shared>,
@@ -54,23 +58,35 @@ struct Attempt<'a> {
     was_paused: bool,
     is_told_to_end: bool,
     is_told_to_kill: bool,
+    is_interrupted: bool,
+    /// The last of the endings that has been looked through for failures.
+    last_ending: Option<(Pid, Option<Exit>)>,
     is_held: bool,
     /// Off after a verdict: what the job prints as we end it is our doing, and would read as the cause.
     forwards_output: bool,
 }
 
 /// Says whether any process survived.
-pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&Connector>, fleet: &Arc<Fleet>) -> bool {
+pub fn run(
+    spec: &Spec,
+    link: &mut Link,
+    channel: &Channel,
+    connector: Option<&Connector>,
+    fleet: &Arc<Fleet>,
+    devices: &Devices,
+) -> bool {
+    devices.begin_trial();
     let mut attempt = Attempt {
         spec,
         link,
         channel,
         fleet,
+        devices,
         elsewhere: Default::default(),
         lineage: Lineage::new(connector),
         shared: Shared::new(),
         output: Output::default(),
-        marks: Marks::default(),
+        marks: Marks::new(Ownership::new(&spec.judging.code)),
         progress: spec.progress.as_ref().and_then(|pattern| regex::bytes::Regex::new(pattern).ok()),
         buffer: vec![0; 64 << 10],
         roots: Vec::new(),
@@ -83,6 +99,8 @@ pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&C
         was_paused: false,
         is_told_to_end: false,
         is_told_to_kill: false,
+        is_interrupted: false,
+        last_ending: None,
         is_held: false,
         forwards_output: spec.forward_output,
     };
@@ -101,10 +119,19 @@ pub fn run(spec: &Spec, link: &mut Link, channel: &Channel, connector: Option<&C
     matches!(reply, Reply::Ended { survivors, .. } if !survivors.is_empty())
 }
 
+/// The shortest timeout that the job's variables set, as it is given them.
+fn own_timeout_seconds(spec: &Spec) -> Option<f64> {
+    static INHERITED: LazyLock<Option<f64>> =
+        LazyLock::new(|| Environment::at_exec(sweep::own_pid())?.own_timeout_seconds);
+    let given = spec.job.environment.iter().map(|(name, value)| format!("{name}={}", value.to_os_string().display()));
+    Environment::parse(given).own_timeout_seconds.or(*INHERITED)
+}
+
 impl Attempt<'_> {
     fn start(&mut self, mark: &str) -> std::io::Result<()> {
         let chaos = self.spec.job.chaos.as_ref().map(Chaos::start).transpose()?;
         self.shared.board().chaos = chaos.clone();
+        self.shared.board().looks.learn_timeout(own_timeout_seconds(self.spec));
         let mut started = Vec::new();
         let result = launch::job(self.spec, self.channel, mark, chaos.as_ref(), &mut started);
         let program = self.spec.job.command.first().map(|program| program.to_os_string()).unwrap_or_default();
@@ -144,10 +171,14 @@ impl Attempt<'_> {
             }
         };
         let (seconds, exit) = (self.shared.now(), self.exit());
+        if verdict.is_none() {
+            self.take_last_looks(seconds);
+        }
         self.hear_from_abroad(exit);
         let exit = exit.filter(|_| !self.must_end());
         if let Some((finding, scene)) = verdict {
-            let outcome = Outcome { trial: self.conclude(seconds, Some(finding)), scene: Some(scene) };
+            let (finding, scene) = self.behind_dead_peer(finding, scene);
+            let outcome = self.conclude(seconds, Some(finding), Some(scene));
             self.link.send(&Reply::Log(self.output.log()));
             self.link.send(&Reply::Judged(Box::new(outcome)));
             self.forwards_output = false;
@@ -157,8 +188,10 @@ impl Attempt<'_> {
         }
         let (left_over, survivors) = self.end_job();
         let outcome = exit.map(|exit| {
-            let finding = (exit != Exit::Code(0)).then(|| self.explain(exit, seconds));
-            let mut trial = Trial { exit: Some(exit), ..self.conclude(seconds, finding) };
+            let (finding, scene) = (exit != Exit::Code(0)).then(|| self.explain(exit, seconds)).unzip();
+            let mut outcome = Box::new(self.conclude(seconds, finding, scene.flatten()));
+            let trial = &mut outcome.trial;
+            trial.exit = Some(exit);
             if left_over > 0 && trial.verdict == Verdict::Pass {
                 let summary =
                     format!("{} outlived the job, and had to be ended", words::counted(left_over as u64, "process"));
@@ -167,7 +200,7 @@ impl Attempt<'_> {
             if self.spec.keep_log || trial.verdict != Verdict::Pass {
                 self.link.send(&Reply::Log(self.output.log()));
             }
-            Box::new(Outcome { trial, scene: None })
+            outcome
         });
         if self.marks.has_heard {
             self.channel.tidy();
@@ -206,6 +239,7 @@ impl Attempt<'_> {
         });
         match request {
             Some(Request::End) => self.is_told_to_end = true,
+            Some(Request::Interrupt) => (self.is_told_to_end, self.is_interrupted) = (true, true),
             Some(Request::Kill) => (self.is_told_to_end, self.is_told_to_kill) = (true, true),
             Some(Request::Hold) => self.is_held = true,
             Some(Request::Pause) => {
@@ -219,6 +253,7 @@ impl Attempt<'_> {
         }
         let now = board.clock.now();
         drop(board);
+        self.pass_on_news();
         match request {
             Some(Request::Pause) => self.fleet.tell_all(&Order::Pause),
             Some(Request::Resume) => self.fleet.tell_all(&Order::Resume),
@@ -237,6 +272,9 @@ impl Attempt<'_> {
         }
         let mut board = self.shared.board();
         board.hints.last_output = board.clock.now();
+        if !board.is_over {
+            alarms::on_output(&mut board, bytes);
+        }
         if let Some(pattern) = &self.progress {
             source.lines.feed(bytes, |line| self.marks.on_output_line(&mut board, pattern, line));
         }
@@ -277,7 +315,8 @@ impl Attempt<'_> {
             subject: Subject::OwnJob,
             patience: self.spec.patience.clone(),
             timeout_seconds: self.spec.timeout_seconds,
-            ignore: watcher::patterns(&self.spec.ignore),
+            judging: self.spec.judging.clone(),
+            devices: self.devices.clone(),
             fleet: self.fleet.clone(),
             channel: Some(self.channel.folder().to_owned()),
         };
@@ -325,79 +364,5 @@ impl Attempt<'_> {
     /// On a loaded machine the deadline can pass before what the job left in its pipes has been read.
     fn has_unread_output(&self, deadline: f64) -> bool {
         self.shared.now() < deadline + 2.0 && signals::wait_readable(&self.output.fds().1, 0.0).contains(&true)
-    }
-
-    fn explain(&mut self, exit: Exit, seconds: f64) -> Finding {
-        let mut board = self.shared.board();
-        self.lineage.scan(&mut board, &[]);
-        let (ended, position) = (board.endings(), board.job_position.clone());
-        let as_launcher =
-            Ending { pid: sweep::own_pid(), exit: Some(exit), ended_seconds: board.clock.now(), ..Ending::default() };
-        drop(board);
-        if let Some(loss) = self.explain_loss() {
-            return loss;
-        }
-        let is_only_root = |pid| self.spec.job.ranks.is_none() && matches!(self.roots[..], [(root, _)] if root == pid);
-        let root = &ended.iter().rfind(|ending| is_only_root(ending.pid)).cloned().unwrap_or(as_launcher);
-        let scene = self.with_endings_abroad(Scene { host: proc::hostname(), ended, ..Scene::default() }, root);
-        let unclaimed_oom_kill = self.lineage.has_unclaimed_oom_kill(seconds);
-        let explain = |rank| {
-            explain_failure(&Aftermath {
-                scene: &scene,
-                root,
-                failed_test: self.marks.failed_test.as_ref(),
-                last_output: &self.output.last_words(rank),
-                position: &position,
-                unclaimed_oom_kill,
-            })
-        };
-        let finding = explain(None);
-        let own_rank = finding.culprits[0].rank.filter(|_| self.spec.job.ranks.is_some());
-        let mut finding = own_rank.map_or(finding, |rank| explain(Some(rank)));
-        self.name_the_copy(&mut finding);
-        finding
-    }
-
-    fn conclude(&mut self, seconds: f64, finding: Option<Finding>) -> Trial {
-        let board = &mut *self.shared.board();
-        let verdict = finding.as_ref().map_or(Verdict::Pass, |finding| finding.verdict);
-        if let Some(test) = finding.as_ref().and_then(|finding| finding.position.test.as_deref()) {
-            self.marks.close_struck_test(test, verdict, seconds);
-        }
-        if verdict == Verdict::Pass {
-            board.watch.mark(board.last_mark);
-            board.watch.finish(seconds);
-        }
-        let mut notes = outlier_stalls(&self.marks.gaps, &board.ledger);
-        if notes.is_empty() && board.watch.longest_stall >= 10.0 {
-            let summary =
-                format!("everything waited for up to {}, and then went on", words::duration(board.watch.longest_stall));
-            notes.push(Note::new(NoteKind::Stall, summary));
-        }
-        notes.extend(memory_growth(&self.marks.tests));
-        if self.was_paused {
-            notes.push(Note::new(
-                NoteKind::Suspended,
-                "the job was suspended, while its own timeouts kept running".to_owned(),
-            ));
-        }
-        notes.append(&mut self.elsewhere.notes);
-        let is_kept = self.spec.keep_log || verdict != Verdict::Pass;
-        let mut trial = Trial {
-            timeline: is_kept.then(|| self.elsewhere.add_lanes(self.lineage.timeline(board, seconds))).flatten(),
-            hosts: std::mem::take(&mut self.elsewhere.hosts),
-            verdict,
-            seconds,
-            longest_gap_seconds: self.marks.longest_gap.max(board.longest_gap_elsewhere).max(seconds - board.last_mark),
-            longest_stall_seconds: board.watch.longest_stall,
-            traces: board.traces,
-            disturbed: self.was_paused,
-            finding,
-            notes,
-            tests: std::mem::take(&mut self.marks.tests),
-            ..Trial::default()
-        };
-        board.chaos.iter().for_each(|chaos| chaos.account(&mut trial));
-        trial
     }
 }

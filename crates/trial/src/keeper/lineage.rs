@@ -2,8 +2,8 @@
 
 use super::exits::{self, Connector, Happening};
 use super::oom::OomKills;
+use crate::board::Board;
 use crate::sweep;
-use crate::watcher::Board;
 use hangdog_model::{Ending, Exit, Pid};
 use hangdog_probe::proc;
 use hangdog_probe::ranks::Environment;

@@ -1,10 +1,12 @@
 //! What a job says of its own progress: beats, pytest's phases, and output that matches `--progress`.
 
+use super::alarms;
 use super::channel::Channel;
 use super::output::Lines;
-use crate::watcher::Board;
+use crate::board::Board;
 use hangdog_judge::{FailedTest, Gap};
 use hangdog_model::{Exception, Pid, Position, TestRun, Verdict, words};
+use hangdog_probe::Ownership;
 use hangdog_probe::ranks::Rank;
 use regex::bytes::Regex;
 use serde::Deserialize;
@@ -31,10 +33,31 @@ struct Message {
 #[serde(tag = "event", rename_all = "lowercase")]
 enum Event {
     Beats,
-    Rank { rank: u32, world_size: u32 },
-    Test { test: String, phase: String, repeat_of: Option<String>, outcome: Option<String>, memory_bytes: Option<u64> },
-    Failed { exception: Option<Exception> },
-    Raised { exception: Exception },
+    Rank {
+        rank: u32,
+        world_size: u32,
+    },
+    Test {
+        test: String,
+        phase: String,
+        repeat_of: Option<String>,
+        outcome: Option<String>,
+        memory_bytes: Option<u64>,
+    },
+    Failed {
+        exception: Option<Exception>,
+    },
+    Raised {
+        exception: Exception,
+    },
+    /// The process has set itself a limit on each wait.
+    Timeout {
+        seconds: f64,
+    },
+    /// The test that is starting has been given a limit, or has had it taken away.
+    Deadline {
+        seconds: Option<f64>,
+    },
 }
 
 struct OpenTest {
@@ -44,6 +67,7 @@ struct OpenTest {
 
 #[derive(Default)]
 pub struct Marks {
+    ownership: Ownership,
     lines: Lines,
     /// The time in each process's beat page when it was last read.
     pages: HashMap<Pid, f64>,
@@ -51,6 +75,8 @@ pub struct Marks {
     last_progress_number: Option<u64>,
     last_marks: HashMap<Pid, (f64, Position)>,
     open_tests: HashMap<Pid, OpenTest>,
+    /// For each process, when its test's timeout expires and how long that is.
+    deadlines: HashMap<Pid, (f64, f64)>,
     pub has_heard: bool,
     pub longest_gap: f64,
     pub gaps: Vec<Gap>,
@@ -58,17 +84,22 @@ pub struct Marks {
     pub failed_test: Option<FailedTest>,
 }
 
-fn with_origins(mut exception: Exception, at_seconds: f64) -> Exception {
-    for frame in &mut exception.stack {
-        frame.user = frame.file.as_deref().is_some_and(hangdog_probe::is_users_file);
-    }
-    Exception { at_seconds, ..exception }
-}
-
 impl Marks {
+    pub fn new(ownership: Ownership) -> Marks {
+        Marks { ownership, ..Marks::default() }
+    }
+
+    fn with_origins(&self, mut exception: Exception, at_seconds: f64) -> Exception {
+        for frame in &mut exception.stack {
+            frame.user = frame.file.as_deref().is_some_and(|file| self.ownership.is_users_file(file));
+        }
+        Exception { at_seconds, ..exception }
+    }
+
     fn mark(&mut self, board: &mut Board, pid: Pid, at: f64, change: impl FnOnce(&mut Position)) {
         self.longest_gap = self.longest_gap.max(at - board.last_mark);
         board.last_mark = board.last_mark.max(at);
+        board.watch.time_mark(board.last_mark);
         let position = if pid == JOB { &mut board.job_position } else { board.positions.entry(pid).or_default() };
         change(position);
         board.timeline.beat(pid, at, position);
@@ -156,16 +187,32 @@ impl Marks {
                         board.ended.iter().rev().take(MOST_EXCEPTIONS / 2).any(|ending| ending.pid == *pid)
                     });
                 }
-                board.exceptions.insert(pid, with_origins(exception, at));
+                let exception = self.with_origins(exception, at);
+                alarms::on_exception(board, pid, &exception);
+                board.exceptions.insert(pid, exception);
             }
             Event::Failed { exception } => {
+                let position = board.positions.get(&pid).cloned().unwrap_or_default();
+                let exception = exception.map(|exception| self.with_origins(exception, at));
+                let started_seconds = self.open_tests.get(&pid).map_or(at, |test| test.started);
+                if let Some(exception) = &exception {
+                    alarms::on_failed_test(board, pid, (position.clone(), started_seconds), exception);
+                }
                 self.failed_test.get_or_insert(FailedTest {
-                    position: board.positions.get(&pid).cloned().unwrap_or_default(),
-                    exception: exception.map(|exception| with_origins(exception, at)),
+                    position,
+                    exception,
                     pid,
-                    started_seconds: self.open_tests.get(&pid).map_or(at, |test| test.started),
+                    started_seconds,
                     ended_seconds: at,
                 });
+            }
+            Event::Timeout { seconds } => board.looks.learn_timeout(Some(seconds)),
+            Event::Deadline { seconds } => {
+                self.deadlines.remove(&pid);
+                self.deadlines
+                    .extend(seconds.filter(|&seconds| seconds > 0.0).map(|seconds| (pid, (at + seconds, seconds))));
+                board.looks.deadline =
+                    self.deadlines.values().copied().filter(|it| it.0 > at).min_by(|a, b| a.0.total_cmp(&b.0));
             }
             Event::Test { test, phase, repeat_of, outcome, memory_bytes } => {
                 let memory_bytes = memory_bytes.filter(|&bytes| bytes < 1 << 46).unwrap_or(0);
@@ -193,7 +240,14 @@ impl Marks {
 
     /// Gives the trial's verdict to the test that it struck in.
     pub fn close_struck_test(&mut self, id: &str, verdict: Verdict, now: f64) {
-        let Some((pid, open)) = self.open_tests.extract_if(|_, open| open.run.id == id).next() else { return };
+        let Some((pid, open)) = self.open_tests.extract_if(|_, open| open.run.id == id).next() else {
+            // A test that its own timeout has ended was taken for a plain failure at the time.
+            let failed = self.tests.iter_mut().find(|test| test.id == id && test.verdict == Verdict::Fail);
+            if let Some(test) = failed.filter(|_| verdict == Verdict::Hang) {
+                test.verdict = verdict;
+            }
+            return;
+        };
         let memory_bytes = hangdog_probe::proc::anonymous_bytes(pid).unwrap_or(open.run.memory_bytes);
         self.close(open, verdict, now, memory_bytes);
     }

@@ -3,6 +3,7 @@
 //! As the job's ancestor it may read the job's stacks under Yama, and orphans fall to it. It ends the whole tree as
 //! soon as its supervisor is gone, however that went.
 
+mod alarms;
 mod attempt;
 mod channel;
 mod exits;
@@ -16,6 +17,7 @@ mod output;
 use crate::clock::Clock;
 use crate::cluster::{Fleet, prefix, remote};
 use crate::devices;
+use crate::devices::Devices;
 use crate::protocol::{HEARTBEAT_SECONDS, Hook, HookEnd, Reply, Request, receive};
 use crate::signals::{self, Signals};
 use crate::sweep;
@@ -100,7 +102,7 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
     if role == [OUTPOST] {
         return outpost::serve(link).map(|()| 0);
     }
-    let fleet = Arc::new(Fleet::default());
+    let (fleet, devices) = (Arc::new(Fleet::default()), Devices::default());
     let mut tools: Option<(Channel, Option<Connector>)> = None;
     let mut has_survivors = false;
     while !link.must_end() {
@@ -109,7 +111,7 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
                 match tools.take().map_or_else(|| Ok((Channel::create()?, Connector::open())), io::Result::Ok) {
                     Ok(made) => {
                         let (channel, connector) = tools.insert(made);
-                        has_survivors = attempt::run(&spec, &mut link, channel, connector.as_ref(), &fleet);
+                        has_survivors = attempt::run(&spec, &mut link, channel, connector.as_ref(), &fleet, &devices);
                     }
                     Err(error) => {
                         link.send(&Reply::CouldNotStart(format!("no temporary folder could be made: {error}")))
@@ -126,6 +128,7 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
         }
     }
     fleet.close();
+    devices.close();
     if !has_survivors {
         sweep::end_descendants();
     }
@@ -151,7 +154,7 @@ fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
             link.send(&Reply::Alive);
         }
         match link.wait(&[], next_heartbeat.min(timeout) - clock.now()).0 {
-            Some(Request::End | Request::Kill) => break HookEnd::Interrupted,
+            Some(Request::End | Request::Interrupt | Request::Kill) => break HookEnd::Interrupted,
             _ if link.must_end() => break HookEnd::Interrupted,
             Some(Request::Pause) => paused = pause(&mut clock, sweep::job_tree()),
             Some(Request::Resume) => resume(&mut clock, &paused),

@@ -7,13 +7,14 @@ use super::channel::Channel;
 use super::exits::Connector;
 use super::lineage::Lineage;
 use super::marks::Marks;
+use crate::board::Shared;
 use crate::cluster::finder::{Census, Finder};
 use crate::cluster::scout::Scout;
 use crate::cluster::wire::{Account, Mission, News, Order, Question, Report, Roll};
+use crate::devices::Devices;
 use crate::examiner::{Examiner, Subject};
 use crate::protocol::send;
 use crate::sweep::Sweep;
-use crate::watcher::Shared;
 use hangdog_judge::hosts::Arrival;
 use hangdog_model::{Ending, Pid};
 use hangdog_probe::proc;
@@ -46,6 +47,7 @@ struct Line {
     link: Link,
     reports: Reports,
     last_order: Instant,
+    devices: Devices,
 }
 
 impl Line {
@@ -69,7 +71,7 @@ pub(super) fn serve(link: Link) -> std::io::Result<()> {
             heartbeats.send(&Report::Alive);
         }
     });
-    let mut line = Line { link, reports, last_order: Instant::now() };
+    let mut line = Line { link, reports, last_order: Instant::now(), devices: Devices::default() };
     let (mut census, connector, mut channel, mut next) = (Census::default(), Connector::open(), None, None);
     while !line.link.must_end() {
         let Some(Order::Begin(number, mission)) = next.take().or_else(|| line.wait(&[], 10.0).0) else { continue };
@@ -82,6 +84,7 @@ pub(super) fn serve(link: Link) -> std::io::Result<()> {
         let tools = (&mut census, connector.as_ref(), channel.as_ref());
         next = Duty::new(&mut line, number, *mission, tools, recorders).run();
     }
+    line.devices.close();
     Ok(())
 }
 
@@ -117,8 +120,10 @@ impl<'a> Duty<'a> {
         let (shared, wanted, (questions, asked)) = (Shared::new(), Arc::new(AtomicU64::new(0)), mpsc::channel());
         let (for_scout, still_wanted, reports) = (shared.clone(), wanted.clone(), line.reports.clone());
         let tick = Duration::from_secs_f64(mission.tick_seconds);
+        line.devices.begin_trial();
+        let devices = line.devices.clone();
         let scout = std::thread::spawn(move || {
-            let mut scout = Scout::new(Examiner::new(Subject::Listed, Vec::new(), recorders, for_scout), false);
+            let mut scout = Scout::new(Examiner::new(Subject::Listed, recorders, for_scout, devices), false);
             loop {
                 match asked.recv_timeout(tick) {
                     Ok((number, question, arrivals)) => {
@@ -280,6 +285,7 @@ impl<'a> Duty<'a> {
             lanes: timeline.unwrap_or_default().lanes,
             tests: std::mem::take(&mut self.marks.tests),
             failed_test: self.marks.failed_test.take(),
+            devices: self.line.devices.used(),
         };
         self.line.reports.send(&Report::Account(self.number, Box::new(account)));
     }

@@ -42,7 +42,8 @@ fn is_acquitted(stall: &Stall, patience: Duration, examined: Option<&Finding>) -
 impl Leader {
     pub fn open(options: &Options, invocation: &Invocation, mut job: Job) -> Result<Leader> {
         // The coordinator knows exactly when ranks move, so the keeper is never to call a hang by itself.
-        let session = Session::open(&options.record, invocation, Some(hangdog_judge::Patience::ENDLESS_SECONDS), |_| {})?;
+        let session =
+            Session::open(&options.record, invocation, Some(hangdog_judge::Patience::ENDLESS_SECONDS), |_| {})?;
         job.settings.seed = session.seed;
         let rerun = rerun(invocation, &[("--ranks", job.settings.ranks as u64), ("--seed", session.seed)]);
         if options.may_outlast_its_time() {

@@ -2,6 +2,7 @@
 
 use hangdog_judge::{Assessment, Case};
 use hangdog_model::{Certainty, Culprit, Finding, Pid, Process, Scene, SlowCause, Summary, Verdict};
+use hangdog_trial::Judging;
 use regex::Regex;
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -53,7 +54,8 @@ pub fn judged_again((finding, mut scene): (Finding, Scene)) -> (Finding, Scene) 
 }
 
 pub fn of_own_job(keeper: Pid) -> Option<(Finding, Scene)> {
-    let outcome = hangdog_trial::inspect(keeper, PATIENCE_SECONDS, housekeeping(), crate::interrupts::is_stopping)?;
+    let judging = Judging { ignore: vec![HOUSEKEEPING.to_owned()], ..Judging::default() };
+    let outcome = hangdog_trial::inspect(keeper, PATIENCE_SECONDS, judging, crate::interrupts::is_stopping)?;
     outcome.trial.finding.zip(outcome.scene)
 }
 

@@ -90,7 +90,9 @@ pub fn run(hunt: &Hunt, home: &mut Home, lab: &mut Lab) -> Result<Answer> {
             false => warm_up.has_tried_all(lab),
         })?;
     }
-    let Some(lead) = warm_up.best(lab) else { return Ok(not_reproduced(&warm_up, &configs, lab)) };
+    let Some(lead) = warm_up.best(lab) else {
+        return Ok(lab.unless_left_hanging(not_reproduced(&warm_up, &configs, lab)));
+    };
     if lab.stop().is_some() {
         // For this page only: a resumed hunt may yet find a better one.
         lab.past.hunted.get_or_insert(lead.signature.clone());

@@ -2,10 +2,11 @@
 
 use super::Lab;
 use crate::error::Result;
+use crate::search::answers;
 use crate::search::doubts::Circumstances;
 use crate::search::shell;
 use hangdog_judge::is_artefact;
-use hangdog_model::answer::Answer;
+use hangdog_model::answer::{Answer, AnswerOutcome};
 use hangdog_model::search::{Outcome, SearchEvent};
 use hangdog_model::{Exit, Trial, Verdict, exit_code, words};
 use regex::Regex;
@@ -96,9 +97,24 @@ impl Lab<'_> {
         self.options.hunted.as_ref().map(Regex::to_string).or(self.past.hunted.as_ref().map(exactly))
     }
 
+    /// A failure cannot be called absent while a trial was ended in a stall that may have been it.
+    pub fn unless_left_hanging(&self, answer: Answer) -> Answer {
+        let stalled = self.session.state().tally.trials_left_waiting();
+        if answer.outcome != AnswerOutcome::NotReproduced || stalled == 0 {
+            return answer;
+        }
+        let summary = format!(
+            "no trial failed, but hangdog ended {} in which nothing was at work, too soon to call a hang",
+            words::counted(stalled, "trial")
+        );
+        answers::inconclusive(summary, &["a shorter --patience, or a longer --timeout, lets such a stall be called"])
+    }
+
     /// Records the answer, with all that should be said beside it.
-    pub(super) fn publish(&self, mut answer: Answer) -> Result<()> {
-        let findings = self.session.state().tally.summary("").findings;
+    pub(super) fn publish(&self, answer: Answer) -> Result<()> {
+        let mut answer = self.unless_left_hanging(answer);
+        let mut findings = self.session.state().tally.summary("").findings;
+        findings.retain(|group| !group.interrupted);
         let (hunted, others): (Vec<_>, Vec<_>) =
             findings.iter().partition(|group| self.is_hunted(&group.first.signature));
         let rivals = others.iter().filter(|other| {

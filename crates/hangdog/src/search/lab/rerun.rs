@@ -8,7 +8,7 @@ use crate::search::shell;
 use std::ffi::OsString;
 
 /// The flags of a search that `hangdog run` needs to repeat one of its trials.
-const FLAGS_OF_A_TRIAL: &str = "ranks patience timeout progress ignore no-shim pty setup reset hosts via each-host remote-hangdog local-only on slurm-args";
+const FLAGS_OF_A_TRIAL: &str = "ranks patience timeout progress ignore user-code library-code no-shim pty setup reset hosts via each-host remote-hangdog local-only on slurm-args";
 pub const LONGEST_PRINTED_COMMAND: usize = 2000;
 
 impl Lab<'_> {

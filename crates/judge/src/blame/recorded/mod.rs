@@ -62,7 +62,8 @@ impl<'a> Graph<'a> {
             let awaited = awaited_call(case, leads_process, thread).filter(|_| waits);
             Some((party.rank?, Rank { party, process: process.unwrap_or(leads_process), awaited }))
         };
-        let mut graph = Graph { ranks: parties.iter().filter_map(rank).collect(), wanted: Vec::new(), waits: BTreeMap::new() };
+        let mut graph =
+            Graph { ranks: parties.iter().filter_map(rank).collect(), wanted: Vec::new(), waits: BTreeMap::new() };
         // Every member of a group waits for the same collective, which is looked into once.
         let mut known: HashMap<(Series, u64, u32), usize> = HashMap::new();
         for (&number, rank) in &graph.ranks {
@@ -218,7 +219,8 @@ fn absence(case: &Case, graph: &Graph, missing: &[Party]) -> Option<Blame> {
 fn all_have_queued(case: &Case, graph: &Graph, ranks: &[Party]) -> Option<Blame> {
     let waiting = graph.waiting();
     let silent = Vec::from_iter(graph.wanted.iter().flat_map(|wanted| &wanted.unknown).map(|&rank| rank as Pid));
-    let silent = Vec::from_iter(grouped(graph.ranks_among(&silent), |rank| rank.party.lead()).into_iter().map(|it| it.1[0]));
+    let silent =
+        Vec::from_iter(grouped(graph.ranks_among(&silent), |rank| rank.party.lead()).into_iter().map(|it| it.1[0]));
     // One that waits for its device or its peers may have queued the call too.
     let is_elsewhere = |rank: &&Rank| {
         case.awaited_runtime(rank.party.lead()).is_none() && !collectives::is_communicating(case, rank.party)
@@ -238,7 +240,8 @@ fn all_have_queued(case: &Case, graph: &Graph, ranks: &[Party]) -> Option<Blame>
     let calls = collectives::calls_in_words(case, &waiting, |party| collectives::call(case, party));
     let late = parties(fronts().filter(|(_, call)| !call.has_started).map(|(rank, _)| rank));
     if !late.is_empty() && late.len() < waiting.len() {
-        let summary = format!("the device of {} has not reached the call that it has queued: {calls}", case.who(&leads(&late)));
+        let summary =
+            format!("the device of {} has not reached the call that it has queued: {calls}", case.who(&leads(&late)));
         return Some(Blame::stall(case, &late, summary));
     }
     // Where each host has come to says nothing here, since hosts run ahead of their devices.
@@ -252,15 +255,21 @@ pub fn blind_spot(case: &Case) -> Option<String> {
         process.rank.is_some() && process.threads.iter().any(|thread| any_has(&thread.stack, Role::RecordedBackend))
     };
     let concerned = Vec::from_iter(case.scene.processes.iter().filter(is_concerned));
-    let silent = Vec::from_iter(case.scene.processes.iter().filter(|it| it.recorder_is_silent).filter_map(|it| it.rank));
+    let silent =
+        Vec::from_iter(case.scene.processes.iter().filter(|it| it.recorder_is_silent).filter_map(|it| it.rank));
     let has_calls = |process: &&Process| process.collectives.iter().any(|call| !call.op.is_empty());
     if !silent.is_empty() {
         let who = words::ranks(silent);
-        Some(format!("the flight recorder of {who} did not answer, as when the GIL is held, so what it has queued is unknown"))
+        Some(format!(
+            "the flight recorder of {who} did not answer, as when the GIL is held, so what it has queued is unknown"
+        ))
     } else if concerned.is_empty() || concerned.iter().any(has_calls) {
         None
     } else if concerned.iter().any(|process| has_answered(process)) {
-        Some("the flight recorder is empty: its size may be set to 0, or the collectives may be in CUDA graphs".to_owned())
+        Some(
+            "the flight recorder is empty: its size may be set to 0, or the collectives may be in CUDA graphs"
+                .to_owned(),
+        )
     } else {
         Some("the flight recorder was not read, which takes `hangdog run` with its shim".to_owned())
     }

@@ -6,7 +6,7 @@ use crate::cluster::post::{Address, Post, WORRYING_SILENCE_SECONDS};
 use crate::cluster::slurm;
 use crate::cluster::wire::{Account, Order, Question};
 use hangdog_judge::hosts::{self, LostHost, Part, Unpacker};
-use hangdog_model::{Pid, Scene, words};
+use hangdog_model::{Device, Pid, Scene, words};
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
@@ -190,6 +190,7 @@ impl Fleet {
                 all.lanes.push(lane);
             }
             all.tests.extend(account.tests);
+            all.devices.extend(account.devices.into_iter().map(|device| Device { host: host.clone(), ..device }));
             // Its pid and its times would mean nothing here.
             all.failed_test =
                 all.failed_test.or(account.failed_test.map(|test| hangdog_judge::FailedTest { pid: 0, ..test }));

@@ -7,9 +7,10 @@ use crate::keeper::NAME;
 use crate::keeper::channel::Channel;
 use crate::protocol::Survivor;
 use crate::{sweep, watcher};
-use hangdog_judge::{hosts, srun};
-use hangdog_model::{Ending, Exit, Finding, Lane, Note, NoteKind, OsText, Scene, Timeline, Verdict};
+use hangdog_judge::hosts;
+use hangdog_model::{Device, Ending, Exit, Finding, Lane, Note, NoteKind, OsText, Scene, Timeline, Verdict};
 use hangdog_probe::{origin, proc};
+use hangdog_runtimes::srun;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -26,6 +27,7 @@ const PREEMPTION: Duration = Duration::from_millis(250);
 pub struct Accounts {
     pub hosts: Vec<String>,
     pub notes: Vec<Note>,
+    pub devices: Vec<Device>,
     lanes: Vec<Lane>,
     lost: Vec<hosts::LostHost>,
 }
@@ -45,7 +47,7 @@ pub fn new_mark(channel: &Channel) -> String {
 }
 
 impl Attempt<'_> {
-    fn turn_until(&mut self, most: Duration, is_done: impl Fn(&Self) -> bool) {
+    pub(super) fn turn_until(&mut self, most: Duration, is_done: impl Fn(&Self) -> bool) {
         let deadline = Instant::now() + most;
         while !is_done(self) && Instant::now() < deadline {
             self.turn(0.002);
@@ -123,6 +125,7 @@ impl Attempt<'_> {
         names.sort();
         names.dedup();
         (self.elsewhere.hosts, self.elsewhere.lanes) = (names, account.lanes);
+        self.elsewhere.devices = account.devices;
         self.marks.tests.extend(account.tests);
         self.marks.failed_test = self.marks.failed_test.take().or(account.failed_test);
     }

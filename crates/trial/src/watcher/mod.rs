@@ -3,19 +3,23 @@
 //! It has a thread of its own in the keeper, because reading a process can block for as long as that process is
 //! stuck, and because ptrace ties a thread to its tracees.
 
-use crate::chaos::Chaos;
-use crate::clock::{self, Clock};
+mod before_the_end;
+mod log;
+
+use crate::annotations;
+use crate::board::Shared;
+use crate::clock;
 use crate::cluster::Fleet;
 use crate::cluster::wire::{Depth, Question};
-use crate::examiner::{self, Examiner, Subject};
-use hangdog_judge::{Assessment, Case, Hints, Ledger, Limits, Patience, Ruling, Watch, explain_slowness, hosts};
-use hangdog_model::{Certainty, Ending, Exception, Finding, Pid, Position, Scene, Verdict, words};
-use hangdog_probe::ranks::Rank;
-use regex::Regex;
-use std::collections::HashMap;
+use crate::devices::Devices;
+use crate::examiner::{Examiner, Subject};
+use crate::protocol::Judging;
+use hangdog_judge::hindsight::SeenStall;
+use hangdog_judge::{Assessment, Limits, Patience, Ruling, Stall, explain_slowness, hosts};
+use hangdog_model::{Certainty, Finding, Pid, Scene, Verdict, words};
+use log::Log;
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 const LAST_LOOK: Depth = Depth { call_seconds: 0.6, is_last: true, most_seconds: 4.0, has_call: false };
 /// For an outpost to answer, beyond the time that it is given to follow threads. It may have symbols to load.
@@ -24,103 +28,18 @@ const ANSWER_SECONDS: f64 = 20.0;
 const LONGEST_LOSS_SECONDS: f64 = 60.0;
 /// While a client is starting, so that its hosts are reached before a short job is over.
 const EAGER_TICK_SECONDS: f64 = 0.05;
-
-/// What the keeper knows of a job from its own words and its processes' ends, and what the watcher makes of it.
-#[derive(Default)]
-pub struct Board {
-    pub clock: Clock,
-    pub pids: Vec<Pid>,
-    /// The same with their parents, where they are not descendants of this process.
-    pub tree: Vec<(Pid, Pid)>,
-    pub last_mark: f64,
-    pub longest_gap_elsewhere: f64,
-    pub hints: Hints,
-    pub job_position: Position,
-    pub positions: HashMap<Pid, Position>,
-    /// What patience is kept under, for each process that is in a test.
-    pub running_tests: HashMap<Pid, String>,
-    pub ranks: HashMap<Pid, Rank>,
-    pub ended: Vec<Ending>,
-    pub exceptions: HashMap<Pid, Exception>,
-    pub is_over: bool,
-    pub chaos: Option<Chaos>,
-
-    pub ledger: Ledger,
-    pub timeline: crate::timeline::Recorder,
-    pub watch: Watch,
-    pub traces: u32,
-    pub status: Option<String>,
-    pub verdict: Option<(Finding, Scene)>,
-}
-
-impl Board {
-    /// The processes that have ended, each with its last words.
-    pub fn endings(&self) -> Vec<Ending> {
-        let with_words = |ending: &Ending| Ending {
-            exception: self.exceptions.get(&ending.pid).cloned(),
-            position: self.positions.get(&ending.pid).cloned().unwrap_or_default(),
-            ..ending.clone()
-        };
-        self.ended.iter().map(with_words).collect()
-    }
-
-    /// The time for which chaos has stalled the job, which `--timeout` does not count.
-    pub fn stalled_seconds(&self) -> f64 {
-        self.chaos.as_ref().map_or(0.0, Chaos::stalled_seconds)
-    }
-}
-
-pub struct Shared(Mutex<Board>, Condvar);
-
-impl Shared {
-    pub fn new() -> Arc<Shared> {
-        Arc::new(Shared(Mutex::default(), Condvar::new()))
-    }
-
-    pub fn board(&self) -> MutexGuard<'_, Board> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn now(&self) -> f64 {
-        self.board().clock.now()
-    }
-
-    pub fn stop_watcher(&self) {
-        self.board().is_over = true;
-        self.1.notify_all();
-    }
-
-    /// A job is examined only while it runs freely, and is left so while it is under suspicion.
-    fn calm_chaos(&self) {
-        let Some(chaos) = self.board().chaos.clone() else { return };
-        chaos.calm();
-        let hints = &mut self.board().hints;
-        hints.last_process_change = hints.last_process_change.max(chaos.disturbed_until());
-    }
-
-    fn let_chaos_go_on(&self) {
-        let board = self.board();
-        board.chaos.iter().filter(|_| !board.watch.is_suspicious()).for_each(Chaos::go_on);
-    }
-
-    fn sleep(&self, seconds: f64) {
-        drop(
-            self.1.wait_timeout_while(self.board(), Duration::from_secs_f64(seconds.max(0.0)), |board| !board.is_over),
-        );
-    }
-}
+/// A stall is shown with its stacks once it has lasted this long, unless it is about to be called a hang.
+const SHOWN_AFTER_SECONDS: f64 = 15.0;
+const SOON_SECONDS: f64 = 5.0;
 
 pub struct Brief {
     pub subject: Subject,
     pub patience: Patience,
     pub timeout_seconds: Option<f64>,
-    pub ignore: Vec<Regex>,
+    pub judging: Judging,
     pub channel: Option<PathBuf>,
     pub fleet: Arc<Fleet>,
-}
-
-pub fn patterns(texts: &[String]) -> Vec<Regex> {
-    texts.iter().flat_map(|text| Regex::new(text)).collect()
+    pub devices: Devices,
 }
 
 pub fn tick_seconds(limits: &Limits) -> f64 {
@@ -131,20 +50,32 @@ pub struct Watcher {
     brief: Brief,
     shared: Arc<Shared>,
     examiner: Examiner,
+    log: Log,
     /// The outposts have yet to hear that the job has made progress.
     is_fresh: bool,
     /// The last look found a wait inside a library call.
     has_call: bool,
+    /// The stall under suspicion has been shown to the user.
+    has_shown: bool,
+    /// The threads whose waking would end that stall, each after its process.
+    sleepers: Vec<(Pid, Pid)>,
+    /// The processor time that glances at timed waits have cost.
+    glancing_seconds: f64,
 }
 
 impl Watcher {
     pub fn new(brief: Brief, shared: Arc<Shared>) -> Watcher {
-        let examiner = Examiner::new(brief.subject, brief.ignore.clone(), brief.channel.clone(), shared.clone());
-        Watcher { brief, shared, examiner, is_fresh: true, has_call: false }
+        let mut examiner = Examiner::new(brief.subject, brief.channel.clone(), shared.clone(), brief.devices.clone());
+        examiner.heed(&brief.judging);
+        let log = Log::open(brief.judging.log.as_ref());
+        let (has_call, has_shown, sleepers, glancing_seconds) = Default::default();
+        Watcher { brief, shared, examiner, log, is_fresh: true, has_call, has_shown, sleepers, glancing_seconds }
     }
 
     fn limits(&self) -> Limits {
-        self.brief.patience.limits(self.shared.board().running_tests.values().map(String::as_str))
+        let board = self.shared.board();
+        let limits = self.brief.patience.limits(board.running_tests.values().map(String::as_str));
+        limits.within_own_timeout(board.looks.timeout_seconds().filter(|_| !self.brief.patience.is_endless()))
     }
 
     /// Says whether the next tick should come soon.
@@ -155,7 +86,7 @@ impl Watcher {
 
     fn forget(&mut self) {
         self.examiner.forget();
-        (self.is_fresh, self.has_call) = (true, false);
+        (self.is_fresh, self.has_call, self.has_shown) = (true, false, false);
     }
 
     /// Says whether the job has marked progress since this was last called.
@@ -166,6 +97,7 @@ impl Watcher {
         if is_new {
             self.forget();
             board.status = None;
+            board.looks.close_stall(board.last_mark);
         }
         is_new
     }
@@ -177,6 +109,8 @@ impl Watcher {
             let (limits, clock) = (self.limits(), self.shared.board().clock);
             if self.shared.board().is_over {
                 return None;
+            } else if self.take_urgent_look() {
+                continue;
             } else if clock.is_paused() {
                 self.shared.sleep(0.1);
                 continue;
@@ -185,10 +119,11 @@ impl Watcher {
             let pause = if self.tick() { EAGER_TICK_SECONDS } else { tick_seconds(&limits) };
             let pause = pause.max(clock::rest_after(cpu_before));
             self.take_mark();
+            self.follow_open_stall();
             if let Some(verdict) = self.loss(&limits) {
                 return Some(verdict);
             }
-            let (due, now) = (self.shared.board().watch.due_at(&limits), clock.now());
+            let (due, now) = (self.due_at(&limits), clock.now());
             if now >= timeout {
                 match self.last_look() {
                     None => continue,
@@ -196,7 +131,8 @@ impl Watcher {
                 }
             } else if now < due {
                 self.shared.let_chaos_go_on();
-                self.shared.sleep(pause.min(due.min(timeout) - now));
+                self.glance_at_timed_waits(now);
+                self.shared.sleep(pause.min(due.min(timeout) - clock.now()));
             } else if let Some(verdict) = self.look(&limits, timeout) {
                 return Some(verdict);
             }
@@ -207,8 +143,8 @@ impl Watcher {
     fn ask_abroad(&mut self, depth: Option<Depth>) -> bool {
         let is_active = self.brief.fleet.is_active();
         if is_active {
-            let ignore = self.brief.ignore.iter().map(ToString::to_string).collect();
-            self.brief.fleet.ask(Question { is_fresh: std::mem::take(&mut self.is_fresh), ignore, depth });
+            let judging = self.brief.judging.clone();
+            self.brief.fleet.ask(Question { is_fresh: std::mem::take(&mut self.is_fresh), judging, depth });
         }
         is_active
     }
@@ -216,27 +152,33 @@ impl Watcher {
     fn gather(&self, own: Scene, seconds: f64, keep_going: &mut dyn FnMut() -> bool) -> Option<Scene> {
         let mut scene = self.brief.fleet.gather(own, seconds + ANSWER_SECONDS, keep_going)?;
         // Ranks that a daemon has started on this host speak to this keeper.
-        examiner::add_own_words(&mut scene, &self.shared.board());
+        annotations::add_own_words(&mut scene, &self.shared.board());
         Some(scene)
     }
 
-    /// As much of a scene as it takes to assess it. Nothing where less than that has shown the job at work.
+    /// As much of a scene as it takes to assess it. Nothing where another host has said only that a rank is at work.
     fn examine(&mut self, depth: Depth) -> Option<Scene> {
-        let (shared, mark) = (self.shared.clone(), self.shared.board().last_mark);
+        let shared = self.shared.clone();
+        let (mark, urgent) = {
+            let board = shared.board();
+            (board.last_mark, board.urgent)
+        };
         let mut keep_going = || {
             let board = shared.board();
-            !(board.is_over || board.clock.is_paused() || board.last_mark != mark && !depth.is_last)
+            let has_marked = board.last_mark != mark && !depth.is_last;
+            !(board.is_over || board.clock.is_paused() || has_marked || board.urgent > urgent)
         };
+        shared.board().examinations += 1;
         self.brief.fleet.follow_clients(&self.examiner.observer, true);
         let is_abroad = self.ask_abroad(depth.is_last.then_some(depth));
         let mut scene = self.examiner.glance();
         if !is_abroad {
-            examiner::number_the_dead(&mut scene);
+            annotations::number_the_dead(&mut scene);
         }
         if !depth.is_last {
             let whole = if is_abroad { Some(self.gather(scene.clone(), 0.0, &mut keep_going)?) } else { None };
-            if let Assessment::Progress = Case::new(whole.as_ref().unwrap_or(&scene), &self.brief.ignore).assess() {
-                return None;
+            if let Assessment::Progress = self.examiner.case(whole.as_ref().unwrap_or(&scene)).assess() {
+                return Some(whole.unwrap_or(scene));
             }
             drop(whole);
             self.ask_abroad(Some(depth));
@@ -259,13 +201,14 @@ impl Watcher {
         // They may have spoken meanwhile.
         let lost = lost(&self.brief.fleet)?;
         let mut finding = hosts::explain_loss(Verdict::Hang, &lost);
-        finding.groups = Case::new(&scene, &self.brief.ignore).groups(&[]);
+        finding.groups = self.examiner.case(&scene).groups(&[]);
         finding.stalled_seconds = lost.iter().map(|lost| lost.silent_seconds).reduce(f64::min);
         Some(self.pronounce(finding, scene))
     }
 
     fn pronounce(&self, mut finding: Finding, mut scene: Scene) -> (Finding, Scene) {
         finding.position = finding.position.or(&self.shared.board().job_position);
+        self.examiner.label(&mut scene);
         hosts::thin(&mut scene, &Vec::from_iter(finding.culprits.iter().map(|culprit| &*culprit.host)));
         (finding, scene)
     }
@@ -276,50 +219,84 @@ impl Watcher {
             return None;
         }
         let (began, cpu_before) = (self.shared.now(), clock::own_cpu_seconds());
-        let call_seconds = self.shared.board().watch.call_watch_seconds(began);
+        let call_seconds = self.shared.board().watch.call_watch_seconds(began, limits);
         // JSON has no infinity.
         let most_seconds = (timeout - began).min(f64::MAX);
         let scene = self.examine(Depth { call_seconds, is_last: false, most_seconds, has_call: self.has_call });
-        if self.take_mark() {
+        // A look that was cut short shows neither a stall nor its end.
+        if self.take_mark() || self.shared.board().urgent.is_some() || self.shared.board().is_over {
             return None;
         }
-        let case = scene.as_ref().map(|scene| (Case::new(scene, &self.brief.ignore), scene.at_seconds));
-        let stalled = case.and_then(|(case, at)| match case.assess() {
-            Assessment::Stalled(stall) => Some((stall, case.diagnose(), at)),
+        let scene = scene.map(Arc::new);
+        let case = scene.as_ref().map(|scene| self.examiner.case(scene));
+        let stalled = case.as_ref().and_then(|case| match case.assess() {
+            Assessment::Stalled(stall) if !self.brief.fleet.is_suspended() => Some((stall, case.diagnose())),
             _ => None,
         });
-        let Some((mut stall, mut finding, seen_at)) = stalled.filter(|_| !self.brief.fleet.is_suspended()) else {
-            self.forget();
-            // What it has cost other hosts is not known.
-            let cost = if self.brief.fleet.is_active() { f64::INFINITY } else { clock::own_cpu_seconds() - cpu_before };
-            let board = &mut *self.shared.board();
-            board.watch.acquit(board.clock.now(), cost, limits);
-            board.status = None;
-            return None;
-        };
+        if let Some((stall, finding)) = stalled {
+            return self.weigh(stall, finding, scene?, began, limits);
+        }
+        self.log.acquittal(began, case.as_ref());
+        let has_left_device_wait = case.is_some_and(|case| case.has_left_device_wait());
+        self.forget();
+        // What it has cost other hosts is not known.
+        let cost = if self.brief.fleet.is_active() { f64::INFINITY } else { clock::own_cpu_seconds() - cpu_before };
+        let board = &mut *self.shared.board();
+        board.watch.acquit(board.clock.now(), cost, limits);
+        if has_left_device_wait {
+            board.watch.saw_device_wait_end();
+        }
+        board.status = None;
+        board.looks.close_stall(board.clock.now());
+        if let Some(scene) = scene {
+            board.looks.keep(scene.clone());
+            board.acquittal = Some(scene);
+        }
+        None
+    }
+
+    /// Dates a stall that was seen in an examination from `began` on, and calls it a hang if it has lasted long enough.
+    fn weigh(
+        &mut self,
+        mut stall: Stall,
+        mut finding: Finding,
+        scene: Arc<Scene>,
+        began: f64,
+        limits: &Limits,
+    ) -> Option<(Finding, Scene)> {
         self.has_call = stall.in_call;
         let mut guard = self.shared.board();
-        let board = &mut *guard;
-        stall.quiet_seconds += (board.clock.now() - seen_at).max(0.0);
+        let (board, certainty) = (&mut *guard, finding.certainty.unwrap_or(Certainty::Suspected));
+        let now = board.clock.now();
+        stall.quiet_seconds += (now - scene.at_seconds).max(0.0);
         if board.clock.is_paused() {
             return None;
         }
-        let certainty = finding.certainty.unwrap_or(Certainty::Suspected);
-        match board.watch.consider(&stall, certainty, (began, board.clock.now()), board.hints, limits) {
-            Ruling::Restarted => board.status = None,
-            Ruling::Waiting { stalled_seconds, limit_seconds } => {
+        let ruling = board.watch.consider(&stall, certainty, (began, now), board.hints, limits);
+        let onset = board.watch.onset().unwrap_or(now);
+        finding.stalled_seconds = Some(now - onset);
+        finding.position = finding.position.or(&board.job_position);
+        board.status = None;
+        match ruling {
+            Ruling::Restarted => self.has_shown = false,
+            Ruling::Waiting { stalled_seconds, limit_seconds } if limit_seconds - stalled_seconds > SOON_SECONDS => {
                 let (stalled, limit) = (words::duration(stalled_seconds), words::duration(limit_seconds));
-                let is_long = limit_seconds - stalled_seconds > 5.0;
-                board.status = is_long
-                    .then(|| format!("no progress for {stalled}, a {certainty} hang at {limit}: {}", finding.summary));
+                board.status =
+                    Some(format!("no progress for {stalled}, a {certainty} hang at {limit}: {}", finding.summary));
+                if stalled_seconds >= SHOWN_AFTER_SECONDS && certainty == Certainty::Suspected && !self.has_shown {
+                    (board.suspicion, self.has_shown) = (Some(finding.clone()), true);
+                }
             }
-            Ruling::Hang { stalled_seconds } => {
-                finding.stalled_seconds = Some(stalled_seconds);
-                drop(guard);
-                return Some(self.pronounce(finding, scene?));
-            }
+            Ruling::Waiting { .. } | Ruling::Hang { .. } => {}
         }
-        None
+        if !matches!(ruling, Ruling::Hang { .. }) {
+            board.looks.keep(scene.clone());
+            board.looks.stall = Some(SeenStall::new(finding.clone(), scene.clone(), onset, now));
+        }
+        drop(guard);
+        self.log.stall(began, ruling, &finding);
+        self.sleepers = stall.sleepers;
+        matches!(ruling, Ruling::Hang { .. }).then(|| self.pronounce(finding, Arc::unwrap_or_clone(scene)))
     }
 
     /// Time is up: the job is slow, unless it is proven hung.
@@ -327,7 +304,7 @@ impl Watcher {
         self.shared.calm_chaos();
         let scene = self.examine(LAST_LOOK)?;
         let last_mark = self.shared.board().last_mark;
-        let case = Case::new(&scene, &self.brief.ignore);
+        let case = self.examiner.case(&scene);
         let stalled_seconds = match case.assess() {
             Assessment::Stalled(stall) => stall.quiet_seconds.min(self.shared.now() - last_mark),
             _ => 0.0,
@@ -338,6 +315,7 @@ impl Watcher {
             Some(hang) => Finding { stalled_seconds: Some(stalled_seconds), ..hang },
             None => explain_slowness(&case),
         };
+        self.log.line(scene.at_seconds, || format!("time is up: {}", finding.summary));
         Some(self.pronounce(finding, scene))
     }
 }

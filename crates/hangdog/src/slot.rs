@@ -3,6 +3,7 @@
 mod away;
 mod brake;
 mod hooks;
+mod triage;
 
 use crate::cluster::Placement;
 use crate::error::{Error, Result};
@@ -291,6 +292,7 @@ impl<'a> Slot<'a> {
         }
         if let Some(scene) = scene.filter(|_| is_wanted) {
             evidence::save_scene(self.session, trial, scene);
+            self.triage(trial, scene);
         }
         if let Some(script) = self.options.on_hang.as_ref().filter(|_| trial.verdict == Verdict::Hang) {
             self.on_hang(script, trial, scene.filter(|_| is_alive), job);

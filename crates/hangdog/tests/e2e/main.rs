@@ -28,3 +28,4 @@ mod search;
 mod slow;
 mod stress;
 mod support;
+mod triage;

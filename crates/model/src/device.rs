@@ -1,6 +1,6 @@
 //! Accelerators and network adapters: which they are, and what they showed when a job was examined.
 
-use crate::{Pid, is_default};
+use crate::{Counts, Pid, RateEstimate, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -26,6 +26,34 @@ pub struct Device {
     /// It is a network adapter, and runs no kernels.
     #[serde(skip_serializing_if = "is_default")]
     pub is_adapter: bool,
+}
+
+/// The trials that used one device, under one driver and firmware.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DeviceCounts {
+    /// With the highest clock of any trial.
+    #[serde(flatten)]
+    pub device: Device,
+    /// That of the trial in which it was slowest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lowest_clock_mhz: Option<u32>,
+    pub counts: Counts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_rate: Option<RateEstimate>,
+}
+
+/// A device with which a finding is commoner than chance explains.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SuspectDevices {
+    /// Several if they were always used together, so that the counts cannot tell which it is.
+    pub devices: Vec<Device>,
+    pub failures: u64,
+    pub trials: u64,
+    /// In the trials that used as many other devices, on the same hosts.
+    pub failures_elsewhere: u64,
+    pub trials_elsewhere: u64,
 }
 
 /// What one device showed. A figure that its source does not give is absent, and never zero.

@@ -30,6 +30,8 @@ pub struct Summary {
     pub slots: Vec<SlotCounts>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<crate::HostCounts>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<crate::DeviceCounts>,
     /// Trials whose host or Slurm job went away. They are in no other count.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub lost: u64,
@@ -83,6 +85,8 @@ pub struct FindingGroup {
     /// The suspect hosts, if it struck nowhere else.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub only_on: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub suspect_devices: Vec<crate::SuspectDevices>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
     /// The names of what is in that folder.

@@ -1,44 +1,20 @@
 //! Rates for each host, and the hosts that a finding keeps to.
 
+use crate::shares::{Share, chance_for_each, excess};
 use crate::tally::failure_rate;
 use crate::text::{self, plain};
-use hangdog_model::{Counts, FindingGroup, HostCounts, LostTrial, Summary, SuspectHost, Trial, words};
-use hangdog_search::{Rate, chance_of_excess};
+use hangdog_model::{FindingGroup, HostCounts, LostTrial, Summary, SuspectHost, Trial, words};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// Of naming any host, for one finding, where the hosts are all alike.
-const CHANCE_OF_A_FALSE_CHARGE: f64 = 0.01;
-/// A search changes the job from trial to trial, and one host may be dealt a run of the failing kind.
-const CHANCE_IN_A_SEARCH: f64 = 1e-5;
 const SHOWN_HOSTS: usize = 8;
-
-/// The trials on one host, or all whose hosts are known.
-#[derive(Default)]
-struct Share {
-    counts: Counts,
-    lost: u64,
-    by_signature: BTreeMap<String, u64>,
-}
-
-impl Share {
-    fn add(&mut self, trial: &Trial) {
-        self.counts.add(trial.verdict);
-        if let Some(finding) = &trial.finding {
-            *self.by_signature.entry(finding.signature.clone()).or_default() += 1;
-        }
-    }
-
-    fn rate(&self, group: &FindingGroup) -> Rate {
-        let trials = self.counts.chances_of(group.first.verdict);
-        Rate { failures: self.by_signature.get(&group.first.signature).copied().unwrap_or(0).min(trials), trials }
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct HostTally {
     hosts: BTreeMap<String, Share>,
+    /// The trials whose hosts are known.
     all: Share,
+    lost: BTreeMap<String, u64>,
     has_trials_on_several: bool,
 }
 
@@ -52,30 +28,26 @@ impl HostTally {
     }
 
     pub fn add_lost(&mut self, lost: &LostTrial) {
-        self.all.lost += 1;
-        self.hosts.entry(lost.host.clone()).or_default().lost += 1;
+        self.hosts.entry(lost.host.clone()).or_default();
+        *self.lost.entry(lost.host.clone()).or_default() += 1;
     }
 
     pub fn complete(&self, summary: &mut Summary) {
         let counts = |(host, share): (&String, &Share)| HostCounts {
             host: host.clone(),
             counts: share.counts,
-            lost: share.lost,
+            lost: self.lost.get(host).copied().unwrap_or(0),
             failure_rate: failure_rate(share.counts),
         };
-        (summary.hosts, summary.lost) = (self.hosts.iter().map(counts).collect(), self.all.lost);
-        let chance = if summary.command == "run" { CHANCE_OF_A_FALSE_CHARGE } else { CHANCE_IN_A_SEARCH };
-        summary.findings.iter_mut().for_each(|group| self.attribute(group, chance / self.hosts.len() as f64));
+        (summary.hosts, summary.lost) = (self.hosts.iter().map(counts).collect(), self.lost.values().sum());
+        let chance = chance_for_each(summary, self.hosts.len());
+        summary.findings.iter_mut().for_each(|group| self.attribute(group, chance));
     }
 
     fn attribute(&self, group: &mut FindingGroup, chance: f64) {
-        let all = self.all.rate(group);
         let suspect = |(host, share): (&String, &Share)| {
-            let here = share.rate(group);
-            let trials = all.trials.saturating_sub(here.trials);
-            let elsewhere = Rate { failures: all.failures.saturating_sub(here.failures).min(trials), trials };
-            let stands_out = here.estimate() > elsewhere.estimate() && chance_of_excess([(here, elsewhere)]) < chance;
-            stands_out.then(|| SuspectHost {
+            let (here, elsewhere) = excess(&[share.against(&self.all, group)], chance)?;
+            Some(SuspectHost {
                 host: host.clone(),
                 failures: here.failures,
                 trials: here.trials,

@@ -44,5 +44,6 @@ pub fn stacks(scene: &Scene) -> String {
         }
         text += "\n";
     }
+    text += &crate::readings::listing(scene);
     scene.blind_spots.iter().fold(text, |text, spot| text + &format!("note: {}\n", plain(spot)))
 }

@@ -46,6 +46,7 @@ pub struct Tally {
     slots: BTreeMap<u32, Counts>,
     slot_environments: BTreeMap<u32, BTreeMap<String, String>>,
     hosts: crate::hosts::HostTally,
+    devices: crate::devices::DeviceTally,
     tests: BTreeMap<String, Counts>,
     notes: Vec<NoteGroup>,
 }
@@ -155,6 +156,7 @@ impl Tally {
         self.last_number = self.last_number.max(trial.number);
         self.slots.entry(trial.slot).or_default().add(trial.verdict);
         self.hosts.add(trial);
+        self.devices.add(trial);
         let mut overflow = None;
         for test in &trial.tests {
             if self.tests.len() < MOST_TESTS || self.tests.contains_key(test.key()) {
@@ -221,6 +223,7 @@ impl Tally {
             ..Summary::default()
         };
         self.hosts.complete(&mut summary);
+        self.devices.complete(&mut summary);
         summary.findings.extend(self.interrupted.iter().cloned());
         summary
     }

@@ -113,6 +113,7 @@ fn evidence(finding: &Finding) -> String {
     if !rows.is_empty() {
         text = format!("\n{}", table("  ", &rows));
     }
+    text += &crate::readings::summary_line(finding);
     finding.blind_spots.iter().take(3).for_each(|spot| text += &format!("  note: {}\n", plain(spot)));
     text
 }
@@ -179,7 +180,9 @@ pub fn finding(group: &FindingGroup, summary: &Summary) -> String {
         let own_rate = if has_rates(summary) { format!(": {}", rate(&own_rate)) } else { " trials".to_owned() };
         let _ = writeln!(text, "\n  {} in {} of {trials}{own_rate}", plain(&first.signature), group.count);
     }
-    crate::hosts::attributions(group).iter().for_each(|line| text += &format!("  {line}\n"));
+    for line in [crate::hosts::attributions(group), crate::devices::attributions(group, summary)].concat() {
+        let _ = writeln!(text, "  {line}");
+    }
     if group.count > 1 {
         let row =
             |site: &hangdog_model::Site| vec![format!("{:>6}", site.count), words::clipped(&plain(&site.site), 150)];
@@ -251,6 +254,7 @@ pub fn totals(summary: &Summary) -> String {
         }
     }
     text + &crate::hosts::breakdown(summary)
+        + &crate::devices::breakdown(summary)
         + &breakdown(summary)
         + &summary.chaos.as_ref().map(crate::chaos::text).unwrap_or_default()
 }

@@ -55,7 +55,7 @@ COMMANDS = {
     "shrink": "shrink --items items -- sh -c 'case $* in *img*) false; esac' sh {items}",
 }
 #: Records that need more than a command.
-OTHERS = ["inspect", "running", "killed", "several", "hosts"]
+OTHERS = ["inspect", "running", "killed", "several", "hosts", "devices", "poisoned devices"]
 #: Fields whose values are hangdog's own words, and are read as such.
 OWN_WORDS = {"event", "kind", "verdict", "certainty", "cause", "outcome", "workload", "dtype", "direction", "side"}
 OWN_WORDS |= {"command", "state", "on", "trace", "in_loop", "transport", "shortened_by", "role", "step"}
@@ -116,6 +116,22 @@ def spread(record: Record, folder: Path) -> Record:
     return Record("hosts", folder)
 
 
+def equipped(record: Record, folder: Path) -> Record:
+    """A loop as if its failures had all used one card of two, and that card had been read."""
+    events = [json.loads(line) for line in (record.folder / "events.jsonl").open()]
+    for trial in (event for event in events if event["event"] == "trial"):
+        card = {"host": "n1", "name": "GPU 0", "model": "H100", "driver": "570.1", "firmware": "96", "clock_mhz": 1980}
+        card["id"] = "GPU-good" if trial["verdict"] == "pass" else "GPU-bad"
+        trial["devices"] = [card]
+        if "finding" in trial:
+            cores = {"stuck": [{"core": "(0,3)", "waypoint": "NSW", "kernel": "reader.cpp"}]}
+            troubles = {"faults": ["Xid 79"], "warnings": ["Xid 63"], "throttling": ["heat"]}
+            trial["finding"]["devices"] = [{"device": card, "busy_percent": 100, "cores": cores, **troubles}]
+            trial["finding"]["device_summary"] = "GPU 0 spins"
+    (folder / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    return Record("devices", folder)
+
+
 def start_stuck(project: Path, name: str) -> tuple[subprocess.Popen[bytes], Record]:
     """A loop that stays in its second trial."""
     job = f"[ $HANGDOG_TRIAL = 1 ] || {{ echo $$ > {name}; exec sleep 1000; }}"
@@ -148,8 +164,9 @@ def records(project: Path, tmp_path_factory: pytest.TempPathFactory) -> Any:
     killed.kill()
     killed.wait()
     made["hosts"] = spread(made["loop"], tmp_path_factory.mktemp("hosts"))
+    made["devices"] = equipped(made["loop"], tmp_path_factory.mktemp("devices"))
     copies = tmp_path_factory.mktemp("poisoned")
-    made |= {f"poisoned {kind}": poison(made[kind], copies / kind) for kind in COMMANDS}
+    made |= {f"poisoned {kind}": poison(made[kind], copies / kind) for kind in [*COMMANDS, "devices"]}
     running, made["running"] = start_stuck(project, "running")
     yield made
     running.terminate()

@@ -18,7 +18,8 @@ DOCS = Path(__file__).resolve().parents[4] / "docs"
 GITHUBS_LIMIT = 65_536
 OWN_TAGS = "h2 h3 p ul li strong em code pre table thead tbody tr th td blockquote details summary"
 #: The kinds whose JUnit must fail a build. A search's failures are its material, so they do not.
-RED = {"loop", "hosts", "hunt", "chaos", "hang", "slow", "tests", "error", "wrong", "inspect", "killed", "several"}
+RED = {"loop", "hunt", "chaos", "hang", "slow", "tests", "error", "wrong"}
+RED |= {"inspect", "killed", "several", "hosts", "devices"}
 
 
 def validator(name):
@@ -175,3 +176,14 @@ def test_a_trace_says_what_the_record_says(records):
 
 def test_the_terminal_gets_no_control_code(record):
     assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", record.report("text"))
+
+
+def test_devices_are_in_every_format_that_people_read(records):
+    record = records["devices"]
+    named = "only with GPU 0 of n1, id GPU-bad: 150 of 150 trials with it, 0 of 50 without"
+    assert "  devices GPU 0 spins\n" in record.report("text")
+    assert named in record.report("text")
+    for form in ["markdown", "html"]:
+        report = record.report(form).replace("\\", "")
+        for words in [named, "GPU 0 spins", "FAULT: Xid 79", "reader.cpp", "By device", "570.1"]:
+            assert words in report

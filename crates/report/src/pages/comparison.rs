@@ -14,6 +14,8 @@ pub fn section(dossier: &Dossier) -> Option<Section> {
     let tables = [
         table("By commit, in the order of first use", "Commit", &comparison.commits),
         table("By host", "Host", &comparison.hosts),
+        super::devices::rates(&dossier.summary),
+        super::devices::versions(&dossier.summary),
         table("By record", "Record", &comparison.records),
     ];
     Section::of("Rates", tables.into_iter().flatten())

@@ -1,7 +1,7 @@
 //! A section for each signature: who is to blame, the evidence, and where it strikes.
 
 use super::opening::finding_badge;
-use super::{role, share_cell, who};
+use super::{devices, role, share_cell, who};
 use crate::charts::columns::{Column, Columns};
 use crate::charts::{Unit, stack_tree, timeline, waits, wrong_map};
 use crate::document::{Block, Cell, Section};
@@ -36,6 +36,7 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
 
     let chaos = dossier.course.chaos.get(&group.first_trial);
     let is_loop = counts.total() > 1;
+    let suspect_devices = crate::devices::attributions(group, &dossier.summary);
     Block::facts([
         ("Seen in", (is_loop || group.interrupted).then_some(Cell::Text(seen))),
         ("Ended by", finding.ended_by.as_ref().map(Cell::prose)),
@@ -43,6 +44,8 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
             "Hosts",
             crate::hosts::attributions(group).into_iter().reduce(|all, next| format!("{all}; {next}")).map(Cell::Text),
         ),
+        ("Suspect devices", (!suspect_devices.is_empty()).then(|| Cell::Text(suspect_devices.join("; ")))),
+        ("Devices", finding.device_summary.as_ref().map(Cell::prose)),
         ("Chaos", chaos.filter(|run| run.recipe != "none").map(|run| Cell::code(&run.recipe))),
         ("Test", test.map(Cell::Code)),
         ("Step", position.step.as_ref().map(Cell::code)),
@@ -154,6 +157,8 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         timeline(group.first_trial, Some(finding), dossier)
             .filter(|_| !dossier.has_own_ranks() || finding.verdict == Verdict::Hang),
         culprits(finding),
+        devices::readings(finding),
+        devices::cores(finding),
         sites(group),
         dossier.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),
         lines.map(|lines| Block::Output { title: "The end of its output", lines }),

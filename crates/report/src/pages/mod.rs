@@ -2,6 +2,7 @@
 
 mod chaos;
 mod comparison;
+mod devices;
 mod findings;
 mod hunt;
 mod link;

@@ -23,5 +23,6 @@ pub fn section(dossier: &Dossier) -> Option<Section> {
     ]);
     let variables =
         Block::facts(start.environment.iter().take(200).map(|(name, value)| (&**name, Some(Cell::code(value)))));
-    Section::of("Versions", facts.into_iter().chain(variables.map(|variables| variables.folded("Environment"))))
+    let variables = variables.map(|variables| variables.folded("Environment"));
+    Section::of("Versions", [facts, super::devices::versions(summary), variables].into_iter().flatten())
 }

@@ -82,7 +82,8 @@ pub fn section(dossier: &Dossier) -> Option<Section> {
         .chain(pass.and_then(|trial| findings::timeline(trial, None, dossier)))
         .chain(
             hosts(summary).or_else(|| Block::table("By slot", &["Slot", "Outcomes", "Failure rate"], rate_rows(slots))),
-        );
+        )
+        .chain(super::devices::rates(summary).filter(|_| summary.comparison.is_none()));
     Section::of(if is_loop { "Trials" } else { "The trial" }, blocks)
 }
 

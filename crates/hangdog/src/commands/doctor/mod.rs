@@ -1,5 +1,6 @@
 //! `hangdog doctor`
 
+mod devices;
 mod libraries;
 mod watching;
 
@@ -66,7 +67,7 @@ fn records(dir: &Path) -> Seen {
 
 fn check_all(options: &Options) -> Vec<Check> {
     let (python, dir) = (options.python.clone(), options.dir.clone());
-    let checks: [(&str, Look); 9] = [
+    let checks: [(&str, Look); 10] = [
         ("records", Box::new(move || records(&dir))),
         ("ptrace", Box::new(watching::ptrace)),
         ("inspect", Box::new(watching::inspect)),
@@ -76,6 +77,7 @@ fn check_all(options: &Options) -> Vec<Check> {
         ("mpi", Box::new(libraries::mpi)),
         ("rdma", Box::new(libraries::rdma)),
         ("slurm", Box::new(libraries::slurm)),
+        ("devices", Box::new(devices::sources)),
     ];
     let deadline = Instant::now() + DEADLINE;
     let started = checks.map(|(name, check)| {

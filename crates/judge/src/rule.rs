@@ -1,4 +1,4 @@
-//! The names of the rules that say what a thread is doing. `docs/verdicts.md` explains each.
+//! The names of the rules that say what a thread is doing. `docs/rules.md` explains each.
 
 hangdog_model::named_enum! {
     Rule as "rule" {
@@ -33,5 +33,17 @@ hangdog_model::named_enum! {
         ToFollow = "not-yet-followed",
         AtWork = "no-sign-of-waiting",
         Overruled = "cannot-end-proven-hang",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_docs_explain_every_rule() {
+        let docs = include_str!("../../../docs/rules.md");
+        let is_missing = |rule: &&Rule| !docs.contains(&format!("| `{rule}` |"));
+        assert_eq!(Vec::from_iter(Rule::ALL.iter().filter(is_missing)), [&Rule::Dead; 0]);
     }
 }

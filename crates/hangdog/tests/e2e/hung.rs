@@ -37,6 +37,7 @@ fn hangs_built(flags: &str, job: &str, expected: Expected) -> Value {
         "{context}"
     );
     assert_eq!(scratch.processes(), [0; 0]);
+    scratch.save_scene();
     finding
 }
 
@@ -65,6 +66,7 @@ hung!(c, "./hung":
     forgets_to_close => blames("wait-cycle", &[], 1, "forgets_to_close"),
     both_send_first => blames("wait-cycle", &[0, 1], 2, "both_send_first"),
     spins_with_backoff => blames("stall", &[], 1, "spins_with_backoff"),
+    spins_in_long_laps => blames("stall", &[], 1, "spins_in_long_laps"),
     counts_its_spins => blames("stall", &[], 1, "counts_its_spins"),
     polls_and_chatters => blames("stall", &[], 1, "polls_and_chatters"),
     polls_slowly => blames("stall", &[], 1, "polls_slowly"),

@@ -7,9 +7,11 @@ mod chaos;
 mod cluster;
 mod containment;
 mod damaged_records;
+mod explaining;
 mod failures;
 #[path = "../../src/fuzz.rs"]
 mod fuzz;
+mod giving_up;
 mod healthy;
 mod housekeeping;
 mod hung;

@@ -1,6 +1,7 @@
 //! A scratch folder to run hangdog in, and ways to wait for a condition.
 
 use serde_json::Value;
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -80,7 +81,7 @@ impl Scratch {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env(MARKER, self.0.path()).stdin(Stdio::null());
         command.env("GLOO_SOCKET_IFNAME", "lo").env("PYTHONDONTWRITEBYTECODE", "1").env("NO_COLOR", "1");
-        command.env_remove("GITHUB_ACTIONS");
+        command.env_remove("GITHUB_ACTIONS").env_remove("PYTHONUNBUFFERED");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -122,6 +123,17 @@ impl Scratch {
 
     pub fn trials(&self) -> Vec<Value> {
         self.events().into_iter().filter(|event| event["event"] == "trial").collect()
+    }
+
+    /// With `SAVE_SCENES` set, makes the scene of the latest job a test case of the judge, named after this test.
+    pub fn save_scene(&self) {
+        thread_local!(static SAVED: Cell<u32> = const { Cell::new(0) });
+        if std::env::var_os("SAVE_SCENES").is_some() {
+            SAVED.set(SAVED.get() + 1);
+            let test = std::thread::current().name().unwrap().replace("::", "-");
+            let name = if SAVED.get() == 1 { test } else { format!("{test}-{}", SAVED.get()) };
+            self.prepare(&format!("JOBS/../../../judge/tests/scenes/add {name} .hangdog/latest/trials/1"));
+        }
     }
 }
 

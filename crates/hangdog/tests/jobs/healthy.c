@@ -168,6 +168,11 @@ FN void works_beside_a_deadlock(void) {
     paces_itself();
 }
 
+FN void counts_in_long_laps(void) {
+    for (double end = now() + SECONDS; now() < end;)
+        for (sink = 0; sink < 100000; sink++) IDLE(1400);
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(hashes_in_registers) SCENARIO(converges_in_floats) SCENARIO(scans_zeroes) SCENARIO(watches_the_clock)
@@ -176,5 +181,6 @@ int main(int argc, char **argv) {
     SCENARIO(counts_until_an_alarm) SCENARIO(spins_for_a_sleeper) SCENARIO(waits_for_a_sleeper)
     SCENARIO(plays_ping_pong) SCENARIO(spins_in_lockstep) SCENARIO(is_stopped_and_continued)
     SCENARIO(takes_ticks_from_a_child) SCENARIO(is_starved) SCENARIO(works_beside_a_deadlock)
+    SCENARIO(counts_in_long_laps)
     return 2;
 }

@@ -181,6 +181,10 @@ FN void thread_misses_the_barrier(void) {
     start(arrive, 0), start(arrive, 1), arrive(NULL);
 }
 
+FN void spins_in_long_laps(void) {
+    while (!flag) IDLE(1400);
+}
+
 FN void cannot_be_read(void) {
     prctl(PR_SET_DUMPABLE, 0);
     guilty();
@@ -193,5 +197,6 @@ int main(int argc, char **argv) {
     SCENARIO(polls_and_chatters) SCENARIO(polls_slowly) SCENARIO(two_miss_the_barrier) SCENARIO(one_misses_the_spin)
     SCENARIO(hub_waits_for_a_spoke) SCENARIO(ranks_child_is_stuck) SCENARIO(one_leaves_early) SCENARIO(one_is_stopped)
     SCENARIO(main_thread_leaves) SCENARIO(thread_misses_the_barrier) SCENARIO(cannot_be_read)
+    SCENARIO(spins_in_long_laps)
     return 2;
 }

@@ -15,6 +15,8 @@
 /* How long a healthy scenario stays silent. */
 #define SECONDS 4
 #define FN __attribute__((noinline, unused))
+/* That many instructions which do nothing. */
+#define IDLE(count) __asm__ volatile(".rept " #count "\nnop\n.endr")
 #define SCENARIO(name) if (strcmp(argv[1], #name) == 0) { name(); return 0; }
 
 FN static double now(void) {

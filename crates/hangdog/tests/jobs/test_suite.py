@@ -50,3 +50,9 @@ def test_quick_until_it_stops():
 @pytest.mark.parametrize("case", range(9))
 def test_pauses_once(case):
     time.sleep(3 if case == 5 else 0)
+
+
+def test_computes_for_ever():
+    total = 0
+    while True:
+        total = total * 3 % 1000003 + 1

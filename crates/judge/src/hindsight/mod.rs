@@ -173,10 +173,11 @@ impl<'a> GivingUp<'a> {
         Some((finding, Some(scene)))
     }
 
-    fn labelled(&self, scene: &Scene) -> Scene {
+    /// The scene as it is kept with a finding.
+    fn labelled(&self, scene: &Scene, finding: &Finding) -> Scene {
         let mut scene = scene.clone();
         label(&mut scene, self.ignore, Some(self.moment));
-        crate::hosts::thin(&mut scene, &[]);
+        crate::hosts::thin(&mut scene, &Vec::from_iter(finding.culprits.iter().map(|culprit| &*culprit.host)));
         scene
     }
 
@@ -190,7 +191,7 @@ impl<'a> GivingUp<'a> {
         // The rank that gave up may be gone from the scene already, and would be blamed for that.
         let is_before = stall.scene.at_seconds <= self.alarm.at;
         let finding = Finding { stalled_seconds: Some(self.moment - stall.onset), ..Finding::clone(&stall.finding) };
-        (is_of_the_test && has_lasted && is_before).then(|| (finding, self.labelled(&stall.scene)))
+        (is_of_the_test && has_lasted && is_before).then(|| (finding, self.labelled(&stall.scene, &stall.finding)))
     }
 
     /// A rank that was still stopped or stuck when the first one had failed.
@@ -201,7 +202,8 @@ impl<'a> GivingUp<'a> {
         if let Some(ending) = scene.ended.iter().rfind(|ending| ending.pid == self.alarm.pid) {
             finding.summary += &format!(", and {} {}", failure::name(scene, ending), failure::fate(ending));
         }
-        Some((finding, self.labelled(scene)))
+        let scene = self.labelled(scene, &finding);
+        Some((finding, scene))
     }
 
     /// The last scene before the job gave up, if the wait that ran out had begun by then.
@@ -224,7 +226,8 @@ impl<'a> GivingUp<'a> {
         let seconds = stall.quiet_seconds + if has_giver { self.moment - scene.at_seconds } else { 0.0 };
         let is_dated = seconds.is_finite() && !stall.spins && !stall.in_call;
         let is_hang = is_dated && self.is_long_enough(&finding, seconds);
-        is_hang.then(|| (Finding { stalled_seconds: Some(seconds), ..finding }, self.labelled(scene)))
+        let scene = is_hang.then(|| self.labelled(scene, &finding))?;
+        Some((Finding { stalled_seconds: Some(seconds), ..finding }, scene))
     }
 
     /// The threads that the job was waiting for when it gave up, if they were at work, and words for that work.
@@ -271,7 +274,8 @@ impl<'a> GivingUp<'a> {
             device_summary: seen.device_summary,
             ..failure.clone()
         };
-        Some((finding, Some(self.labelled(scene))))
+        let scene = self.labelled(scene, &finding);
+        Some((finding, Some(scene)))
     }
 
     /// For a timeout that has named itself, where nothing was seen of the wait that it ended.

@@ -66,6 +66,16 @@ impl Entry {
         name.split(' ').next().unwrap_or_default()
     }
 
+    /// The operation as the user's code spells it.
+    fn public_op(&self) -> &str {
+        match self.op() {
+            "all_reduce_barrier" => "barrier",
+            "_all_gather_base" => "all_gather_into_tensor",
+            "_reduce_scatter_base" => "reduce_scatter_tensor",
+            op => op,
+        }
+    }
+
     fn is_on_device(&self) -> bool {
         !["gloo:", "mpi:"].iter().any(|backend| self.profiling_name.starts_with(backend))
     }
@@ -101,7 +111,7 @@ impl Entry {
             group_label: label.cloned(),
             is_on_device: self.is_on_device(),
             sequence: self.collective_seq_id,
-            op: if self.op() == "all_reduce_barrier" { "barrier" } else { self.op() }.to_owned(),
+            op: self.public_op().to_owned(),
             inputs: inputs.collect::<Vec<_>>().join(", "),
             size: self.size(),
             exchange: self.exchange(members),

@@ -130,7 +130,8 @@ impl Attempt<'_> {
             board.watch.finish(seconds);
         }
         let mut notes = outlier_stalls(&self.marks.gaps, &board.ledger);
-        if notes.is_empty() && board.watch.longest_stall >= 10.0 {
+        let was_given_up = finding.as_ref().is_some_and(|finding| finding.ended_by.is_some());
+        if notes.is_empty() && board.watch.longest_stall >= 10.0 && !was_given_up {
             let summary =
                 format!("everything waited for up to {}, and then went on", words::duration(board.watch.longest_stall));
             notes.push(Note::new(NoteKind::Stall, summary));

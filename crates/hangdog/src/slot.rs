@@ -292,7 +292,9 @@ impl<'a> Slot<'a> {
         }
         if let Some(scene) = scene.filter(|_| is_wanted) {
             evidence::save_scene(self.session, trial, scene);
-            self.triage(trial, scene);
+            if is_alive {
+                self.triage(trial, scene);
+            }
         }
         if let Some(script) = self.options.on_hang.as_ref().filter(|_| trial.verdict == Verdict::Hang) {
             self.on_hang(script, trial, scene.filter(|_| is_alive), job);

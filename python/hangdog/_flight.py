@@ -14,7 +14,7 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -85,10 +85,11 @@ def _answer(c10d: Any) -> bytes:
     if c10d.torch.cuda.is_initialized():
         _stay_out_of_captures()
     # A dump is passed on as it is: to read it here would hold the GIL for many milliseconds.
-    recorders = [
-        b'{"dump":%b,"batched":%b}' % (as_json(), json.dumps(_batched(as_pickle)).encode())
-        for as_json, as_pickle in _recorders(c10d.torch._C._distributed_c10d, names)
-    ]
+    recorders = []
+    for as_json, as_pickle in _recorders(c10d.torch._C._distributed_c10d, names):
+        dump = as_json()
+        batched = _batched(as_pickle, c10d.torch) if b'"is_p2p":true' in dump else []
+        recorders.append(b'{"dump":%b,"batched":%b}' % (dump, json.dumps(batched).encode()))
     header = (time.time_ns(), json.dumps(groups).encode(), b",".join(recorders))
     return b'{"now_ns":%d,"groups":%b,"recorders":[%b]}' % header
 
@@ -107,12 +108,30 @@ def _recorders(native: Any, groups: Any) -> list[tuple[Callable[..., bytes], Cal
     return found
 
 
-def _batched(as_pickle: Callable[..., bytes]) -> list[int]:
+@contextlib.contextmanager
+def _without_lazy_imports(torch: Any) -> Iterator[None]:
+    """Naming a stack's frames asks for `torch._inductor`, which would import the whole compiler into the job."""
+    lazy, asker = torch.__getattr__, _thread.get_ident()
+
+    def for_other_threads(name: str) -> Any:
+        if _thread.get_ident() == asker:
+            raise AttributeError(name)
+        return lazy(name)
+
+    torch.__getattr__ = for_other_threads
+    try:
+        yield
+    finally:
+        torch.__getattr__ = lazy
+
+
+def _batched(as_pickle: Callable[..., bytes], torch: Any) -> list[int]:
     """The unfinished entries that `batch_isend_irecv` made. Only the pickle says from where each was made."""
     import pickle
 
     try:
-        entries = pickle.loads(as_pickle(includeStackTraces=True, onlyActive=True)).get("entries", [])
+        with _without_lazy_imports(torch):
+            entries = pickle.loads(as_pickle(includeStackTraces=True, onlyActive=True)).get("entries", [])
     except Exception:
         return []
     return [

@@ -112,7 +112,8 @@ impl Job {
 
 /// Prints the seconds and the peak bytes.
 fn measure(kind: &str, ranks: u32) {
-    let real = serde_json::from_str(include_str!("../tests/scenes/torch-two-hosts.json")).expect("a scene");
+    let saved = flate2::read::GzDecoder::new(&include_bytes!("../tests/scenes/torch-two-hosts.json.gz")[..]);
+    let real = serde_json::from_reader(saved).expect("a scene");
     let job = Job { real, members: (0..ranks).collect(), culprit: (kind == KINDS[0]).then_some(ranks - 3) };
     let (finding, spent) = job.examine();
     let blamed = Vec::from_iter(finding.culprits.iter().map(|culprit| (culprit.rank, culprit.host.clone())));

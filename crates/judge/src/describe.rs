@@ -81,6 +81,9 @@ impl Case<'_> {
             Activity::Stopped => "stopped",
             Activity::Working if activity::wait_kind(thread) == Some(WaitKind::Disk) => "waiting for the disk",
             Activity::Working if activity::wait_kind(thread) == Some(WaitKind::PageFault) => "waiting for memory",
+            Activity::Undecided if let Some(wait) = device_wait(&thread.stack) => {
+                return format!("in a wait for a device ({})", wait.runtime);
+            }
             Activity::Working | Activity::Undecided => "running",
             Activity::Sleeping | Activity::Housekeeping => "sleeping",
             _ if let Some(runtime) = self.awaited_runtime(tid) => return format!("waiting for a device ({runtime})"),

@@ -44,7 +44,7 @@ pub fn exception_in(output: &str) -> Option<Exception> {
 pub fn speaks_of_giving_up(text: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
-            r"(?i)timed[ _-]?out|time-?out(error|expired|exception)|\btimeout\b *($|[^=: ]|: *\D)|deadline[ _]?exceeded|g[ai]v(e|ing) up|^(Empty|Full)\b",
+            r"(?i)timed[ _-]?out|time-?out(error|expired|exception)|\btimeout\b *($|[^=: ]|: *[^\d ])|deadline[ _]?exceeded|g[ai]v(e|ing) up|^(Empty|Full)\b",
         )
     });
     WORDS.is_match(text)

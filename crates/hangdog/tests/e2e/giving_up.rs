@@ -72,7 +72,7 @@ fn a_stuck_test_that_pytest_timeout_ends_is_a_hang() {
 #[test]
 #[ignore = "needs pytest-timeout"]
 fn a_working_test_that_pytest_timeout_ends_had_too_little_time() {
-    let finding = finding_of(&format!("-- {PYTEST} -k computes_for_ever --timeout 12"), 1);
+    let finding = finding_of(&format!("-- {PYTEST} -k computes_for_hours --timeout 12"), 1);
     assert!(finding["summary"].as_str().unwrap().contains("too short"), "{finding}");
 }
 
@@ -115,7 +115,7 @@ fn a_signal_finds_a_working_job_at_work() {
     signal(hangdog.id(), Signal::INT);
     let summary = Finished::of(hangdog).exits(130).json();
     assert!(!summary["findings"].to_string().contains("hang:"), "{summary}");
-    assert!(summary.to_string().contains("computing"), "{summary}");
+    assert!(summary["notes"][0]["summary"].as_str().unwrap().contains("was interrupted, sha256sum"), "{summary}");
 }
 
 #[test]

@@ -24,6 +24,7 @@ def trains(rank):
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
     assert [thread.name for thread in threading.enumerate()] == ["MainThread"]
+    assert "torch._inductor" not in sys.modules
 
 
 def guilty():

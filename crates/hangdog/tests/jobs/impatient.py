@@ -21,7 +21,7 @@ def is_stopped():
 
 def computes():
     total = 0
-    while True:
+    for _ in range(10**12):
         total = total * 3 % 1000003 + 1
 
 

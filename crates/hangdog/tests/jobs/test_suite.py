@@ -52,7 +52,7 @@ def test_pauses_once(case):
     time.sleep(3 if case == 5 else 0)
 
 
-def test_computes_for_ever():
+def test_computes_for_hours():
     total = 0
-    while True:
+    for _ in range(10**12):
         total = total * 3 % 1000003 + 1

@@ -266,7 +266,7 @@ impl<'a> GivingUp<'a> {
         let seen = slow::slow_finding(&case, SlowCause::Unknown, String::new(), &workers);
         let (name, clause) = (self.name.as_ref()?, case.clause(&workers, &format!("still {work}")));
         let finding = Finding {
-            summary: format!("{name} was too short: {clause}, and was not hung; then {}", failure.summary),
+            summary: format!("{name} was too short: {clause}; then {}", failure.summary),
             ended_by: self.name.clone(),
             culprits: case.culprits(&workers, |_| format!("still {work}")),
             groups: seen.groups,

@@ -37,10 +37,15 @@ impl Interpreter {
             None => memory.read_i32(trace.thread_id + PTHREAD_TID_OFFSET),
         };
         let mut by_tid: HashMap<Pid, StackTrace> = HashMap::new();
-        for trace in traces.into_iter().filter(|trace| !trace.frames.is_empty()) {
-            // After a fork, the surviving thread may still carry its id from the parent.
-            let is_live = |tid: &Pid| std::fs::exists(format!("/proc/{}/task/{tid}", memory.pid)).unwrap_or(false);
-            by_tid.entry(tid(&trace).filter(is_live).unwrap_or(memory.pid)).or_insert(trace);
+        let is_live = |tid: &Pid| std::fs::exists(format!("/proc/{}/task/{tid}", memory.pid)).unwrap_or(false);
+        let (known, unknown): (Vec<_>, Vec<_>) = traces
+            .into_iter()
+            .filter(|trace| !trace.frames.is_empty())
+            .map(|trace| (tid(&trace).filter(is_live), trace))
+            .partition(|(tid, _)| tid.is_some());
+        // After a fork, the surviving thread may still carry its id from the parent. Any other such thread has ended.
+        for (tid, trace) in known.into_iter().chain(unknown) {
+            by_tid.entry(tid.unwrap_or(memory.pid)).or_insert(trace);
         }
         Some(by_tid)
     }

@@ -261,7 +261,7 @@ pub fn blind_spot(case: &Case) -> Option<String> {
     if !silent.is_empty() {
         let who = words::ranks(silent);
         Some(format!(
-            "the flight recorder of {who} did not answer, as when the GIL is held, so what it has queued is unknown"
+            "the flight recorder of {who} did not answer, as when a rank is stopped or keeps the GIL, so what it has queued is unknown"
         ))
     } else if concerned.is_empty() || concerned.iter().any(has_calls) {
         None

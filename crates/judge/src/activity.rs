@@ -7,6 +7,7 @@ use hangdog_runtimes::{Role, any_has, blocking_call, device_wait};
 
 /// A sleep this long that nothing waits for is a watchdog's, or keeps a helper alive.
 const DORMANT_SECONDS: f64 = 300.0;
+const PAGING_FAULTS_PER_SECOND: f64 = 20.0;
 const BUSY_SHARE: f64 = 0.2;
 /// How far from the moment at which a job gave up a wait may expire, and still be the one that made it.
 const EXPIRY_SLACK_SECONDS: f64 = 2.0;
@@ -71,6 +72,22 @@ pub fn loop_shape(thread: &Thread) -> Option<LoopShape> {
     thread.python.as_ref().filter(|python| !python.advanced)?.in_loop
 }
 
+/// Whether a Python thread has been watched going round a loop that changes nothing.
+fn was_seen_to_poll(thread: &Thread) -> bool {
+    matches!(loop_shape(thread), Some(LoopShape::Open | LoopShape::Endless)) && thread.trace == Some(Trace::Repeats)
+}
+
+/// Whether a Python thread repeats a timed wait for something, as opposed to looking and sleeping.
+pub fn retries(thread: &Thread) -> bool {
+    let awaits_something = wait_kind(thread).is_some_and(|kind| ![WaitKind::Sleep, WaitKind::Gil].contains(&kind));
+    loop_shape(thread) == Some(LoopShape::Retry) || was_seen_to_poll(thread) && awaits_something
+}
+
+/// Whether a Python thread looks again and again, and at most sleeps between.
+pub fn polls(thread: &Thread) -> bool {
+    loop_shape(thread) == Some(LoopShape::Poll) || was_seen_to_poll(thread) && !retries(thread)
+}
+
 pub fn timeout(thread: &Thread) -> Option<f64> {
     thread.wait.as_ref()?.timeout_seconds
 }
@@ -112,10 +129,11 @@ pub struct Classifier<'a> {
 impl Classifier<'_> {
     pub fn classify(&self) -> Ruling {
         self.by_what_it_is()
+            .or_else(|| self.by_its_faults())
             .or_else(|| self.by_following())
             .or_else(|| self.by_its_wait())
             .or_else(|| self.by_its_device_call())
-            .or_else(|| self.by_its_python_loop())
+            .or_else(|| self.by_its_known_loop())
             .or_else(|| self.by_its_part())
             .unwrap_or_else(|| self.by_default())
     }
@@ -158,8 +176,15 @@ impl Classifier<'_> {
         })
     }
 
+    /// A thread that is paging is getting somewhere, whatever its loop looks like.
+    fn by_its_faults(&self) -> Option<Ruling> {
+        let per_second = self.thread.usage.major_faults as f64 / self.cast.scene.window_seconds.max(1e-3);
+        (per_second >= PAGING_FAULTS_PER_SECOND).then_some((Activity::Working, Rule::DiskOrMemory))
+    }
+
     fn by_following(&self) -> Option<Ruling> {
         Some(match self.thread.trace? {
+            Trace::Repeats if was_seen_to_poll(self.thread) => self.as_python_poll(),
             Trace::StaysInCall | Trace::SeenInCall if self.process.shared_pages_changed > 1 => {
                 (Activity::Working, Rule::SharedMemoryMoves)
             }
@@ -227,17 +252,28 @@ impl Classifier<'_> {
         (!self.moves() && device_wait(&self.thread.stack).is_some()).then_some((Activity::Undecided, Rule::ToFollow))
     }
 
-    fn by_its_python_loop(&self) -> Option<Ruling> {
+    fn as_python_poll(&self) -> Ruling {
         let Classifier { cast, process, thread, .. } = *self;
-        let matters = cast.is_on_main_path(process, thread);
+        let prints_later = thread.python.as_ref().is_some_and(|python| python.prints_later);
+        if process.shared_pages_changed > 0 && !cast.is_launcher(process) && polls(thread) {
+            self.advancing(Rule::SharedMemoryMoves)
+        } else if prints_later && cast.is_read_by_users_code(process) {
+            self.advancing(Rule::MaySpeak)
+        } else if loop_shape(thread) == Some(LoopShape::Endless) && !cast.is_on_main_path(process, thread) {
+            (Activity::Housekeeping, Rule::PythonIdle)
+        } else {
+            self.waiting(Rule::PythonPoll)
+        }
+    }
+
+    fn by_its_known_loop(&self) -> Option<Ruling> {
+        let Classifier { cast, process, thread, .. } = *self;
+        let may_write_awaited_file = cast.waits_on_files && thread.python.as_ref().is_some_and(|it| it.uses_files);
         Some(match loop_shape(thread)? {
-            LoopShape::Poll if process.shared_pages_changed > 0 && !cast.is_launcher(process) => {
-                self.advancing(Rule::SharedMemoryMoves)
+            LoopShape::Poll => self.as_python_poll(),
+            LoopShape::Chore if !cast.is_on_main_path(process, thread) && !may_write_awaited_file => {
+                (Activity::Housekeeping, Rule::PythonChore)
             }
-            LoopShape::Poll => self.waiting(Rule::PythonPoll),
-            LoopShape::Idle | LoopShape::Endless if matters => self.waiting(Rule::PythonIdle),
-            LoopShape::Idle | LoopShape::Endless => (Activity::Housekeeping, Rule::PythonIdle),
-            LoopShape::Chore if !matters && !self.is_busy() => (Activity::Housekeeping, Rule::PythonChore),
             LoopShape::Retry if !self.is_busy() && self.only_times_out() => (Activity::Polling, Rule::PythonRetry),
             _ => return None,
         })
@@ -286,7 +322,8 @@ impl Classifier<'_> {
         let may_be_users =
             thread.stack.iter().any(|frame| frame.user) || !thread.stack.is_empty() && cast::is_unplaced(thread);
         let may_poll = has_short_period && (is_in_blocking_call(thread) || thread.python.is_none() && may_be_users);
-        if !self.moves() && (self.is_busy() || may_poll) {
+        let is_in_open_loop = matches!(loop_shape(thread), Some(LoopShape::Open | LoopShape::Endless));
+        if is_in_open_loop || !self.moves() && (self.is_busy() || may_poll) {
             (Activity::Undecided, Rule::ToFollow)
         } else {
             self.advancing(Rule::AtWork)

@@ -7,7 +7,6 @@ use crate::devices;
 use crate::rule::Rule;
 use hangdog_model::{
     Certainty, DeviceReading, Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind,
-    user_frame,
 };
 use hangdog_runtimes::{Program, Role, any_has, blocking_call, device_wait, program_is};
 use regex::Regex;
@@ -261,27 +260,14 @@ impl<'a> Case<'a> {
         // A script may mean to sit out its `timeout`. Around the whole job, that can only end in failure.
         let planned = process.timer_seconds.filter(|&seconds| seconds <= SHORT_TIMEOUT_SECONDS && parent.is_some());
         // What a loop waits for may have happened since it last looked.
-        let looks_again = match (activity, activity::loop_shape(thread)) {
-            (_, Some(LoopShape::Endless)) => false,
-            (Activity::Polling, Some(LoopShape::Retry)) => {
+        let looks_again = match activity {
+            _ if activity::loop_shape(thread) == Some(LoopShape::Endless) => false,
+            Activity::Polling if activity::retries(thread) => {
                 self.cast.is_on_main_path(process, thread)
                     || graph::gathers(&process.threads[0])
                     || activity::timeout(thread) <= Some(IDLE_WORKER_SECONDS)
             }
-            (Activity::Polling | Activity::Spinning, _) => true,
-            // Its next round may make the file that is being polled for.
-            (Activity::Housekeeping, Some(LoopShape::Chore))
-                if user_frame(&thread.stack).is_some()
-                    && activity::loop_shape(&process.threads[0]) == Some(LoopShape::Poll)
-                    && activity::timeout(thread) <= Some(SHORT_TIMEOUT_SECONDS) =>
-            {
-                true
-            }
-            (Activity::Housekeeping, Some(LoopShape::Idle | LoopShape::Chore)) => {
-                activity::wait_kind(thread) == Some(WaitKind::Sleep)
-                    && user_frame(&thread.stack).is_some()
-                    && graph::gathers(&process.threads[0])
-            }
+            Activity::Polling | Activity::Spinning => true,
             _ => parent.is_some_and(|shell| shell.shell_polls && self.activity(shell.pid) == Activity::Polling),
         };
         planned.or(activity::timeout(thread).filter(|_| looks_again)).map_or(0.0, |seconds| 1.1 * seconds)
@@ -305,6 +291,8 @@ pub fn label(scene: &mut Scene, ignore: &[Regex], gave_up_at: Option<f64>) {
     let rulings = Case::classified(scene, ignore, gave_up_at).activities;
     for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {
         let (activity, rule) = rulings[&thread.tid];
-        thread.judged = Some(format!("{} [{rule}]", activity.name()));
+        let obstacle = thread.python.as_ref().and_then(|python| python.unwatched_because.as_ref());
+        let why = obstacle.filter(|_| activity.acquits()).map(|it| format!("; its loop cannot be watched, since {it}"));
+        thread.judged = Some(format!("{} [{rule}]{}", activity.name(), why.unwrap_or_default()));
     }
 }

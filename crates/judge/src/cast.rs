@@ -1,18 +1,20 @@
 //! The parts that processes and threads play in a job: ranks, launchers, helpers and listeners.
 
-use crate::activity::loop_shape;
-use hangdog_model::{Frame, LoopShape, Pid, Process, Scene, Thread, Wait, WaitKind, user_frame};
+use crate::activity;
+use hangdog_model::{Frame, Pid, Process, Scene, Thread, Trace, Wait, WaitKind, user_frame};
 use hangdog_runtimes::{Program, Role, Roled, any_has, program_is};
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
-/// A side thread that says by its name that it only shows the job to be alive.
+/// A native side thread that says by its name that it only shows the job to be alive. A Python one can be seen into.
 pub fn is_heartbeat(process: &Process, thread: &Thread) -> bool {
     static WORDS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("(?i)heart[_-]*beat|keep[_-]*alive").expect("a valid pattern"));
     let says_so = |name: &String| WORDS.is_match(name);
-    thread.tid != process.pid && (says_so(&thread.name) || thread.stack.iter().any(|frame| says_so(&frame.function)))
+    thread.tid != process.pid
+        && thread.python.is_none()
+        && (says_so(&thread.name) || thread.stack.iter().any(|frame| says_so(&frame.function)))
 }
 
 /// Whether a frame is in the program itself, or all of it but a stub, as `libruby.so` is of `ruby`. Python's threads are
@@ -38,6 +40,19 @@ pub fn is_unplaced(thread: &Thread) -> bool {
     thread.stack.is_empty() || thread.stack_is_cut && thread.stack.iter().all(|frame| frame.has(Role::System))
 }
 
+fn may_await_file(process: &Process, thread: &Thread) -> bool {
+    let polls_files = thread.python.as_ref().map_or(thread.wait.is_some(), |python| python.uses_files);
+    let is_on_file = |wait: &Wait| match wait.on {
+        WaitKind::FileLock | WaitKind::Other => true,
+        // As on a named pipe, or for `inotify`.
+        WaitKind::Read | WaitKind::Select => wait.outside && user_frame(&thread.stack).is_some(),
+        _ => false,
+    };
+    process.shell_polls
+        || thread.trace == Some(Trace::Repeats) && polls_files
+        || thread.wait.as_ref().is_some_and(is_on_file)
+}
+
 /// The parts that processes and threads play in the job.
 pub struct Cast<'a> {
     pub scene: &'a Scene,
@@ -51,6 +66,8 @@ pub struct Cast<'a> {
     pub peers: HashSet<Pid>,
     /// Processes whose accelerators were all seen to do no work.
     pub with_still_devices: HashSet<Pid>,
+    /// Some thread may be waiting for a file to appear or to change.
+    pub waits_on_files: bool,
 }
 
 impl<'a> Cast<'a> {
@@ -62,7 +79,9 @@ impl<'a> Cast<'a> {
         let awaited = waits.filter(|wait| matches!(wait.on, WaitKind::Join | WaitKind::Child | WaitKind::Lock));
         let awaited = awaited.flat_map(|wait| wait.peers.iter().copied()).collect();
         let with_still_devices = crate::devices::still_users(scene);
-        let mut cast = Cast { scene, ignore, by_pid, launchers: HashSet::new(), awaited, peers, with_still_devices };
+        let (launchers, waits_on_files) =
+            (HashSet::new(), scene.threads().any(|(it, thread)| may_await_file(it, thread)));
+        let mut cast = Cast { scene, ignore, by_pid, launchers, awaited, peers, with_still_devices, waits_on_files };
         for rank in scene.processes.iter().filter(|process| process.rank.is_some()) {
             let above: Vec<Pid> =
                 cast.ancestry(rank).filter(|above| above.rank.is_none()).map(|above| above.pid).collect();
@@ -105,17 +124,27 @@ impl<'a> Cast<'a> {
         is_side && !is_unplaced(thread) && thread.stack.iter().all(is_library)
     }
 
+    /// Whether the user's code, in a process that is no launcher, is waiting for what this one writes.
+    pub fn is_read_by_users_code(&self, writer: &Process) -> bool {
+        self.scene.threads().any(|(process, thread)| {
+            let reads =
+                |wait: &Wait| matches!(wait.on, WaitKind::Read | WaitKind::Select) && wait.peers.contains(&writer.pid);
+            !self.is_launcher(process) && user_frame(&thread.stack).is_some() && thread.wait.as_ref().is_some_and(reads)
+        })
+    }
+
     /// Whether all that a thread does on waking is to pass on what ticking threads print.
     pub fn only_listens(&self, process: &Process, thread: &Thread, wait: &Wait) -> bool {
         let polls = |pid: &Pid| {
             let threads = self.by_pid.get(pid).into_iter().flat_map(|peer| &peer.threads);
             threads.into_iter().any(|other| {
-                loop_shape(other) == Some(LoopShape::Poll)
-                    || thread.tid != process.pid && is_heartbeat(self.by_pid[pid], other)
+                activity::polls(other) || thread.tid != process.pid && is_heartbeat(self.by_pid[pid], other)
             })
         };
+        // The user's own code may count the lines that it reads, or wait for one of them.
         let reads_chatter = |thread: &Thread| {
-            thread.wait.as_ref().is_some_and(|wait| wait.on != WaitKind::Child && wait.peers.iter().any(polls))
+            (thread.python.is_none() || user_frame(&thread.stack).is_none())
+                && thread.wait.as_ref().is_some_and(|wait| wait.on != WaitKind::Child && wait.peers.iter().any(polls))
         };
         self.is_launcher(process)
             || self.is_library_helper(process, thread)

@@ -90,7 +90,7 @@ impl Case<'_> {
             Activity::Spinning if thread.trace == Some(Trace::RepeatsOnShared) => "spinning on shared memory",
             Activity::Spinning => "spinning",
             Activity::Polling if thread.trace == Some(Trace::RepeatsOnShared) => "polling shared memory",
-            Activity::Polling if activity::loop_shape(thread) != Some(hangdog_model::LoopShape::Retry) => "polling",
+            Activity::Polling if !activity::retries(thread) => "polling",
             _ => return self.waiting_for(tid),
         };
         word.to_owned()

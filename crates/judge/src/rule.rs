@@ -23,6 +23,7 @@ hangdog_model::named_enum! {
         AwaitsStopped = "awaits-stopped-rank",
         TimedOut = "timed-out",
         PythonPoll = "python-poll",
+        MaySpeak = "may-print-what-is-awaited",
         PythonIdle = "python-idle",
         PythonChore = "python-chore",
         PythonRetry = "python-retry",

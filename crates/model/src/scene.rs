@@ -297,10 +297,19 @@ pub enum WaitKind {
 pub struct PythonFacts {
     /// Its stack differed between samples.
     pub moves: bool,
-    /// It left the loop, or the variables around the loop changed.
+    /// It left its loop between samples.
     pub advanced: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_loop: Option<LoopShape>,
+    /// Why its loop cannot be watched, and so is taken for work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unwatched_because: Option<String>,
+    /// Its poll looks at files, or its chore may write some.
+    #[serde(skip_serializing_if = "is_default")]
+    pub uses_files: bool,
+    /// Its loop prints something once a count or a time has come.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prints_later: bool,
     /// The expression of the lock that it is taking.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wants_lock: Option<String>,
@@ -308,26 +317,28 @@ pub struct PythonFacts {
     pub holds_locks: Vec<String>,
 }
 
-/// How the loop that a thread is in can end, read from its source.
+/// What is known of the loop that a Python thread is in, before it has been watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum LoopShape {
-    /// Does nothing but look, sleep and log, until someone else acts.
-    Poll,
-    /// Does nothing but sleep and log, until told to stop.
-    Idle,
-    /// The same, with no way out.
+    /// It may be polling. Only watching it go round can tell.
+    Open,
+    /// It may be polling, and shows no way out.
     Endless,
-    /// Asks for something again each time that the asking times out.
+    /// It is a library's, which is known to look and sleep until someone else acts.
+    Poll,
+    /// It is a library's, which is known to ask again each time that the asking times out.
     Retry,
-    /// Does a chore at intervals until told to stop, and hands nothing to other threads.
+    /// The thread can get at nothing that another thread of its process waits on.
     Chore,
-    /// Counts, watches the clock, or does work that may end it.
+    /// Only the scenes of 0.1.0 have this one, for a loop that sleeps until it is told to stop.
+    Idle,
+    /// It is a library's, which is known to end by itself.
     #[serde(other)]
     Advancing,
 }
 
-/// What following a native thread for a while showed.
+/// What following a thread for a while showed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Trace {
@@ -335,7 +346,7 @@ pub enum Trace {
     StaysInCall,
     /// It was in the same wait for a device at every glance. With no breakpoint to be had, it may have returned between.
     SeenInCall,
-    /// It repeats the same decisions on the same values of its own memory.
+    /// Its loop goes round on the same values of its own memory.
     Repeats,
     /// The same, on memory shared with other processes.
     RepeatsOnShared,

@@ -1,6 +1,6 @@
 //! Builds a scene of a process tree: first without disturbing it, then, on request, with ptrace.
 
-use crate::follow::{Effort, Target, Tracer};
+use crate::follow::{Effort, Readers, Target, Tracer};
 use crate::memory::Memory;
 use crate::native::{Binaries, Snapshot, Space, Walk};
 use crate::origin::Client;
@@ -13,7 +13,9 @@ use crate::traffic::Traffic;
 use crate::waits::{Descriptors, Syscall, Waiter};
 use crate::window::{self, Seen};
 use crate::{proc, shell};
-use hangdog_model::{Pid, Process, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words};
+use hangdog_model::{
+    LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words,
+};
 use hangdog_runtimes::{Program, program_is};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -22,7 +24,6 @@ use std::rc::Rc;
 #[derive(Default)]
 struct Earlier {
     traffic: HashMap<Pid, Traffic>,
-    surroundings: HashMap<Pid, u64>,
     /// How many collectives each process had queued on a device.
     queued: HashMap<(Pid, Count), u64>,
 }
@@ -110,7 +111,8 @@ impl Observer {
         let spent = self.sampler.tick(clock(), &pids);
         scene.at_seconds = self.sampler.last_tick();
         let read = |(pid, samples): (Pid, Vec<_>)| {
-            (pid, python::read_threads(&samples, &self.spaces[&pid].memory, &mut self.sources))
+            let runtime = self.interpreters[&pid].runtime();
+            (pid, python::read_threads(&samples, runtime, &self.spaces[&pid].memory, &mut self.sources))
         };
         self.python = samples.into_iter().map(read).collect();
 
@@ -131,6 +133,9 @@ impl Observer {
             let family = (&process_of, children.get(&pid).map_or(&[][..], Vec::as_slice));
             process.threads =
                 threads.iter().map(|seen| self.describe_thread(pid, seen, &descriptors, family)).collect();
+            if let Some(readings) = self.python.get(&pid) {
+                python::find_chores(&mut process, readings, &self.spaces[&pid].memory, &mut self.sources);
+            }
             inherited.insert(pid, for_children);
             scene.processes.push(process);
         }
@@ -240,9 +245,6 @@ impl Observer {
         let Some(readings) = self.python.get(&pid) else { return };
         let Some(reading) = readings.threads.get(&thread.tid) else { return };
         let mut facts = reading.facts.clone();
-        if let Some(now) = reading.surroundings {
-            facts.advanced |= self.earlier.surroundings.insert(thread.tid, now).is_some_and(|before| before != now);
-        }
         if let Some(wait) = thread.wait.as_mut().filter(|wait| matches!(wait.on, WaitKind::Condition | WaitKind::Lock))
         {
             let gil_holder = readings.threads.iter().find(|(tid, other)| other.owns_gil && **tid != thread.tid);
@@ -254,6 +256,11 @@ impl Observer {
             } else if facts.wants_lock.is_some() && wait.peers.is_empty() {
                 wait.on = WaitKind::Lock;
             }
+        }
+        // One that waits with no timeout, or a long one, needs no watching.
+        let is_short = |wait: &Wait| wait.timeout_seconds.is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
+        if thread.wait.as_ref().is_none_or(|wait| is_short(wait) || wait.on == WaitKind::Gil || thread.sleeps > 0) {
+            readings.weigh_loop(thread.tid, &mut facts, &self.spaces[&pid].memory, &mut self.sources);
         }
         thread.name = reading.name.clone().unwrap_or(std::mem::take(&mut thread.name));
         thread.python = Some(facts);
@@ -341,6 +348,12 @@ impl Observer {
         }
     }
 
+    fn loop_to_watch(&self, pid: Pid, thread: &Thread) -> Option<Rc<python::Loop>> {
+        let shape = thread.python.as_ref()?.in_loop?;
+        let found = self.python.get(&pid)?.threads.get(&thread.tid)?.in_loop.clone();
+        found.filter(|_| matches!(shape, LoopShape::Open | LoopShape::Endless))
+    }
+
     /// Follows the threads in `tids` and fills in their traces.
     pub fn follow(
         &mut self,
@@ -355,12 +368,18 @@ impl Observer {
             walk: self.walks.get(&thread.tid).cloned().unwrap_or_default(),
             period_seconds: thread.wait.as_ref().and_then(|wait| wait.timeout_seconds),
             uses_device: process.uses_device,
+            python_loop: self.loop_to_watch(process.pid, thread),
         };
         let targets: Vec<Target> =
             scene.threads().filter(|(_, thread)| tids.contains(&thread.tid)).map(target).collect();
-        let traces = self.tracer.follow(&targets, (&mut self.spaces, &self.binaries), effort, keep_going);
+        let Observer { spaces, binaries, interpreters, sources, .. } = self;
+        let traces =
+            self.tracer.follow(&targets, Readers { spaces, binaries, interpreters, sources }, effort, keep_going);
         for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {
             thread.trace = traces.get(&thread.tid).copied();
+            if let Some(facts) = thread.python.as_mut().filter(|_| thread.trace.is_some()) {
+                facts.uses_files |= self.tracer.looks_at_files(thread.tid);
+            }
         }
         let pids: Vec<Pid> = scene.processes.iter().map(|process| process.pid).collect();
         self.compare_traffic(scene, &Descriptors::read(&pids));

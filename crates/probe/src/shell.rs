@@ -17,7 +17,7 @@ pub fn only_polls(memory: &Memory, sources: &mut Sources) -> bool {
     let is_inline = arguments.iter().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('c'));
     let Some(operand) = arguments.iter().skip(1).find(|word| !word.starts_with('-')) else { return false };
     let script =
-        if is_inline { Some(operand.clone()) } else { sources.get(memory, operand).map(|file| file.text.clone()) };
+        if is_inline { Some(operand.clone()) } else { sources.get(memory, operand).map(|file| file.text.to_string()) };
     script.is_some_and(|script| sleeps_only_in_polls(&script)) && is_pausing(memory.pid)
 }
 

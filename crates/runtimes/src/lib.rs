@@ -9,6 +9,7 @@ mod calls;
 mod known;
 mod last_words;
 mod pattern;
+pub mod python_objects;
 mod role;
 mod runtime;
 

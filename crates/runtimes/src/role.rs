@@ -91,7 +91,7 @@ pub enum Role {
     SpawnsRank,
     /// Is a loop of Python's own library that runs timers, and so gets somewhere.
     RunsTimers,
-    /// Is a loop of Python's own library that waits for requests.
+    /// Is a library's Python loop that waits for requests or results, and asks again whenever that wait times out.
     Serves,
     /// Is a loop of Python's own library that polls a child until the time in its variable `timeout`.
     PollsChild,

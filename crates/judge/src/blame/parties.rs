@@ -4,7 +4,7 @@ use super::graph::{self, Terminal};
 use super::vote::Party;
 use crate::activity::{self, Activity};
 use crate::assess::Case;
-use hangdog_model::{LoopShape, Pid, Process, Thread, Trace, WaitKind, user_frame};
+use hangdog_model::{Pid, Process, Thread, Trace, WaitKind, user_frame};
 use std::collections::HashMap;
 
 fn first_live_thread(case: &Case, process: &Process) -> Option<Pid> {
@@ -75,7 +75,7 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
     let is_stuck = |thread: &Thread| {
         let is_idle = graph::is_idle_on_queue(thread);
         let reads = activity::wait_kind(thread) == Some(WaitKind::Read) && !is_idle;
-        runs_own_code(thread) && (is_caught(thread) || reads || activity::loop_shape(thread) == Some(LoopShape::Poll))
+        runs_own_code(thread) && (is_caught(thread) || reads || activity::polls(thread))
     };
     let all =
         case.by_rank[&rank].iter().flat_map(|&process| process.threads.iter().map(move |thread| (process, thread)));

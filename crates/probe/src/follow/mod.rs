@@ -4,6 +4,8 @@ mod call;
 pub mod code;
 #[cfg(target_arch = "x86_64")]
 mod laps;
+mod looks;
+mod python_laps;
 #[cfg(target_arch = "x86_64")]
 mod stepper;
 pub mod stopped_call;
@@ -12,9 +14,13 @@ pub mod tracee;
 mod x86;
 
 use crate::native::{Binaries, Snapshot, Space, Walk};
+use crate::python::{Interpreter, Loop};
+use crate::sources::Sources;
 use call::CallWatch;
 use hangdog_model::{Pid, Trace};
+use python_laps::{Habits, LapWatch};
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 use tracee::{Stop, Tracee};
 
@@ -28,6 +34,16 @@ pub struct Target {
     /// How long each of its sleeps lasts, if it sleeps.
     pub period_seconds: Option<f64>,
     pub uses_device: bool,
+    /// The Python loop that it is in, if that can be watched.
+    pub python_loop: Option<Rc<Loop>>,
+}
+
+/// What the followers read the job through.
+pub struct Readers<'a> {
+    pub spaces: &'a mut HashMap<Pid, Space>,
+    pub binaries: &'a Binaries,
+    pub interpreters: &'a mut HashMap<Pid, Interpreter>,
+    pub sources: &'a mut Sources,
 }
 
 #[derive(Clone, Copy)]
@@ -49,6 +65,8 @@ enum Turn {
 struct Context<'a> {
     space: &'a mut Space,
     binaries: &'a Binaries,
+    interpreter: Option<&'a mut Interpreter>,
+    sources: &'a mut Sources,
 }
 
 impl Context<'_> {
@@ -89,6 +107,8 @@ pub struct Tracer {
     /// The first burst of each thread's loop, which later ones are compared with.
     #[cfg(target_arch = "x86_64")]
     first_bursts: HashMap<Pid, laps::Burst>,
+    /// What each thread's Python loop was seen to repeat.
+    habits: HashMap<Pid, Habits>,
     pub denied: bool,
     pub used: bool,
 }
@@ -97,6 +117,12 @@ impl Tracer {
     pub fn forget(&mut self) {
         #[cfg(target_arch = "x86_64")]
         self.first_bursts.clear();
+        self.habits.clear();
+    }
+
+    /// Whether a thread's Python loop was seen to look at files.
+    pub fn looks_at_files(&self, tid: Pid) -> bool {
+        self.habits.get(&tid).is_some_and(Habits::looks_at_files)
     }
 
     fn seize(&mut self, pid: Pid, tid: Pid) -> Option<Tracee> {
@@ -142,7 +168,7 @@ impl Tracer {
     pub fn follow(
         &mut self,
         targets: &[Target],
-        (spaces, binaries): (&mut HashMap<Pid, Space>, &Binaries),
+        Readers { spaces, binaries, interpreters, sources }: Readers,
         effort: Effort,
         keep_going: &mut dyn FnMut() -> bool,
     ) -> HashMap<Pid, Trace> {
@@ -154,7 +180,10 @@ impl Tracer {
             let mut acted = false;
             active.retain_mut(|(target, follower, tracee)| {
                 let turn = match (follower, spaces.get_mut(&target.pid)) {
-                    (Some(follower), Some(space)) => follower.turn(tracee, &mut Context { space, binaries }, self),
+                    (Some(follower), Some(space)) => {
+                        let interpreter = interpreters.get_mut(&target.pid);
+                        follower.turn(tracee, &mut Context { space, binaries, interpreter, sources }, self)
+                    }
                     _ => Turn::Done(Trace::Unreadable),
                 };
                 acted |= matches!(turn, Turn::Acted);
@@ -175,6 +204,9 @@ impl Tracer {
 
 fn follower(target: &Target, call_seconds: f64) -> Option<Box<dyn Follower>> {
     if let Some(watch) = CallWatch::new(target, call_seconds) {
+        return Some(Box::new(watch));
+    }
+    if let Some(watch) = LapWatch::new(target) {
         return Some(Box::new(watch));
     }
     #[cfg(target_arch = "x86_64")]

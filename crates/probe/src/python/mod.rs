@@ -1,16 +1,15 @@
-//! Python stacks, read from memory without stopping the interpreter, and what their source says about them.
+//! Python threads, read from the interpreter's memory: their stacks, and all that their loops depend on.
 
-mod effects;
-mod flow;
-mod imports;
-mod locks;
+mod chores;
 mod loops;
-mod outline;
+mod memory;
+mod reach;
 mod reading;
 mod stacks;
-mod timers;
+mod syntax;
 
-pub use imports::imported_files;
-pub use outline::Outline;
+pub use chores::find_chores;
+pub use loops::{Loop, LoopState};
 pub use reading::{Readings, read_threads};
 pub use stacks::{Interpreter, PTHREAD_TID_OFFSET, interleave};
+pub use syntax::Syntax;

@@ -1,5 +1,6 @@
 //! Samples an interpreter's threads with py-spy, and sets their frames among the native ones.
 
+use super::memory::{Layout, Runtime};
 use crate::memory::Memory;
 use hangdog_model::{Frame, Pid};
 use hangdog_runtimes::{Role, Roled, python_has, symbol_has};
@@ -24,6 +25,12 @@ impl Interpreter {
             Ok(spy) => spy.map(Interpreter).map_err(|error| error.to_string()),
             Err(_) => Err("the reader failed".to_owned()),
         }
+    }
+
+    /// Nothing for a version whose objects are not known.
+    pub fn runtime(&self) -> Option<Runtime> {
+        let layout = Layout::of(self.0.version.major, self.0.version.minor)?;
+        Some(Runtime { layout, address: self.0.addresses.interpreter_address as u64 })
     }
 
     /// By thread id. A running interpreter can change under the reader, which then tries again.

@@ -12,6 +12,7 @@ mod table {
 mod accelerators;
 mod cpp;
 mod cuda;
+mod dashboards;
 mod ds4;
 mod go;
 mod hangdog;
@@ -36,6 +37,7 @@ pub const ALL: &[&Runtime] = &[
     &accelerators::OTHERS,
     &cpp::CPP,
     &cuda::CUDA,
+    &dashboards::DASHBOARDS,
     &ds4::DS4,
     &go::GO,
     &hangdog::HANGDOG,

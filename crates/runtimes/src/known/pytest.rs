@@ -8,6 +8,7 @@ pub const PYTEST: Runtime = Runtime {
     frames: &[
         (LinkedIn, Python("*/bin/pytest", &["*"])),
         (LinkedIn, Python("*/bin/py.test", &["*"])),
+        (Serves, Python("*xdist/dsession.py", &["loop_once"])),
         (BeginsProcess, Python("*execnet/gateway_base.py", &["serve"])),
     ],
     timeouts: &[Timeout::new(

@@ -39,6 +39,7 @@ pub const PYTHON: Runtime = Runtime {
         (RunsTimers, Python("*/sched.py", &["run"])),
         (Serves, Python("*/socketserver.py", &["serve_forever"])),
         (Serves, Python("*/managers.py", &["serve_forever"])),
+        (Prints, Python("*/logging/__init__.py", &["*"])),
         (PollsChild, Python("*/subprocess.py", &["_wait"])),
     ],
     variables: &["PYTHONUNBUFFERED", "PYTHONHASHSEED", "CONDA_DEFAULT_ENV"],

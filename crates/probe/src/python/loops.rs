@@ -1,0 +1,137 @@
+//! The loop that a Python thread is in, and its state at one moment.
+//!
+//! A loop whose whole state comes back, lap after lap, will go on until something else acts.
+
+use super::memory::{Heap, LiveFrame, Runtime};
+use super::reach::{Footprint, Obstacle, Place, Purpose, Reach};
+use super::stacks::own_frames;
+use super::syntax::{OpenLoop, Uses};
+use crate::memory::Memory;
+use crate::ownership::is_standard_library;
+use crate::sources::Sources;
+use hangdog_model::SHORT_TIMEOUT_SECONDS;
+use hangdog_runtimes::{Role, python_has};
+use py_spy::{Frame, StackTrace};
+
+/// What is assumed of a loop that does not sleep.
+const SHORTEST_LAP_SECONDS: f64 = 1e-8;
+
+pub struct Loop {
+    runtime: Runtime,
+    thread_id: u64,
+    /// How many frames there are outside its own.
+    depth: usize,
+    /// The function of its own frame.
+    function: String,
+    pub source: OpenLoop,
+    /// What the loops around it use, in each frame of the user's by its depth. They show whether it was left and entered again.
+    around: Vec<(usize, Uses)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LoopState {
+    /// Where the loop's own frame is.
+    pub instruction: i32,
+    /// A digest of where all the thread's frames are.
+    pub place: u64,
+    /// A digest of that, and of all that the loop can read.
+    pub whole: u64,
+}
+
+/// The innermost frame that is in an open loop, by its place in the stack.
+fn frame_with_loop(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> Option<usize> {
+    frames.iter().position(|frame| {
+        let mut syntax = || sources.syntax(memory, &frame.filename);
+        !is_standard_library(&frame.filename) && syntax().is_some_and(|it| it.is_in_open_loop(frame.line as u32))
+    })
+}
+
+impl Loop {
+    pub fn find(trace: &StackTrace, runtime: Runtime, memory: &Memory, sources: &mut Sources) -> Option<Loop> {
+        let frames = own_frames(&trace.frames);
+        let index = frame_with_loop(frames, memory, sources)?;
+        let depth_of = |index: usize| trace.frames.len() - 1 - index;
+        let (mut around, mut is_caught) = (Vec::new(), false);
+        for (outer, frame) in frames.iter().enumerate().skip(index) {
+            if !sources.is_users(memory, &frame.filename) {
+                continue;
+            }
+            let syntax = sources.syntax(memory, &frame.filename);
+            is_caught |= outer > index && syntax.as_ref().is_none_or(|it| it.is_caught(frame.line as u32));
+            around.extend(syntax.and_then(|it| it.outermost_loop(frame.line as u32)).map(|it| (depth_of(outer), it)));
+        }
+        let frame = &frames[index];
+        let source = sources.syntax(memory, &frame.filename)?.open_loop(frame.line as u32, is_caught)?;
+        let function = frame.name.clone();
+        Some(Loop { runtime, thread_id: trace.thread_id, depth: depth_of(index), function, source, around })
+    }
+
+    /// Tells it from the thread's other loops.
+    pub fn identity(&self) -> u64 {
+        crate::digest((self.depth, &self.function, &self.source.lines))
+    }
+
+    /// Whether a sample of the thread is inside it. An instruction that only jumps may have no line.
+    pub fn holds(&self, trace: &StackTrace) -> bool {
+        let is_inside = |frame: &Frame| frame.line == 0 || self.source.lines.contains(&(frame.line as u32));
+        trace.frames.iter().rev().nth(self.depth).is_some_and(|frame| frame.name == self.function && is_inside(frame))
+    }
+
+    fn frames(&self, heap: &Heap) -> Result<Vec<LiveFrame>, Obstacle> {
+        let is_own = |frame: &LiveFrame| self.function.rsplit('.').next() == Some(&frame.code.name);
+        heap.frames(self.thread_id)
+            .filter(|frames| frames.get(self.depth).is_some_and(is_own))
+            .ok_or(Obstacle::Unreadable)
+    }
+
+    fn add_own_uses(&self, reach: &mut Reach, heap: &Heap, frames: &[LiveFrame]) {
+        reach.add_uses(&self.source.uses, &Place::of_frame(heap, &frames[self.depth]), |_| false);
+    }
+
+    /// All that the loop can read, or why watching it would be of no use. The thread may be running.
+    pub fn footprint(&self, heap: &Heap, sources: &mut Sources) -> Result<Footprint, Obstacle> {
+        let mut reach = Reach::new(heap, sources, Purpose::Laps);
+        self.add_own_uses(&mut reach, heap, &self.frames(heap)?);
+        reach.finish().map(|_| reach.footprint)
+    }
+
+    /// Whether the thread is inside `logging`, whose writes are no work.
+    pub fn is_logging(&self, memory: &Memory) -> bool {
+        let frames = Heap::new(memory, self.runtime).frames(self.thread_id).unwrap_or_default();
+        frames.last().is_some_and(|frame| python_has(&frame.code.file, &frame.code.name, Role::Prints))
+    }
+
+    /// Whether it will give up with an error so soon that it is only pausing. Each lap lasts at least `lap_seconds`.
+    pub fn may_give_up_soon(&self, memory: &Memory, lap_seconds: f64) -> bool {
+        let (heap, laps) =
+            (Heap::new(memory, self.runtime), SHORT_TIMEOUT_SECONDS / lap_seconds.max(SHORTEST_LAP_SECONDS));
+        let Ok(frames) = self.frames(&heap) else { return true };
+        !self.source.uses.give_ups.are_beyond(&Place::of_frame(&heap, &frames[self.depth]), SHORT_TIMEOUT_SECONDS, laps)
+    }
+
+    /// For a thread that is stopped, or asleep.
+    pub fn state(&self, memory: &Memory, sources: &mut Sources) -> Result<LoopState, Obstacle> {
+        let heap = &Heap::new(memory, self.runtime);
+        let frames = self.frames(heap)?;
+        let place = crate::digest(Vec::from_iter(frames.iter().map(|frame| (frame.code.address, frame.instruction))));
+        let mut reach = Reach::new(heap, sources, Purpose::Laps);
+        reach.note(place);
+        reach.add_progress(&frames[self.depth]);
+        self.add_own_uses(&mut reach, heap, &frames);
+        // The waits of Python's own library hold their deadlines, which are new on each lap.
+        for inner in frames[self.depth + 1..].iter().filter(|frame| !Reach::is_listed(heap, frame)) {
+            reach.add_frame(inner);
+        }
+        reach.finish()?;
+
+        reach.widen();
+        for outer in &frames[..self.depth] {
+            reach.add_progress(outer);
+        }
+        for (depth, uses) in &self.around {
+            let is_idle = |name: &_| *depth == self.depth && self.source.uses.idle_variables.contains(name);
+            reach.add_uses(uses, &Place::of_frame(heap, &frames[*depth]), is_idle);
+        }
+        Ok(LoopState { instruction: frames[self.depth].instruction, place, whole: reach.finish()? })
+    }
+}

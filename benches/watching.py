@@ -190,12 +190,12 @@ def capturing() -> None:
 def crowds() -> None:
     """From the start of a job that hangs at once to the end of its last process."""
     subprocess.run(["cc", "-g", "-pthread", "-o", "crowd", JOBS / "crowd.c"], check=True)
-    for crowd in ["children", "threads"]:
+    for crowd in ["children", "threads", "mutex"]:
         for size in [200, 2000]:
             job = ["./crowd", crowd]
             took = seconds("env", f"HANGDOG_CROWD={size}", HANGDOG, "run", "--patience", "500ms", "--", *job)
             assert '"verdict":"hang"' in Path(".hangdog/latest/events.jsonl").read_text()
-            print(f"{size} hung {crowd}: {took:.1f} s")
+            print(f"{size} hung, {crowd}: {took:.1f} s")
 
 
 def beating() -> None:

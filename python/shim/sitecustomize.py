@@ -147,6 +147,13 @@ def _install(_):
             hooks["threading"] = hangdog_lines.follow_threads
 
 
+def _write_each_line(_):
+    # type: (None) -> None
+    """A killed Python would lose the lines in its buffer. The job's own pipes and files keep their buffering."""
+    if str(os.fstat(1).st_ino) in os.environ["HANGDOG_OUTPUT"].split():
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
 def _hand_over():
     # type: () -> None
     ours = sys.modules.pop("sitecustomize")
@@ -163,4 +170,5 @@ def _hand_over():
 
 if sys.version_info[:2] >= (3, 8):  # noqa: UP036
     _quietly(_install, None)
+_quietly(_write_each_line, None)
 _hand_over()

@@ -6,7 +6,7 @@ use hangdog_report::text::{BOLD, plain};
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 const ERASE_LINE: &str = "\r\x1b[2K";
@@ -16,6 +16,8 @@ const LONGEST_BETWEEN_PLAIN_LINES: Duration = Duration::from_secs(300);
 
 /// Whether a status line is on the screen.
 static HAS_STATUS: Mutex<bool> = Mutex::new(false);
+
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
 
 pub fn set_colour(flag: clap::ColorChoice) {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
@@ -30,16 +32,31 @@ pub fn set_colour(flag: clap::ColorChoice) {
 
 /// Writes to stdout, without colour codes unless they are wanted.
 pub fn print(text: &str) {
-    let _ = AutoStream::auto(io::stdout().lock()).write_all(for_the_log(text).as_bytes());
+    if let Err(error) = AutoStream::auto(io::stdout().lock()).write_all(for_the_log(text).as_bytes()) {
+        note_lost_output(error);
+    }
+}
+
+/// Keeps an error in writing to stdout for the end, so that the work goes on. A reader that has left is no error.
+pub fn note_lost_output(error: io::Error) {
+    if error.kind() != io::ErrorKind::BrokenPipe {
+        LOST_OUTPUT.get_or_init(|| error);
+    }
+}
+
+pub fn lost_output() -> Option<Error> {
+    LOST_OUTPUT.get().map(cannot_write)
+}
+
+fn cannot_write(error: &io::Error) -> Error {
+    Error::internal(format!("cannot write to standard output: {error}"))
 }
 
 /// Writes to stdout exactly. Since it is usually bound for a file, failing to is an error, unless the reader has left.
 pub fn print_document(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::internal(format!("cannot write to standard output: {error}")))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot_write(&error)),
         _ => Ok(()),
     }
 }

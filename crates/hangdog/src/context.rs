@@ -3,6 +3,7 @@
 use crate::resume::Invocation;
 use hangdog_model::{FORMAT, OsText, Start};
 use hangdog_probe::proc;
+use hangdog_trial::signals::in_own_group;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::process::{Command, Stdio};
@@ -34,7 +35,7 @@ fn recorded(variables: impl Iterator<Item = (OsString, OsString)>) -> BTreeMap<S
 
 fn git(arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("git");
-    let mut child = command
+    let mut child = in_own_group(&mut command)
         .arg("--no-optional-locks")
         .args(arguments)
         .stdin(Stdio::null())
@@ -54,7 +55,6 @@ fn git(arguments: &[&str]) -> Option<String> {
 
 pub fn start(Invocation { arguments, profile, .. }: &Invocation, seed: u64) -> Start {
     let commit = git(&["rev-parse", "--verify", "HEAD"]);
-    let unbuffered = [("PYTHONUNBUFFERED".into(), "1".into())];
     Start {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -69,6 +69,6 @@ pub fn start(Invocation { arguments, profile, .. }: &Invocation, seed: u64) -> S
         dirty: commit.is_some()
             && git(&["status", "--porcelain", "--untracked-files=no"]).is_some_and(|changes| !changes.is_empty()),
         commit,
-        environment: recorded(unbuffered.into_iter().chain(std::env::vars_os())),
+        environment: recorded(std::env::vars_os()),
     }
 }

@@ -7,6 +7,9 @@ use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub const LIMITS_HINT: &str =
+    "check the limits of `ulimit -a` and of this control group, and that TMPDIR names a folder with room in it";
+
 #[derive(Clone, Debug)]
 pub struct Error {
     pub code: u8,
@@ -62,7 +65,22 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Error {
-        Error::internal(error.to_string())
+        use std::io::ErrorKind::{FileTooLarge, OutOfMemory, WouldBlock};
+        let is_limit = [FileTooLarge, OutOfMemory, WouldBlock].contains(&error.kind());
+        Error { hint: is_limit.then(|| LIMITS_HINT.to_owned()), ..Error::internal(error.to_string()) }
+    }
+}
+
+/// Reports a panic as any other error. The usual cause is that a thread could not be started.
+pub fn report_panic(panic: &std::panic::PanicHookInfo) {
+    let (cause, words) = (std::io::Error::last_os_error(), panic.payload_as_str().unwrap_or_default());
+    if words.starts_with("failed to spawn thread") {
+        Error::internal(format!("a thread could not be started: {cause}")).hint(LIMITS_HINT).report();
+    } else {
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        Error::internal(format!("hangdog's own code failed at {place}: {words}"))
+            .hint("please report this bug")
+            .report();
     }
 }
 
@@ -71,7 +89,11 @@ impl From<hangdog_record::Error> for Error {
         use hangdog_record::Error::*;
         use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let (plain, hint) = match &error {
-            Io { source, .. } if [StorageFull, QuotaExceeded, FileTooLarge].contains(&source.kind()) => (
+            Io { source, .. } if source.kind() == FileTooLarge => (
+                Error::internal(error.to_string()),
+                "raise `ulimit -f`; `--resume` then continues from what was recorded",
+            ),
+            Io { source, .. } if [StorageFull, QuotaExceeded].contains(&source.kind()) => (
                 Error::internal(error.to_string()),
                 "free some space; `--resume` then continues from what was recorded",
             ),

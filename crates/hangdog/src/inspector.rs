@@ -33,7 +33,11 @@ pub type Answer = Result<Option<Outcome>, String>;
 
 pub fn ask(question: &Question) -> Result<Answer> {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0(NAME).arg(ARGUMENT).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+    hangdog_trial::signals::in_own_group(&mut command)
+        .arg0(NAME)
+        .arg(ARGUMENT)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
     let mut child = command.spawn().map_err(|error| Error::from(error).about("the inspector could not be started"))?;
     let mut input = child.stdin.take();
     input.iter_mut().try_for_each(|input| writeln!(input, "{}", serde_json::json!(question)))?;

@@ -40,8 +40,9 @@ fn main() -> ExitCode {
             hangdog_trial::serve(&arguments[1..]).unwrap_or_else(|error| error::Error::from(error).report()),
         );
     }
+    std::panic::set_hook(Box::new(error::report_panic));
     ExitCode::from(match std::panic::catch_unwind(|| dispatch(arguments)) {
-        Ok(Ok(code)) => code,
+        Ok(Ok(code)) => console::lost_output().map_or(code, |error| error.report()),
         Ok(Err(error)) => error.report(),
         Err(_) => exit_code::INTERNAL,
     })
@@ -59,6 +60,9 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         return console::print_document(&format!("hangdog {}\n", shell_words::join(words))).map(|()| exit_code::OK);
     }
     console::set_colour(cli.color);
+    if matches!(cli.command, Command::Run(_) | Command::Inspect(_) | Command::Search(_) | Command::Stress(_)) {
+        require_own_proc()?;
+    }
     match cli.command {
         Command::Run(options) => commands::run::run(&options, &invocation),
         Command::Inspect(options) => commands::inspect::run(&options, &invocation),
@@ -72,5 +76,16 @@ fn dispatch(arguments: Vec<OsString>) -> Result<u8> {
         Command::Doctor(options) => commands::doctor::run(&options),
         Command::Completions(options) => commands::manual::completions(&options),
         Command::Man(options) => commands::manual::man(&options),
+    }
+}
+
+/// Under another namespace's `/proc`, every pid would name the wrong process, to look at and to kill.
+fn require_own_proc() -> Result<()> {
+    match std::fs::read_link("/proc/self") {
+        Ok(own) if own.as_os_str() == &*std::process::id().to_string() => Ok(()),
+        _ => Err(error::Error::internal(
+            "/proc is missing or belongs to another pid namespace, so no job can be watched",
+        )
+        .hint("mount a /proc of this namespace, as `unshare --mount-proc` and `bwrap --proc /proc` do")),
     }
 }

@@ -96,6 +96,10 @@ fn write_all(stream: Stream, mut bytes: &[u8]) {
         match rustix::io::write(fd, bytes) {
             Ok(count) => bytes = &bytes[count..],
             Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => std::thread::sleep(Duration::from_millis(1)),
+            // A terminal that has hung up is a reader that has left.
+            Err(error) if stream == Stream::Stdout && error != rustix::io::Errno::IO => {
+                return crate::console::note_lost_output(error.into());
+            }
             Err(_) => return,
         }
     }

@@ -32,11 +32,13 @@ pub fn read(folder: &Path) -> Result<Dossier> {
 pub fn dossier(tally: &Tally, folder: &Path, unfinished: Option<Unfinished>) -> Dossier {
     let mut dossier = Dossier::new(tally, Summary { unfinished, ..tally.summary(&folder.to_string_lossy()) });
     let evidence = Evidence::of(folder);
-    dossier.script = dossier.summary.answer.as_ref().and_then(|_| evidence.script());
+    dossier.script =
+        dossier.summary.answer.as_ref().and_then(|_| evidence.script()).map(|text| tally.secrets.mask_text(&text));
     for group in dossier.summary.findings.iter_mut().take(DETAILED_FINDINGS) {
         let trial = group.first_trial;
         group.evidence_files = evidence.names(trial);
-        dossier.on_hang_lines.extend(evidence.on_hang_lines(trial).map(|lines| (trial, lines)));
+        let lines = evidence.on_hang_lines(trial).map(|lines| tally.secrets.mask(&lines).unwrap_or(lines));
+        dossier.on_hang_lines.extend(lines.map(|lines| (trial, lines)));
     }
     dossier
 }

@@ -178,8 +178,7 @@ impl Session {
         code: u8,
     ) -> Result<u8> {
         if self.json {
-            // The verdict stands, and the record has it.
-            console::print_document(&console::json(summary)).unwrap_or_else(|error| console::warn(&error.to_string()));
+            console::print_document(&console::json(summary))?;
         } else if result.is_ok() || summary.counts.total() > 0 {
             if job_owns_stdout { console::say(text.trim_end()) } else { console::print(text) }
         }

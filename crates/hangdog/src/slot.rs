@@ -202,6 +202,7 @@ impl<'a> Slot<'a> {
                     return Err(Error::usage(why)
                         .hint("check that it exists, is executable, and names an interpreter that does"));
                 }
+                Reply::Exhausted(why) => return Err(Error::internal(why).hint(crate::error::LIMITS_HINT)),
                 Reply::Unreachable(why) => return Err(crate::cluster::unreachable(why)),
                 Reply::Judged(outcome) => (Some(outcome), None),
                 Reply::Ended { outcome, survivors } => (outcome, Some(survivors)),

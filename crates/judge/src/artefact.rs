@@ -21,14 +21,15 @@ fn last_words(finding: &Finding, output: &[u8]) -> String {
     static SETTING: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"--[\w-]+|\w+\s*=|(?i:timeout:\s*\d)").expect("a valid pattern"));
     let output = String::from_utf8_lossy(&output[output.len().saturating_sub(4096)..]);
+    let has_raised = finding.culprits.iter().any(|culprit| culprit.exception.is_some());
     let lines: Vec<&str> = match finding.verdict {
         // An exception says it all, and the lines around it quote source.
-        _ if finding.summary.contains(" raised ") => Vec::new(),
+        _ if has_raised => Vec::new(),
         Verdict::Hang => output.lines().rev().filter(|line| !line.trim().is_empty()).take(3).collect(),
         _ => finding.last_lines.iter().map(String::as_str).collect(),
     };
     // A hang's summary is our own account, which names the job's functions and their timeouts.
-    let is_told = finding.verdict != Verdict::Hang || finding.summary.contains(" raised ");
+    let is_told = finding.verdict != Verdict::Hang || has_raised;
     let summary = if is_told { &*finding.summary } else { finding.ended_by.as_deref().unwrap_or_default() };
     format!("{}\n{summary}\n{}", finding.signature, SETTING.replace_all(&lines.join("\n"), ""))
 }

@@ -7,6 +7,7 @@ use crate::devices;
 use crate::rule::Rule;
 use hangdog_model::{
     Certainty, DeviceReading, Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind,
+    user_frame,
 };
 use hangdog_runtimes::{Program, Role, any_has, blocking_call, device_wait, program_is};
 use regex::Regex;
@@ -87,7 +88,7 @@ impl<'a> Case<'a> {
         case
     }
 
-    /// A proven hang stands whatever else ticks.
+    /// A proven hang stands against the threads that could not end it.
     fn set_aside_what_cannot_help(&mut self) {
         if !self.activities.values().any(|(activity, _)| activity.may_be_at_work()) {
             return;
@@ -101,7 +102,13 @@ impl<'a> Case<'a> {
             }
         }
         let mains_wait = !self.activities.values().any(|(activity, _)| activity.may_be_at_work());
-        self.overruled |= mains_wait && blame::is_beyond_help(self);
+        let may_be_users = |tid: &&Pid| {
+            let thread = self.threads[tid].1;
+            as_seen[tid].0.may_be_at_work()
+                && (user_frame(&thread.stack).is_some() || thread.stack.is_empty() || thread.stack_is_cut)
+        };
+        let busy = HashSet::from_iter(as_seen.keys().filter(may_be_users).map(|tid| self.threads[tid].0.pid));
+        self.overruled |= mains_wait && blame::is_beyond_help(self, &busy);
         if !self.overruled {
             self.activities = as_seen;
         }
@@ -114,6 +121,16 @@ impl<'a> Case<'a> {
     /// What a thread is doing, and the rule that says so.
     pub fn ruling(&self, tid: Pid) -> (Activity, Rule) {
         self.activities.get(&tid).copied().unwrap_or((Activity::Dead, Rule::Dead))
+    }
+
+    /// A thread's rule in brackets, with why its loop is taken for work if it is.
+    pub(crate) fn reason(&self, thread: &Thread) -> String {
+        let (activity, rule) = self.ruling(thread.tid);
+        match thread.python.as_ref().and_then(|python| python.unwatched_because.as_ref()).filter(|_| activity.acquits())
+        {
+            Some(obstacle) => format!("[{rule}: its loop cannot be watched, since {obstacle}]"),
+            None => format!("[{rule}]"),
+        }
     }
 
     pub(crate) fn with(&self, wanted: impl Fn(Activity) -> bool) -> impl Iterator<Item = (&'a Process, &'a Thread)> {
@@ -169,8 +186,7 @@ impl<'a> Case<'a> {
     pub fn sign_of_work(&self) -> Option<String> {
         let name = |process: &Process| self.who(&Vec::from_iter(process.threads.first().map(|main| main.tid)));
         if let Some((_, thread)) = self.with(Activity::acquits).next() {
-            let (tid, rule) = (thread.tid, self.ruling(thread.tid).1);
-            Some(format!("{} [{rule}]", self.clause(&[tid], &self.doing_where(tid))))
+            Some(format!("{} {}", self.clause(&[thread.tid], &self.doing_where(thread.tid)), self.reason(thread)))
         } else if let Some(process) = self.scene.processes.iter().find(|process| self.moves_data(process)) {
             Some(format!("{} moves data over TCP", name(process)))
         } else if let Some(process) = self.scene.processes.iter().find(|it| it.has_communicated && !self.overruled) {
@@ -288,11 +304,10 @@ impl<'a> Case<'a> {
 
 /// Writes beside each thread what it was taken to be doing, and by which rule. `gave_up_at` is as for `in_hindsight`.
 pub fn label(scene: &mut Scene, ignore: &[Regex], gave_up_at: Option<f64>) {
-    let rulings = Case::classified(scene, ignore, gave_up_at).activities;
-    for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {
-        let (activity, rule) = rulings[&thread.tid];
-        let obstacle = thread.python.as_ref().and_then(|python| python.unwatched_because.as_ref());
-        let why = obstacle.filter(|_| activity.acquits()).map(|it| format!("; its loop cannot be watched, since {it}"));
-        thread.judged = Some(format!("{} [{rule}]{}", activity.name(), why.unwrap_or_default()));
+    let case = Case::classified(scene, ignore, gave_up_at);
+    let words = |thread: &Thread| format!("{} {}", case.activity(thread.tid).name(), case.reason(thread));
+    let labels = Vec::from_iter(scene.threads().map(|(_, thread)| words(thread)));
+    for (thread, label) in scene.processes.iter_mut().flat_map(|process| &mut process.threads).zip(labels) {
+        thread.judged = Some(label);
     }
 }

@@ -1,7 +1,7 @@
 //! The parts that processes and threads play in a job: ranks, launchers, helpers and listeners.
 
 use crate::activity;
-use hangdog_model::{Frame, Pid, Process, Scene, Thread, Trace, Wait, WaitKind, user_frame};
+use hangdog_model::{Frame, LoopShape, Pid, Process, Scene, Thread, Trace, Wait, WaitKind, user_frame};
 use hangdog_runtimes::{Program, Role, Roled, any_has, program_is};
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
@@ -68,6 +68,9 @@ pub struct Cast<'a> {
     pub with_still_devices: HashSet<Pid>,
     /// Some thread may be waiting for a file to appear or to change.
     pub waits_on_files: bool,
+    /// Processes with a thread that polls, and those with a heartbeat. What they print shows nothing.
+    with_polls: HashSet<Pid>,
+    with_heartbeats: HashSet<Pid>,
 }
 
 impl<'a> Cast<'a> {
@@ -81,7 +84,29 @@ impl<'a> Cast<'a> {
         let with_still_devices = crate::devices::still_users(scene);
         let (launchers, waits_on_files) =
             (HashSet::new(), scene.threads().any(|(it, thread)| may_await_file(it, thread)));
-        let mut cast = Cast { scene, ignore, by_pid, launchers, awaited, peers, with_still_devices, waits_on_files };
+        let having = |is_such: fn(&Process, &Thread) -> bool| {
+            scene
+                .threads()
+                .filter(|(process, thread)| is_such(process, thread))
+                .map(|(process, _)| process.pid)
+                .collect()
+        };
+        let with_polls = having(|_, thread| activity::polls(thread));
+        let with_heartbeats = having(|process, thread| {
+            is_heartbeat(process, thread) || activity::loop_shape(thread) == Some(LoopShape::Chore)
+        });
+        let mut cast = Cast {
+            with_polls,
+            with_heartbeats,
+            scene,
+            ignore,
+            by_pid,
+            launchers,
+            awaited,
+            peers,
+            with_still_devices,
+            waits_on_files,
+        };
         for rank in scene.processes.iter().filter(|process| process.rank.is_some()) {
             let above: Vec<Pid> =
                 cast.ancestry(rank).filter(|above| above.rank.is_none()).map(|above| above.pid).collect();
@@ -135,16 +160,16 @@ impl<'a> Cast<'a> {
 
     /// Whether all that a thread does on waking is to pass on what ticking threads print.
     pub fn only_listens(&self, process: &Process, thread: &Thread, wait: &Wait) -> bool {
-        let polls = |pid: &Pid| {
-            let threads = self.by_pid.get(pid).into_iter().flat_map(|peer| &peer.threads);
-            threads.into_iter().any(|other| {
-                activity::polls(other) || thread.tid != process.pid && is_heartbeat(self.by_pid[pid], other)
-            })
+        let chatters = |pid: &Pid| {
+            self.with_polls.contains(pid) || thread.tid != process.pid && self.with_heartbeats.contains(pid)
         };
         // The user's own code may count the lines that it reads, or wait for one of them.
         let reads_chatter = |thread: &Thread| {
             (thread.python.is_none() || user_frame(&thread.stack).is_none())
-                && thread.wait.as_ref().is_some_and(|wait| wait.on != WaitKind::Child && wait.peers.iter().any(polls))
+                && thread
+                    .wait
+                    .as_ref()
+                    .is_some_and(|wait| wait.on != WaitKind::Child && wait.peers.iter().any(chatters))
         };
         self.is_launcher(process)
             || self.is_library_helper(process, thread)

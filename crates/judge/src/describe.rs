@@ -70,24 +70,32 @@ impl Case<'_> {
         listed(&per_process.collect::<Vec<_>>())
     }
 
+    /// The communication call that a thread waits in.
+    fn call(&self, tid: Pid) -> Option<collectives::Call> {
+        let (process, thread) = self.threads[&tid];
+        self.activity(tid).is_waiting().then(|| collectives::call_of(self, process, thread)).flatten()
+    }
+
     /// Completes "it is ...".
     pub(crate) fn doing(&self, tid: Pid) -> String {
-        let (process, thread) = self.threads[&tid];
-        let activity = self.activity(tid);
-        let call = activity.is_waiting().then(|| collectives::call_of(self, process, thread)).flatten();
+        let ((process, thread), activity) = (self.threads[&tid], self.activity(tid));
         let word = match activity {
-            _ if let Some(call) = call => return format!("in {call}"),
+            _ if let Some(call) = self.call(tid) => return format!("in {call}"),
             Activity::Dead => "dead",
+            Activity::Stopped if process.is_frozen => "frozen with its control group",
             Activity::Stopped => "stopped",
             Activity::Working if activity::wait_kind(thread) == Some(WaitKind::Disk) => "waiting for the disk",
             Activity::Working if activity::wait_kind(thread) == Some(WaitKind::PageFault) => "waiting for memory",
             Activity::Undecided if let Some(wait) = device_wait(&thread.stack) => {
-                return format!("in a wait for a device ({})", wait.runtime);
+                return format!("waiting for a device ({})", wait.runtime);
             }
             Activity::Working | Activity::Undecided => "running",
             Activity::Sleeping | Activity::Housekeeping => "sleeping",
             _ if let Some(runtime) = self.awaited_runtime(tid) => return format!("waiting for a device ({runtime})"),
             Activity::Spinning if thread.trace == Some(Trace::RepeatsOnShared) => "spinning on shared memory",
+            Activity::Spinning if let Some(closed) = thread.python.as_ref().and_then(|it| it.reads_closed.as_ref()) => {
+                return format!("spinning on {closed} that its peer has closed");
+            }
             Activity::Spinning => "spinning",
             Activity::Polling if thread.trace == Some(Trace::RepeatsOnShared) => "polling shared memory",
             Activity::Polling if !activity::retries(thread) => "polling",
@@ -120,7 +128,7 @@ impl Case<'_> {
             WaitKind::Condition => "waiting on a condition".to_owned(),
             WaitKind::SharedCondition => "waiting on shared memory".to_owned(),
             WaitKind::Child if process.relays => "waiting for what it has started".to_owned(),
-            WaitKind::Child => "waiting for a child to exit".to_owned(),
+            WaitKind::Child => format!("waiting for {}", detail("a child to exit")),
             WaitKind::Read => format!("reading {}", detail("a descriptor")),
             WaitKind::Write => format!("writing to {}", detail("a descriptor")),
             WaitKind::Select => format!("waiting on {}", detail("several descriptors")),
@@ -135,15 +143,14 @@ impl Case<'_> {
     /// `waiting on a queue in next_batch (loader.py:20)`
     pub(crate) fn doing_where(&self, tid: Pid) -> String {
         let (doing, frame) = (self.doing(tid), telling_frame(&self.threads[&tid].1.stack));
-        let link = if doing.starts_with("in ") { "from" } else { "in" };
+        let link = if self.call(tid).is_some() { "from" } else { "in" };
         frame.map_or(doing.clone(), |frame| format!("{doing} {link} {}", frame.site()))
     }
 
     /// `ranks 0-1 are in barrier #3`
     pub(crate) fn clause(&self, tids: &[Pid], predicate: &str) -> String {
         let who = self.who(tids);
-        let is_plural = who.starts_with("ranks") || who.starts_with("threads") || who.contains(" and ");
-        format!("{who} {} {predicate}", if is_plural { "are" } else { "is" })
+        format!("{who} {} {predicate}", if tids.iter().any(|&tid| tid != tids[0]) { "are" } else { "is" })
     }
 
     /// One clause for each place that the threads are at.
@@ -160,7 +167,15 @@ impl Case<'_> {
                 true => thread.stack.to_vec(),
                 false => telling_frame(&thread.stack).cloned().into_iter().collect(),
             };
-            Culprit { host: host.to_owned(), rank: process.rank, pid, tid: Some(tid), reason: reason(id), stack }
+            Culprit {
+                host: host.to_owned(),
+                rank: process.rank,
+                pid,
+                tid: Some(tid),
+                reason: reason(id),
+                exception: None,
+                stack,
+            }
         };
         tids.iter().enumerate().map(culprit).collect()
     }
@@ -207,7 +222,16 @@ impl Case<'_> {
             let awaited = tids.iter().take(WAITERS_PER_GROUP).flat_map(|&tid| graph::awaited_or_named(self, tid));
             let waits_for: BTreeSet<usize> = awaited.filter_map(|tid| group_of.get(&tid).copied()).collect();
             let frames = shown(&tids[0]).cloned().collect();
-            StackGroup { who: self.who(&tids), doing, blamed, frames, waits_for: waits_for.into_iter().collect() }
+            let has_ranks =
+                tids.iter().any(|tid| self.threads[tid].0.pid == *tid && self.threads[tid].0.rank.is_some());
+            StackGroup {
+                who: self.who(&tids),
+                doing,
+                blamed,
+                has_ranks,
+                frames,
+                waits_for: waits_for.into_iter().collect(),
+            }
         };
         groups.into_iter().map(group).collect()
     }

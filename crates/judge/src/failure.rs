@@ -98,7 +98,8 @@ pub fn name(scene: &Scene, ending: &Ending) -> String {
 pub fn culprit(scene: &Scene, ending: &Ending) -> Culprit {
     let (host, pid) = scene.locate(ending.pid);
     let stack = ending.exception.as_ref().map(|exception| exception.stack.clone()).unwrap_or_default();
-    Culprit { host: host.to_owned(), rank: ending.rank, pid, tid: None, reason: fate(ending), stack }
+    let exception = ending.exception.as_ref().map(|exception| exception.kind.clone());
+    Culprit { host: host.to_owned(), rank: ending.rank, pid, tid: None, reason: fate(ending), exception, stack }
 }
 
 impl<'a> Aftermath<'a> {

@@ -18,16 +18,17 @@ mod patience;
 mod printed;
 mod rule;
 mod slow;
+mod stay;
 mod watch;
 
 pub use activity::Activity;
 pub use artefact::{is_artefact, mark_artefact};
 pub use assess::{Assessment, Case, Stall, label};
-pub use blame::singles_nobody_out;
 pub use failure::{Aftermath, FailedTest, explain_failure};
 pub use notes::{Gap, memory_growth, outlier_stalls};
 pub use patience::{Limits, Patience};
 pub use printed::speaks_of_giving_up;
 pub use rule::Rule;
 pub use slow::{Ledger, explain_slowness};
+pub use stay::Stay;
 pub use watch::{Hints, Ruling, Watch};

@@ -27,6 +27,9 @@ pub struct Finding {
     pub ended_by: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub culprits: Vec<Culprit>,
+    /// The evidence points to nobody in particular, so the culprits are all those that could not be ruled out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub singles_nobody_out: bool,
     /// Everyone who matters, grouped by where they are.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<StackGroup>,
@@ -114,6 +117,9 @@ pub struct Culprit {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<Pid>,
     pub reason: String,
+    /// The kind of exception that ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception: Option<String>,
     pub stack: Vec<Frame>,
 }
 
@@ -126,6 +132,9 @@ pub struct StackGroup {
     pub doing: String,
     #[serde(skip_serializing_if = "is_default")]
     pub blamed: bool,
+    /// It holds the main threads of ranks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_ranks: bool,
     /// The user's own frames, or the innermost ones where there are none.
     pub frames: Vec<Frame>,
     /// The positions of the groups that hold what it waits for, where that is known.

@@ -123,6 +123,9 @@ pub struct Process {
     /// It has an accelerator open.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_device: bool,
+    /// Its control group is frozen. Its threads are then given as stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_frozen: bool,
     /// It has a timer, or awaits a timer's signal. When that will come cannot be seen.
     #[serde(skip_serializing_if = "is_default")]
     pub has_timer: bool,
@@ -307,6 +310,9 @@ pub struct PythonFacts {
     /// Its poll looks at files, or its chore may write some.
     #[serde(skip_serializing_if = "is_default")]
     pub uses_files: bool,
+    /// The pipe or socket whose end its loop reads again and again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reads_closed: Option<String>,
     /// Its loop prints something once a count or a time has come.
     #[serde(skip_serializing_if = "is_default")]
     pub prints_later: bool,

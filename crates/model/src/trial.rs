@@ -102,6 +102,7 @@ pub enum NoteKind {
     Chaos,
     Unseen,
     Interrupted,
+    Watcher,
     #[default]
     #[serde(other)]
     Other,

@@ -8,7 +8,9 @@
 pub mod collectors;
 mod flight;
 mod follow;
+mod interpreters;
 mod memory;
+pub mod namespaces;
 mod native;
 mod observer;
 pub mod origin;

@@ -3,6 +3,7 @@
 use crate::proc;
 use hangdog_model::Pid;
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -52,6 +53,8 @@ pub struct Memory {
     /// A thread that is alive, since `/proc/PID` shows no memory once the main thread has exited.
     pub live_tid: Pid,
     pub mappings: Vec<Mapping>,
+    /// For a process in another pid namespace, our id of each thread that is in it, by its id there.
+    pub outer_ids: Option<Rc<HashMap<Pid, Pid>>>,
     /// Empty where access is denied.
     file: Option<Rc<str>>,
 }
@@ -63,7 +66,12 @@ impl Memory {
         let (live_tid, maps) = found.unwrap_or((pid, String::new()));
         let file = Some(Rc::<str>::from(format!("/proc/{pid}/task/{live_tid}/mem")))
             .filter(|path| File::open(&**path).is_ok());
-        Memory { pid, live_tid, mappings: maps.lines().filter_map(Mapping::parse).collect(), file }
+        Memory { pid, live_tid, mappings: maps.lines().filter_map(Mapping::parse).collect(), outer_ids: None, file }
+    }
+
+    /// Our id of a thread or process whose id stands in this memory. Nothing for one that has ended in another namespace.
+    pub fn outer_id(&self, own: Pid) -> Option<Pid> {
+        self.outer_ids.as_ref().map_or(Some(own), |ids| ids.get(&own).copied())
     }
 
     pub fn is_readable(&self) -> bool {

@@ -1,18 +1,19 @@
 //! Builds a scene of a process tree: first without disturbing it, then, on request, with ptrace.
 
 use crate::follow::{Effort, Readers, Target, Tracer};
-use crate::memory::Memory;
+use crate::interpreters::{self, Interpreters};
+use crate::memory::Mapping;
 use crate::native::{Binaries, Snapshot, Space, Walk};
 use crate::origin::Client;
 use crate::ownership::{CodeGlobs, Ownership};
-use crate::python::{self, Interpreter, Readings};
+use crate::python::{self, Readings};
 use crate::ranks::{Environment, Rank};
 use crate::sampler::Sampler;
 use crate::sources::Sources;
 use crate::traffic::Traffic;
 use crate::waits::{Descriptors, Syscall, Waiter};
 use crate::window::{self, Seen};
-use crate::{proc, shell};
+use crate::{namespaces, proc, shell};
 use hangdog_model::{
     LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words,
 };
@@ -43,11 +44,15 @@ pub struct Observer {
     tracer: Tracer,
     binaries: Binaries,
     sources: Sources,
-    interpreters: HashMap<Pid, Interpreter>,
+    interpreters: Interpreters,
     earlier: Earlier,
     spaces: HashMap<Pid, Space>,
     python: HashMap<Pid, Readings>,
     walks: HashMap<Pid, Walk>,
+}
+
+fn is_musl(mapping: &Mapping) -> bool {
+    mapping.file_name().starts_with("ld-musl-") || mapping.path.contains("-linux-musl/")
 }
 
 impl Observer {
@@ -93,25 +98,33 @@ impl Observer {
     ) -> (Scene, Vec<Spending>) {
         let pids: Vec<Pid> = tree.iter().map(|&(pid, _)| pid).collect();
         let mut scene = Scene { host: proc::hostname(), ..Scene::default() };
-        self.spaces = pids.iter().map(|&pid| (pid, Space::new(Memory::open(pid)))).collect();
+        self.spaces = namespaces::open_all(&pids).into_iter().map(|memory| (memory.pid, Space::new(memory))).collect();
+        let memories = || self.spaces.values().map(|space| &space.memory);
+        self.binaries.forget_what_has_changed(memories());
+        scene.blind_spots = self.interpreters.renew(memories(), &self.binaries);
+        scene.blind_spots.extend(memories().find(|it| it.mappings.iter().any(is_musl)).map(|it| {
+            format!("pid {} uses musl, whose locks do not show their owners and whose stacks may be cut short", it.pid)
+        }));
         self.walks.clear();
         self.sources.forget_what_has_changed();
-        self.attach_interpreters(&mut scene.blind_spots);
         if self.earlier.traffic.is_empty() {
             self.earlier.traffic = self.read_traffic(&Descriptors::read(&pids));
         }
 
         let mut samples: HashMap<Pid, Vec<_>> = HashMap::new();
         let (seen, window_seconds) = window::watch(&pids, |is_last| {
-            for (pid, interpreter) in &mut self.interpreters {
+            for (pid, interpreter) in &mut self.interpreters.by_pid {
                 samples.entry(*pid).or_default().extend(interpreter.sample(&self.spaces[pid].memory, is_last));
             }
         });
         scene.window_seconds = window_seconds;
         let spent = self.sampler.tick(clock(), &pids);
         scene.at_seconds = self.sampler.last_tick();
+        scene
+            .blind_spots
+            .extend(samples.iter().filter(|(_, all)| all.is_empty()).map(|(&pid, _)| interpreters::unread(pid)));
         let read = |(pid, samples): (Pid, Vec<_>)| {
-            let runtime = self.interpreters[&pid].runtime();
+            let runtime = self.interpreters.by_pid[&pid].runtime();
             (pid, python::read_threads(&samples, runtime, &self.spaces[&pid].memory, &mut self.sources))
         };
         self.python = samples.into_iter().map(read).collect();
@@ -133,6 +146,11 @@ impl Observer {
             let family = (&process_of, children.get(&pid).map_or(&[][..], Vec::as_slice));
             process.threads =
                 threads.iter().map(|seen| self.describe_thread(pid, seen, &descriptors, family)).collect();
+            if process.is_frozen {
+                for thread in process.threads.iter_mut().filter(|thread| thread.state != ThreadState::Dead) {
+                    (thread.state, thread.wait) = (ThreadState::Stopped, None);
+                }
+            }
             if let Some(readings) = self.python.get(&pid) {
                 python::find_chores(&mut process, readings, &self.spaces[&pid].memory, &mut self.sources);
             }
@@ -142,20 +160,6 @@ impl Observer {
         self.compare_traffic(&mut scene, &descriptors);
         self.note_denials(&mut scene);
         (scene, spent)
-    }
-
-    fn attach_interpreters(&mut self, blind_spots: &mut Vec<String>) {
-        self.interpreters.retain(|pid, _| self.spaces.get(pid).is_some_and(|space| Interpreter::is_in(&space.memory)));
-        for (&pid, Space { memory, .. }) in &self.spaces {
-            if !self.interpreters.contains_key(&pid) && memory.is_readable() && Interpreter::is_in(memory) {
-                match Interpreter::attach(memory) {
-                    Ok(interpreter) => drop(self.interpreters.insert(pid, interpreter)),
-                    Err(error) => {
-                        blind_spots.push(format!("the Python stacks of pid {pid} could not be read: {error}"))
-                    }
-                }
-            }
-        }
     }
 
     fn read_traffic(&self, descriptors: &Descriptors) -> HashMap<Pid, Traffic> {
@@ -200,6 +204,7 @@ impl Observer {
             position: environment.position(&at_exec),
             own_timeout_seconds: environment.own_timeout_seconds,
             uses_device: descriptors.uses_device(pid),
+            is_frozen: proc::is_frozen(pid),
             has_timer: [libc::SIGALRM, libc::SIGVTALRM]
                 .into_iter()
                 .any(|signal| proc::mask_has(&status, "SigCgt", signal))
@@ -316,9 +321,9 @@ impl Observer {
             }
             _ => false,
         };
-        let incomplete = scene
-            .threads()
-            .filter(|(process, thread)| thread.stack_is_cut && wanted(thread) && is_safe(process.pid, thread));
+        let incomplete = scene.threads().filter(|(process, thread)| {
+            thread.stack_is_cut && !process.is_frozen && wanted(thread) && is_safe(process.pid, thread)
+        });
         let threads: Vec<(Pid, Pid)> = incomplete.map(|(process, thread)| (process.pid, thread.tid)).collect();
         let snapshots = self.tracer.snapshots(&threads, &self.spaces);
         for process in &mut scene.processes {
@@ -372,13 +377,13 @@ impl Observer {
         };
         let targets: Vec<Target> =
             scene.threads().filter(|(_, thread)| tids.contains(&thread.tid)).map(target).collect();
-        let Observer { spaces, binaries, interpreters, sources, .. } = self;
+        let Observer { spaces, binaries, interpreters: Interpreters { by_pid: interpreters, .. }, sources, .. } = self;
         let traces =
             self.tracer.follow(&targets, Readers { spaces, binaries, interpreters, sources }, effort, keep_going);
         for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {
             thread.trace = traces.get(&thread.tid).copied();
-            if let Some(facts) = thread.python.as_mut().filter(|_| thread.trace.is_some()) {
-                facts.uses_files |= self.tracer.looks_at_files(thread.tid);
+            if let Some((facts, habits)) = thread.python.as_mut().zip(self.tracer.habits(thread.tid)) {
+                habits.add_to(facts);
             }
         }
         let pids: Vec<Pid> = scene.processes.iter().map(|process| process.pid).collect();

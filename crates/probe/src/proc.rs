@@ -117,9 +117,20 @@ pub fn cgroups(pid: Pid, controller: &str) -> Vec<PathBuf> {
     let folder = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let has_it = controllers.is_empty() || controllers.split(',').any(|name| name == controller);
-        has_it.then(|| Path::new(CGROUP_ROOT).join(controllers).join(path.trim_start_matches('/')))
+        // Where both versions are mounted, the second has a folder of its own.
+        let is_beside_first = controllers.is_empty() && Path::new(CGROUP_ROOT).join("unified").exists();
+        let mount = if is_beside_first { "unified" } else { controllers };
+        has_it.then(|| Path::new(CGROUP_ROOT).join(mount).join(path.trim_start_matches('/')))
     };
     read_text(format!("/proc/{pid}/cgroup")).unwrap_or_default().lines().filter_map(folder).collect()
+}
+
+/// Whether a process's control group is frozen, as by `docker pause`. The process itself then only seems to sleep.
+pub(crate) fn is_frozen(pid: Pid) -> bool {
+    cgroups(pid, "freezer").iter().any(|group| {
+        read_text(group.join("freezer.state")).is_some_and(|state| state.trim() == "FROZEN")
+            || read_text(group.join("cgroup.events")).is_some_and(|events| number(&events, "frozen") == Some(1))
+    })
 }
 
 pub fn hostname() -> String {

@@ -6,6 +6,7 @@
 mod evidence;
 mod prune;
 mod read;
+mod spare;
 mod write;
 
 pub use evidence::Evidence;

@@ -25,7 +25,17 @@ const OWN_NAMES: &[&str] = &[
     "inspect",
     "hangdog-trees",
 ];
-const OWN_EVIDENCE: [&str; 6] = ["output.log", "stacks.txt", "scene.json", "timeline.json", "on-hang.log", "collected"];
+const OWN_EVIDENCE: &[&str] = &[
+    "output.log",
+    "stacks.txt",
+    "scene.json",
+    "acquittal.txt",
+    "acquittal.json",
+    "timeline.json",
+    "triage.txt",
+    "on-hang.log",
+    "collected",
+];
 
 /// A record that hangdog made, under the name that it gave it.
 pub struct Stored {
@@ -94,7 +104,7 @@ impl Stored {
                 let changed = path.symlink_metadata().map(|it| (it.ctime(), it.ctime_nsec()));
                 trial.join("on-hang.log").exists() && changed.is_ok_and(|at| at <= (facts.mtime(), facts.mtime_nsec()))
             };
-            own.extend(entries(&trial).filter(|path| is_among(path, &OWN_EVIDENCE) || is_hooks(path)));
+            own.extend(entries(&trial).filter(|path| is_among(path, OWN_EVIDENCE) || is_hooks(path)));
         }
         Some(Stored { folder: folder.to_owned(), modified, bytes: facts.len() + bytes_under(&own), own })
     }

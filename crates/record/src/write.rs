@@ -1,14 +1,18 @@
 //! Appends to a record.
 
+use crate::spare::Spare;
 use crate::{DRAFT_LOG_NAME, DRAFT_PAGE_NAME, Error, LATEST, LOG_NAME, LONGEST_LINE_BYTES, PAGE_NAME, Result, failed};
 use hangdog_model::Event;
 use rustix::fs::FlockOperation;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+const GIT_IGNORE: &str = ".gitignore";
+/// Writing a removed record anew may take one part in this many of the time.
+const RESTORING_SHARE: u32 = 20;
 /// A hung accelerator often ends in a reboot.
 const BETWEEN_SYNCS: Duration = Duration::from_secs(5);
 /// A reader takes the lock for an instant, to see whether anyone holds it.
@@ -38,6 +42,10 @@ pub struct Record {
     log: File,
     length: u64,
     last_sync: Instant,
+    spare: Spare,
+    /// A record that is removed after every trial is not written anew after every one.
+    next_restoring: Instant,
+    hides_from_git: bool,
 }
 
 impl Record {
@@ -46,7 +54,7 @@ impl Record {
         if !dir.is_dir() {
             fs::create_dir_all(dir).map_err(failed("create", dir))?;
             // Records are no part of the project that they are made in.
-            let _ = fs::write(dir.join(".gitignore"), "*\n");
+            let _ = fs::write(dir.join(GIT_IGNORE), "*\n");
         }
         let dir = dir.canonicalize().map_err(failed("open", dir))?;
         let mut folder = dir.join(name);
@@ -62,7 +70,7 @@ impl Record {
         // The log has its first line and its lock before it has its name, so no reader meets it without them.
         let begin = || {
             let mut record = Record::open(&folder, DRAFT_LOG_NAME)?;
-            record.append(first)?;
+            record.write_line(first)?;
             let named = fs::rename(folder.join(DRAFT_LOG_NAME), folder.join(LOG_NAME));
             named.map(|()| record).map_err(failed("write in", &folder))
         };
@@ -75,6 +83,7 @@ impl Record {
         record.length = crate::read(folder, on_event)?;
         record.end_with_whole_line().map_err(failed("write to", folder))?;
         make_latest(folder);
+        record.spare.keep(&folder.join("trials"), true, &|_| true);
         Ok(record)
     }
 
@@ -100,15 +109,57 @@ impl Record {
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        Ok(Record { folder: folder.to_owned(), log, length: 0, last_sync: Instant::now() })
+        let (now, hides_from_git) = (Instant::now(), folder.with_file_name(GIT_IGNORE).exists());
+        let (folder, spare) = (folder.to_owned(), Spare::default());
+        Ok(Record { folder, log, length: 0, last_sync: now, spare, next_restoring: now, hides_from_git })
     }
 
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
-    /// Adds a whole line or nothing.
+    /// Adds an event, and makes the record whole again if something has removed it.
     pub fn append(&mut self, event: &Event) -> Result<()> {
+        let evidence = match event {
+            Event::Trial(trial) | Event::Interrupted(trial) => trial.evidence.as_ref(),
+            _ => None,
+        };
+        if let Some(evidence) = evidence {
+            self.spare.keep(&self.folder.join(evidence), true, &|_| true);
+        }
+        if evidence.is_some() || matches!(event, Event::Search(_)) {
+            self.spare.keep(&self.folder, false, &|file| !file.ends_with(LOG_NAME) && !file.ends_with(PAGE_NAME));
+        }
+        self.write_line(event)?;
+        let is_due = matches!(event, Event::End(_)) || Instant::now() >= self.next_restoring;
+        if !is_due || self.folder.join(LOG_NAME).exists() {
+            return Ok(());
+        }
+        // Another slot's job may be removing it again at this moment. Only at the end is there no later chance.
+        self.restore().or_else(|error| if matches!(event, Event::End(_)) { Err(error) } else { Ok(()) })
+    }
+
+    /// The log is copied from the file that is still open, though it has lost its name.
+    fn restore(&mut self) -> Result<()> {
+        let (began, folder) = (Instant::now(), &self.folder);
+        fs::create_dir_all(folder).map_err(failed("create", folder))?;
+        if self.hides_from_git && !folder.with_file_name(GIT_IGNORE).exists() {
+            let _ = fs::write(folder.with_file_name(GIT_IGNORE), "*\n");
+        }
+        let mut log = Record::open(folder, DRAFT_LOG_NAME)?.log;
+        let copied = log.set_len(0).and_then(|()| self.log.rewind()).and_then(|()| io::copy(&mut self.log, &mut log));
+        copied
+            .and_then(|_| fs::rename(folder.join(DRAFT_LOG_NAME), folder.join(LOG_NAME)))
+            .map_err(failed("write in", folder))?;
+        self.log = log;
+        make_latest(folder);
+        self.spare.restore().map_err(failed("write in", folder))?;
+        self.next_restoring = began + RESTORING_SHARE * began.elapsed();
+        Ok(())
+    }
+
+    /// Adds a whole line or nothing.
+    fn write_line(&mut self, event: &Event) -> Result<()> {
         let mut write = || {
             let mut line = serde_json::to_vec(event)?;
             line.push(b'\n');

@@ -2,6 +2,7 @@
 
 use crate::Tally;
 use crate::course::Course;
+use crate::secrets::Secrets;
 use hangdog_model::answer::{Answer, HuntStep, StepName};
 use hangdog_model::inventory::Listed;
 use hangdog_model::{Finding, Scene, Start, Summary, Timeline, Verdict};
@@ -29,6 +30,7 @@ pub struct Dossier {
     pub script: Option<String>,
     /// The end of what `--on-hang` printed, by the trial's number.
     pub on_hang_lines: BTreeMap<u64, Vec<String>>,
+    secrets: Secrets,
     pub(crate) seconds: f64,
     pub(crate) course: Course,
     /// By signature, sorted.
@@ -47,6 +49,7 @@ impl Dossier {
             // The clock is written only once a second.
             seconds: tally.elapsed_seconds.max(tally.course.trial_seconds / slots),
             course: tally.course.clone(),
+            secrets: tally.secrets.clone(),
             exhibits: BTreeMap::new(),
             script: None,
             on_hang_lines: BTreeMap::new(),
@@ -58,7 +61,11 @@ impl Dossier {
     pub fn with_exhibits(mut self, mut load: impl FnMut(u64) -> Exhibit) -> Dossier {
         let firsts = self.summary.findings.iter().take(DETAILED_FINDINGS).map(|group| group.first_trial);
         let pass = self.course.first_pass.filter(|_| self.summary.counts.worst() == Verdict::Pass);
-        self.exhibits = firsts.chain(pass).map(|trial| (trial, load(trial))).collect();
+        let masked = |Exhibit { scene, timeline }| Exhibit {
+            scene: self.secrets.mask(&scene).unwrap_or(scene),
+            timeline: self.secrets.mask(&timeline).unwrap_or(timeline),
+        };
+        self.exhibits = firsts.chain(pass).map(|trial| (trial, masked(load(trial)))).collect();
         self
     }
 

@@ -19,6 +19,7 @@ mod markdown;
 mod pages;
 mod pool;
 mod readings;
+mod secrets;
 mod shares;
 mod stacks;
 pub mod stress;

@@ -1,6 +1,7 @@
 //! Adds up a record's events, one at a time and in bounded memory.
 
 use crate::course::Course;
+use crate::secrets::Secrets;
 use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
@@ -36,6 +37,7 @@ pub struct Tally {
     pub has_ended: bool,
     pub(crate) course: Course,
     pub chaos: hangdog_search::chaos::Scores,
+    pub secrets: Secrets,
     end: End,
     answer: Option<Answer>,
     stress: Option<StressSummary>,
@@ -83,6 +85,20 @@ fn are_alike(one: &Note, other: &Note) -> bool {
 
 impl Tally {
     pub fn add(&mut self, event: &Event) {
+        match event {
+            Event::Start(start) => {
+                let words = start.arguments.iter().map(|word| word.to_os_string().to_string_lossy().into_owned());
+                self.secrets.learn_from_words(&Vec::from_iter(words));
+            }
+            Event::Slot { environment, .. } => {
+                environment.iter().for_each(|(name, value)| self.secrets.learn(name, value))
+            }
+            _ => {}
+        }
+        self.add_masked(self.secrets.mask(event).as_ref().unwrap_or(event));
+    }
+
+    fn add_masked(&mut self, event: &Event) {
         match event {
             Event::Start(start) => {
                 self.start.get_or_insert_with(|| (**start).clone());

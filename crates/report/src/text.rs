@@ -153,8 +153,13 @@ fn with_evidence(headline: String, finding: &Finding) -> String {
     text + &evidence(finding)
 }
 
-/// A stall that is still going on.
+/// A stall that is still going on, or a job that has long been at work in one place.
 pub fn stall(finding: &Finding, trial: u64) -> String {
+    if finding.verdict == Verdict::Slow {
+        let length = words::duration(finding.stalled_seconds.unwrap_or(0.0));
+        let rest = format!("in trial {trial} for {length}; it is not shown to be waiting, so the job runs on");
+        return with_evidence(format!("{BOLD}AT ONE PLACE{BOLD:#} {rest}"), finding);
+    }
     with_evidence(stall_headline(finding, trial, "; the job runs on, and may yet recover"), finding)
 }
 

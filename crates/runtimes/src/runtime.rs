@@ -61,13 +61,15 @@ pub enum Program {
 pub struct RankVariables {
     pub rank: &'static str,
     pub size: &'static str,
+    /// The number of ranks on this host. Empty where the launcher does not say.
+    pub local_size: &'static str,
     /// They number a scheduler's tasks, each of which may be a launcher and no rank.
     pub numbers_tasks: bool,
 }
 
 impl RankVariables {
-    pub const fn new(rank: &'static str, size: &'static str) -> RankVariables {
-        RankVariables { rank, size, numbers_tasks: false }
+    pub const fn new(rank: &'static str, size: &'static str, local_size: &'static str) -> RankVariables {
+        RankVariables { rank, size, local_size, numbers_tasks: false }
     }
 }
 

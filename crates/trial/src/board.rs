@@ -57,7 +57,7 @@ pub struct Board {
     pub examinations: u32,
     pub traces: u32,
     pub status: Option<String>,
-    /// A stall that has lasted long enough to be shown, until the keeper has passed it on.
+    /// A stall, or a stay at one place, that has lasted long enough to be shown, until the keeper has passed it on.
     pub suspicion: Option<Finding>,
     /// What the look after a signal to hangdog has found so far.
     pub interruption: Option<(Finding, Scene)>,
@@ -69,7 +69,10 @@ impl Board {
     pub fn endings(&self) -> Vec<Ending> {
         let with_words = |ending: &Ending| Ending {
             exception: self.exceptions.get(&ending.pid).cloned(),
-            position: self.positions.get(&ending.pid).cloned().unwrap_or_default(),
+            position: match self.positions.get(&ending.pid) {
+                Some(position) if ending.position == Position::default() => position.clone(),
+                _ => ending.position.clone(),
+            },
             ..ending.clone()
         };
         self.ended.iter().map(with_words).collect()

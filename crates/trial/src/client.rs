@@ -6,8 +6,8 @@ use crate::signals::wait_readable;
 use hangdog_model::{OsText, Pid};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::process::{ChildStdin, ChildStdout, Command};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{ChildStdin, ChildStdout, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -103,10 +103,16 @@ impl Keeper {
             Err(error) => error,
         };
         self.is_mute = true;
+        let ending = hangdog_probe::proc::stat(self.pid()).and_then(|stat| stat.exit_code).filter(|_| !self.is_away);
+        let status = ending.and_then(|status| ExitStatus::from_raw(status).signal());
         if !self.is_away {
             let _ = self.client.child.kill();
         }
-        let fate = if error.kind() == io::ErrorKind::TimedOut { "stopped answering" } else { "ended unexpectedly" };
+        let fate = match (error.kind(), status) {
+            (io::ErrorKind::TimedOut, _) => "stopped answering".to_owned(),
+            (_, Some(signal)) => format!("ended unexpectedly, by {}", hangdog_model::signal_name(signal)),
+            _ => "ended unexpectedly".to_owned(),
+        };
         let said = self.client.last_words().map(|words| format!(": {words}")).unwrap_or_default();
         Err(io::Error::other(format!("the keeper process {fate}{said}")))
     }

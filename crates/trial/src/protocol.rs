@@ -119,7 +119,7 @@ pub enum HookEnd {
     Interrupted,
 }
 
-/// A trial gives `CouldNotStart` or `Unreachable`, or any number of the first six and then `Ended`.
+/// A trial gives `CouldNotStart`, `Exhausted` or `Unreachable`, or any number of the first six and then `Ended`.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Output(Stream, Vec<u8>),
@@ -139,6 +139,8 @@ pub enum Reply {
         survivors: Vec<Survivor>,
     },
     CouldNotStart(String),
+    /// In place of a trial: this machine lacks the processes, the memory or the room for one.
+    Exhausted(String),
     /// In place of a trial: a host that it needs cannot be had.
     Unreachable(String),
     HookEnded(HookEnd),

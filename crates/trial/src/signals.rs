@@ -5,11 +5,18 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::pipe::{PipeFlags, pipe_with};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 static PIPE: AtomicI32 = AtomicI32::new(-1);
+/// The process that reads the pipe. A child has the same handlers until it starts its own program.
+static READER: AtomicI32 = AtomicI32::new(0);
 
 extern "C" fn on_signal(signal: libc::c_int) {
+    if std::process::id() as i32 != READER.load(Ordering::Relaxed) {
+        return;
+    }
     // SAFETY: `write` may be called in a handler, and `errno` is left as it was found.
     unsafe {
         let errno = *libc::__errno_location();
@@ -21,6 +28,26 @@ extern "C" fn on_signal(signal: libc::c_int) {
 /// Wakes whoever waits on `Signals`, as a signal would.
 pub(crate) fn wake() {
     on_signal(0);
+}
+
+/// Starts a child in a process group of its own, where the terminal's signals do not reach it.
+///
+/// `Command::process_group` is not enough. A Ctrl-Z that came just before the child left our group would stop it
+/// where `fg` never finds it, while we waited for its start in a way that cannot itself be stopped.
+pub fn in_own_group(command: &mut Command) -> &mut Command {
+    let leave = || {
+        let signals = [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP];
+        // SAFETY: `signal` may be called between `fork` and `exec`. To ignore a signal also drops one that is pending.
+        let before = signals.map(|signal| unsafe { libc::signal(signal, libc::SIG_IGN) });
+        rustix::process::setpgid(None, None)?;
+        for (signal, handler) in signals.into_iter().zip(before) {
+            // SAFETY: it is the handler that the signal had.
+            unsafe { libc::signal(signal, handler) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure allocates nothing and takes no lock.
+    unsafe { command.pre_exec(leave) }
 }
 
 /// Returns once this process has been continued.
@@ -52,6 +79,7 @@ pub struct Signals(OwnedFd);
 impl Signals {
     pub fn catch(signals: &[i32]) -> io::Result<Signals> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        READER.store(std::process::id() as i32, Ordering::Relaxed);
         PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
         for &signal in signals {
             // SAFETY: all zeroes is a valid `sigaction`, and the handler is safe to run at any moment.

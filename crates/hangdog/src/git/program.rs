@@ -3,12 +3,12 @@
 use crate::error::{Error, Result};
 use crate::interrupts;
 use hangdog_model::words;
+use hangdog_trial::signals::in_own_group;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -37,7 +37,7 @@ pub fn git(folder: &Path, words: &str) -> Git {
         command.env_remove(name);
     }
     // In its own group, so that Ctrl-C does not leave a checkout half done.
-    command.args(words.split(' ')).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).process_group(0);
+    in_own_group(&mut command).args(words.split(' ')).env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null());
     Git { command, deadline: DEADLINE }
 }
 
@@ -72,8 +72,10 @@ impl Git {
         let in_memory = || rustix::fs::memfd_create("git", rustix::fs::MemfdFlags::CLOEXEC).map_err(io::Error::from);
         let (output, complaints) = (File::from(in_memory()?), File::from(in_memory()?));
         let started = self.command.stdout(output.try_clone()?).stderr(complaints.try_clone()?).spawn();
-        let mut child =
-            started.map_err(|error| Error::usage(format!("cannot run git: {error}")).hint("install git"))?;
+        let mut child = started.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Error::usage(format!("cannot run git: {error}")).hint("install git"),
+            _ => Error::from(error).about("cannot run git"),
+        })?;
         let since = Instant::now();
         match wait(&mut child, self.deadline)? {
             Some(status) if status.success() => Ok(content(output)?),

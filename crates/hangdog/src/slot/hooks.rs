@@ -23,6 +23,8 @@ pub fn last_words(log: &Path) -> String {
 impl Slot<'_> {
     /// Runs a shell command in the folder and environment of `place`, adding its output to `log`.
     pub fn hook(&mut self, script: &str, place: &Job, log: &Path, timeout_seconds: Option<f64>) -> Result<HookEnd> {
+        // The job or another hook may have removed the record, which is made whole again later.
+        let _ = std::fs::create_dir_all(&self.session.folder);
         let environment = [&self.environment[..], &place.environment].concat();
         let hook = Hook {
             script: script.to_owned(),

@@ -96,7 +96,7 @@ fn hangdogs_in_one_folder_keep_their_records_apart() {
 fn a_crowd_of_children_or_threads_is_judged_and_ended() {
     let scratch = Scratch::new();
     build_for(&scratch, "./crowd", "-g");
-    for crowd in ["children", "threads"] {
+    for crowd in ["children", "threads", "mutex"] {
         let summary = scratch.run(&format!("run --patience 500ms --json -- ./crowd {crowd}")).exits(3).json();
         assert!(summary["findings"][0]["culprits"].to_string().contains("wait_for_ever"), "{crowd}");
         assert_eq!(scratch.processes(), [0; 0]);

@@ -39,7 +39,9 @@ fn a_socket_timeout_on_a_working_peer_was_too_short() {
 
 #[test]
 fn a_peer_that_answers_in_time_passes() {
-    Scratch::new().run(&format!("run --patience 500ms {}", with_rank_1("answers 200"))).exits(0);
+    let scratch = Scratch::new();
+    scratch.run(&format!("run --patience 500ms {}", with_rank_1("answers 200"))).exits(0);
+    scratch.assert_examined();
 }
 
 #[test]

@@ -7,7 +7,7 @@ fn passes(job: &str) {
     let scratch = Scratch::new();
     build_for(&scratch, job, "-g -O2");
     scratch.run(&format!("run --json --patience 500ms -- {job}")).exits(0);
-    assert!(scratch.trials()[0]["examinations"].as_u64() > Some(0), "it passed without being examined");
+    scratch.assert_examined();
     scratch.save_scene();
 }
 
@@ -39,7 +39,7 @@ fn a_shell_loop_that_counts() {
     passes("sh -c 'i=0; while [ $i -lt 20 ]; do sleep 0.2; i=$((i+1)); done | cat'");
 }
 
-/// The reading of loops has tests of its own. These need a real job, and only sleep.
+/// These only sleep, so they run side by side.
 #[test]
 fn lookalikes_of_hangs() {
     let names = "deadline_in_a_package consumer_is_told_to_stop monitor_is_told_to_stop backs_out_of_a_deadlock \
@@ -53,8 +53,9 @@ fn lookalikes_of_hangs() {
     };
     let started: Vec<_> =
         in_python.chain(in_shell.map(|script| format!("sh -c '{script}; true'"))).map(start).collect();
-    for (hangdog, _scratch) in started {
+    for (hangdog, scratch) in started {
         Finished::of(hangdog).exits(0);
+        scratch.assert_examined();
     }
 }
 
@@ -73,13 +74,15 @@ fn a_download_from_a_server_outside_the_job() {
     let port = server.local_addr().unwrap().port();
     std::thread::spawn(move || {
         let mut client = server.accept().unwrap().0;
-        for _ in 0..100 {
+        for _ in 0..150 {
             client.write_all(b".").unwrap();
             std::thread::sleep(std::time::Duration::from_millis(40));
         }
     });
     let job = format!("run --patience 2s -- python3 JOBS/healthy.py downloads_slowly {port}");
-    Scratch::new().run(&job).exits(0);
+    let scratch = Scratch::new();
+    scratch.run(&job).exits(0);
+    scratch.assert_examined();
 }
 
 #[test]
@@ -89,6 +92,13 @@ fn mpi_ranks_that_poll() {
         passes(&format!("{MPIRUN} -n 2 ./collectives {scenario}"));
     }
     passes("mpirun.mpich -n 2 ./collectives only_communicates");
+}
+
+/// The main threads alone would prove a mismatch.
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_side_thread_that_computes_what_a_rank_awaits() {
+    passes(&format!("{MPIRUN} -n 2 ./collectives overlaps"));
 }
 
 #[test]

@@ -41,6 +41,13 @@ fn python_stacks_need_no_shim() {
 }
 
 #[test]
+fn a_python_poll_is_watched_without_the_shim() {
+    let scratch = Scratch::new();
+    let finding = inspect_hung(&scratch, start(&scratch, "python3 JOBS/hung.py polls_a_predicate"));
+    assert!(finding["culprits"].to_string().contains("wait_until"), "{finding}");
+}
+
+#[test]
 fn a_working_job_is_said_to_be_so() {
     let scratch = Scratch::new();
     let pid = start(&scratch, "sha256sum /dev/zero");
@@ -55,6 +62,7 @@ fn a_job_within_its_patience_is_never_stopped_and_each_stop_is_logged() {
     scratch.run("run -- ./healthy paces_itself").exits(0);
     assert_eq!(scratch.trials()[0]["traces"], Value::Null);
     scratch.run("run --patience 200ms -- ./healthy paces_itself").exits(0);
+    scratch.assert_examined();
     assert!(scratch.trials()[0]["traces"].as_u64() > Some(0));
 }
 

@@ -60,9 +60,15 @@ fn a_talkative_stranger_on_the_pipe_does_not_hold_up_the_end() {
 fn the_last_line_of_a_killed_python_is_kept() {
     let scratch = Scratch::new();
     scratch.write("job.py", "import os\nprint('last words')\nos.kill(os.getpid(), 9)\n");
-    let hangdog = scratch.hangdog("run --json -- python3 job.py").env_remove("PYTHONUNBUFFERED").spawn().unwrap();
-    assert_eq!(Finished::of(hangdog).exits(1).json()["findings"][0]["last_lines"][0], "last words");
-    assert_eq!(scratch.events()[0]["environment"]["PYTHONUNBUFFERED"], "1");
+    assert_eq!(scratch.run("run --json -- python3 job.py").exits(1).json()["findings"][0]["last_lines"][0], "last words");
+}
+
+#[test]
+fn the_progress_that_a_python_prints_is_seen_at_once() {
+    let scratch = Scratch::new();
+    scratch.write("job.py", "import os\nprint('step 7')\nos.kill(os.getpid(), 19)\n");
+    let summary = scratch.run(r"run --json --patience 500ms --progress 'step (\d+)' -- python3 job.py").exits(3).json();
+    assert_eq!(summary["findings"][0]["iteration"], 7);
 }
 
 #[test]

@@ -97,6 +97,19 @@ impl Scratch {
         Finished::of(self.hangdog(line).spawn().unwrap())
     }
 
+    /// Starts another program. `HANGDOG` stands for hangdog's path.
+    pub fn start(&self, line: &str) -> Child {
+        let words = Vec::from_iter(words(line).iter().map(|word| word.replace("HANGDOG ", &format!("{HANGDOG} "))));
+        let mut words = words.iter().map(|word| if word == "HANGDOG" { HANGDOG } else { word });
+        self.command(words.next().unwrap()).args(words).spawn().unwrap_or_else(|error| panic!("{line}: {error}"))
+    }
+
+    /// A healthy job would also pass if nobody had looked at it.
+    #[track_caller]
+    pub fn assert_examined(&self) {
+        assert!(self.trials()[0]["examinations"].as_u64() > Some(0), "it passed without being examined");
+    }
+
     /// Runs another program, which must succeed.
     pub fn prepare(&self, line: &str) {
         let words = words(line);

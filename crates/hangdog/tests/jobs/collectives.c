@@ -27,6 +27,18 @@ FN void tests_while_one_sleeps(void) {
     for (int done = 0; !done;) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
 }
 
+FN void *compute_and_send(void *unused) {
+    for (double end = now() + SECONDS; now() < end;) sink += 1;
+    MPI_Send(&size, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    return unused;
+}
+
+FN void overlaps(void) {
+    if (rank == 0) MPI_Recv(&size, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    else pthread_detach(start(compute_and_send, 0));
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
 FN void guilty(void) {
     MPI_Barrier(MPI_COMM_WORLD);
     sink = 1;
@@ -79,12 +91,13 @@ FN void one_crashes(void) {
 static int play(char **argv) {
     SCENARIO(only_communicates) SCENARIO(has_a_straggler) SCENARIO(tests_while_one_sleeps) SCENARIO(two_are_in_another)
     SCENARIO(one_finalizes_early) SCENARIO(worker_never_answers) SCENARIO(tests_for_ever) SCENARIO(one_crashes)
-    SCENARIO(third_is_in_another) SCENARIO(last_sleeps)
+    SCENARIO(third_is_in_another) SCENARIO(last_sleeps) SCENARIO(overlaps)
     return 2;
 }
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
+    int wanted = strcmp(argv[1], "overlaps") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
+    MPI_Init_thread(&argc, &argv, wanted, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     int status = play(argv);

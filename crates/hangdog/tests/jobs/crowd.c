@@ -19,8 +19,20 @@ static void threads(void) {
     wait_for_ever(NULL);
 }
 
+static pthread_mutex_t only = PTHREAD_MUTEX_INITIALIZER;
+
+FN static void *lock_and_wait(void *unused) {
+    pthread_mutex_lock(&only);
+    return wait_for_ever(unused);
+}
+
+static void mutex(void) {
+    for (int count = 0; count < CROWD; count++) start(lock_and_wait, 0);
+    lock_and_wait(NULL);
+}
+
 int main(int argc, char **argv) {
     (void)argc;
-    SCENARIO(children) SCENARIO(threads)
+    SCENARIO(children) SCENARIO(threads) SCENARIO(mutex)
     return 2;
 }

@@ -190,6 +190,10 @@ FN void cannot_be_read(void) {
     guilty();
 }
 
+FN void vforks(void) {
+    if (vfork() == 0) guilty();
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(guilty) SCENARIO(lock_cycle) SCENARIO(rwlock_cycle) SCENARIO(holder_is_stuck) SCENARIO(file_lock_cycle)
@@ -197,6 +201,6 @@ int main(int argc, char **argv) {
     SCENARIO(polls_and_chatters) SCENARIO(polls_slowly) SCENARIO(two_miss_the_barrier) SCENARIO(one_misses_the_spin)
     SCENARIO(hub_waits_for_a_spoke) SCENARIO(ranks_child_is_stuck) SCENARIO(one_leaves_early) SCENARIO(one_is_stopped)
     SCENARIO(main_thread_leaves) SCENARIO(thread_misses_the_barrier) SCENARIO(cannot_be_read)
-    SCENARIO(spins_in_long_laps)
+    SCENARIO(spins_in_long_laps) SCENARIO(vforks)
     return 2;
 }

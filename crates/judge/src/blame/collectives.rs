@@ -1,7 +1,7 @@
 //! Which communication call each rank is in, and who is to blame where only the stacks can say.
 
 use super::vote::{self, Choice, Party};
-use super::{Blame, leads, recorded};
+use super::{Blame, Kind, leads, recorded};
 use crate::assess::Case;
 use crate::describe::{grouped, listed};
 use hangdog_model::{Certainty, Collective, Exchange, Frame, Pid, Process, Thread, library_call, words};
@@ -144,5 +144,5 @@ pub fn mismatch(case: &Case, parties: &[Party], certainty: Certainty, call: impl
         true => Blame::stall(case, parties, format!("the ranks disagree, and nothing says who is wrong: {calls}")),
         false => Blame::stall(case, &odd, format!("{} left the others: {calls}", case.who(&leads(&odd)))),
     };
-    if certainty == Certainty::Proven { blame.proven("collective-mismatch") } else { blame }
+    if certainty == Certainty::Proven { blame.proven(Kind::CollectiveMismatch) } else { blame }
 }

@@ -92,14 +92,14 @@ fn latecomers(case: &Case, tid: Pid) -> Vec<Pid> {
         return Vec::new();
     }
     let is_late = |other: &&Thread| {
-        let is_stuck = matches!(case.activity(other.tid), Activity::Blocked | Activity::Spinning)
+        let is_stuck = matches!(case.activity(other.tid), Activity::Blocked | Activity::Spinning | Activity::Polling)
             && activity::wait_kind(other) != Some(WaitKind::Join);
         let starves_its_pool = is_pool_worker(other) && !is_pool_worker(thread) && is_in(thread, Role::Future);
         is_stuck && user_frame(&other.stack).is_some() && (!gathers(other) || starves_its_pool)
     };
-    let (idle, busy): (Vec<&Thread>, Vec<&Thread>) =
-        process.threads.iter().filter(is_late).partition(|other| is_idle_on_queue(other));
-    // Python cannot exit before an idle worker does, unless that is a daemon.
+    let is_idle = |other: &&Thread| is_idle_on_queue(other) || case.activity(other.tid) == Activity::Polling;
+    let (idle, busy): (Vec<&Thread>, Vec<&Thread>) = process.threads.iter().filter(is_late).partition(is_idle);
+    // Python cannot exit before an idle worker or a poll does, unless that is a daemon.
     let late = if busy.is_empty() && any_has(&thread.stack, Role::ShutsDown) { idle } else { busy };
     late.iter().map(|other| other.tid).collect()
 }

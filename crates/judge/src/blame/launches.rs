@@ -4,7 +4,7 @@
 //! and not one whose device is.
 
 use super::vote::{self, Party};
-use super::{Blame, leads};
+use super::{Blame, Kind, leads};
 use crate::assess::Case;
 use crate::describe::{grouped, listed};
 use hangdog_model::words;
@@ -71,5 +71,5 @@ fn mismatch(case: &Case, members: &[(&Party, &Counts)], account: String) -> Blam
         true => Blame::stall(case, &all, format!("the ranks disagree, and nothing says who is wrong: {account}")),
         false => Blame::stall(case, &odd, format!("{} left the others: {account}", case.who(&leads(&odd)))),
     };
-    blame.proven("collective-mismatch")
+    blame.proven(Kind::CollectiveMismatch)
 }

@@ -15,19 +15,25 @@ use crate::assess::Case;
 use crate::describe::listed;
 use crate::{devices, failure};
 use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind};
-use hangdog_runtimes::Role;
+use hangdog_runtimes::{Role, any_has};
 use std::collections::{HashMap, HashSet};
 use vote::{Choice, Party};
 
-const UNDECIDED: &str = "the evidence singles nobody out";
-
-/// Its culprits are then only those that could not be ruled out.
-pub fn singles_nobody_out(finding: &Finding) -> bool {
-    finding.summary.ends_with(UNDECIDED)
+hangdog_model::named_enum! {
+    /// What follows `hang:` in a signature.
+    Kind as "kind of hang" {
+        Stall = "stall",
+        LockCycle = "lock-cycle",
+        WaitCycle = "wait-cycle",
+        DeadPeer = "dead-peer",
+        Stopped = "stopped",
+        CollectiveMismatch = "collective-mismatch",
+    }
 }
 
 pub struct Blame {
-    kind: &'static str,
+    kind: Kind,
+    singles_nobody_out: bool,
     certainty: Certainty,
     summary: String,
     threads: Vec<Pid>,
@@ -40,21 +46,36 @@ fn leads(parties: &[Party]) -> Vec<Pid> {
 
 impl Blame {
     fn on_threads(threads: Vec<Pid>, summary: String) -> Blame {
-        Blame { kind: "stall", certainty: Certainty::Suspected, summary, threads, dead: Vec::new() }
+        Blame {
+            kind: Kind::Stall,
+            singles_nobody_out: false,
+            certainty: Certainty::Suspected,
+            summary,
+            threads,
+            dead: Vec::new(),
+        }
     }
 
     fn stall(case: &Case, parties: &[Party], summary: String) -> Blame {
         Blame::on_threads(parties.iter().flat_map(|party| parties::with_helpers(case, party)).collect(), summary)
     }
 
-    fn proven(self, kind: &'static str) -> Blame {
+    /// Its culprits are then only those that could not be ruled out.
+    fn undecided(self) -> Blame {
+        Blame {
+            singles_nobody_out: true,
+            summary: format!("{}; the evidence singles nobody out", self.summary),
+            ..self
+        }
+    }
+
+    fn proven(self, kind: Kind) -> Blame {
         Blame { kind, certainty: Certainty::Proven, ..self }
     }
 
     fn from_choice(case: &Case, choice: Choice, suspects: &[Party], everyone: &[Party]) -> Blame {
         let (Choice::Stuck(chosen) | Choice::Odd(chosen)) = &choice else {
-            let all = case.clauses(&leads(suspects));
-            return Blame::stall(case, suspects, format!("{all}; {UNDECIDED}"));
+            return Blame::stall(case, suspects, case.clauses(&leads(suspects))).undecided();
         };
         let blamed: HashSet<Pid> = chosen.iter().map(Party::lead).collect();
         let rest: Vec<Pid> = leads(everyone).into_iter().filter(|lead| !blamed.contains(lead)).collect();
@@ -75,7 +96,8 @@ pub fn diagnose(case: &Case) -> Finding {
 }
 
 fn finding(case: &Case, blame: Blame) -> Finding {
-    let mut finding = Finding::new(Verdict::Hang, blame.kind, blame.summary);
+    let mut finding = Finding::new(Verdict::Hang, blame.kind.name(), blame.summary);
+    finding.singles_nobody_out = blame.singles_nobody_out;
     finding.certainty = Some(blame.certainty);
     let dead = blame.dead.iter().map(|ending| failure::culprit(case.scene, ending));
     let live = case.culprits(&blame.threads, |tid| case.doing_where(tid));
@@ -125,24 +147,34 @@ pub fn has_fatal_lock_cycle(case: &Case) -> bool {
     graph::terminals(starts, sure_edges).iter().any(|end| end.is_cycle)
 }
 
-/// Whether the stall is of a kind that no side thread's work could end.
-pub fn is_beyond_help(case: &Case) -> bool {
+/// Whether no side thread's work could end the stall. `busy` are the processes in which one may be running the user's code.
+pub fn is_beyond_help(case: &Case, busy: &HashSet<Pid>) -> bool {
     let ranks = parties::ranks(case);
     let blame = find(case);
+    let process_of = |tid: &Pid| case.threads[tid].0.pid;
     let main_is_caught = || {
         let mains = case
             .with(Activity::is_waiting)
             .filter(|(process, thread)| thread.tid == process.pid)
             .map(|(_, thread)| thread.tid);
+        // Any thread may release one of Python's locks.
+        let may_be_released = |tid: &Pid| case.threads[tid].1.python.is_some() && busy.contains(&process_of(tid));
         graph::terminals(mains, |tid| graph::lock_owners(case, tid))
             .iter()
-            .any(|end| end.is_cycle && end.members.len() > 1)
+            .any(|end| end.is_cycle && end.members.len() > 1 && !end.members.iter().any(may_be_released))
     };
+    // A rank's side thread may yet send a message, or make a call on another of MPI's communicators.
+    let is_open_to_threads = |party: &Party| {
+        let is_in_mpi = any_has(&case.threads[&party.lead()].1.stack, Role::Mpi);
+        is_in_mpi || collectives::call(case, party).is_some_and(|call| call.is_point_to_point)
+    };
+    let may_be_answered =
+        ranks.iter().any(|party| busy.contains(&process_of(&party.lead()))) && ranks.iter().any(is_open_to_threads);
     match blame.kind {
-        "collective-mismatch" => true,
-        "dead-peer" => all_need_everyone(case, &ranks) && blame.dead.iter().any(Ending::is_bad),
-        "lock-cycle" => main_is_caught(),
-        _ => false,
+        Kind::CollectiveMismatch => !may_be_answered,
+        Kind::DeadPeer => !may_be_answered && all_need_everyone(case, &ranks) && blame.dead.iter().any(Ending::is_bad),
+        Kind::LockCycle => main_is_caught(),
+        Kind::Stall | Kind::Stopped | Kind::WaitCycle => false,
     }
 }
 
@@ -190,7 +222,7 @@ fn on_the_dead(case: &Case, dead: &[&Ending], waiting: &[Pid]) -> Blame {
     let summary =
         if waiting.is_empty() { fates } else { format!("{fates}, and {}", case.clause(waiting, "still waiting")) };
     Blame { dead: dead.iter().copied().cloned().collect(), ..Blame::on_threads(Vec::new(), summary) }
-        .proven("dead-peer")
+        .proven(Kind::DeadPeer)
 }
 
 fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
@@ -198,7 +230,7 @@ fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
         .with(|activity| activity == Activity::Stopped)
         .filter(|(process, thread)| thread.tid == process.pid && counts(process));
     let stopped: Vec<Pid> = stopped.map(|(_, thread)| thread.tid).collect();
-    (!stopped.is_empty()).then(|| Blame::on_threads(stopped.clone(), case.clauses(&stopped)).proven("stopped"))
+    (!stopped.is_empty()).then(|| Blame::on_threads(stopped.clone(), case.clauses(&stopped)).proven(Kind::Stopped))
 }
 
 /// Ranks that wait for a device which has reported a fault.
@@ -222,7 +254,7 @@ fn lock_cycle(case: &Case) -> Option<Blame> {
         1 => format!("{}, and holds that lock itself", case.clauses(&members)),
         _ => format!("each holds what another needs: {}", case.clauses(&members)),
     };
-    Some(Blame::on_threads(members, summary).proven("lock-cycle"))
+    Some(Blame::on_threads(members, summary).proven(Kind::LockCycle))
 }
 
 /// Whether each of these threads waits for a known peer and nothing else.
@@ -248,7 +280,7 @@ fn wait_cycle(case: &Case, mut members: Vec<Pid>) -> Blame {
         1 => format!("{}, and only it holds the other end", case.clauses(&members)),
         _ => format!("they wait for each other: {}", case.clauses(&members)),
     };
-    Blame::on_threads(members, summary).proven("wait-cycle")
+    Blame::on_threads(members, summary).proven(Kind::WaitCycle)
 }
 
 fn among_ranks(case: &Case, ranks: &[Party]) -> Blame {
@@ -271,7 +303,7 @@ fn among_ranks(case: &Case, ranks: &[Party]) -> Blame {
     let blame = Blame::from_choice(case, vote::choose(case, &suspects, ranks), &suspects, ranks);
     let has_own_cycle = suspects.iter().all(|party| party.leads.len() > 1);
     if is_cycle && (wait_for_each_other || has_own_cycle) {
-        Blame { summary: format!("the waits form a cycle; {}", blame.summary), ..blame }.proven("wait-cycle")
+        Blame { summary: format!("the waits form a cycle; {}", blame.summary), ..blame }.proven(Kind::WaitCycle)
     } else {
         blame
     }
@@ -284,7 +316,7 @@ fn among_processes(case: &Case) -> Blame {
     }
     let suspects: Vec<Party> = ends.iter().map(|end| Party { rank: None, leads: end.members.clone() }).collect();
     if suspects.is_empty() {
-        return Blame::on_threads(Vec::new(), format!("everything waits, and {UNDECIDED}"));
+        return Blame::on_threads(Vec::new(), "everything waits".to_owned()).undecided();
     }
     let waiting: Vec<Pid> = suspects.iter().flat_map(|party| party.leads.clone()).collect();
     dead_child(case, &waiting)
@@ -328,5 +360,5 @@ fn departed_sibling(case: &Case, waiting: &[Party]) -> Option<Blame> {
         .collect();
     let is_missed = are_twins && (1..waiting.len()).contains(&gone.len()) && all_need_everyone(case, waiting);
     let blame = is_missed.then(|| on_the_dead(case, &gone, &leads(waiting)))?;
-    Some(Blame { kind: "stall", certainty: Certainty::Suspected, ..blame })
+    Some(Blame { kind: Kind::Stall, certainty: Certainty::Suspected, ..blame })
 }

@@ -2,7 +2,8 @@
 
 mod entries;
 
-use hangdog_model::{Collective, Scene, ThreadState};
+use crate::namespaces;
+use hangdog_model::{Collective, Pid, Scene, ThreadState};
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,10 +15,10 @@ const LARGEST_ANSWER: u64 = 16 << 20;
 pub fn read_recorders(scene: &mut Scene, channel: &Path, seconds: f64) {
     let mut asked = Vec::new();
     for process in &mut scene.processes {
-        let socket = channel.join(format!("{}.flight", process.pid));
+        let socket = channel.join(format!("{}.flight", namespaces::inner_pid(process.pid).unwrap_or(process.pid)));
         if socket.exists() {
             let can_answer = process.threads[0].state != ThreadState::Stopped;
-            asked.push((can_answer.then(|| connect(&socket)).flatten(), process));
+            asked.push((can_answer.then(|| connect(&socket, process.pid)).flatten(), process));
         }
     }
     let deadline = Instant::now() + Duration::from_secs_f64(seconds);
@@ -29,11 +30,13 @@ pub fn read_recorders(scene: &mut Scene, channel: &Path, seconds: f64) {
 }
 
 /// Without blocking, which a full backlog would do for ever.
-fn connect(path: &Path) -> Option<UnixStream> {
+fn connect(path: &Path, pid: Pid) -> Option<UnixStream> {
     use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
     rustix::net::connect(&socket, &SocketAddrUnix::new(path).ok()?).ok()?;
+    // Processes in different containers may have the same pid, and so the same name for their sockets.
+    rustix::net::sockopt::socket_peercred(&socket).ok().filter(|peer| peer.pid.as_raw_pid() == pid)?;
     let stream = UnixStream::from(socket);
     stream.set_nonblocking(false).ok()?;
     Some(stream)

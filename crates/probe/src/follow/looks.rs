@@ -16,6 +16,8 @@ pub enum Effect {
     None,
     /// It asks something about a file. Both are digests.
     Looks { question: u64, answer: u64 },
+    /// It reads nothing from this kind of descriptor, since the other end is closed.
+    FindsClosed(&'static str),
     /// It writes to this descriptor.
     Writes(u64),
     /// It changes something, takes something that has arrived, or is not known.
@@ -47,13 +49,21 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
         _ if is_wait(call) || call.will_restart() => Effect::None,
         "futex" | "sched_yield" | "mmap" | "munmap" | "mremap" | "mprotect" | "madvise" | "brk" => Effect::None,
         "rt_sigaction" | "rt_sigprocmask" | "rt_sigreturn" | "getpid" | "getppid" | "gettid" | "getcwd" => Effect::None,
-        "getuid" | "geteuid" | "getgid" | "getegid" | "uname" | "close" | "lseek" | "fcntl" | "flock" => Effect::None,
+        "getuid" | "geteuid" | "getgid" | "getegid" | "uname" | "close" | "lseek" | "fcntl" => Effect::None,
+        "flock" => looks(0, Vec::new()),
         "socket" | "getsockopt" | "setsockopt" | "getsockname" | "epoll_create1" | "epoll_ctl" => Effect::None,
         // Python asks these of each file that it opens.
         "ioctl" if [TCGETS, TCGETS2, FIOCLEX, FIONBIO].contains(&(second as _)) => Effect::None,
         "write" | "writev" => Effect::Writes(first),
         "kill" if second == 0 => Effect::None,
         "wait4" | "waitid" if result <= 0 => Effect::None,
+        "recvfrom" | "recvmsg" if result == 0 => Effect::FindsClosed("a socket"),
+        "read" if result == 0 && file().as_os_str().as_encoded_bytes().starts_with(b"pipe:") => {
+            Effect::FindsClosed("a pipe")
+        }
+        "read" if result == 0 && position_in_file(memory, first).is_some() => {
+            looks(digest((file(), "end")), Vec::new())
+        }
         "read" | "readv" | "recvfrom" | "recvmsg" | "accept" | "accept4" if result <= 0 => Effect::None,
         "connect" if result < 0 => Effect::None,
         "mkdir" | "mkdirat" | "link" | "linkat" | "symlink" | "symlinkat" if result < 0 => looks(0, Vec::new()),

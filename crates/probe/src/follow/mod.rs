@@ -120,9 +120,8 @@ impl Tracer {
         self.habits.clear();
     }
 
-    /// Whether a thread's Python loop was seen to look at files.
-    pub fn looks_at_files(&self, tid: Pid) -> bool {
-        self.habits.get(&tid).is_some_and(Habits::looks_at_files)
+    pub fn habits(&self, tid: Pid) -> Option<&Habits> {
+        self.habits.get(&tid)
     }
 
     fn seize(&mut self, pid: Pid, tid: Pid) -> Option<Tracee> {

@@ -8,7 +8,8 @@ use super::stopped_call::StoppedCall;
 use super::tracee::{Resume, Stop, Tracee};
 use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign};
 use crate::python::{Loop, LoopState};
-use hangdog_model::{Pid, Trace};
+use hangdog_model::{Pid, PythonFacts, Trace};
+use hangdog_runtimes::{Role, any_has};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -32,13 +33,16 @@ pub struct Habits {
     /// The places at which it has waited.
     waits: HashSet<u64>,
     answers: HashMap<u64, HashSet<u64>>,
+    /// What it reads although the other end is closed.
+    closed: Option<&'static str>,
     /// When a state first came back.
     learned: Option<Instant>,
 }
 
 impl Habits {
-    pub fn looks_at_files(&self) -> bool {
-        !self.answers.is_empty()
+    pub fn add_to(&self, facts: &mut PythonFacts) {
+        facts.uses_files |= !self.answers.is_empty();
+        facts.reads_closed = self.closed.map(str::to_owned);
     }
 }
 
@@ -53,6 +57,8 @@ pub struct LapWatch {
     samples: u32,
     /// The call that the thread is in.
     call: Option<StoppedCall>,
+    /// That call is a wait that the loop itself makes.
+    is_pausing: bool,
     /// The samples from this one on were taken since a wait last ran out.
     first_since_waking: usize,
     has_woken: bool,
@@ -69,6 +75,7 @@ impl LapWatch {
             last_sample: Instant::now(),
             samples: 0,
             call: None,
+            is_pausing: false,
             first_since_waking: 0,
             has_woken: false,
         })
@@ -84,11 +91,15 @@ impl LapWatch {
 
     /// Says whether a call that has returned only looked, and saw nothing new.
     fn take_call(&mut self, call: &StoppedCall, context: &Context, habits: &mut Habits) -> bool {
-        if looks::is_wait(call) && !call.will_restart() {
+        if self.is_pausing && !call.will_restart() {
             (self.first_since_waking, self.has_woken) = (habits.samples.len(), true);
         }
         match looks::effect(call, &context.space.memory) {
             Effect::None | Effect::Writes(1 | 2) => true,
+            Effect::FindsClosed(what) => {
+                habits.closed = Some(what);
+                true
+            }
             Effect::Writes(_) => self.watched.is_logging(&context.space.memory),
             Effect::Looks { question, answer } => {
                 let answers = habits.answers.entry(question).or_default();
@@ -108,7 +119,12 @@ impl LapWatch {
     }
 
     fn take_sample(&mut self, is_waiting: bool, context: &mut Context, habits: &mut Habits) -> Option<Trace> {
-        let state = self.watched.state(&context.space.memory, context.sources).ok();
+        let state = match self.watched.state(&context.space.memory, context.sources) {
+            Ok(state) => Some(state),
+            // A thread that is stopped just anywhere may be halfway through changing an object.
+            Err(_) if !is_waiting => None,
+            Err(_) => return Some(Trace::Advances),
+        };
         (self.samples, self.last_sample) = (self.samples + 1, Instant::now());
         let is_new_at_wait =
             |state: &LoopState| is_waiting && habits.waits.contains(&state.place) && !habits.samples.contains(state);
@@ -154,15 +170,16 @@ impl LapWatch {
         match (stop, tracee.call()) {
             (Stop::Syscall, Some(call)) if tracee.is_in_call => {
                 self.call = Some(call);
+                self.is_pausing = looks::is_wait(&call) && !waits_for_the_gil(&call, tracee, context);
                 // A wait with no time to it is no pause, and the spin around it must not use up the samples at once.
                 let is_due = !self.period.is_zero() || self.last_sample.elapsed() >= BETWEEN_SAMPLES;
-                (looks::is_wait(&call) && is_due).then(|| self.take_sample(true, context, habits))?
+                (self.is_pausing && is_due).then(|| self.take_sample(true, context, habits))?
             }
             (Stop::Syscall, Some(StoppedCall { result, .. })) => {
                 let call = StoppedCall { result, ..self.call.take()? };
                 if !self.take_call(&call, context, habits) {
                     return Some(Trace::Advances);
-                } else if looks::is_wait(&call) && !self.period.is_zero() {
+                } else if self.is_pausing && !self.period.is_zero() {
                     self.last_sample = Instant::now();
                 }
                 self.is_overdue().then(|| self.take_sample(false, context, habits))?
@@ -178,6 +195,17 @@ impl LapWatch {
     fn is_overdue(&self) -> bool {
         self.last_sample.elapsed() >= if self.period.is_zero() { BETWEEN_SAMPLES } else { 30 * BETWEEN_SAMPLES }
     }
+}
+
+/// Whether a wait is the interpreter's own, which can come anywhere in a lap. Python's locks are semaphores, and only
+/// its global lock is made of a mutex and a condition.
+fn waits_for_the_gil(call: &StoppedCall, tracee: &Tracee, context: &mut Context) -> bool {
+    const INNERMOST_FRAMES: usize = 4;
+    call.number == libc::SYS_futex
+        && context.walk(tracee).is_some_and(|walk| {
+            let innermost = &walk.frames[..walk.frames.len().min(INNERMOST_FRAMES)];
+            any_has(innermost, Role::Condition) || any_has(innermost, Role::LocksMutex)
+        })
 }
 
 impl Follower for LapWatch {
@@ -212,10 +240,14 @@ impl Follower for LapWatch {
         if is_foreign(stop) {
             return Turn::Done(Trace::Unreadable);
         }
+        let samples = self.samples;
         match self.take_stop(stop, tracee, context, self.habits(tracer)) {
             Some(trace) => Turn::Done(trace),
             None => {
-                tracee.resume(Resume::ToSyscall);
+                // A spin that is stopped at each call would only ever be sampled there, so every other stretch runs free.
+                let runs_free =
+                    self.period.is_zero() && self.samples != samples && samples % 2 == 0 && !tracee.is_in_call;
+                tracee.resume(if runs_free { Resume::Run } else { Resume::ToSyscall });
                 Turn::Acted
             }
         }

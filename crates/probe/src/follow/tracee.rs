@@ -35,6 +35,20 @@ pub enum Resume {
     ToSyscall,
 }
 
+/// The requests of ptrace that neither read nor write our memory.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+enum Plain {
+    Seize = libc::PTRACE_SEIZE as isize,
+    SetOptions = libc::PTRACE_SETOPTIONS as isize,
+    Interrupt = libc::PTRACE_INTERRUPT as isize,
+    Continue = libc::PTRACE_CONT as isize,
+    Step = libc::PTRACE_SINGLESTEP as isize,
+    ToSyscall = libc::PTRACE_SYSCALL as isize,
+    PokeUser = libc::PTRACE_POKEUSER as isize,
+    Detach = libc::PTRACE_DETACH as isize,
+}
+
 pub struct Tracee {
     pub pid: Pid,
     pub tid: Pid,
@@ -54,8 +68,9 @@ impl Tracee {
 
     /// Attaches and asks the thread to stop.
     pub fn seize(pid: Pid, tid: Pid) -> io::Result<Tracee> {
-        let mut tracee = Tracee { pid, ..Tracee::newborn(tid) };
-        tracee.request(libc::PTRACE_SEIZE as _, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
+        let mut tracee = Tracee::newborn(tid);
+        tracee.pid = pid;
+        tracee.request(Plain::Seize, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
         tracee.interrupt();
         Ok(tracee)
     }
@@ -82,7 +97,7 @@ impl Tracee {
         let of_processes = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACEEXEC;
         let options =
             libc::PTRACE_O_TRACESYSGOOD | of_processes | if of_threads { libc::PTRACE_O_TRACECLONE } else { 0 };
-        let _ = self.request(libc::PTRACE_SETOPTIONS as _, 0, options as usize);
+        let _ = self.request(Plain::SetOptions, 0, options as usize);
     }
 
     /// Whether it has stopped or will, as opposed to running until it meets something.
@@ -95,8 +110,16 @@ impl Tracee {
         !self.breakpoints.is_empty()
     }
 
-    fn request(&self, request: libc::c_long, address: usize, data: usize) -> io::Result<()> {
-        // SAFETY: where `data` is a pointer, each caller passes a live value of the type that the request writes.
+    /// For a request whose `data` is a number.
+    fn request(&self, request: Plain, address: usize, data: usize) -> io::Result<()> {
+        // SAFETY: none of these requests takes `data` for a pointer.
+        unsafe { self.request_through(request as _, address, std::ptr::without_provenance_mut::<u8>(data)) }
+    }
+
+    /// # Safety
+    /// `data` must point to a live value of the type that the request reads or writes.
+    unsafe fn request_through<T>(&self, request: libc::c_long, address: usize, data: *mut T) -> io::Result<()> {
+        // SAFETY: the caller's.
         match unsafe { libc::syscall(libc::SYS_ptrace, request, self.tid as libc::c_long, address, data) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
@@ -106,7 +129,7 @@ impl Tracee {
     pub fn interrupt(&mut self) {
         if self.stop.is_none() && !self.interrupting {
             self.interrupting = true;
-            let _ = self.request(libc::PTRACE_INTERRUPT as _, 0, 0);
+            let _ = self.request(Plain::Interrupt, 0, 0);
         }
     }
 
@@ -159,7 +182,8 @@ impl Tracee {
             _ if event == libc::PTRACE_EVENT_EXEC => Stop::Exec,
             _ if event != 0 => {
                 let mut child: libc::c_ulong = 0;
-                let _ = self.request(libc::PTRACE_GETEVENTMSG as _, 0, &raw mut child as usize);
+                // SAFETY: it writes one `c_ulong`.
+                let _ = unsafe { self.request_through(libc::PTRACE_GETEVENTMSG as _, 0, &raw mut child) };
                 Stop::Born(child as Pid)
             }
             _ if signal == libc::SIGTRAP | 0x80 => Stop::Syscall,
@@ -173,7 +197,8 @@ impl Tracee {
     fn signal_code(&self) -> i32 {
         // SAFETY: all zeroes is a valid `siginfo_t`.
         let mut info: libc::siginfo_t = unsafe { zeroed() };
-        let _ = self.request(libc::PTRACE_GETSIGINFO as _, 0, &raw mut info as usize);
+        // SAFETY: it writes one `siginfo_t`.
+        let _ = unsafe { self.request_through(libc::PTRACE_GETSIGINFO as _, 0, &raw mut info) };
         info.si_code
     }
 
@@ -181,7 +206,8 @@ impl Tracee {
         // SAFETY: `T` is one of the kernel's register structures, which hold only integers.
         let mut registers: T = unsafe { zeroed() };
         let mut span = libc::iovec { iov_base: (&raw mut registers).cast(), iov_len: size_of::<T>() };
-        self.request(libc::PTRACE_GETREGSET as _, set as usize, &raw mut span as usize).ok()?;
+        // SAFETY: it writes at most the bytes that `span` covers.
+        unsafe { self.request_through(libc::PTRACE_GETREGSET as _, set as usize, &raw mut span) }.ok()?;
         // A 32-bit program has a shorter set, laid out differently.
         (span.iov_len == size_of::<T>()).then_some(registers)
     }
@@ -192,20 +218,20 @@ impl Tracee {
 
     pub fn resume(&mut self, how: Resume) {
         let request = match how {
-            Resume::Run => libc::PTRACE_CONT,
-            Resume::Step => libc::PTRACE_SINGLESTEP,
-            Resume::ToSyscall => libc::PTRACE_SYSCALL,
+            Resume::Run => Plain::Continue,
+            Resume::Step => Plain::Step,
+            Resume::ToSyscall => Plain::ToSyscall,
         };
         self.is_stepping = how == Resume::Step;
         self.may_trap |= self.is_stepping;
         self.is_in_call &= how == Resume::ToSyscall;
-        let _ = self.request(request as _, 0, self.owed_signal());
+        let _ = self.request(request, 0, self.owed_signal());
         self.stop = None;
     }
 
     /// Has a stopped thread stop again before it runs any of its own code.
     pub fn run_to_interruption(&mut self) {
-        let _ = self.request(libc::PTRACE_INTERRUPT as _, 0, 0);
+        let _ = self.request(Plain::Interrupt, 0, 0);
         self.resume(Resume::Run);
         self.interrupting = true;
     }
@@ -235,7 +261,8 @@ impl Tracee {
     pub fn is_at_the_last_step(&self) -> bool {
         let mut code = 0u64;
         let is_read = self.whereabouts().is_some_and(|[pc, ..]| {
-            self.request(libc::PTRACE_PEEKTEXT as _, pc as usize, &raw mut code as usize).is_ok()
+            // SAFETY: it writes one word.
+            unsafe { self.request_through(libc::PTRACE_PEEKTEXT as _, pc as usize, &raw mut code) }.is_ok()
         });
         !is_read
             || matches!(
@@ -266,12 +293,25 @@ impl Tracee {
                 return false;
             }
         }
-        if self.request(libc::PTRACE_DETACH as _, 0, self.owed_signal()).is_err() {
+        if self.request(Plain::Detach, 0, self.owed_signal()).is_err() {
             // It was killed while stopped, and its exit is still ours to collect.
             self.stop = None;
             return false;
         }
         true
+    }
+}
+
+/// A tracer that panics would leave its steps and breakpoints behind, whose next trap would kill the job.
+impl Drop for Tracee {
+    fn drop(&mut self) {
+        const MOST_TRIES: u32 = 2000;
+        for _ in (0..MOST_TRIES).take_while(|_| std::thread::panicking()) {
+            if self.try_release() {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
     }
 }
 
@@ -290,7 +330,7 @@ impl Tracee {
     }
 
     fn poke(&self, offset: usize, value: u64) -> bool {
-        self.request(libc::PTRACE_POKEUSER as _, offset, value as usize).is_ok()
+        self.request(Plain::PokeUser, offset, value as usize).is_ok()
     }
 
     /// Replaces those that were set. They are in debug registers, so the program's code is not touched.
@@ -343,7 +383,8 @@ impl Tracee {
     }
 
     fn set_registers(&self, registers: Registers) -> bool {
-        self.request(libc::PTRACE_SETREGS as _, 0, &raw const registers as usize).is_ok()
+        // SAFETY: it reads one set of registers.
+        unsafe { self.request_through(libc::PTRACE_SETREGS as _, 0, (&raw const registers).cast_mut()) }.is_ok()
     }
 
     /// Has the kernel restart a call that failed for the stop alone, as it does the rest.
@@ -384,7 +425,8 @@ impl Tracee {
         const FOUR_BYTES_IN_USER_SPACE: u64 = 0xf << 5 | 2 << 1;
         let mut state = [0, address, FOUR_BYTES_IN_USER_SPACE | u64::from(is_enabled)];
         let mut span = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: size_of::<[u64; 3]>() };
-        self.request(libc::PTRACE_SETREGSET as _, NT_ARM_HW_BREAK, &raw mut span as usize).is_ok()
+        // SAFETY: it reads the bytes that `span` covers.
+        unsafe { self.request_through(libc::PTRACE_SETREGSET as _, NT_ARM_HW_BREAK, &raw mut span) }.is_ok()
     }
 
     /// The first argument has given way to the result, and outside a call the number is a stale one.

@@ -1,15 +1,16 @@
 //! Executables and libraries, loaded when a stack first leads into them and shared by all processes.
 
+use super::mapped::map;
 use crate::memory::{Mapping, Memory};
 use crate::ownership::Ownership;
 use hangdog_model::Frame;
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::fs::File;
 use std::ops::{Deref, Range};
 use std::path::Path;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 /// Part of a loaded file.
 #[derive(Clone)]
@@ -34,6 +35,8 @@ pub struct Binary {
     /// As the job knows it.
     path: String,
     reachable_path: String,
+    stamp: Option<(u64, SystemTime)>,
+    exported: RefCell<HashMap<&'static str, bool>>,
     pub is_users: bool,
     ownership: Rc<Ownership>,
     /// File offsets, and the address at which each range is linked.
@@ -56,6 +59,19 @@ pub struct Binaries {
 impl Binaries {
     pub fn new(ownership: Rc<Ownership>) -> Binaries {
         Binaries { ownership, ..Binaries::default() }
+    }
+
+    /// Keeps only the files that one of these processes maps, and that are as they were when they were loaded.
+    pub fn forget_what_has_changed<'a>(&self, memories: impl Iterator<Item = &'a Memory>) {
+        let mut before = self.loaded.take();
+        for memory in memories {
+            for mapping in memory.mappings.iter().filter(|mapping| mapping.executable) {
+                let Some((key, binary)) = before.remove_entry(&(mapping.inode, mapping.path.clone())) else { continue };
+                if binary.as_ref().is_some_and(|binary| binary.stamp == stamp(&memory.reach(&mapping.path))) {
+                    self.loaded.borrow_mut().insert(key, binary);
+                }
+            }
+        }
     }
 
     /// The binary in `mapping`, and what to subtract from an address there to get its address in the binary.
@@ -83,10 +99,10 @@ impl Binaries {
     }
 }
 
-#[allow(unsafe_code)]
-fn map(path: &str) -> Option<memmap2::Mmap> {
-    // SAFETY: the mapping is only read. A library truncated in place would fault the job before it faults us.
-    unsafe { memmap2::Mmap::map(&File::open(path).ok()?).ok() }
+/// A file's size and time of change, which tell whether it has been written over.
+fn stamp(path: &str) -> Option<(u64, SystemTime)> {
+    let about = std::fs::metadata(path).ok()?;
+    Some((about.len(), about.modified().ok()?))
 }
 
 impl Binary {
@@ -113,6 +129,8 @@ impl Binary {
             is_users: ownership.is_users_binary(memory, &path),
             ownership: ownership.clone(),
             bytes,
+            stamp: stamp(&memory.reach(&mapping.path)),
+            exported: RefCell::default(),
             path,
             reachable_path,
             segments,
@@ -138,6 +156,12 @@ impl Binary {
         let (offset, size) = section.file_range()?;
         let bytes = Bytes(self.bytes.0.clone(), offset as usize..offset.checked_add(size)? as usize);
         Some((section.address()..section.address().checked_add(size)?, bytes))
+    }
+
+    pub fn exports(&self, name: &'static str) -> bool {
+        let is_it = |symbol: object::Symbol| symbol.is_definition() && symbol.name() == Ok(name);
+        let find = || self.file().is_some_and(|file| file.dynamic_symbols().any(is_it));
+        *self.exported.borrow_mut().entry(name).or_insert_with(find)
     }
 
     fn environ(&self) -> Option<u64> {

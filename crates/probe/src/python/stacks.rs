@@ -3,7 +3,7 @@
 use super::memory::{Layout, Runtime};
 use crate::memory::Memory;
 use hangdog_model::{Frame, Pid};
-use hangdog_runtimes::{Role, Roled, python_has, symbol_has};
+use hangdog_runtimes::{Role, Roled, python_has};
 use py_spy::config::{Config, LockingStrategy};
 use py_spy::{PythonSpy, StackTrace};
 use std::collections::HashMap;
@@ -15,16 +15,9 @@ pub const PTHREAD_TID_OFFSET: u64 = if cfg!(target_arch = "x86_64") { 0x2d0 } el
 pub struct Interpreter(PythonSpy);
 
 impl Interpreter {
-    pub fn is_in(memory: &Memory) -> bool {
-        memory.mappings.iter().any(|mapping| mapping.executable && symbol_has(&mapping.path, "", Role::Interpreter))
-    }
-
-    pub fn attach(memory: &Memory) -> Result<Interpreter, String> {
+    pub fn attach(memory: &Memory) -> Option<Interpreter> {
         let config = Config { blocking: LockingStrategy::NonBlocking, ..Config::default() };
-        match catch_unwind(AssertUnwindSafe(|| PythonSpy::new(memory.pid, &config))) {
-            Ok(spy) => spy.map(Interpreter).map_err(|error| error.to_string()),
-            Err(_) => Err("the reader failed".to_owned()),
-        }
+        catch_unwind(AssertUnwindSafe(|| PythonSpy::new(memory.pid, &config))).ok()?.ok().map(Interpreter)
     }
 
     /// Nothing for a version whose objects are not known.
@@ -39,9 +32,9 @@ impl Interpreter {
             self.0.config.dump_locals = variables.into();
             catch_unwind(AssertUnwindSafe(|| self.0.get_stack_traces().ok())).ok()?
         })?;
-        let tid = |trace: &StackTrace| match trace.os_thread_id {
-            Some(tid) => Some(tid as Pid),
-            None => memory.read_i32(trace.thread_id + PTHREAD_TID_OFFSET),
+        let tid = |trace: &StackTrace| {
+            let own = trace.os_thread_id.map(|tid| tid as Pid);
+            memory.outer_id(own.or_else(|| memory.read_i32(trace.thread_id + PTHREAD_TID_OFFSET))?)
         };
         let mut by_tid: HashMap<Pid, StackTrace> = HashMap::new();
         let is_live = |tid: &Pid| std::fs::exists(format!("/proc/{}/task/{tid}", memory.pid)).unwrap_or(false);
@@ -76,9 +69,13 @@ pub fn interleave(native: &[Frame], python: &[py_spy::Frame], is_users: impl Fn(
         ..Frame::default()
     };
     let evaluates = |frame: &Frame| frame.has(Role::Evaluates);
+    // An interpreter may have been copied under any name.
+    let program = native.iter().find(|frame| evaluates(frame)).and_then(|frame| frame.module.as_ref());
+    let is_in_program = |frame: &Frame| program.is_some() && frame.module.as_ref() == program;
+    let own_native = |frame: &Frame| Frame { user: frame.user && !is_in_program(frame), ..frame.clone() };
     let is_plumbing = |frame: &Frame| {
         let is_telling = frame.function.contains("gil") || frame.function.contains("_lock");
-        frame.has(Role::Interpreter) && !is_telling
+        (frame.has(Role::Interpreter) || is_in_program(frame) && frame.line.is_none()) && !is_telling
     };
     let mut runs: Vec<&[py_spy::Frame]> =
         python.split_inclusive(|frame| frame.is_entry || frame.is_shim_entry).collect();
@@ -90,7 +87,7 @@ pub fn interleave(native: &[Frame], python: &[py_spy::Frame], is_users: impl Fn(
         // They cannot be aligned, so keep only the native frames that are surely the innermost.
         let inner = native.iter().take_while(|frame| !evaluates(frame)).filter(|frame| !is_plumbing(frame));
         let inner = inner.take_while(|frame| !frame.has(Role::StartsProgram));
-        return inner.cloned().chain(python.iter().map(convert)).collect();
+        return inner.map(own_native).chain(python.iter().map(convert)).collect();
     }
     let mut stack = Vec::new();
     let mut runs = runs.into_iter();
@@ -98,7 +95,7 @@ pub fn interleave(native: &[Frame], python: &[py_spy::Frame], is_users: impl Fn(
         if evaluates(frame) {
             stack.extend(runs.next().unwrap_or_default().iter().map(convert));
         } else if !is_plumbing(frame) {
-            stack.push(frame.clone());
+            stack.push(own_native(frame));
         }
     }
     stack

@@ -9,6 +9,8 @@ use hangdog_runtimes::{Role, Roled};
 /// The lock that a thread waits for is named within this many frames of the system call.
 const INNERMOST_FRAMES: usize = 4;
 const TID_MASK: i32 = 0x3fff_ffff;
+/// In a container, thread ids are as small as the counts that other waits sleep on.
+const SMALLEST_UNMISTAKABLE_ID: i32 = 300;
 const MUTEX_OWNER_OFFSET: u64 = 8;
 /// From the word that readers sleep on, and from the one that writers do.
 const RWLOCK_WRITER_OFFSETS: [u64; 2] = [16, 12];
@@ -24,7 +26,8 @@ pub fn decode(waiter: &Waiter, call: &Syscall) -> Wait {
     let memory = waiter.memory;
     let shared = memory.mapping(address).is_some_and(|mapping| mapping.shared);
     let is_in = |role| waiter.stack.iter().take(INNERMOST_FRAMES).any(|frame| frame.has(role));
-    let is_candidate = |tid: &Pid| waiter.process_of.get(tid).is_some_and(|&pid| shared || pid == memory.pid);
+    let process_of = |tid: &Pid| waiter.process_of.get(&memory.outer_id(*tid)?);
+    let is_candidate = |tid: &Pid| process_of(tid).is_some_and(|&pid| shared || pid == memory.pid);
     let word = |offset| memory.read_i32(address.wrapping_add(offset)).map(|word| word & TID_MASK);
 
     let (on, owner) = if is_in(Role::LocksMutex) || command == libc::FUTEX_LOCK_PI {
@@ -32,7 +35,7 @@ pub fn decode(waiter: &Waiter, call: &Syscall) -> Wait {
         (WaitKind::Lock, word(0).filter(|&word| word > 2).or_else(|| word(MUTEX_OWNER_OFFSET)))
     } else if is_in(Role::LocksReadWrite) {
         (WaitKind::Lock, RWLOCK_WRITER_OFFSETS.into_iter().filter_map(word).find(is_candidate))
-    } else if value > 2 && !shared && is_candidate(&value) {
+    } else if !shared && is_candidate(&value) && (value >= SMALLEST_UNMISTAKABLE_ID || is_own_id(memory, address)) {
         (WaitKind::Join, Some(value))
     } else if is_in(Role::JoinsThread) {
         (WaitKind::Join, thread_around(memory, address))
@@ -46,13 +49,19 @@ pub fn decode(waiter: &Waiter, call: &Syscall) -> Wait {
     };
     let lost_owner = owner.filter(|tid| *tid > 0 && !is_candidate(tid));
     Wait {
-        peers: owner.filter(is_candidate).into_iter().collect(),
-        detail: lost_owner.map(|tid| match waiter.process_of.contains_key(&tid) {
+        peers: owner.filter(is_candidate).and_then(|tid| memory.outer_id(tid)).into_iter().collect(),
+        detail: lost_owner.map(|tid| match process_of(&tid).is_some() {
             true => format!("it was held by thread {tid} when this process was forked"),
             false => format!("its holder, thread {tid}, is gone"),
         }),
         ..wait(on, timeout)
     }
+}
+
+/// Whether an address is that of the id in a `struct pthread`, which on x86-64 begins with a pointer to itself.
+fn is_own_id(memory: &Memory, address: u64) -> bool {
+    let start = address.wrapping_sub(PTHREAD_TID_OFFSET);
+    memory.read_u64(start) == Some(start)
 }
 
 /// The thread in whose `struct pthread` an address lies. Recent versions of glibc have a joiner wait on a word of state

@@ -26,6 +26,7 @@ pub mod legacy {
     pub const POLL: i64 = on_x86_64(7);
     pub const SELECT: i64 = on_x86_64(23);
     pub const PAUSE: i64 = on_x86_64(34);
+    pub const VFORK: i64 = on_x86_64(58);
     pub const EPOLL_WAIT: i64 = on_x86_64(232);
 }
 
@@ -150,7 +151,10 @@ impl Waiter<'_> {
             libc::SYS_ioctl => Wait { outside: true, detail: self.wchan(), ..wait(WaitKind::Device, None) },
             libc::SYS_semop => wait(WaitKind::SharedCondition, None),
             libc::SYS_semtimedop => wait(WaitKind::SharedCondition, self.relative(a3, 1e9)),
-            libc::SYS_clone | libc::SYS_clone3 => self.on_children(-1),
+            // Only `vfork`, and a `clone` that does the same, blocks.
+            libc::SYS_clone | libc::SYS_clone3 | legacy::VFORK => {
+                Wait { detail: Some("the child of its vfork to start a program".to_owned()), ..self.on_children(-1) }
+            }
             _ if self.state == ThreadState::Uninterruptible => self.guess_from_wchan(),
             libc::SYS_read
             | libc::SYS_readv
@@ -242,6 +246,7 @@ impl Waiter<'_> {
     }
 
     fn on_children(&self, which: Pid) -> Wait {
+        let which = self.memory.outer_id(which).unwrap_or(-1);
         let peers = if self.children.contains(&which) { vec![which] } else { self.children.to_vec() };
         Wait { peers, ..wait(WaitKind::Child, None) }
     }

@@ -37,7 +37,7 @@ fn graph(finding: &Finding) -> (Vec<Node>, Vec<Edge>) {
     for (from, group) in finding.groups.iter().enumerate() {
         let known = group.waits_for.iter().filter(|&&to| to < finding.groups.len());
         edges.extend(known.map(|&to| Edge { from, to, is_inferred: false }));
-        if group.waits_for.is_empty() && !group.blamed && group.who.starts_with("rank") {
+        if group.waits_for.is_empty() && !group.blamed && group.has_ranks {
             let culprits = (0..nodes.len()).filter(|&to| nodes[to].blamed).take(3);
             edges.extend(culprits.map(|to| Edge { from, to, is_inferred: true }));
         }

@@ -61,11 +61,11 @@ pub const MPI: Runtime = Runtime {
     programs: &[(Program::Daemon, &["orted", "prted", "hydra_pmi_proxy", "pmi_proxy"])],
     variables: &["OMPI_MCA_*", "MPICH_*", "I_MPI_*", "UCX_*", "FI_*"],
     ranks: &[
-        RankVariables::new("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-        RankVariables::new("PMI_RANK", "PMI_SIZE"),
-        RankVariables::new("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-        RankVariables::new("PMIX_RANK", "PMIX_SIZE"),
-        RankVariables::new("PALS_RANKID", "PALS_SIZE"),
+        RankVariables::new("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+        RankVariables::new("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),
+        RankVariables::new("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_SIZE"),
+        RankVariables::new("PMIX_RANK", "PMIX_SIZE", ""),
+        RankVariables::new("PALS_RANKID", "PALS_SIZE", "PALS_LOCAL_SIZE"),
     ],
     crash_reports: &[
         r"process rank (?<rank>\d+) with PID \d+ on node \S+ exited on\s+signal (?<signal>\d+)",

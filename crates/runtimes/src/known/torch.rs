@@ -31,7 +31,7 @@ pub const TORCH: Runtime = Runtime {
         (LinkedIn, Python("*/bin/torchrun", &["*"])),
     ],
     variables: &["TORCH_*", "PYTORCH_*", "GLOO_*", "WORLD_SIZE"],
-    ranks: &[RankVariables::new("RANK", "WORLD_SIZE")],
+    ranks: &[RankVariables::new("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")],
     timeouts: &[
         Timeout::new(
             "torch's watchdog",

@@ -5,15 +5,6 @@ use crate::error::{Error, Result};
 use crate::random::Random;
 use std::ops::Range;
 
-/// A launcher's variables for the rank, the number of ranks, and the number on this host.
-/// The innermost launcher comes first: under torchrun or mpirun, Slurm's describe the launcher.
-const LAUNCHERS: [[&str; 3]; 4] = [
-    ["RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"],
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"],
-    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"],
-    // A batch script has SLURM_PROCID and SLURM_NTASKS too, but is no step and has no peers.
-    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""],
-];
 /// Below those that the kernel hands out, and torchrun's.
 const SLURM_PORTS: Range<usize> = 20_000..29_000;
 
@@ -43,7 +34,10 @@ impl Launch {
             };
             variable(name).map(parse).transpose()
         };
-        for [rank_variable, size_variable, local_variable] in LAUNCHERS {
+        for launcher in hangdog_runtimes::rank_variables() {
+            // A batch script has SLURM_PROCID and SLURM_NTASKS too, but is no step and has no peers.
+            let size_variable = if launcher.numbers_tasks { "SLURM_STEP_NUM_TASKS" } else { launcher.size };
+            let (rank_variable, local_variable) = (launcher.rank, launcher.local_size);
             if variable(size_variable).is_none() {
                 continue;
             }
@@ -52,7 +46,7 @@ impl Launch {
                 return Err(Error::Usage(format!("{rank_variable} is {rank}, but {size_variable} is only {ranks}")));
             }
             // An interactive shell on a node is a step of one task.
-            if local_variable.is_empty() && ranks == 1 {
+            if launcher.numbers_tasks && ranks == 1 {
                 continue;
             }
             // srun may set an inner launcher's variables too, and so may a script that it starts.

@@ -2,6 +2,7 @@
 
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, memfd_create};
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -61,13 +62,19 @@ impl Mapping {
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: in bounds. The protocol keeps readers away, as `read` explains.
+        // SAFETY: in bounds, and readers hold no reference to these bytes.
         unsafe { self.pointer(offset, bytes.len(), 1).copy_from(bytes.as_ptr(), bytes.len()) }
     }
 
+    /// Gives `reader` a copy, since a planted or real fault may have others write here meanwhile.
     pub fn read<R>(&self, offset: usize, bytes: usize, reader: impl FnOnce(&[u8]) -> R) -> R {
-        // SAFETY: in bounds. The protocol, which is model-checked, keeps other processes from writing here meanwhile.
-        // A planted fault breaks that on purpose; readers only copy or add the bytes, and never index by them.
-        reader(unsafe { std::slice::from_raw_parts(self.pointer(offset, bytes, 1), bytes) })
+        thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let mut copy = SPARE.take();
+        copy.resize(copy.len().max(bytes), 0);
+        // SAFETY: both ranges are in bounds, and no reference to the shared one is made.
+        unsafe { self.pointer(offset, bytes, 1).copy_to(copy.as_mut_ptr(), bytes) };
+        let result = reader(&copy[..bytes]);
+        SPARE.set(copy);
+        result
     }
 }

@@ -8,6 +8,7 @@ use super::wire::{Answer, Question};
 use crate::board::Shared;
 use crate::clock::Clock;
 use crate::examiner::{Examiner, Subject};
+use crate::keeper::launch;
 use crate::protocol::{Job, receive, send};
 use crate::signals::{self, Signals, wait_readable};
 use crate::sweep;
@@ -126,6 +127,7 @@ pub(crate) fn start_encoded(word: &OsStr) -> io::Result<u8> {
     if let Some((ours, own)) = path.zip(std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty())) {
         command.env("PYTHONPATH", [ours, own].join(OsStr::new(":")));
     }
+    command.env(launch::OUTPUT_VARIABLE, launch::pipe_numbers([io::stdout().as_fd(), io::stderr().as_fd()]));
     // A host that does not share the folder runs the job in the one that it is entered at.
     job.folder.iter().for_each(|folder| drop(std::env::set_current_dir(folder.to_os_string())));
     Err(command.exec())

@@ -11,7 +11,6 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -99,7 +98,8 @@ pub(crate) struct Client {
 impl Client {
     pub fn start(mut command: Command) -> io::Result<Client> {
         let complaints = File::from(rustix::fs::memfd_create("complaints", rustix::fs::MemfdFlags::CLOEXEC)?);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?).process_group(0);
+        crate::signals::in_own_group(&mut command);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?);
         let named = |error: io::Error, name: &std::ffi::OsStr| {
             io::Error::new(error.kind(), format!("`{}` could not be started: {error}", name.display()))
         };

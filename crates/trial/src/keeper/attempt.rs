@@ -2,6 +2,7 @@
 
 mod abroad;
 mod ending;
+mod watching;
 
 use super::channel::Channel;
 use super::exits::Connector;
@@ -15,17 +16,15 @@ use crate::clock;
 use crate::cluster::Fleet;
 use crate::cluster::wire::Order;
 use crate::devices::Devices;
-use crate::examiner::Subject;
 use crate::protocol::{HEARTBEAT_SECONDS, Reply, Request, Spec, Survivor};
 use crate::signals;
 use crate::sweep::{self, Sweep};
-use crate::watcher::{self, Brief, Watcher};
+use crate::watcher;
 use hangdog_model::{Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Verdict, words};
 use hangdog_probe::Ownership;
 use hangdog_probe::ranks::Environment;
 use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock};
-use std::thread::JoinHandle;
 
 /// A trial shorter than this is never watched, which keeps a loop of tiny ones cheap.
 const FIRST_SCAN_SECONDS: f64 = 0.01;
@@ -50,7 +49,7 @@ struct Attempt<'a> {
     buffer: Vec<u8>,
     roots: Vec<(Pid, Option<Exit>)>,
     has_children: bool,
-    watcher: Option<JoinHandle<()>>,
+    watching: watching::Watching,
     next_scan: f64,
     next_heartbeat: f64,
     last_status: Option<String>,
@@ -91,7 +90,7 @@ pub fn run(
         buffer: vec![0; 64 << 10],
         roots: Vec::new(),
         has_children: true,
-        watcher: None,
+        watching: Default::default(),
         next_scan: FIRST_SCAN_SECONDS,
         next_heartbeat: HEARTBEAT_SECONDS,
         last_status: None,
@@ -106,17 +105,25 @@ pub fn run(
     };
     let mark = abroad::new_mark(channel);
     let started = attempt.muster(&mark).map_err(Reply::Unreachable);
-    let reply =
-        match started.and_then(|()| attempt.start(&mark).map_err(|error| Reply::CouldNotStart(error.to_string()))) {
-            Ok(()) => attempt.supervise(),
-            Err(reply) => {
-                attempt.end_job();
-                reply
-            }
-        };
+    let reply = match started.and_then(|()| attempt.start(&mark).map_err(refusal)) {
+        Ok(()) => attempt.supervise(),
+        Err(reply) => {
+            attempt.end_job();
+            reply
+        }
+    };
     fleet.end_trial();
     attempt.link.send(&reply);
     matches!(reply, Reply::Ended { survivors, .. } if !survivors.is_empty())
+}
+
+/// Tells a job that cannot be started from a machine that has run out of something.
+fn refusal(error: std::io::Error) -> Reply {
+    use std::io::ErrorKind::{OutOfMemory, WouldBlock};
+    match error.kind() {
+        OutOfMemory | WouldBlock => Reply::Exhausted(error.to_string()),
+        _ => Reply::CouldNotStart(error.to_string()),
+    }
 }
 
 /// The shortest timeout that the job's variables set, as it is given them.
@@ -168,6 +175,9 @@ impl Attempt<'_> {
                 break None;
             } else if verdict.is_some() {
                 break verdict;
+            } else if let Some(why) = self.watching.obstacle.take() {
+                self.end_job();
+                return Reply::Exhausted(why);
             }
         };
         let (seconds, exit) = (self.shared.now(), self.exit());
@@ -292,6 +302,7 @@ impl Attempt<'_> {
         let mut board = self.shared.board();
         let renewed = tree.map(|tree| self.lineage.scan(&mut board, &tree)).unwrap_or_default();
         self.marks.read_pages(&mut board, self.channel);
+        self.marks.forget_the_dead(&mut board);
         let tick = watcher::tick_seconds(&self.spec.patience.limits(board.running_tests.values().map(String::as_str)));
         let (status, is_over) = (board.status.clone(), board.is_over);
         drop(board);
@@ -305,28 +316,9 @@ impl Attempt<'_> {
             self.next_heartbeat = now + HEARTBEAT_SECONDS;
             self.link.send(&Reply::Alive);
         }
-        if self.watcher.is_none() && !is_over {
-            self.start_watcher();
+        if !is_over {
+            self.keep_watching(now);
         }
-    }
-
-    fn start_watcher(&mut self) {
-        let brief = Brief {
-            subject: Subject::OwnJob,
-            patience: self.spec.patience.clone(),
-            timeout_seconds: self.spec.timeout_seconds,
-            judging: self.spec.judging.clone(),
-            devices: self.devices.clone(),
-            fleet: self.fleet.clone(),
-            channel: Some(self.channel.folder().to_owned()),
-        };
-        let shared = self.shared.clone();
-        let watch = move || {
-            let verdict = Watcher::new(brief, shared.clone()).run();
-            shared.board().verdict = verdict;
-            signals::wake();
-        };
-        self.watcher = std::thread::Builder::new().spawn(watch).ok();
     }
 
     /// Gives the number of processes that were still alive, and those that could not be ended.

@@ -50,10 +50,11 @@ impl Drop for Channel {
 impl Channel {
     pub fn create() -> io::Result<Channel> {
         // Memory first: it is local, no cleaner prunes it during a long soak, and a socket's path there is short.
+        // The dot keeps it from `rm -rf /dev/shm/*`, with which jobs often clear up after their last run.
         let make_in = |parent: PathBuf| {
             let mut builder = tempfile::Builder::new();
             let folder =
-                builder.prefix("hangdog-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent)?;
+                builder.prefix(".hangdog-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent)?;
             write_package(folder.path()).map(|()| folder)
         };
         let folder = make_in("/dev/shm".into()).or_else(|_| make_in(std::env::temp_dir()))?.keep();
@@ -85,6 +86,11 @@ impl Channel {
         let beats = rustix::fs::open(&pipe, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
         let _ = rustix::pipe::fcntl_setpipe_size(&beats, PIPE_BYTES);
         Ok(Channel { folder, made, beats })
+    }
+
+    /// False once a hook or a job has removed it, or part of it.
+    pub fn is_whole(&self) -> bool {
+        self.beat_pipe().exists() && self.shim_folder().join("sitecustomize.py").exists()
     }
 
     pub fn folder(&self) -> &Path {

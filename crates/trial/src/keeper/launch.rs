@@ -11,9 +11,17 @@ use rustix::pty::{self, OpenptFlags};
 use std::ffi::OsString;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+
+/// Tells the shim which pipes hangdog itself reads. Only there may it have Python write each line at once.
+pub const OUTPUT_VARIABLE: &str = "HANGDOG_OUTPUT";
+
+/// The inode of each, as the value of that variable.
+pub fn pipe_numbers(pipes: [BorrowedFd; 2]) -> String {
+    pipes.map(|pipe| rustix::fs::fstat(pipe).map_or(0, |about| about.st_ino).to_string()).join(" ")
+}
 
 pub struct Started {
     pub pid: Pid,
@@ -107,8 +115,6 @@ fn environment(spec: &Spec, channel: &Channel, mark: &str) -> Vec<(String, OsTex
         (origin::MARK, mark.into()),
     ];
     added.extend((!spec.hosts.names.is_empty()).then(|| (origin::MARK_FOR_OPEN_MPI, mark.into())));
-    // On a pipe, Python would keep its last lines in a buffer and lose them when killed.
-    added.extend(given("PYTHONUNBUFFERED").is_none().then(|| ("PYTHONUNBUFFERED", "1".into())));
     if spec.shim {
         let mut path = channel.shim_folder().into_os_string();
         if let Some(own) = given("PYTHONPATH").filter(|own| !own.is_empty()) {
@@ -131,7 +137,7 @@ fn start(job: &Job, has_terminal: bool, chaos: Option<&Chaos>) -> io::Result<Sta
         vec![(Stream::Stdout, ours)]
     } else {
         let ((out, their_out), (err, their_err)) = (io::pipe()?, io::pipe()?);
-        command.stdout(their_out).stderr(their_err);
+        command.env(OUTPUT_VARIABLE, pipe_numbers([out.as_fd(), err.as_fd()])).stdout(their_out).stderr(their_err);
         vec![(Stream::Stdout, out.into()), (Stream::Stderr, err.into())]
     };
     chaos.inspect(|chaos| chaos.prepare(&mut command));

@@ -7,6 +7,7 @@ use crate::board::Board;
 use hangdog_judge::{FailedTest, Gap};
 use hangdog_model::{Exception, Pid, Position, TestRun, Verdict, words};
 use hangdog_probe::Ownership;
+use hangdog_probe::namespaces::inner_pid;
 use hangdog_probe::ranks::Rank;
 use regex::bytes::Regex;
 use serde::Deserialize;
@@ -69,8 +70,10 @@ struct OpenTest {
 pub struct Marks {
     ownership: Ownership,
     lines: Lines,
-    /// The time in each process's beat page when it was last read.
-    pages: HashMap<Pid, f64>,
+    /// For each process, the pid that its beat page is named for, and the time in it when it was last read.
+    pages: HashMap<Pid, (Pid, f64)>,
+    /// Our pid of each process in a container that has spoken, by its own.
+    outer_pids: HashMap<Pid, Pid>,
     label_counts: HashMap<String, u64>,
     last_progress_number: Option<u64>,
     last_marks: HashMap<Pid, (f64, Position)>,
@@ -155,13 +158,13 @@ impl Marks {
     /// A page holds a time, an iteration and a label, as `python/hangdog/_beats.py` writes them.
     pub fn read_pages(&mut self, board: &mut Board, channel: &Channel) {
         let ended: HashSet<Pid> = board.ended.iter().map(|ending| ending.pid).collect();
-        for (pid, before) in self.pages.clone() {
-            let file = channel.folder().join(format!("{pid}.beat"));
+        for (pid, (own_pid, before)) in self.pages.clone() {
+            let file = channel.folder().join(format!("{own_pid}.beat"));
             let page = hangdog_probe::proc::read_bytes(&file).unwrap_or_default();
             let ([time, iteration, ..], _) = page.as_chunks() else { continue };
             let time = f64::from_ne_bytes(*time);
             if time != before {
-                self.pages.insert(pid, time);
+                self.pages.insert(pid, (own_pid, time));
                 let label = String::from_utf8_lossy(&page[16..]).trim_end_matches('\0').to_owned();
                 self.mark(board, pid, board.clock.at(time), |position| {
                     set_step(position, label, u64::from_ne_bytes(*iteration))
@@ -174,10 +177,38 @@ impl Marks {
         }
     }
 
-    fn on_message(&mut self, board: &mut Board, Message { pid, at, event }: Message) {
-        let at = board.clock.at(at);
+    /// Moves the last position of each process that has ended to its ending, where a new one with its pid cannot inherit it.
+    pub fn forget_the_dead(&mut self, board: &mut Board) {
+        let is_gone = |pid: &Pid| *pid != JOB && !self.pages.contains_key(pid) && !hangdog_probe::proc::is_alive(*pid);
+        let living: HashSet<Pid> = board.pids.iter().copied().collect();
+        let gone: HashSet<Pid> =
+            self.last_marks.keys().copied().filter(|pid| !living.contains(pid) && is_gone(pid)).collect();
+        for ending in board.ended.iter_mut().rev().filter(|ending| gone.contains(&ending.pid)) {
+            if let Some(position) = board.positions.remove(&ending.pid) {
+                ending.position = position;
+            }
+        }
+        self.last_marks.retain(|pid, _| !gone.contains(pid));
+        self.outer_pids.retain(|_, pid| !gone.contains(pid));
+        board.positions.retain(|pid, _| !gone.contains(pid));
+    }
+
+    /// Our pid of the process that calls itself `own`. It is another only in a container.
+    fn outer_pid(&mut self, board: &Board, own: Pid) -> Pid {
+        let is_ours = |pid: Pid| board.pids.contains(&pid) || board.ended.iter().any(|ending| ending.pid == pid);
+        if let Some(&known) = self.outer_pids.get(&own) {
+            return known;
+        } else if is_ours(own) || self.last_marks.contains_key(&own) {
+            return own;
+        }
+        let mut job = crate::sweep::job_tree().into_iter().map(|(pid, _)| pid).chain(board.pids.iter().copied());
+        job.find(|&pid| inner_pid(pid) == Some(own)).map_or(own, |pid| *self.outer_pids.entry(own).or_insert(pid))
+    }
+
+    fn on_message(&mut self, board: &mut Board, Message { pid: own_pid, at, event }: Message) {
+        let (pid, at) = (self.outer_pid(board, own_pid), board.clock.at(at));
         match event {
-            Event::Beats => drop(self.pages.insert(pid, 0.0)),
+            Event::Beats => drop(self.pages.insert(pid, (own_pid, 0.0))),
             Event::Rank { rank, world_size } => {
                 board.ranks.insert(pid, Rank { number: rank, world_size: Some(world_size), is_slurms: false });
             }

@@ -7,7 +7,7 @@ mod alarms;
 mod attempt;
 mod channel;
 mod exits;
-mod launch;
+pub(crate) mod launch;
 mod lineage;
 mod marks;
 mod oom;
@@ -65,7 +65,8 @@ impl Link {
         let mut ready = signals::wait_readable(&fds, seconds);
         let own = ready.split_off(others.len());
         if own[0] {
-            self.is_terminated |= self.signals.take().iter().any(|&signal| signal != 0 && signal != libc::SIGCHLD);
+            self.is_terminated |=
+                self.signals.take().iter().any(|&signal| ![0, libc::SIGCHLD, libc::SIGXFSZ].contains(&signal));
         }
         let request = (own.get(1) == Some(&true)).then(|| receive(&mut self.requests));
         self.is_alone |= matches!(request, Some(Err(_)));
@@ -91,7 +92,14 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
     let mut link = Link {
         requests: io::stdin().as_fd().try_clone_to_owned()?.into(),
         replies: io::stdout().as_fd().try_clone_to_owned()?.into(),
-        signals: Signals::catch(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT])?,
+        signals: Signals::catch(&[
+            libc::SIGCHLD,
+            libc::SIGTERM,
+            libc::SIGINT,
+            libc::SIGHUP,
+            libc::SIGQUIT,
+            libc::SIGXFSZ,
+        ])?,
         is_alone: false,
         is_terminated: false,
         is_away: !role.is_empty(),
@@ -108,14 +116,18 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
     while !link.must_end() {
         match link.wait(&[], 3600.0).0 {
             Some(Request::Trial(spec)) => {
-                match tools.take().map_or_else(|| Ok((Channel::create()?, Connector::open())), io::Result::Ok) {
+                match tools
+                    .take()
+                    .filter(|(channel, _)| channel.is_whole())
+                    .map_or_else(|| Ok((Channel::create()?, Connector::open())), io::Result::Ok)
+                {
                     Ok(made) => {
                         let (channel, connector) = tools.insert(made);
                         has_survivors = attempt::run(&spec, &mut link, channel, connector.as_ref(), &fleet, &devices);
                     }
-                    Err(error) => {
-                        link.send(&Reply::CouldNotStart(format!("no temporary folder could be made: {error}")))
-                    }
+                    Err(error) => link.send(&Reply::Exhausted(format!(
+                        "no temporary folder could be made in /dev/shm or TMPDIR: {error}"
+                    ))),
                 }
             }
             Some(Request::Hook(hook)) => {

@@ -269,7 +269,8 @@ impl<'a> Duty<'a> {
         living.sort_unstable_by_key(|&(pid, rank)| (rank, pid));
         let roll = Roll { arrivals: self.finder.arrivals.clone(), living, ended };
         let roll = (roll != self.told).then(|| roll.clone()).inspect(|_| self.told = roll);
-        let position = board.positions.values().max_by_key(|position| position.iteration).cloned().unwrap_or_default();
+        let positions = board.positions.values().chain(board.ended.iter().map(|ending| &ending.position));
+        let position = positions.max_by_key(|position| position.iteration).cloned().unwrap_or_default();
         let position = board.job_position.clone().or(&position);
         let news = News { now: board.clock.now(), last_mark: board.last_mark, position, hints: board.hints, roll };
         drop(board);

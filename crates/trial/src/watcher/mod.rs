@@ -15,11 +15,12 @@ use crate::devices::Devices;
 use crate::examiner::{Examiner, Subject};
 use crate::protocol::Judging;
 use hangdog_judge::hindsight::SeenStall;
-use hangdog_judge::{Assessment, Limits, Patience, Ruling, Stall, explain_slowness, hosts};
+use hangdog_judge::{Assessment, Limits, Patience, Ruling, Stall, Stay, explain_slowness, hosts};
 use hangdog_model::{Certainty, Finding, Pid, Scene, Verdict, words};
 use log::Log;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 const LAST_LOOK: Depth = Depth { call_seconds: 0.6, is_last: true, most_seconds: 4.0, has_call: false };
 /// For an outpost to answer, beyond the time that it is given to follow threads. It may have symbols to load.
@@ -31,6 +32,9 @@ const EAGER_TICK_SECONDS: f64 = 0.05;
 /// A stall is shown with its stacks once it has lasted this long, unless it is about to be called a hang.
 const SHOWN_AFTER_SECONDS: f64 = 15.0;
 const SOON_SECONDS: f64 = 5.0;
+
+/// Makes the first examination fail, so that the recovery can be tested.
+static FAILS_ONCE: LazyLock<AtomicBool> = LazyLock::new(|| std::env::var_os("HANGDOG_BREAK_WATCHER").is_some().into());
 
 pub struct Brief {
     pub subject: Subject,
@@ -61,6 +65,7 @@ pub struct Watcher {
     sleepers: Vec<(Pid, Pid)>,
     /// The processor time that glances at timed waits have cost.
     glancing_seconds: f64,
+    stay: Stay,
 }
 
 impl Watcher {
@@ -68,8 +73,8 @@ impl Watcher {
         let mut examiner = Examiner::new(brief.subject, brief.channel.clone(), shared.clone(), brief.devices.clone());
         examiner.heed(&brief.judging);
         let log = Log::open(brief.judging.log.as_ref());
-        let (has_call, has_shown, sleepers, glancing_seconds) = Default::default();
-        Watcher { brief, shared, examiner, log, is_fresh: true, has_call, has_shown, sleepers, glancing_seconds }
+        let (has_call, has_shown, sleepers, glancing_seconds, stay) = Default::default();
+        Watcher { brief, shared, examiner, log, is_fresh: true, has_call, has_shown, sleepers, glancing_seconds, stay }
     }
 
     fn limits(&self) -> Limits {
@@ -96,6 +101,7 @@ impl Watcher {
         let is_new = board.watch.mark(board.last_mark);
         if is_new {
             self.forget();
+            self.stay = Stay::default();
             board.status = None;
             board.looks.close_stall(board.last_mark);
         }
@@ -219,6 +225,7 @@ impl Watcher {
             return None;
         }
         let (began, cpu_before) = (self.shared.now(), clock::own_cpu_seconds());
+        assert!(!FAILS_ONCE.swap(false, Ordering::Relaxed), "HANGDOG_BREAK_WATCHER is set");
         let call_seconds = self.shared.board().watch.call_watch_seconds(began, limits);
         // JSON has no infinity.
         let most_seconds = (timeout - began).min(f64::MAX);
@@ -237,6 +244,7 @@ impl Watcher {
             return self.weigh(stall, finding, scene?, began, limits);
         }
         self.log.acquittal(began, case.as_ref());
+        let notice = case.as_ref().and_then(|case| self.stay.notice(case, began, limits));
         let has_left_device_wait = case.is_some_and(|case| case.has_left_device_wait());
         self.forget();
         // What it has cost other hosts is not known.
@@ -247,6 +255,7 @@ impl Watcher {
             board.watch.saw_device_wait_end();
         }
         board.status = None;
+        board.suspicion = notice.or(board.suspicion.take());
         board.looks.close_stall(board.clock.now());
         if let Some(scene) = scene {
             board.looks.keep(scene.clone());

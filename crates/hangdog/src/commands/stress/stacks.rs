@@ -70,7 +70,7 @@ pub fn of_launchers_job(launcher: u32, record: &Path) -> Option<(Finding, Scene)
         let mut command = Command::new(program);
         command.args(["inspect", &launcher.to_string(), "--json", &patience, "--ignore", HOUSEKEEPING, "--dir"]);
         command.arg(&folder).env_remove("GITHUB_ACTIONS").stdin(Stdio::null()).stderr(Stdio::null());
-        let output = command.output().ok()?;
+        let output = hangdog_trial::signals::in_own_group(&mut command).output().ok()?;
         let summary: Summary = serde_json::from_slice(&output.stdout).ok()?;
         let group = summary.findings.into_iter().next()?;
         let scene = std::fs::read(Path::new(&summary.record).join(group.evidence?).join("scene.json")).ok()?;

@@ -17,7 +17,7 @@ fn accused(finding: &Finding) -> Option<String> {
         finding.culprits.iter().filter_map(|culprit| Some(&*telling_frame(&culprit.stack)?.function)).collect();
     let places = places.into_iter().take(3).collect::<Vec<_>>().join(" and ");
     match (ranks.is_empty(), places.is_empty()) {
-        _ if hangdog_judge::singles_nobody_out(finding) => None,
+        _ if finding.singles_nobody_out => None,
         (true, true) => None,
         (true, false) => Some(format!("the code in {places}")),
         (false, true) => Some(words::ranks(ranks)),

@@ -68,7 +68,7 @@ impl Cluster {
 
     #[track_caller]
     fn assert_idle(&self, node: &str) {
-        let list = format!("ssh {node} 'ls /dev/shm | grep hangdog; ps -e -o comm='");
+        let list = format!("ssh {node} 'ls -A /dev/shm | grep hangdog; ps -e -o comm='");
         wait_until(&format!("{node} to be idle"), || self.ask(&list).lines().all(|name| DAEMONS.contains(&name)));
     }
 

@@ -234,7 +234,7 @@ fn a_killed_node_is_named() {
     let runs = [0, 1].map(|index| cluster.spawn(&scratches[index], &lines[index]));
     scratches.iter().for_each(|scratch| drop(await_ranks(scratch)));
     // An outpost makes its channel just before it first tells what it has found.
-    wait_until("an outpost for each job", || cluster.ask("ssh n2 ls /dev/shm").matches("hangdog").count() == 2);
+    wait_until("an outpost for each job", || cluster.ask("ssh n2 ls -A /dev/shm").matches("hangdog").count() == 2);
     cluster.ask("sh -c 'sleep 2; ip link set to-n2 down; kill -9 $(cat /run/lab/n2.pid)'");
     for run in runs {
         let finding = Finished::of(run).exits(3).says("n2 stopped answering").json()["findings"][0].clone();

@@ -47,6 +47,19 @@ fn every_ranks_verdict_counts_and_only_rank_0_prints() {
 }
 
 #[test]
+fn the_ranks_of_every_launcher_that_run_knows_make_one_test() {
+    for [rank_name, size_name] in [["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"], ["PALS_RANKID", "PALS_SIZE"]] {
+        let (scratch, address) = (Scratch::new(), free_address());
+        let start = |rank: &str| {
+            let mut command = scratch.hangdog(&format!("stress broadcast {QUICK} --coordinator {address}"));
+            command.envs([(rank_name, rank), (size_name, "2")]).spawn().unwrap()
+        };
+        let [first, second] = ["0", "1"].map(start).map(|rank| Finished::of(rank).exits(0));
+        assert_eq!((&first.json()["stress"]["ranks"], &*second.stdout), (&2.into(), ""), "{rank_name}");
+    }
+}
+
+#[test]
 fn rank_0_reports_any_rank_that_dies_or_stops_itself_included() {
     for (fault, rank, code, verdict) in [("kill", 1, 1, "crash"), ("kill", 0, 1, "crash"), ("stop", 0, 3, "hang")] {
         let scratch = Scratch::new();

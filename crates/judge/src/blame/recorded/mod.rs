@@ -11,7 +11,7 @@ pub use queue::{awaited_call, has_answered};
 use super::collectives::{self, Call};
 use super::graph::{self, Terminal};
 use super::vote::Party;
-use super::{Blame, UNDECIDED, launches, leads};
+use super::{Blame, Kind, launches, leads};
 use crate::assess::Case;
 use crate::describe::grouped;
 use hangdog_model::{Certainty, Collective, Exchange, Pid, Process, words};
@@ -194,7 +194,7 @@ fn cycle(case: &Case, graph: &Graph) -> Option<Blame> {
     let odd = super::vote::minority(case, &all, call);
     let has_majority = !odd.is_empty() && 2 * odd.len() < all.len();
     let blame = Blame::stall(case, if has_majority { &odd } else { &all }, summary);
-    Some(if is_proven { blame.proven("wait-cycle") } else { blame })
+    Some(if is_proven { blame.proven(Kind::WaitCycle) } else { blame })
 }
 
 fn absence(case: &Case, graph: &Graph, missing: &[Party]) -> Option<Blame> {
@@ -212,7 +212,7 @@ fn absence(case: &Case, graph: &Graph, missing: &[Party]) -> Option<Blame> {
     let blame = collectives::absent(case, &in_calls, &waiting);
     let have_left = in_calls.iter().all(|party| collectives::call(case, party).is_some_and(|call| call.leaves));
     let is_stuck = |rank: &Rank| case.cast.with_still_devices.contains(&rank.process.pid);
-    Some(if have_left && graph.ranks.values().all(is_stuck) { blame.proven("collective-mismatch") } else { blame })
+    Some(if have_left && graph.ranks.values().all(is_stuck) { blame.proven(Kind::CollectiveMismatch) } else { blame })
 }
 
 /// Every member that has answered has the call at the front of its queue, and yet it does not finish.
@@ -245,8 +245,8 @@ fn all_have_queued(case: &Case, graph: &Graph, ranks: &[Party]) -> Option<Blame>
         return Some(Blame::stall(case, &late, summary));
     }
     // Where each host has come to says nothing here, since hosts run ahead of their devices.
-    let summary = format!("{calls}, which no rank is known to lack, so a kernel or a link may be stuck; {UNDECIDED}");
-    Some(Blame::stall(case, &[waiting, parties(silent)].concat(), summary))
+    let summary = format!("{calls}, which no rank is known to lack, so a kernel or a link may be stuck");
+    Some(Blame::stall(case, &[waiting, parties(silent)].concat(), summary).undecided())
 }
 
 /// What the recorders could not show, where ranks wait for devices or in recorded calls.

@@ -39,7 +39,13 @@ fn on_path(program: &str) -> Option<PathBuf> {
 
 /// Whether it is Open MPI's launcher, if it runs at all.
 fn is_open_mpis(launcher: &Path) -> Option<bool> {
-    let output = Command::new(launcher).arg("--version").stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+    let mut command = Command::new(launcher);
+    let output = crate::sys::child::end_with_parent(&mut command)
+        .arg("--version")
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .output()
+        .ok()?;
     Some(["Open MPI", "OpenRTE", "open-mpi"].iter().any(|mark| String::from_utf8_lossy(&output.stdout).contains(mark)))
 }
 

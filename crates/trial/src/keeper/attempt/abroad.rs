@@ -136,11 +136,12 @@ impl Attempt<'_> {
     }
 
     /// A copy that ended too soon to be seen is known only by its client or its prefix.
-    pub(super) fn name_the_copy(&self, finding: &mut Finding) {
+    pub(super) fn name_the_copy(&self, finding: &mut Finding, scene: &Scene) {
         let culprit = &mut finding.culprits[0];
         let is_local = [proc::hostname(), self.fleet.home()].contains(&culprit.host);
         let copy = self.roots.iter().position(|&(client, _)| is_local && client == culprit.pid);
-        let is_prefix = ["hangdog", NAME].iter().any(|name| finding.summary.starts_with(&format!("{name} (pid")));
+        let ending = scene.ended.iter().rfind(|ending| scene.locate(ending.pid) == (&culprit.host, culprit.pid));
+        let is_prefix = culprit.rank.is_none() && ending.is_some_and(|it| ["hangdog", NAME].contains(&&*it.name));
         if self.spec.hosts.runs_on_each && (copy.is_some() || is_prefix) {
             culprit.host = copy.and_then(|copy| self.host_of(copy)).unwrap_or(&culprit.host).clone();
             culprit.rank = culprit.rank.or(self.spec.job.ranks.and(copy).map(|copy| copy as u32));

@@ -42,8 +42,7 @@ impl Attempt<'_> {
     }
 
     fn is_looking(&self) -> bool {
-        let is_watched = self.watcher.as_ref().is_some_and(|watcher| !watcher.is_finished());
-        is_watched && self.shared.board().urgent.is_some() && !self.is_told_to_kill
+        self.watching.is_running() && self.shared.board().urgent.is_some() && !self.is_told_to_kill
     }
 
     /// Before anything is ended, for a job that has failed or is being interrupted with no verdict.
@@ -104,7 +103,7 @@ impl Attempt<'_> {
         let own_rank = explain_failure(&aftermath(&everyones_words)).culprits[0].rank;
         let last_words = self.output.last_words(own_rank.filter(|_| self.spec.job.ranks.is_some()));
         let mut failure = explain_failure(&aftermath(&last_words));
-        self.name_the_copy(&mut failure);
+        self.name_the_copy(&mut failure, &scene);
         let explained = hindsight::explain(&aftermath(&last_words), &failure, &alarms, &self.spec.judging.ignored());
         explained.unwrap_or((failure, None))
     }
@@ -143,6 +142,7 @@ impl Attempt<'_> {
                 "the job was suspended, while its own timeouts kept running".to_owned(),
             ));
         }
+        notes.extend(self.watching.note());
         notes.append(&mut self.elsewhere.notes);
         let mut trial = Trial {
             timeline: is_kept.then(|| self.elsewhere.add_lanes(self.lineage.timeline(board, seconds))).flatten(),

@@ -1,0 +1,99 @@
+"""Loops whose source reads like a poll, and which all get somewhere."""
+
+import contextlib
+import lzma
+import mmap
+import pathlib
+import signal
+import sys
+import time
+
+LAPS = 50
+PAUSE = 0.1
+
+
+def leaves_by_match():
+    laps = 0
+    while True:
+        time.sleep(PAUSE)
+        laps += 1
+        match laps:
+            case 50:
+                break
+
+
+def leaves_by_an_error():
+    rows, index = list(range(LAPS)), 0
+    with contextlib.suppress(IndexError):
+        while True:
+            print(rows[index])
+            index += 1
+            time.sleep(PAUSE)
+
+
+class NullCodec:
+    def decompress(self, data):
+        return data
+
+
+def calls_a_namesake():
+    codec = lzma.LZMADecompressor()
+    codec.decompress(lzma.compress(bytes(LAPS)), 0)
+    while not codec.eof:
+        print(len(codec.decompress(b"", 1)))
+        time.sleep(PAUSE)
+
+
+def changes_an_alias():
+    pending = list(range(LAPS))
+    check = {"ready": pending.pop}
+    while pending:
+        check["ready"]()
+        time.sleep(PAUSE)
+
+
+def is_freed_by_a_callback():
+    ticks = []
+    signal.signal(signal.SIGALRM, lambda *_: ticks.append(1))
+    signal.setitimer(signal.ITIMER_REAL, PAUSE, PAUSE)
+    while len(ticks) < LAPS:
+        time.sleep(PAUSE)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+class Lease:
+    def __init__(self):
+        self.source = time.monotonic
+        self.end = self.source() + LAPS * PAUSE
+
+    @property
+    def is_held(self):
+        return self.source() < self.end
+
+
+def reads_a_clock_elsewhere():
+    lease = Lease()
+    while lease.is_held:
+        time.sleep(PAUSE)
+
+
+def counts_in_a_file():
+    tally = pathlib.Path("tally")
+    tally.write_text("")
+    while len(tally.read_text()) < LAPS:
+        tally.write_text(tally.read_text() + ".")
+        time.sleep(PAUSE)
+
+
+def pages():
+    """Never ends. It searches a file that is larger than the memory it may use."""
+    with open("large", "w+b") as file:
+        file.truncate(200 << 20)
+        data = mmap.mmap(file.fileno(), 0)
+    data.madvise(mmap.MADV_RANDOM)
+    while data.find(b"mark") < 0:
+        pass
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

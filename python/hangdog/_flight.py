@@ -79,9 +79,7 @@ def _serve(listener: socket.socket, c10d: Any) -> None:
 def _answer(c10d: Any) -> bytes:
     names, members = dict(c10d._world.pg_names), dict(c10d._world.pg_group_ranks)
     # The recorder's own list of members is wrong as soon as there are subgroups.
-    groups = {
-        name: sorted(members[group], key=members[group].get) for group, name in names.items() if group in members
-    }
+    groups = {name: sorted(members[group], key=members[group].get) for group, name in names.items() if group in members}
     if c10d.torch.cuda.is_initialized():
         _stay_out_of_captures()
     # A dump is passed on as it is: to read it here would hold the GIL for many milliseconds.
@@ -142,7 +140,7 @@ def _batched(as_pickle: Callable[..., bytes], torch: Any) -> list[int]:
 
 
 def _stay_out_of_captures() -> None:
-    """A dump may query CUDA events. From a thread in the default mode, that spoils a graph that another is capturing."""
+    """A dump may query CUDA events. In the default mode, that spoils a graph that another thread is capturing."""
     import ctypes
 
     thread_local = ctypes.c_int(1)

@@ -72,9 +72,9 @@ fn started(keeper: &mut Option<Keeper>) -> Result<&mut Keeper> {
     let start = || Keeper::start().inspect(|new| interrupts::register(&new.remote));
     Ok(match keeper {
         Some(keeper) => keeper,
-        None => keeper.insert(
-            start().map_err(|error| Error::internal(format!("the keeper process could not be started: {error}")))?,
-        ),
+        None => {
+            keeper.insert(start().map_err(|error| Error::from(error).about("the keeper process could not be started"))?)
+        }
     })
 }
 

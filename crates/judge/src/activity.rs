@@ -184,6 +184,9 @@ impl Classifier<'_> {
 
     fn by_following(&self) -> Option<Ruling> {
         Some(match self.thread.trace? {
+            Trace::Repeats if self.thread.wait.as_ref().is_some_and(|wait| wait.has_timer) => {
+                self.advancing(Rule::AwaitsTimer)
+            }
             Trace::Repeats if was_seen_to_poll(self.thread) => self.as_python_poll(),
             Trace::StaysInCall | Trace::SeenInCall if self.process.shared_pages_changed > 1 => {
                 (Activity::Working, Rule::SharedMemoryMoves)
@@ -252,12 +255,15 @@ impl Classifier<'_> {
         (!self.moves() && device_wait(&self.thread.stack).is_some()).then_some((Activity::Undecided, Rule::ToFollow))
     }
 
+    fn may_print_what_is_awaited(&self) -> bool {
+        self.thread.python.as_ref().is_some_and(|python| python.prints) && self.cast.is_listened_to(self.process)
+    }
+
     fn as_python_poll(&self) -> Ruling {
         let Classifier { cast, process, thread, .. } = *self;
-        let prints_later = thread.python.as_ref().is_some_and(|python| python.prints_later);
         if process.shared_pages_changed > 0 && !cast.is_launcher(process) && polls(thread) {
             self.advancing(Rule::SharedMemoryMoves)
-        } else if prints_later && cast.is_read_by_users_code(process) {
+        } else if self.may_print_what_is_awaited() {
             self.advancing(Rule::MaySpeak)
         } else if loop_shape(thread) == Some(LoopShape::Endless) && !cast.is_on_main_path(process, thread) {
             (Activity::Housekeeping, Rule::PythonIdle)
@@ -271,6 +277,7 @@ impl Classifier<'_> {
         let may_write_awaited_file = cast.waits_on_files && thread.python.as_ref().is_some_and(|it| it.uses_files);
         Some(match loop_shape(thread)? {
             LoopShape::Poll => self.as_python_poll(),
+            LoopShape::Chore if self.may_print_what_is_awaited() => self.advancing(Rule::MaySpeak),
             LoopShape::Chore if !cast.is_on_main_path(process, thread) && !may_write_awaited_file => {
                 (Activity::Housekeeping, Rule::PythonChore)
             }

@@ -149,12 +149,17 @@ impl<'a> Cast<'a> {
         is_side && !is_unplaced(thread) && thread.stack.iter().all(is_library)
     }
 
-    /// Whether the user's code, in a process that is no launcher, is waiting for what this one writes.
-    pub fn is_read_by_users_code(&self, writer: &Process) -> bool {
+    /// Whether some thread waits for what a process writes, and may go on once it has read a certain line or amount.
+    pub fn is_listened_to(&self, writer: &Process) -> bool {
         self.scene.threads().any(|(process, thread)| {
             let reads =
-                |wait: &Wait| matches!(wait.on, WaitKind::Read | WaitKind::Select) && wait.peers.contains(&writer.pid);
-            !self.is_launcher(process) && user_frame(&thread.stack).is_some() && thread.wait.as_ref().is_some_and(reads)
+                |wait: &Wait| wait.is_on_output && wait.on != WaitKind::Write && wait.peers.contains(&writer.pid);
+            thread.wait.as_ref().is_some_and(reads)
+                && !self.is_launcher(process)
+                && !self.is_library_helper(process, thread)
+                && !program_is(&process.name, Program::Filter)
+                && !any_has(&thread.stack, Role::ReadsToEnd)
+                && (thread.python.is_none() || user_frame(&thread.stack).is_some())
         })
     }
 

@@ -13,6 +13,7 @@ hangdog_model::named_enum! {
         StaysInCall = "stays-in-call",
         SeenInCall = "seen-in-call",
         Repeats = "repeats",
+        AwaitsTimer = "awaits-timer",
         Advances = "advances",
         Unfollowed = "could-not-follow",
         DiskOrMemory = "disk-or-memory",

@@ -231,9 +231,15 @@ pub struct Wait {
     /// The length of the timeout where it is relative, else what was left of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout_seconds: Option<f64>,
+    /// Among the things that it waits for is a timer that will ring soon.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_timer: bool,
     /// Threads that hold the lock or are being joined, or processes at the other end.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<Pid>,
+    /// It is on a peer's standard output or error.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_on_output: bool,
     /// Something outside the job could end this wait.
     #[serde(skip_serializing_if = "is_default")]
     pub outside: bool,
@@ -313,9 +319,9 @@ pub struct PythonFacts {
     /// The pipe or socket whose end its loop reads again and again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reads_closed: Option<String>,
-    /// Its loop prints something once a count or a time has come.
+    /// Its poll or its chore may print.
     #[serde(skip_serializing_if = "is_default")]
-    pub prints_later: bool,
+    pub prints: bool,
     /// The expression of the lock that it is taking.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wants_lock: Option<String>,

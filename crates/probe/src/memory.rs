@@ -71,7 +71,11 @@ impl Memory {
 
     /// Our id of a thread or process whose id stands in this memory. Nothing for one that has ended in another namespace.
     pub fn outer_id(&self, own: Pid) -> Option<Pid> {
-        self.outer_ids.as_ref().map_or(Some(own), |ids| ids.get(&own).copied())
+        const NEWEST_THREADS: usize = 4;
+        let Some(ids) = &self.outer_ids else { return Some(own) };
+        // A thread may have started since they were read.
+        let is_it = |&tid: &Pid| proc::own_id(self.pid, tid) == Some(own);
+        ids.get(&own).copied().or_else(|| proc::threads(self.pid).into_iter().rev().take(NEWEST_THREADS).find(is_it))
     }
 
     pub fn is_readable(&self) -> bool {

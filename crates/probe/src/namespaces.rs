@@ -1,7 +1,7 @@
 //! Processes in another pid namespace, as in any container. Their locks, stacks and messages name threads by other ids.
 
 use crate::memory::Memory;
-use crate::proc;
+use crate::proc::{self, own_id};
 use hangdog_model::Pid;
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -11,12 +11,6 @@ use std::rc::Rc;
 fn foreign_namespace(pid: Pid) -> Option<PathBuf> {
     let of = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/pid")).ok();
     of(&pid.to_string()).filter(|theirs| Some(theirs) != of("self").as_ref())
-}
-
-/// The id by which a thread knows itself.
-fn own_id(pid: Pid, tid: Pid) -> Option<Pid> {
-    let status = proc::task_text(pid, tid, "status")?;
-    status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()
 }
 
 /// The pid by which a process knows itself, if that is another than ours.

@@ -125,6 +125,12 @@ pub fn cgroups(pid: Pid, controller: &str) -> Vec<PathBuf> {
     read_text(format!("/proc/{pid}/cgroup")).unwrap_or_default().lines().filter_map(folder).collect()
 }
 
+/// The id by which a thread knows itself, in its own pid namespace.
+pub(crate) fn own_id(pid: Pid, tid: Pid) -> Option<Pid> {
+    let status = task_text(pid, tid, "status")?;
+    status.lines().find_map(|line| line.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()
+}
+
 /// Whether a process's control group is frozen, as by `docker pause`. The process itself then only seems to sleep.
 pub(crate) fn is_frozen(pid: Pid) -> bool {
     cgroups(pid, "freezer").iter().any(|group| {

@@ -31,8 +31,13 @@ const NATURES: &[(Nature, &[&str])] = &[
     (Clock, &["time.*", "posix.times", "posix.*random", "posix.getloadavg", "random.SystemRandom"]),
     (Clock, &["threading.active_count", "threading.enumerate", "_thread._count", "builtins.id"]),
     (Reflects, &["builtins.*etattr", "builtins.delattr", "builtins.hasattr", "builtins.vars", "builtins.dir"]),
+    (Reflects, &["operator.attrgetter", "operator.methodcaller"]),
+    (Clock, &["logging.handlers.Timed*"]),
     (Unbounded, &["builtins.eval", "builtins.exec", "builtins.globals", "builtins.locals", "builtins.__import__"]),
-    (Unbounded, &["builtins.PyCapsule", "builtins.frame", "_thread._local", "_ctypes.*FuncPtr*"]),
+    (
+        Unbounded,
+        &["builtins.PyCapsule", "builtins.frame", "_thread._local", "posix.ScandirIterator", "_ctypes.*FuncPtr*"],
+    ),
     (Outside, &["_thread.interrupt_main", "builtins.input", "logging.handlers.*"]),
     (Prints, &["builtins.print", "logging.*", "traceback.*", "warnings.*", "_warnings.*"]),
     (Private, &["builtins.*", "abc.*", "_abc.*", "typing.*", "types.*", "enum.*", "dataclasses.*", "contextlib.*"]),
@@ -49,6 +54,22 @@ const NATURES: &[(Nature, &[&str])] = &[
 
 /// The methods by which `datetime` reads the clock.
 pub const CLOCK_METHODS: [&str; 3] = ["now", "utcnow", "today"];
+
+/// The attributes by which a filter or a handler of `logging` reads the clock.
+pub const TIMES_OF_A_LOG_RECORD: [&str; 3] = ["created", "relativeCreated", "msecs"];
+
+/// The ways in which code comes to be called although no loop names it.
+pub const HOOKS: [&str; 9] = [
+    "settrace",
+    "setprofile",
+    "sys.monitoring",
+    "addaudithook",
+    "gc.callbacks",
+    "threading.excepthook",
+    "weakref.finalize",
+    "def service_actions",
+    "def handle_timeout",
+];
 
 /// The methods that the listed code calls on whatever it is given.
 pub const PROTOCOL_METHODS: [&str; 17] = [

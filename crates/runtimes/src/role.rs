@@ -67,6 +67,8 @@ pub enum Role {
     AtomicWait,
 
     Prints,
+    /// Reads another process's output to its end, so that no line before that can free it.
+    ReadsToEnd,
     ReadsClock,
     /// Sleeps or yields for a moment.
     Pauses,

@@ -20,8 +20,10 @@ fn all_pass(jobs: impl Iterator<Item = String>) {
 fn tells_work_from_waiting(python: &str) {
     all_pass(KINDS.iter().map(|kind| format!("{python} JOBS/loops.py ends {kind}")));
     let job = format!("run --json --patience 500ms --timeout 120s -- {python} JOBS/loops.py stuck");
-    let finding = Scratch::new().run(&job).exits(3).json()["findings"][0].take();
-    assert_eq!(finding["culprits"].as_array().unwrap().len(), KINDS.len(), "{python}: {}", finding["summary"]);
+    let scratch = Scratch::new();
+    scratch.run(&job).exits(3);
+    let stacks = scratch.read(".hangdog/latest/trials/1/stacks.txt");
+    assert_eq!(stacks.matches("[python-poll]").count(), KINDS.len(), "{python}: {stacks}");
 }
 
 #[test]
@@ -40,19 +42,27 @@ fn the_same_holds_in_other_versions() {
 #[test]
 fn work_that_reads_like_a_poll() {
     let names = "leaves_by_match leaves_by_an_error calls_a_namesake changes_an_alias is_freed_by_a_callback \
-        reads_a_clock_elsewhere counts_in_a_file";
+        reads_a_clock_elsewhere counts_in_a_file moves_through_a_file prints_until_a_buffer_is_full \
+        logs_until_a_filter_objects reads_a_block_of_chatter is_freed_by_a_thread_that_only_logs \
+        waits_out_a_sockets_own_timeout";
     all_pass(names.split(' ').map(|name| format!("python3 JOBS/disguised.py {name}")));
 }
 
 #[test]
 fn a_job_that_stays_at_one_place_is_shown_and_runs_on() {
     let scratch = Scratch::new();
-    scratch.write("job.py", "import time\ndef hold_on():\n    while time.time() > 0:\n        time.sleep(0.1)\nhold_on()\n");
+    scratch.write(
+        "job.py",
+        "import time\ndef hold_on():\n    while time.time() > 0:\n        time.sleep(0.1)\nhold_on()\n",
+    );
     let mut command = scratch.hangdog("run --patience 1s -- python3 job.py");
     let hangdog = command.stderr(std::fs::File::create(scratch.path("said")).unwrap()).spawn().unwrap();
     wait_until("the notice", || scratch.read("said").contains("it uses time.time"));
     let said = scratch.read("said");
-    assert!(said.contains("AT ONE PLACE") && said.contains("hold_on") && said.contains("[no-sign-of-waiting"), "{said}");
+    assert!(
+        said.contains("AT ONE PLACE") && said.contains("hold_on") && said.contains("[no-sign-of-waiting"),
+        "{said}"
+    );
     signal(hangdog.id(), Signal::INT);
     Finished::of(hangdog).exits(130);
 }

@@ -60,7 +60,10 @@ fn a_talkative_stranger_on_the_pipe_does_not_hold_up_the_end() {
 fn the_last_line_of_a_killed_python_is_kept() {
     let scratch = Scratch::new();
     scratch.write("job.py", "import os\nprint('last words')\nos.kill(os.getpid(), 9)\n");
-    assert_eq!(scratch.run("run --json -- python3 job.py").exits(1).json()["findings"][0]["last_lines"][0], "last words");
+    assert_eq!(
+        scratch.run("run --json -- python3 job.py").exits(1).json()["findings"][0]["last_lines"][0],
+        "last words"
+    );
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Ordinary things that happen around a job, none of which may change its verdict.
 
 use crate::abuse::PROJECT;
-use crate::support::{Cgroup, FORMATS, Finished, Scratch, build_for, signal, state, wait_for, wait_until};
+use crate::support::{
+    Cgroup, FORMATS, Finished, HANGDOG, Scratch, build_for, signal, state, wait_for, wait_until, words,
+};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use std::os::unix::process::CommandExt;
@@ -31,13 +33,18 @@ fn a_reset_may_empty_shared_memory() {
 #[test]
 fn the_record_is_whole_though_a_reset_or_the_job_removes_it() {
     let fails = "echo words of $HANGDOG_TRIAL; exit 1";
-    for line in [format!("--reset 'git clean -xfdq' -- sh -c '{fails}'"), format!("-- sh -c 'git clean -xfdq; {fails}'")] {
+    for line in
+        [format!("--reset 'git clean -xfdq' -- sh -c '{fails}'"), format!("-- sh -c 'git clean -xfdq; {fails}'")]
+    {
         let scratch = Scratch::new();
         scratch.prepare("git init -q");
         scratch.run(&format!("run -n 3 {line}")).exits(1);
         assert_eq!(scratch.run("report --json").exits(0).json()["counts"]["fail"], 3, "{line}");
         for trial in 1..=3 {
-            assert_eq!(scratch.read(&format!(".hangdog/latest/trials/{trial}/output.log")), format!("words of {trial}\n"));
+            assert_eq!(
+                scratch.read(&format!(".hangdog/latest/trials/{trial}/output.log")),
+                format!("words of {trial}\n")
+            );
         }
         assert!(scratch.path(".hangdog/latest/report.html").exists() && scratch.path(".hangdog/.gitignore").exists());
     }
@@ -70,7 +77,8 @@ fn the_terminals_signals_stop_and_end_it_while_it_starts_other_programs() {
     let scratch = Scratch::new();
     scratch.prepare(PROJECT);
     for stops in 1..=12 {
-        let mut command = scratch.hangdog("bisect --good HEAD~3 --build true -- sleep 1000");
+        let mut command = scratch.command("env");
+        command.args(["--default-signal=INT", HANGDOG]).args(words("bisect --good HEAD~3 --build true -- sleep 1000"));
         let hangdog = command.process_group(0).spawn().unwrap();
         let (group, pid) = (Pid::from_child(&hangdog), hangdog.id() as i32);
         wait_until("its first child", || scratch.processes().len() > 1);
@@ -81,8 +89,9 @@ fn the_terminals_signals_stop_and_end_it_while_it_starts_other_programs() {
             wait_until("it to go on", || state(pid) != Some('T'));
         }
         kill_process_group(group, Signal::INT).unwrap();
-        let finished = Finished::of(hangdog).exits(130);
-        assert!(!finished.stderr.contains("error"), "{finished:?}");
+        // Before it has anything to tidy up it dies of the signal, which a shell also shows as 130.
+        let finished = Finished::of(hangdog);
+        assert!(matches!(finished.code, Some(130) | None) && !finished.stderr.contains("error"), "{finished:?}");
     }
 }
 
@@ -126,10 +135,10 @@ fn a_free_threaded_python_is_a_blind_spot_in_plain_words() {
 
 #[test]
 #[ignore = "needs musl-gcc"]
-fn a_program_on_musl_has_its_frames() {
+fn musl_is_a_blind_spot_in_plain_words() {
     let scratch = Scratch::new();
     scratch.prepare("musl-gcc -g -O1 -pthread -o hung JOBS/hung.c");
-    assert_eq!(blamed(&hang_of(&scratch, "./hung guilty")), ["wait_for_nothing"]);
+    assert!(hang_of(&scratch, "./hung guilty")["blind_spots"].to_string().contains("uses musl"));
 }
 
 #[test]
@@ -146,7 +155,8 @@ fn a_child_that_is_stuck_after_vfork_is_a_hang() {
 fn a_job_that_is_frozen_in_a_cgroup_is_a_hang() {
     let scratch = Scratch::new();
     let freezer = Cgroup::new("freezer", &scratch);
-    let (job, thaw) = (freezer.around("sha256sum /dev/zero"), format!("echo THAWED > {}/freezer.state", freezer.0.display()));
+    let (job, thaw) =
+        (freezer.around("sha256sum /dev/zero"), format!("echo THAWED > {}/freezer.state", freezer.0.display()));
     let hangdog = scratch.hangdog(&format!("run --patience 500ms --on-hang '{thaw}' -- {job}")).spawn().unwrap();
     wait_until("the job", || !std::fs::read(freezer.0.join("cgroup.procs")).unwrap().is_empty());
     freezer.set("freezer.state", "FROZEN");
@@ -158,7 +168,8 @@ fn a_secret_on_the_command_line_is_in_no_report() {
     let scratch = Scratch::new();
     let flags = "--slot-env WANDB_API_KEY=sesame1 --on-hang 'HF_TOKEN=sesame2 env'";
     let said = scratch.run(&format!("run --patience 200ms {flags} -- env DB_PASSWORD=sesame3 sh -c 'kill -STOP $$'"));
-    let mut reports = vec![said.exits(3).stderr, scratch.read(".hangdog/latest/report.html"), scratch.run("list").stdout];
+    let mut reports =
+        vec![said.exits(3).stderr, scratch.read(".hangdog/latest/report.html"), scratch.run("list").stdout];
     reports.extend(FORMATS.map(|format| scratch.run(&format!("report --format {format}")).exits(0).stdout));
     for report in &reports {
         assert!(!report.contains("sesame"), "{report}");
@@ -208,7 +219,10 @@ fn a_watcher_that_fails_is_started_again_and_noted() {
     let scratch = Scratch::new();
     let mut command = scratch.hangdog("run --json --patience 200ms -- sh -c 'kill -STOP $$'");
     let summary = Finished::of(command.env("HANGDOG_BREAK_WATCHER", "1").spawn().unwrap()).exits(3).json();
-    assert_eq!(json!([summary["findings"][0]["signature"], summary["notes"][0]["kind"]]), json!(["hang:stopped", "watcher"]));
+    assert_eq!(
+        json!([summary["findings"][0]["signature"], summary["notes"][0]["kind"]]),
+        json!(["hang:stopped", "watcher"])
+    );
 }
 
 #[test]

@@ -1,11 +1,18 @@
 """Loops whose source reads like a poll, and which all get somewhere."""
 
 import contextlib
+import io
+import logging
 import lzma
 import mmap
+import os
 import pathlib
 import signal
+import socket
+import struct
+import subprocess
 import sys
+import threading
 import time
 
 LAPS = 50
@@ -83,6 +90,57 @@ def counts_in_a_file():
     while len(tally.read_text()) < LAPS:
         tally.write_text(tally.read_text() + ".")
         time.sleep(PAUSE)
+
+
+def moves_through_a_file():
+    with open(__file__, "rb", buffering=0) as file:
+        while file.seek(1, os.SEEK_CUR) < LAPS:
+            time.sleep(PAUSE)
+
+
+def prints_until_a_buffer_is_full():
+    with contextlib.redirect_stdout(io.StringIO()) as buffer:
+        size = buffer.tell
+        while size() < LAPS:
+            print()
+            time.sleep(PAUSE)
+
+
+def logs_until_a_filter_objects():
+    def object_when_late(record):
+        if record.relativeCreated > 1000 * LAPS * PAUSE:
+            sys.exit()
+
+    logging.getLogger().addFilter(object_when_late)
+    while True:
+        logging.warning("running")
+        time.sleep(PAUSE)
+
+
+def reads_a_block_of_chatter():
+    chatter = "import time\nwhile True:\n print('.', flush=True)\n time.sleep(0.1)"
+    with subprocess.Popen([sys.executable, "-c", chatter], stdout=subprocess.PIPE) as child:
+        subprocess.run(["dd", f"bs={2 * LAPS}", "count=1", "iflag=fullblock"], stdin=child.stdout, check=True)
+        child.kill()
+
+
+def is_freed_by_a_thread_that_only_logs():
+    def start_up():
+        for _ in range(LAPS):
+            time.sleep(PAUSE)
+        logging.warning("ready")
+
+    logging.basicConfig(filename="service.log")
+    threading.Thread(target=start_up, daemon=True).start()
+    while "ready" not in pathlib.Path("service.log").read_text():
+        time.sleep(PAUSE)
+
+
+def waits_out_a_sockets_own_timeout():
+    ours, _theirs = socket.socketpair()
+    ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", int(LAPS * PAUSE), 0))
+    with contextlib.suppress(BlockingIOError):
+        ours.recv(1)
 
 
 def pages():

@@ -10,11 +10,15 @@ import threading
 
 def facts():
     yield from ((f"variable {name}", value) for name, value in os.environ.items())
-    yield from ((f"limit {name}", resource.getrlimit(getattr(resource, name))) for name in dir(resource) if "RLIMIT_" in name)
+    yield from (
+        (f"limit {name}", resource.getrlimit(getattr(resource, name))) for name in dir(resource) if "RLIMIT_" in name
+    )
     with open("/proc/self/status") as status:
         fields = dict(line.split(":", 1) for line in status)
-    names = "Umask SigBlk SigIgn SigCgt TracerPid Threads NoNewPrivs Seccomp CapEff Cpus_allowed Uid Gid Groups"
+    names = "Umask TracerPid Threads NoNewPrivs Seccomp CapEff Cpus_allowed Uid Gid Groups"
     yield from ((name, fields[name].strip()) for name in names.split())
+    # Signals 32 and 33 are the C library's own, which any launcher with threads leaves otherwise than a shell does.
+    yield from ((name, int(fields[name], 16) & ~(3 << 31)) for name in ["SigBlk", "SigIgn", "SigCgt"])
     for name in ["cgroup", "oom_score_adj", "personality", "timerslack_ns"]:
         with open(f"/proc/self/{name}") as file:
             yield name, file.read()

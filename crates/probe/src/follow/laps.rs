@@ -33,6 +33,8 @@ pub struct Step {
     pub pc: u64,
     pub sp: u64,
     pub flow: Flow,
+    /// It goes to an address that it reads from a register or from memory.
+    pub is_indirect: bool,
     pub registers: [u64; 16],
     pub written_registers: u16,
     /// A digest of the operands, where the instruction sets the flags.
@@ -103,9 +105,11 @@ impl Burst {
         let touched = if step.addresses.is_empty() { touched } else { crate::digest((touched, &step.addresses)) };
         self.trail = (touched, on_memory || step.loads_beyond_stack, on_shared || step.loads_shared);
         if step.flow != Flow::Straight {
-            let (touched, on_memory, on_shared) =
-                if step.flow == Flow::Jump { Default::default() } else { std::mem::take(&mut self.trail) };
-            let tested = if step.flow == Flow::Jump { 0 } else { crate::digest((self.flag_inputs, touched)) };
+            let (touched, on_memory, on_shared) = match step.flow {
+                Flow::Jump => (if step.is_indirect { touched } else { 0 }, false, false),
+                _ => std::mem::take(&mut self.trail),
+            };
+            let tested = if step.flow == Flow::Jump { touched } else { crate::digest((self.flag_inputs, touched)) };
             self.decisions.push(Decision { pc: step.pc, tested, flow: step.flow, led_to: 0, on_memory, on_shared });
         }
         self.flag_inputs = step.flag_inputs.unwrap_or(self.flag_inputs);

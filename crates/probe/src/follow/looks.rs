@@ -49,7 +49,8 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
         _ if is_wait(call) || call.will_restart() => Effect::None,
         "futex" | "sched_yield" | "mmap" | "munmap" | "mremap" | "mprotect" | "madvise" | "brk" => Effect::None,
         "rt_sigaction" | "rt_sigprocmask" | "rt_sigreturn" | "getpid" | "getppid" | "gettid" | "getcwd" => Effect::None,
-        "getuid" | "geteuid" | "getgid" | "getegid" | "uname" | "close" | "lseek" | "fcntl" => Effect::None,
+        "getuid" | "geteuid" | "getgid" | "getegid" | "uname" | "close" | "fcntl" => Effect::None,
+        "lseek" => looks(digest(file()), result.to_ne_bytes().into()),
         "flock" => looks(0, Vec::new()),
         "socket" | "getsockopt" | "setsockopt" | "getsockname" | "epoll_create1" | "epoll_ctl" => Effect::None,
         // Python asks these of each file that it opens.

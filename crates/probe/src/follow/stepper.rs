@@ -106,6 +106,12 @@ impl Stepper {
         }
     }
 
+    /// Whether a descriptor is a standard stream or a file. What goes into a pipe or a socket may get the job somewhere.
+    fn is_log(&self, descriptor: u64) -> bool {
+        let about = || std::fs::metadata(format!("/proc/{}/fd/{descriptor}", self.tid));
+        descriptor <= 2 || about().is_ok_and(|about| about.is_file())
+    }
+
     /// Nothing where the burst goes on, else whether it was completed.
     fn before_syscall(&mut self, at: &Registers) -> Option<bool> {
         use libc::*;
@@ -113,6 +119,7 @@ impl Stepper {
             SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_execve | SYS_exit | SYS_exit_group
             | SYS_rt_sigreturn | SYS_sendfile | SYS_splice | SYS_copy_file_range | SYS_sendmsg => Some(false),
             SYS_write | SYS_pwrite64 | SYS_sendto if at.rdx >= SMALLEST_BULK_WRITE => Some(false),
+            SYS_write | SYS_writev | SYS_sendto if !self.is_log(at.rdi) => Some(false),
             number if is_sleep(number, at) => {
                 let by_next_waking = self.first_waking?.elapsed() + self.period;
                 (self.burst.sleeps >= ENOUGH_SLEEPS || by_next_waking >= ENOUGH_SLEEPING).then_some(true)

@@ -145,6 +145,7 @@ pub fn describe(instruction: &Instruction, at: &Registers, tracee: &Tracee, memo
         pc: at.rip,
         sp: at.rsp,
         flow,
+        is_indirect: matches!(instruction.flow_control(), FlowControl::IndirectCall | FlowControl::IndirectBranch),
         registers: general(at),
         computes: is_float
             || mixes

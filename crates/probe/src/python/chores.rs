@@ -1,7 +1,7 @@
 //! Finds the side threads that could never free another, however long they went on: heartbeats, monitors and the like.
 //!
-//! Such a thread can get at nothing that another thread of its process waits on, and cannot act on other processes
-//! except through files.
+//! Such a thread does the same on every round until it is told to stop. It can get at nothing that another thread of its
+//! process waits on, and cannot act on other processes except through files and its output.
 
 use super::memory::{Heap, LiveFrame};
 use super::reach::{Footprint, Place, Purpose, Reach};
@@ -22,6 +22,29 @@ fn effects(heap: &Heap, frames: &[LiveFrame], sources: &mut Sources) -> Option<F
         reach.add_frame(frame);
     }
     reach.finish().ok().map(|_| reach.footprint)
+}
+
+/// Whether a thread is a `threading.Timer` whose function sets the next such timer.
+fn is_repeating_timer(heap: &Heap, frames: &[LiveFrame], sources: &mut Sources) -> Option<bool> {
+    let timer = heap.variable(frames.iter().find(|frame| &*frame.code.name == "run")?, "self")?;
+    let mut function = heap.attributes(timer)?.iter().find(|(name, _)| &**name == "function")?.1;
+    if heap.class_of(function)?.name == "builtins.method" {
+        function = heap.pointer(function, 16)?;
+    }
+    let code = heap.code(heap.pointer(function, heap.layout.function.code)?)?;
+    Some(sources.syntax(heap.memory, &code.file)?.repeats_itself(code.first_line, &code.name))
+}
+
+/// All that a thread can get at, if it does the same on every round.
+fn effects_of_routine(heap: &Heap, reading: &Reading, sources: &mut Sources) -> Option<Footprint> {
+    let frames = heap.frames(reading.thread_id)?;
+    match &reading.in_loop {
+        Some(found) => {
+            found.source.routine.as_ref()?;
+            effects(heap, &frames, sources).filter(|effects| found.is_routine(heap, effects))
+        }
+        None => is_repeating_timer(heap, &frames, sources)?.then(|| effects(heap, &frames, sources))?,
+    }
 }
 
 /// What a thread waits on: all that its loop reads if it may be polling, and else the objects of its wait.
@@ -61,14 +84,17 @@ pub fn find_chores(process: &mut Process, readings: &Readings, memory: &Memory, 
     let count = process.threads.iter().filter(|thread| is_candidate(thread)).count();
     // An interpreter that is exiting waits for its threads to end.
     let is_exiting = process.threads.iter().any(|thread| any_has(&thread.stack, Role::ShutsDown));
-    let Some(runtime) = readings.runtime.filter(|_| (1..=MOST_CHORES).contains(&count) && !is_exiting) else { return };
+    let Some(runtime) =
+        readings.runtime.filter(|_| (1..=MOST_CHORES).contains(&count) && !is_exiting && readings.hook.is_none())
+    else {
+        return;
+    };
     let heap = &Heap::new(memory, runtime);
 
     let (mut chores, mut waiters) = (Vec::new(), Vec::new());
     for (index, thread) in process.threads.iter().enumerate() {
         let Some(reading) = readings.threads.get(&thread.tid) else { continue };
-        let frames = is_candidate(thread).then(|| heap.frames(reading.thread_id)).flatten();
-        match frames.and_then(|frames| effects(heap, &frames, sources)) {
+        match is_candidate(thread).then(|| effects_of_routine(heap, reading, sources)).flatten() {
             Some(effects) => chores.push((index, reading, effects)),
             None if any_has(&thread.stack, Role::Helper) => {}
             None => waiters.push(reading),
@@ -83,7 +109,8 @@ pub fn find_chores(process: &mut Process, readings: &Readings, memory: &Memory, 
     }
     for (index, _, effects) in chores {
         if let Some(facts) = &mut process.threads[index].python {
-            (facts.in_loop, facts.uses_files) = (Some(LoopShape::Chore), effects.has_files);
+            (facts.in_loop, facts.uses_files, facts.prints) =
+                (Some(LoopShape::Chore), effects.has_files, effects.prints);
         }
     }
 }

@@ -95,6 +95,15 @@ impl Loop {
         reach.finish().map(|_| reach.footprint)
     }
 
+    /// Whether the thread is in the loop's own frame, which does the same on every lap until another thread stops it.
+    /// `effects` is all that the thread can change.
+    pub fn is_routine(&self, heap: &Heap, effects: &Footprint) -> bool {
+        let (Some(routine), Ok(frames)) = (&self.source.routine, self.frames(heap)) else { return false };
+        let place = Place::of_frame(heap, &frames[self.depth]);
+        frames[self.depth + 1..].iter().all(|inner| is_standard_library(&inner.code.file))
+            && routine.flags.iter().all(|flag| place.is_boolean(flag) && !effects.assigns(flag))
+    }
+
     /// Whether the thread is inside `logging`, whose writes are no work.
     pub fn is_logging(&self, memory: &Memory) -> bool {
         let frames = Heap::new(memory, self.runtime).frames(self.thread_id).unwrap_or_default();

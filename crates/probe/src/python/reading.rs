@@ -34,6 +34,8 @@ pub struct Readings {
     pub threads: HashMap<Pid, Reading>,
     /// The index that `torch.multiprocessing.spawn` gave this process.
     pub spawn_index: Option<u32>,
+    /// A hook that the user's running code mentions. Through it, any loop may do more than is seen.
+    pub hook: Option<&'static str>,
 }
 
 fn variable<'a>(frame: &'a Frame, name: &str) -> Option<&'a LocalVariable> {
@@ -57,11 +59,15 @@ pub fn read_threads(
         .iter()
         .filter_map(|(&tid, trace)| Some((thread_object(&trace.frames, Role::BeginsThread)?, tid)))
         .collect();
-    let mut readings = Readings { runtime, ..Readings::default() };
+    let mut files = last.values().flat_map(|trace| &trace.frames).map(|frame| &frame.filename);
+    let hook = files.find_map(|file| sources.is_users(memory, file).then(|| sources.syntax(memory, file)?.hook())?);
+    let mut readings = Readings { runtime, hook, ..Readings::default() };
     for (&tid, trace) in last {
         let (frames, traces) =
             (own_frames(&trace.frames), Vec::from_iter(samples.iter().filter_map(|it| it.get(&tid))));
-        let mut facts = PythonFacts { in_loop: library_loop(frames, memory, sources), ..PythonFacts::default() };
+        let in_loop =
+            library_loop(frames, memory, sources).map(|it| if hook.is_some() { LoopShape::Advancing } else { it });
+        let mut facts = PythonFacts { in_loop, ..PythonFacts::default() };
         facts.moves = traces.iter().any(|other| !places(own_frames(&other.frames)).eq(places(frames)));
         (facts.wants_lock, facts.holds_locks) = read_locks(frames, memory, sources);
         let found = runtime.filter(|_| facts.in_loop.is_none()).and_then(|it| Loop::find(trace, it, memory, sources));
@@ -88,11 +94,15 @@ impl Readings {
     pub fn weigh_loop(&self, tid: Pid, facts: &mut PythonFacts, memory: &Memory, sources: &mut Sources) {
         let found = self.threads.get(&tid).and_then(|reading| reading.in_loop.as_ref());
         let Some((found, runtime)) = found.zip(self.runtime) else { return };
-        match found.footprint(&Heap::new(memory, runtime), sources) {
+        let footprint = match self.hook {
+            Some(hook) => Err(Obstacle::Opaque(hook.to_owned())),
+            None => found.footprint(&Heap::new(memory, runtime), sources),
+        };
+        match footprint {
             // A running thread is stopped for the watch, and can be read then.
             Ok(_) | Err(Obstacle::Unreadable) => {
                 facts.in_loop = Some(if found.source.is_endless { LoopShape::Endless } else { LoopShape::Open });
-                facts.prints_later = found.source.uses.prints_later;
+                facts.prints = footprint.map_or(true, |it| it.prints);
             }
             Err(obstacle) => facts.unwatched_because = Some(obstacle.to_string()),
         }

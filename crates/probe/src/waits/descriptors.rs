@@ -146,11 +146,15 @@ impl Descriptors {
 }
 
 /// A process counts as its own peer only where nobody else is.
-fn with_peers<'a>(pid: Pid, mut holders: impl Iterator<Item = &'a Holder>, bare: Wait) -> Wait {
+fn with_peers<'a>(pid: Pid, holders: impl Iterator<Item = &'a Holder>, mut bare: Wait) -> Wait {
     let mut peers = BTreeSet::new();
-    if holders.any(|holder| peers.insert(holder.pid) && peers.len() > MOST_PEERS) {
-        return bare;
-    } else if peers.len() > 1 {
+    for holder in holders {
+        bare.is_on_output |= [1, 2].contains(&holder.fd);
+        if peers.insert(holder.pid) && peers.len() > MOST_PEERS {
+            return bare;
+        }
+    }
+    if peers.len() > 1 {
         peers.remove(&pid);
     }
     Wait { outside: peers.is_empty(), peers: peers.into_iter().collect(), ..bare }

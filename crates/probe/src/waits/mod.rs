@@ -2,6 +2,7 @@
 
 mod descriptors;
 mod futex;
+mod own_timeout;
 pub(crate) mod sockets;
 
 pub use descriptors::Descriptors;
@@ -9,7 +10,7 @@ pub use descriptors::Descriptors;
 use crate::follow::stopped_call;
 use crate::memory::Memory;
 use crate::proc;
-use hangdog_model::{Frame, Pid, ThreadState, Wait, WaitKind};
+use hangdog_model::{Frame, Pid, SHORT_TIMEOUT_SECONDS, ThreadState, Wait, WaitKind};
 use std::collections::HashMap;
 
 const MOST_DESCRIPTORS: usize = 4096;
@@ -163,14 +164,18 @@ impl Waiter<'_> {
             | libc::SYS_recvmmsg
             | libc::SYS_accept
             | libc::SYS_accept4
-            | libc::SYS_splice => self.on_one(a0, false),
+            | libc::SYS_splice => self.in_call_on(a0, false),
             libc::SYS_write
             | libc::SYS_writev
             | libc::SYS_sendto
             | libc::SYS_sendmsg
             | libc::SYS_sendmmsg
             | libc::SYS_sendfile
-            | libc::SYS_connect => self.on_one(a0, true),
+            | libc::SYS_connect => self.in_call_on(a0, true),
+            libc::SYS_mq_timedreceive | libc::SYS_mq_timedsend => self.on_other(self.absolute(call.arguments[4], true)),
+            libc::SYS_io_getevents => self.on_other(self.relative(call.arguments[4], 1e9)),
+            // Only a socket that lingers blocks here, for a time that can no longer be read.
+            libc::SYS_close => self.on_other(Some(SHORT_TIMEOUT_SECONDS)),
             _ => self.guess_from_wchan(),
         }
     }
@@ -187,7 +192,7 @@ impl Waiter<'_> {
             ThreadState::Uninterruptible => wait(WaitKind::Disk, None),
             _ if name.contains("nanosleep") => wait(WaitKind::Sleep, Some(FOR_EVER_SECONDS - 1.0)),
             _ if name == "do_wait" => self.on_children(-1),
-            _ => Wait { outside: true, detail, ..wait(WaitKind::Other, None) },
+            _ => self.on_other(None),
         }
     }
 
@@ -255,10 +260,24 @@ impl Waiter<'_> {
         self.descriptors.wait_on(self.memory.pid, fd as i32, writing)
     }
 
+    /// A read or a write, which the descriptor itself may give a timeout.
+    fn in_call_on(&self, fd: u64, writing: bool) -> Wait {
+        let bare = self.on_one(fd, writing);
+        let timeout_seconds =
+            bare.timeout_seconds.or_else(|| own_timeout::seconds(self.memory.pid, fd as i32, writing));
+        Wait { timeout_seconds, ..bare }
+    }
+
+    fn on_other(&self, timeout: Option<f64>) -> Wait {
+        Wait { outside: true, detail: self.wchan(), ..wait(WaitKind::Other, timeout) }
+    }
+
     fn on_any(&self, fds: Vec<(i32, bool)>, timeout: Option<f64>) -> Wait {
         let mut all = wait(if fds.is_empty() { WaitKind::Sleep } else { WaitKind::Select }, timeout);
         for one in fds.iter().map(|&(fd, writing)| self.on_one(fd as u64, writing)) {
             all.timeout_seconds = [all.timeout_seconds, one.timeout_seconds].into_iter().flatten().reduce(f64::min);
+            all.has_timer |= one.timeout_seconds.is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
+            all.is_on_output |= one.is_on_output;
             all.outside |= one.outside;
             let is_followed = !one.connections.is_empty() && all.connections.len() < MOST_CONNECTIONS_FOLLOWED;
             all.is_also_outside |= one.outside && !is_followed;

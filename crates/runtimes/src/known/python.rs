@@ -40,6 +40,7 @@ pub const PYTHON: Runtime = Runtime {
         (Serves, Python("*/socketserver.py", &["serve_forever"])),
         (Serves, Python("*/managers.py", &["serve_forever"])),
         (Prints, Python("*/logging/__init__.py", &["*"])),
+        (ReadsToEnd, Python("*/subprocess.py", &["communicate"])),
         (PollsChild, Python("*/subprocess.py", &["_wait"])),
     ],
     variables: &["PYTHONUNBUFFERED", "PYTHONHASHSEED", "CONDA_DEFAULT_ENV"],

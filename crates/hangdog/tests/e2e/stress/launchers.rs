@@ -49,7 +49,7 @@ fn every_ranks_verdict_counts_and_only_rank_0_prints() {
 #[test]
 fn the_ranks_of_every_launcher_that_run_knows_make_one_test() {
     for [rank_name, size_name] in [["MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"], ["PALS_RANKID", "PALS_SIZE"]] {
-        let (scratch, address) = (Scratch::new(), free_address());
+        let (scratch, address) = (Scratch::new(), free_address(82));
         let start = |rank: &str| {
             let mut command = scratch.hangdog(&format!("stress broadcast {QUICK} --coordinator {address}"));
             command.envs([(rank_name, rank), (size_name, "2")]).spawn().unwrap()

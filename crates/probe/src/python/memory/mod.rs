@@ -138,14 +138,24 @@ impl<'a> Heap<'a> {
 
     /// The bytes that an object of one of the forms of buffer holds.
     pub fn buffer(&self, object: Object, form: Form) -> Option<Vec<u8>> {
-        let (start, length) = match form {
+        let (start, length) = self.extent(object, form)?;
+        self.bytes(start, length)
+    }
+
+    /// Whether an object is a buffer that other processes can see.
+    pub fn is_shared_buffer(&self, object: Object, form: Form) -> bool {
+        self.extent(object, form).and_then(|(start, _)| self.memory.mapping(start)).is_some_and(|it| it.shared)
+    }
+
+    /// Where a buffer's bytes begin, and how many there are.
+    fn extent(&self, object: Object, form: Form) -> Option<(u64, u64)> {
+        Some(match form {
             Form::Bytes => (object + 32, self.word(object, LENGTH)?),
             Form::ByteArray => (self.word(object, 40)?, self.word(object, LENGTH)?),
             Form::MemoryView => (self.word(object, 56)?, self.word(object, 72)?),
             Form::MemoryMap => (self.word(object, 16)?, self.word(object, 24)?),
             Form::CData => (self.word(object, 16)?, self.word(object, 40)?),
             _ => return None,
-        };
-        self.bytes(start, length)
+        })
     }
 }

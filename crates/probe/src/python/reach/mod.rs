@@ -10,7 +10,7 @@ pub use names::Place;
 
 use super::memory::{Heap, Object};
 use crate::sources::Sources;
-use hangdog_runtimes::python_objects::{CLOCK_METHODS, Nature, PROTOCOL_METHODS};
+use hangdog_runtimes::python_objects::{CLOCK_METHODS, Nature, PROTOCOL_METHODS, TIMES_OF_A_LOG_RECORD};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
@@ -77,6 +77,8 @@ pub struct Reach<'a> {
     /// The classes and modules whose members are among those.
     opened: HashSet<Object>,
     has_dates: bool,
+    /// The variables of the module `sys`.
+    system: Option<Object>,
     obstacle: Option<Obstacle>,
     pub footprint: Footprint,
 }
@@ -90,11 +92,16 @@ pub struct Footprint {
     read: HashSet<Rc<str>>,
     stored: HashSet<Rc<str>>,
     pub has_files: bool,
+    pub prints: bool,
 }
 
 impl Footprint {
     pub fn may_change(&self, other: &Footprint) -> bool {
         !self.objects.is_disjoint(&other.objects) || !self.stored.is_disjoint(&other.read)
+    }
+
+    pub fn assigns(&self, path: &[Rc<str>]) -> bool {
+        path.iter().any(|name| self.stored.contains(name))
     }
 
     pub fn add(&mut self, other: Footprint) {
@@ -121,6 +128,7 @@ impl<'a> Reach<'a> {
             unwanted: BTreeMap::new(),
             opened: HashSet::new(),
             has_dates: false,
+            system: None,
             obstacle: None,
             footprint: Footprint::default(),
         }
@@ -159,7 +167,8 @@ impl<'a> Reach<'a> {
     /// Takes in a function or class that is not to be read. One of no known nature is native.
     fn heed(&mut self, name: &str, nature: Option<Nature>) {
         match nature {
-            Some(Nature::Private | Nature::Prints) => self.has_dates |= name.starts_with("datetime."),
+            Some(Nature::Private) => self.has_dates |= name.starts_with("datetime."),
+            Some(Nature::Prints) => self.add_output(),
             Some(Nature::Files) => self.footprint.has_files = true,
             Some(Nature::Outside) => self.meet(Obstacle::Outside(name.to_owned())),
             Some(Nature::Clock) => self.meet(Obstacle::Clock(name.to_owned())),
@@ -235,6 +244,11 @@ impl<'a> Reach<'a> {
         }
         if let Some(method) = CLOCK_METHODS.into_iter().find(|method| self.has_dates && self.wanted.contains(*method)) {
             self.meet(Obstacle::Clock(format!("datetime.{method}")));
+        }
+        if let Some(time) =
+            TIMES_OF_A_LOG_RECORD.into_iter().find(|it| self.footprint.prints && self.wanted.contains(*it))
+        {
+            self.meet(Obstacle::Clock(format!("a log record's {time}")));
         }
         self.obstacle.clone().map_or(Ok(self.digest.finish()), Err)
     }

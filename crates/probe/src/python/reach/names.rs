@@ -69,6 +69,19 @@ impl<'a> Place<'a> {
         (taken == path.len()).then_some(object)
     }
 
+    /// Any code can come to them through `builtins.__spec__`, whose class is in a module that imports `sys`.
+    fn variables_of_sys(&self) -> Option<Object> {
+        let heap = self.heap;
+        let class = heap.class_of(heap.look_up(*self.namespaces.last()?, "__spec__")?)?;
+        let globals =
+            heap.pointer(heap.look_up(heap.members_of(&class)?, "__init__")?, heap.layout.function.globals)?;
+        heap.pointer(heap.look_up(globals, "sys")?, 16)
+    }
+
+    pub fn is_boolean(&self, path: &Path) -> bool {
+        self.whole(path).and_then(|object| self.heap.class_of(object)).is_some_and(|it| it.name == "builtins.bool")
+    }
+
     /// Whether a path is a clock of Python's own library, such as `time.time` or `datetime.now`.
     fn is_clock(&self, path: &Path) -> bool {
         let Found::Object(object, _) = self.follow(path) else { return false };
@@ -94,6 +107,7 @@ impl Scope for Place<'_> {
 impl Reach<'_> {
     /// Adds all that some code uses, apart from the variables that are `left_out`.
     pub fn add_uses(&mut self, uses: &Uses, place: &Place, left_out: impl Fn(&Rc<str>) -> bool) {
+        self.system = self.system.or_else(|| place.variables_of_sys());
         if uses.imports {
             self.meet(Obstacle::Opaque("import".to_owned()));
         }
@@ -116,7 +130,7 @@ impl Reach<'_> {
         let heap = self.heap;
         self.footprint.read.extend(path.iter().cloned());
         let taken = match place.follow(path) {
-            Found::Unused => return,
+            Found::Unused => return self.add_output(),
             Found::Nothing => 1,
             Found::Object(object, taken) => {
                 let class = heap.class_of(object);
@@ -177,6 +191,9 @@ impl Reach<'_> {
         closure.into_iter().for_each(|cells| self.add(cells));
         if let Some((name, nature)) = library_name(heap, function).and_then(|it| Some((it.clone(), nature_of(&it)?))) {
             self.heed(&name, Some(nature));
+            if nature == Nature::Prints {
+                self.add_root_logger(heap.pointer(function, layout.globals)?);
+            }
         } else if self.is_worth_reading(&code) {
             [defaults, keyword_defaults].into_iter().flatten().for_each(|values| self.add(values));
             for (name, value) in attributes.and_then(|it| heap.namespace(it)).unwrap_or_default().iter() {
@@ -192,6 +209,27 @@ impl Reach<'_> {
             self.add_uses(&uses, &place, |_| false);
         }
         Some(())
+    }
+
+    /// The functions of the module `logging` use it, though nothing that they are given leads to it.
+    fn add_root_logger(&mut self, globals: Object) {
+        if let Some(root) = self.heap.look_up(globals, "root") {
+            self.add(root);
+        }
+    }
+
+    /// Notes that the code prints, and adds the standard streams if the job has put objects of its own in their place.
+    pub(super) fn add_output(&mut self) {
+        if std::mem::replace(&mut self.footprint.prints, true) {
+            return;
+        }
+        let heap = self.heap;
+        let streams = ["stdout", "stderr"].map(|name| heap.look_up(self.system?, name));
+        for stream in streams.into_iter().flatten() {
+            if heap.class_of(stream).is_some_and(|class| class.native().name != "_io.TextIOWrapper") {
+                self.add(stream);
+            }
+        }
     }
 
     /// Whether a frame is in a part of Python's own library whose nature is known.

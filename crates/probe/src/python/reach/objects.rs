@@ -1,6 +1,6 @@
 //! Reads one object into the digest, and adds those that it holds.
 
-use super::{Obstacle, Reach};
+use super::{Obstacle, Purpose, Reach};
 use crate::ownership::is_standard_library;
 use crate::python::memory::{Class, Form, Heap, Object};
 use hangdog_runtimes::python_objects::{Nature, is_unused_attribute, nature_of};
@@ -75,6 +75,9 @@ impl Reach<'_> {
         if class.is_python || matches!(class.form, Form::Fields | Form::MemoryMap) {
             self.read_class(&class, false)?;
             self.read_attributes(object, &class)?;
+        }
+        if self.purpose == Purpose::Effects && heap.is_shared_buffer(object, class.form) {
+            self.meet(Obstacle::Outside("shared memory".to_owned()));
         }
         if native.name == "_io.FileIO" && !self.is_under_logger {
             self.check_descriptor(heap.int(object, HEADER_BYTES)?);

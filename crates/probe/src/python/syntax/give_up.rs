@@ -1,8 +1,9 @@
 //! Works out whether a loop that gives up at a deadline, or after so many attempts, will still be waiting in a while.
 
-use super::dotted;
 use super::idle::{Change, Counters};
-use ruff_python_ast::{BoolOp, CmpOp, Expr, Number, Operator, UnaryOp};
+use super::{dotted, each_statement};
+use ruff_python_ast::{BoolOp, CmpOp, Expr, Number, Operator, Stmt, UnaryOp};
+use ruff_text_size::Ranged;
 use std::collections::HashMap;
 
 /// A counter may be worked out from another, or from itself.
@@ -48,11 +49,17 @@ impl GiveUps {
         self.tests.push((test.clone(), goes_on_if));
     }
 
-    pub(super) fn define(&mut self, counters: &Counters) {
+    /// `code` is the loop. What an inner loop counts rises by an unknown amount on each lap.
+    pub(super) fn define(&mut self, counters: &Counters, code: &[Stmt]) {
+        let mut inner_loops = Vec::new();
+        each_statement(code, |it| inner_loops.extend((it.is_for_stmt() || it.is_while_stmt()).then(|| it.range())));
+        let is_inner = |step: &Expr| inner_loops.iter().skip(1).any(|it| it.contains_range(step.range()));
         for (name, changes) in &counters.0 {
             let definition = match changes[..] {
                 [Change::Set(value)] => Definition::Set(value.clone()),
-                [Change::Add(step)] => literal(step).map_or(Definition::Irregular, Definition::Counts),
+                [Change::Add(step)] if !is_inner(step) => {
+                    literal(step).map_or(Definition::Irregular, Definition::Counts)
+                }
                 _ => Definition::Irregular,
             };
             self.definitions.insert((*name).to_owned(), definition);

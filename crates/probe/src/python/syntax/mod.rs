@@ -5,11 +5,14 @@
 mod give_up;
 mod idle;
 mod locks;
+mod routine;
 mod uses;
 
 pub use give_up::{Scope, Value};
+pub use routine::Routine;
 pub use uses::{Path, Uses};
 
+use hangdog_runtimes::python_objects::HOOKS;
 use ruff_python_ast::helpers::any_over_body;
 use ruff_python_ast::visitor::{Visitor, walk_expr, walk_stmt};
 use ruff_python_ast::{Expr, Stmt, StmtFunctionDef, Suite};
@@ -35,6 +38,7 @@ pub struct OpenLoop {
     pub uses: Uses,
     /// It has no test, `break`, `return` or `raise` to leave by.
     pub is_endless: bool,
+    pub routine: Option<Routine>,
 }
 
 /// The names of `a.b.c`. Nothing for any other expression.
@@ -148,7 +152,14 @@ impl Syntax {
         let depth = around.iter().rposition(|statement| is_open(statement))?;
         let may_give_up = !is_caught && !around[..depth].iter().copied().any(catches);
         let uses = Uses::of(std::slice::from_ref(around[depth]), scope, may_give_up);
-        Some(OpenLoop { lines: self.lines(around[depth].range()), uses, is_endless: is_endless(around[depth]) })
+        let routine = Routine::of(std::slice::from_ref(around[depth]), scope);
+        let routine = routine.filter(|_| may_give_up && around[depth].is_while_stmt());
+        Some(OpenLoop {
+            lines: self.lines(around[depth].range()),
+            uses,
+            is_endless: is_endless(around[depth]),
+            routine,
+        })
     }
 
     pub fn is_in_open_loop(&self, line: u32) -> bool {
@@ -174,18 +185,33 @@ impl Syntax {
 
     /// What the function of this name, or the lambdas, that begin on a line use.
     pub fn function(&self, first_line: u32, name: &Rc<str>) -> Option<Rc<Uses>> {
-        let find = || if &**name == "<lambda>" { self.lambdas(first_line) } else { self.definition(first_line, name) };
+        let find = || match &**name {
+            "<lambda>" => self.lambdas(first_line),
+            _ => self.definition(first_line, name).map(|function| Uses::of(&function.body, &function.body, false)),
+        };
         self.functions.borrow_mut().entry((first_line, name.clone())).or_insert_with(|| find().map(Rc::new)).clone()
     }
 
-    fn definition(&self, first_line: u32, name: &str) -> Option<Uses> {
+    /// Whether a function does the same on each call, and names itself, as one that sets its own next timer does.
+    pub fn repeats_itself(&self, first_line: u32, name: &Rc<str>) -> bool {
+        let names_itself = |uses: Rc<Uses>| uses.paths.iter().any(|path| path.last() == Some(name));
+        self.function(first_line, name).is_some_and(names_itself)
+            && self.definition(first_line, name).is_some_and(|it| Routine::of(&it.body, &it.body).is_some())
+    }
+
+    /// A way of having the interpreter or a library call the file's code unasked, if the file mentions one.
+    pub fn hook(&self) -> Option<&'static str> {
+        HOOKS.into_iter().find(|hook| self.text.contains(hook))
+    }
+
+    fn definition(&self, first_line: u32, name: &str) -> Option<&StmtFunctionDef> {
         let is_it = |function: &&StmtFunctionDef| {
             let start = function.decorator_list.first().map_or(function.start(), Ranged::start);
             function.name.as_str() == name && self.line_of(start) == first_line
         };
         let mut found = None;
         each_statement(&self.body, |statement| found = found.or(statement.as_function_def_stmt().filter(is_it)));
-        found.map(|function| Uses::of(&function.body, &function.body, false))
+        found
     }
 
     fn lambdas(&self, line: u32) -> Option<Uses> {

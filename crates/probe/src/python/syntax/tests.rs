@@ -82,7 +82,18 @@ fn a_deadline_is_worked_out_from_the_values_that_are_seen() {
     assert!(is_far("spent = time.time() - began\n if spent > 30 * 60") && is_far("n += 1\n if n > 2000"));
     assert!(is_far("if limit is not None and time.time() > limit"));
     assert!(!is_far("if (time.time() - began) * 1000 > 11000") && !is_far("n += 1\n if n > 1500"));
+    assert!(!is_far("for row in rows:\n  n += 1\n if n > 2000"));
     assert!(!is_far("n += 1\n if n == 1100") && !is_far("n += 1\n if n % 9 > 7"));
+}
+
+#[test]
+fn a_routine_has_no_branch_but_on_a_flag_or_to_print() {
+    let flags = |source: &str| Some(open_loop(source)?.routine?.flags.len());
+    assert_eq!(flags("while not stop.wait(1): #<\n n += 1\n if n % 9 == 0: print(n)"), Some(0));
+    assert_eq!(flags("while True: #<\n if self.is_done: break\n beat()"), Some(1));
+    for body in ["if n == 9: break", "if late(): go()", "go = next(steps)", "try: f()\n except OSError: return"] {
+        assert_eq!(flags(&format!("while go: #<\n {body}")), None, "{body}");
+    }
 }
 
 #[test]

@@ -26,14 +26,12 @@ pub struct Uses {
     pub idle_clocks: BTreeSet<Path>,
     /// The calls that such variables and clocks are passed to. Each must prove to be one that only prints.
     pub printers: BTreeSet<Path>,
-    /// It prints something only once a count or a time has come.
-    pub prints_later: bool,
     /// It does nothing but print.
     pub only_prints: bool,
     pub give_ups: GiveUps,
 }
 
-fn path(names: Vec<&str>) -> Path {
+pub(super) fn path(names: Vec<&str>) -> Path {
     names.into_iter().map(Rc::from).collect()
 }
 
@@ -48,7 +46,7 @@ impl Uses {
             if deciding.is_empty() {
                 uses.idle_variables = counters.names().map(Rc::from).collect();
                 uses.only_prints = code.iter().all(|statement| counters.only_prints(statement));
-                uses.give_ups.define(&counters);
+                uses.give_ups.define(&counters, code);
                 each_statement(scope, |statement| {
                     let shared = statement.as_global_stmt().map(|it| &it.names);
                     let shared = shared.or(statement.as_nonlocal_stmt().map(|it| &it.names));
@@ -138,7 +136,6 @@ impl<'a, 'c> Reader<'a, 'c> {
 
     /// For an `if` that only prints, such as one that logs every tenth attempt.
     fn visit_idle_choice(&mut self, statement: &'a Stmt) {
-        self.uses.prints_later = true;
         each_statement(std::slice::from_ref(statement), |inner| match (inner, idle::printing(inner)) {
             (_, Some(call)) => self.visit_printing(call, true),
             (Stmt::If(choice), _) => idle::tests(choice).for_each(|test| self.visit_idle(test)),

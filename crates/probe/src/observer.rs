@@ -208,6 +208,7 @@ impl Observer {
             has_timer: [libc::SIGALRM, libc::SIGVTALRM]
                 .into_iter()
                 .any(|signal| proc::mask_has(&status, "SigCgt", signal))
+                || proc::mask_has(&status, "SigCgt", libc::SIGXCPU) && proc::has_cpu_limit(pid)
                 || proc::read_text(format!("/proc/{pid}/timers")).is_some_and(|timers| !timers.is_empty()),
             timer_seconds: shell::time_limit(memory),
             shell_polls: shell::only_polls(memory, &mut self.sources),

@@ -95,6 +95,10 @@ pub(crate) fn mask_has(status: &str, key: &str, signal: i32) -> bool {
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
+pub(crate) fn has_cpu_limit(pid: Pid) -> bool {
+    read_text(format!("/proc/{pid}/limits")).is_some_and(|limits| number(&limits, "Max cpu time").is_some())
+}
+
 pub fn numbered_entries(folder: &str) -> Vec<i32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

@@ -27,19 +27,19 @@ use Nature::*;
 
 /// The first pattern that matches decides.
 const NATURES: &[(Nature, &[&str])] = &[
-    (Private, &["time.sleep", "time.struct_time", "sys.exit", "gc.collect", "posix.getp*id", "posix.fspath"]),
+    (Private, &["time.sleep", "time.struct_time", "sys.exit", "posix.getp*id", "posix.fspath"]),
     (Clock, &["time.*", "posix.times", "posix.*random", "posix.getloadavg", "random.SystemRandom"]),
     (Clock, &["threading.active_count", "threading.enumerate", "_thread._count", "builtins.id"]),
     (Reflects, &["builtins.*etattr", "builtins.delattr", "builtins.hasattr", "builtins.vars", "builtins.dir"]),
     (Reflects, &["operator.attrgetter", "operator.methodcaller"]),
-    (Clock, &["logging.handlers.Timed*"]),
+    (Clock, &["logging.handlers.Timed*", "logging.*LogRecord", "resource.getrusage"]),
     (Unbounded, &["builtins.eval", "builtins.exec", "builtins.globals", "builtins.locals", "builtins.__import__"]),
     (
         Unbounded,
         &["builtins.PyCapsule", "builtins.frame", "_thread._local", "posix.ScandirIterator", "_ctypes.*FuncPtr*"],
     ),
     (Outside, &["_thread.interrupt_main", "builtins.input", "logging.handlers.*"]),
-    (Prints, &["builtins.print", "logging.*", "traceback.*", "warnings.*", "_warnings.*"]),
+    (Prints, &["builtins.print", "logging.*", "traceback.*"]),
     (Private, &["builtins.*", "abc.*", "_abc.*", "typing.*", "types.*", "enum.*", "dataclasses.*", "contextlib.*"]),
     (Private, &["math.*", "re.*", "json.*", "_json.*", "_struct.*", "datetime.*", "random.*", "_random.*", "copy.*"]),
     (Private, &["collections.*", "_collections.*", "itertools.*", "functools.partial", "_functools.*", "_heapq.*"]),
@@ -59,7 +59,7 @@ pub const CLOCK_METHODS: [&str; 3] = ["now", "utcnow", "today"];
 pub const TIMES_OF_A_LOG_RECORD: [&str; 3] = ["created", "relativeCreated", "msecs"];
 
 /// The ways in which code comes to be called although no loop names it.
-pub const HOOKS: [&str; 9] = [
+pub const HOOKS: [&str; 10] = [
     "settrace",
     "setprofile",
     "sys.monitoring",
@@ -67,6 +67,7 @@ pub const HOOKS: [&str; 9] = [
     "gc.callbacks",
     "threading.excepthook",
     "weakref.finalize",
+    "setLogRecordFactory",
     "def service_actions",
     "def handle_timeout",
 ];

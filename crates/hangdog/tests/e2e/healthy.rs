@@ -26,7 +26,8 @@ healthy!(c, "./healthy":
     hashes_in_registers converges_in_floats scans_zeroes watches_the_clock yields_until_a_time sleeps_once
     sleeps_in_a_row paces_itself paces_its_reading ticks_on_a_timer waits_in_epoll pauses_for_an_alarm
     counts_until_an_alarm spins_for_a_sleeper waits_for_a_sleeper plays_ping_pong spins_in_lockstep
-    is_stopped_and_continued takes_ticks_from_a_child is_starved works_beside_a_deadlock counts_in_long_laps);
+    is_stopped_and_continued takes_ticks_from_a_child is_starved works_beside_a_deadlock counts_in_long_laps
+    cools_at_a_pace fills_a_pipe steps_through_a_table);
 
 healthy!(python, "python3 JOBS/healthy.py":
     computes_on_one_line computes_in_one_call paces_itself says_that_it_waits polls_a_device waits_out_a_timeout

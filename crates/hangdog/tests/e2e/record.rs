@@ -99,6 +99,6 @@ fn a_record_that_can_grow_no_more_still_opens() {
     let scratch = Scratch::new();
     let hangdog =
         scratch.command("sh").args(["-c", "ulimit -f 32; exec \"$0\" run -n 100000 -- true", HANGDOG]).spawn().unwrap();
-    Finished::of(hangdog).exits(70).says("free some space");
+    Finished::of(hangdog).exits(70).says("raise `ulimit -f`");
     assert_eq!(scratch.run("report --json").exits(0).json()["counts"]["pass"], scratch.trials().len());
 }

@@ -141,7 +141,10 @@ impl Scratch {
     /// With `SAVE_SCENES` set, makes the scene of the latest job a test case of the judge, named after this test.
     pub fn save_scene(&self) {
         thread_local!(static SAVED: Cell<u32> = const { Cell::new(0) });
-        if std::env::var_os("SAVE_SCENES").is_some() {
+        // A job can end before its first examination does.
+        let has_scene =
+            ["scene", "acquittal"].iter().any(|it| self.path(&format!(".hangdog/latest/trials/1/{it}.json")).exists());
+        if std::env::var_os("SAVE_SCENES").is_some() && has_scene {
             SAVED.set(SAVED.get() + 1);
             let test = std::thread::current().name().unwrap().replace("::", "-");
             let name = if SAVED.get() == 1 { test } else { format!("{test}-{}", SAVED.get()) };

@@ -27,18 +27,6 @@ FN void tests_while_one_sleeps(void) {
     for (int done = 0; !done;) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
 }
 
-FN void *compute_and_send(void *unused) {
-    for (double end = now() + SECONDS; now() < end;) sink += 1;
-    MPI_Send(&size, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
-    return unused;
-}
-
-FN void overlaps(void) {
-    if (rank == 0) MPI_Recv(&size, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    else pthread_detach(start(compute_and_send, 0));
-    MPI_Barrier(MPI_COMM_WORLD);
-}
-
 FN void guilty(void) {
     MPI_Barrier(MPI_COMM_WORLD);
     sink = 1;
@@ -80,6 +68,18 @@ FN void tests_for_ever(void) {
     MPI_Request request;
     MPI_Irecv(&size, 1, MPI_INT, !rank, 0, MPI_COMM_WORLD, &request);
     for (int done = 0; !done;) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+}
+
+FN void *compute_and_send(void *unused) {
+    for (double end = now() + SECONDS; now() < end;) sink += 1;
+    MPI_Send(&size, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    return unused;
+}
+
+FN void overlaps(void) {
+    if (rank == 0) MPI_Recv(&size, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    else pthread_detach(start(compute_and_send, 0));
+    MPI_Barrier(MPI_COMM_WORLD);
 }
 
 FN void one_crashes(void) {

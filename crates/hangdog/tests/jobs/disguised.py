@@ -143,6 +143,12 @@ def waits_out_a_sockets_own_timeout():
         ours.recv(1)
 
 
+def formats_a_property():
+    lease, template = Lease(), "{0.is_held}"
+    while template.format(lease) == "True":
+        time.sleep(PAUSE)
+
+
 def pages():
     """Never ends. It searches a file that is larger than the memory it may use."""
     with open("large", "w+b") as file:

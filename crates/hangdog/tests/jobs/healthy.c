@@ -173,6 +173,26 @@ FN void counts_in_long_laps(void) {
         for (sink = 0; sink < 100000; sink++) IDLE(1400);
 }
 
+FN void cools_at_a_pace(void) {
+    for (volatile double heat = 1.5; (int)heat != 0; heat *= 0.999) usleep(10000);
+}
+
+FN void fills_a_pipe(void) {
+    static char block[900];
+    int ends[2];
+    if (pipe2(ends, O_NONBLOCK) == 0)
+        while (write(ends[1], block, sizeof block) > 0) usleep(60000);
+}
+
+FN void hold(void) { usleep(100000); }
+FN void finish(void) { exit(0); }
+
+FN void steps_through_a_table(void) {
+    static void (*volatile steps[SECONDS * 10 + 1])(void);
+    for (int step = 0; step <= SECONDS * 10; step++) steps[step] = step < SECONDS * 10 ? hold : finish;
+    for (void (*volatile *step)(void) = steps;; step++) (*step)();
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(hashes_in_registers) SCENARIO(converges_in_floats) SCENARIO(scans_zeroes) SCENARIO(watches_the_clock)
@@ -182,5 +202,6 @@ int main(int argc, char **argv) {
     SCENARIO(plays_ping_pong) SCENARIO(spins_in_lockstep) SCENARIO(is_stopped_and_continued)
     SCENARIO(takes_ticks_from_a_child) SCENARIO(is_starved) SCENARIO(works_beside_a_deadlock)
     SCENARIO(counts_in_long_laps)
+    SCENARIO(cools_at_a_pace) SCENARIO(fills_a_pipe) SCENARIO(steps_through_a_table)
     return 2;
 }

@@ -44,6 +44,7 @@ pub struct Step {
     pub loads_beyond_stack: bool,
     pub loads_shared: bool,
     pub computes: bool,
+    pub computes_floats: bool,
     pub pauses: bool,
 }
 
@@ -86,6 +87,7 @@ pub struct Burst {
     trail: (u64, bool, bool),
     steps_in_lap: usize,
     computes: bool,
+    computes_floats: bool,
     pub pauses: u32,
     pub sleeps: u32,
     pub reads_clock: bool,
@@ -99,6 +101,7 @@ impl Burst {
         }
         self.steps_in_lap += 1;
         self.computes |= step.computes;
+        self.computes_floats |= step.computes_floats;
         self.pauses += u32::from(step.pauses);
         step.stores.iter().for_each(|range| self.allow_stores(range.clone()));
         let (touched, on_memory, on_shared) = self.trail;
@@ -217,7 +220,9 @@ impl Burst {
         let on_shared = flags.iter().any(|site| site.on_shared);
         let is_polite_spin = self.pauses.min(later.pauses) >= ENOUGH_PAUSES
             && if later.reads_clock { on_shared } else { !flags.is_empty() };
-        let does_work = later.sleeps == 0 && later.pauses == 0 && later.computes;
+        // A float can creep towards the loop's end while what is tested of it, such as its whole part, stays the same.
+        let does_work =
+            later.sleeps == 0 && later.pauses == 0 && later.computes || later.computes_floats && !later.reads_clock;
         let repeats = !does_work && before.keys().chain(after.keys()).all(|pc| is_steady(pc) || is_no_exit(pc));
         match (repeats || is_polite_spin) && self.has_same_surroundings(later) {
             true if on_shared => Trace::RepeatsOnShared,

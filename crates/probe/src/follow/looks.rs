@@ -51,6 +51,7 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
         "rt_sigaction" | "rt_sigprocmask" | "rt_sigreturn" | "getpid" | "getppid" | "gettid" | "getcwd" => Effect::None,
         "getuid" | "geteuid" | "getgid" | "getegid" | "uname" | "close" | "fcntl" => Effect::None,
         "lseek" => looks(digest(file()), result.to_ne_bytes().into()),
+        "clock_gettime" | "gettimeofday" | "time" | "getrusage" | "sched_getaffinity" => Effect::None,
         "flock" => looks(0, Vec::new()),
         "socket" | "getsockopt" | "setsockopt" | "getsockname" | "epoll_create1" | "epoll_ctl" => Effect::None,
         // Python asks these of each file that it opens.

@@ -4,6 +4,7 @@
 #![allow(non_upper_case_globals)]
 
 use super::laps::{Burst, Flow};
+use super::looks::{self, Effect};
 use super::tracee::{Registers, Resume, Stop, Tracee};
 use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign, x86};
 use crate::waits::legacy;
@@ -106,10 +107,16 @@ impl Stepper {
         }
     }
 
-    /// Whether a descriptor is a standard stream or a file. What goes into a pipe or a socket may get the job somewhere.
-    fn is_log(&self, descriptor: u64) -> bool {
-        let about = || std::fs::metadata(format!("/proc/{}/fd/{descriptor}", self.tid));
-        descriptor <= 2 || about().is_ok_and(|about| about.is_file())
+    /// Whether the system call that has just returned may have got the job somewhere. A log goes to a standard stream
+    /// or a file, and a device is asked by `ioctl`.
+    fn has_acted(&self, tracee: &Tracee, context: &Context) -> bool {
+        let is_file = |fd| std::fs::metadata(format!("/proc/{}/fd/{fd}", self.tid)).is_ok_and(|about| about.is_file());
+        let Some((call, at)) = tracee.call().zip(tracee.registers()) else { return false };
+        match looks::effect(&call, &context.space.memory) {
+            Effect::Writes(descriptor) => descriptor > 2 && !is_file(descriptor),
+            Effect::Acts => call.number != libc::SYS_ioctl && !(is_sleep(call.number, &at) && call.result < 0),
+            _ => false,
+        }
     }
 
     /// Nothing where the burst goes on, else whether it was completed.
@@ -119,7 +126,6 @@ impl Stepper {
             SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_execve | SYS_exit | SYS_exit_group
             | SYS_rt_sigreturn | SYS_sendfile | SYS_splice | SYS_copy_file_range | SYS_sendmsg => Some(false),
             SYS_write | SYS_pwrite64 | SYS_sendto if at.rdx >= SMALLEST_BULK_WRITE => Some(false),
-            SYS_write | SYS_writev | SYS_sendto if !self.is_log(at.rdi) => Some(false),
             number if is_sleep(number, at) => {
                 let by_next_waking = self.first_waking?.elapsed() + self.period;
                 (self.burst.sleeps >= ENOUGH_SLEEPS || by_next_waking >= ENOUGH_SLEEPING).then_some(true)
@@ -242,6 +248,7 @@ impl Follower for Stepper {
                 tracee.resume(Resume::ToSyscall);
                 return Turn::Acted;
             }
+            Some(Stop::Syscall) if self.has_acted(tracee, context) => return Turn::Done(Trace::Advances),
             Some(Stop::Syscall) => {
                 self.in_syscall = false;
                 tracee.registers().inspect(|at| self.after_syscall(at));

@@ -4,7 +4,8 @@ use super::laps::{Flow, Step};
 use super::tracee::{Registers, Tracee};
 use crate::memory::Memory;
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+    CpuidFeature, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register,
 };
 use std::collections::{HashSet, VecDeque};
 
@@ -126,6 +127,28 @@ fn writes(access: OpAccess) -> bool {
     matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
+fn is_float_arithmetic(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    let plain = [
+        [Addss, Addsd, Addps, Addpd, Vaddss, Vaddsd, Vaddps, Vaddpd],
+        [Subss, Subsd, Subps, Subpd, Vsubss, Vsubsd, Vsubps, Vsubpd],
+        [Mulss, Mulsd, Mulps, Mulpd, Vmulss, Vmulsd, Vmulps, Vmulpd],
+        [Divss, Divsd, Divps, Divpd, Vdivss, Vdivsd, Vdivps, Vdivpd],
+        [Sqrtss, Sqrtsd, Sqrtps, Sqrtpd, Vsqrtss, Vsqrtsd, Vsqrtps, Vsqrtpd],
+        [Fadd, Faddp, Fsub, Fsubp, Fmul, Fmulp, Fdiv, Fdivp],
+    ];
+    plain.as_flattened().contains(&instruction.mnemonic()) || instruction.cpuid_features().contains(&CpuidFeature::FMA)
+}
+
+/// The operations that no loop needs in order to wait. Adding and comparing are not among them.
+fn is_integer_arithmetic(instruction: &Instruction) -> bool {
+    use CpuidFeature::{AES, AVX512F, PCLMULQDQ, SHA, VAES};
+    use Mnemonic::*;
+    matches!(instruction.mnemonic(), Mul | Imul | Mulx | Div | Idiv | Rol | Ror | Rorx | Crc32)
+        || matches!(instruction.mnemonic(), Pmulld | Pmuludq | Pmaddwd | Vpmulld | Vpmuludq | Vpmaddwd)
+        || instruction.cpuid_features().iter().any(|feature| [AES, VAES, SHA, PCLMULQDQ, AVX512F].contains(feature))
+}
+
 pub fn describe(instruction: &Instruction, at: &Registers, tracee: &Tracee, memory: &Memory) -> Step {
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(instruction);
@@ -135,10 +158,9 @@ pub fn describe(instruction: &Instruction, at: &Registers, tracee: &Tracee, memo
         FlowControl::Next | FlowControl::Return => Flow::Straight,
         _ => Flow::Jump,
     };
-    let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
-    let is_float = ["sd", "ss", "pd", "ps"].iter().any(|end| name.ends_with(end)) && name.contains("add");
+    let computes_floats = is_float_arithmetic(instruction);
     // With one register twice, it only clears it.
-    let mixes = name == "xor"
+    let mixes = instruction.mnemonic() == Mnemonic::Xor
         && instruction.op0_register() != instruction.op1_register()
         && instruction.op1_register().is_gpr();
     let mut step = Step {
@@ -147,9 +169,8 @@ pub fn describe(instruction: &Instruction, at: &Registers, tracee: &Tracee, memo
         flow,
         is_indirect: matches!(instruction.flow_control(), FlowControl::IndirectCall | FlowControl::IndirectBranch),
         registers: general(at),
-        computes: is_float
-            || mixes
-            || ["mul", "div", "madd", "sqrt", "rol", "ror", "crc", "aes"].iter().any(|part| name.contains(part)),
+        computes: computes_floats || mixes || is_integer_arithmetic(instruction),
+        computes_floats,
         pauses: instruction.mnemonic() == Mnemonic::Pause,
         ..Step::default()
     };

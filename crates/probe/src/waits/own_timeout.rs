@@ -1,7 +1,7 @@
 //! The timeouts that a socket or a terminal keeps for itself, which no system call's arguments show.
 
 use hangdog_model::Pid;
-use rustix::net::sockopt::{Timeout, socket_timeout};
+use rustix::net::sockopt::{Timeout, socket_timeout, tcp_user_timeout};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 use std::os::unix::fs::FileTypeExt;
@@ -21,7 +21,9 @@ pub fn seconds(pid: Pid, fd: i32, writing: bool) -> Option<f64> {
     let process = pidfd_open(rustix::process::Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
     let copy = pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).ok()?;
     if is_socket {
-        return Some(socket_timeout(copy, if writing { Timeout::Send } else { Timeout::Recv }).ok()??.as_secs_f64());
+        let own = socket_timeout(&copy, if writing { Timeout::Send } else { Timeout::Recv }).ok()?;
+        let of_tcp = || tcp_user_timeout(&copy).ok().filter(|&milliseconds| writing && milliseconds > 0);
+        return own.map(|it| it.as_secs_f64()).or_else(|| of_tcp().map(|milliseconds| f64::from(milliseconds) / 1e3));
     }
     let settings = tcgetattr(copy).ok().filter(|it| !it.local_modes.contains(LocalModes::ICANON))?;
     let [least, tenths] = [SpecialCodeIndex::VMIN, SpecialCodeIndex::VTIME].map(|index| settings.special_codes[index]);

@@ -55,7 +55,7 @@ fn the_ranks_of_every_launcher_that_run_knows_make_one_test() {
             command.envs([(rank_name, rank), (size_name, "2")]).spawn().unwrap()
         };
         let [first, second] = ["0", "1"].map(start).map(|rank| Finished::of(rank).exits(0));
-        assert_eq!((&first.json()["stress"]["ranks"], &*second.stdout), (&2.into(), ""), "{rank_name}");
+        assert_eq!((&first.json()["ranks"], &*second.stdout), (&2.into(), ""), "{rank_name}");
     }
 }
 

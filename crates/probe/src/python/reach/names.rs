@@ -224,9 +224,13 @@ impl Reach<'_> {
             return;
         }
         let heap = self.heap;
-        let streams = ["stdout", "stderr"].map(|name| heap.look_up(self.system?, name));
+        let look_up = |name| heap.look_up(self.system?, name);
+        let streams = [("stdout", "__stdout__"), ("stderr", "__stderr__")]
+            .map(|(now, first)| look_up(now).filter(|&it| Some(it) != look_up(first)));
         for stream in streams.into_iter().flatten() {
-            if heap.class_of(stream).is_some_and(|class| class.native().name != "_io.TextIOWrapper") {
+            // A test runner's capture is a file under a class of the runner's.
+            if heap.class_of(stream).is_some_and(|class| !class.is_python || class.native().name != "_io.TextIOWrapper")
+            {
                 self.add(stream);
             }
         }

@@ -3,6 +3,7 @@
 use super::{Obstacle, Purpose, Reach};
 use crate::ownership::is_standard_library;
 use crate::python::memory::{Class, Form, Heap, Object};
+use crate::python::syntax::attributes_in_template;
 use hangdog_runtimes::python_objects::{Nature, is_unused_attribute, nature_of};
 use std::rc::Rc;
 
@@ -60,7 +61,13 @@ impl Reach<'_> {
             Form::Fixed => return Some(()),
             Form::Integer => self.note(heap.digits(object)?),
             Form::Float => self.note(heap.word(object, HEADER_BYTES)?),
-            Form::Text => self.note_or_too_large(heap.characters(object)),
+            Form::Text => {
+                let characters = heap.characters(object);
+                if characters.as_ref().is_some_and(|(bytes, _)| bytes.contains(&b'{')) {
+                    attributes_in_template(&heap.text(object)?).for_each(|name| self.want(&name));
+                }
+                self.note_or_too_large(characters);
+            }
             Form::Bytes | Form::ByteArray | Form::MemoryView | Form::MemoryMap | Form::CData => {
                 self.note_or_too_large(heap.buffer(object, class.form));
             }

@@ -10,17 +10,20 @@ mod uses;
 
 pub use give_up::{Scope, Value};
 pub use routine::Routine;
-pub use uses::{Path, Uses};
+pub use uses::{Path, Uses, attributes_in_template};
 
 use hangdog_runtimes::python_objects::HOOKS;
 use ruff_python_ast::helpers::any_over_body;
 use ruff_python_ast::visitor::{Visitor, walk_expr, walk_stmt};
-use ruff_python_ast::{Expr, Stmt, StmtFunctionDef, Suite};
+use ruff_python_ast::{ExceptHandler, Expr, Stmt, StmtFunctionDef, Suite};
 use ruff_text_size::{Ranged, TextRange, TextSize};
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
+
+/// To catch one of these says nothing of how a loop is meant to end.
+const ERRORS_OF_ANY_JOB: [&str; 3] = ["KeyboardInterrupt", "Exception", "BaseException"];
 
 /// The line on which a function begins, and its name.
 type FunctionKey = (u32, Rc<str>);
@@ -115,6 +118,13 @@ fn catches(statement: &Stmt) -> bool {
     }
 }
 
+/// Whether a statement names a particular error that it swallows, and so expects its body to end by that.
+fn expects_an_error(statement: &Stmt) -> bool {
+    let Stmt::Try(attempt) = statement else { return catches(statement) };
+    let mut errors = attempt.handlers.iter().filter_map(|ExceptHandler::ExceptHandler(it)| it.type_.as_deref());
+    errors.any(|error| dotted(error).is_none_or(|names| !ERRORS_OF_ANY_JOB.contains(&names[0])))
+}
+
 impl Syntax {
     /// Nothing for a file that does not parse.
     pub fn parse(text: Rc<str>) -> Option<Syntax> {
@@ -146,10 +156,14 @@ impl Syntax {
         (scope, around)
     }
 
-    /// The innermost open loop around a line. `is_caught` says that a caller may swallow the loop's errors.
+    /// The innermost open loop around a line, unless it is meant to end by an error.
+    /// `is_caught` says that a caller may swallow the loop's errors.
     pub fn open_loop(&self, line: u32, is_caught: bool) -> Option<OpenLoop> {
         let (scope, around) = self.around(line);
         let depth = around.iter().rposition(|statement| is_open(statement))?;
+        if around[..depth].last().copied().is_some_and(expects_an_error) {
+            return None;
+        }
         let may_give_up = !is_caught && !around[..depth].iter().copied().any(catches);
         let uses = Uses::of(std::slice::from_ref(around[depth]), scope, may_give_up);
         let routine = Routine::of(std::slice::from_ref(around[depth]), scope);

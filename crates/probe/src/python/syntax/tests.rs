@@ -20,7 +20,12 @@ fn is_excused(source: &str) -> bool {
 fn only_a_loop_that_its_header_does_not_end_is_watched() {
     assert!(open_loop("while a:\n for b in c:\n  pause() #<").is_some_and(|it| it.lines == (1..=3) && !it.is_endless));
     assert!(open_loop("while True:\n pause() #<").is_some_and(|it| it.is_endless));
-    for source in ["for b in c:\n pause() #<", "while a:\n def f():\n  pause() #<", "def f():\n while a:\n  yield #<"] {
+    for source in [
+        "for b in c:\n pause() #<",
+        "while a:\n def f():\n  pause() #<",
+        "def f():\n while a:\n  yield #<",
+        "try:\n while a: #<\n  f()\nexcept OSError: pass",
+    ] {
         assert!(open_loop(source).is_none(), "{source}");
     }
 }

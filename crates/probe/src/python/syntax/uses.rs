@@ -35,6 +35,12 @@ pub(super) fn path(names: Vec<&str>) -> Path {
     names.into_iter().map(Rc::from).collect()
 }
 
+/// The attributes that a text would take if it were given to `str.format`, as `{job.phase}` does.
+pub fn attributes_in_template(text: &str) -> impl Iterator<Item = Rc<str>> {
+    let fields = text.split('{').skip(1).filter_map(|rest| rest.split(['}', ':', '!']).next());
+    fields.flat_map(|field| field.split(['.', '[']).skip(1)).map(Rc::from)
+}
+
 impl Uses {
     /// `scope` is the body of the function or module that the code is in. `may_give_up` says that an error would end the job.
     pub(super) fn of(code: &[Stmt], scope: &[Stmt], may_give_up: bool) -> Uses {
@@ -187,6 +193,9 @@ impl<'a> Visitor<'a> for Reader<'a, '_> {
             (None, Expr::Attribute(attribute)) => {
                 self.uses.attributes.insert(attribute.attr.as_str().into());
                 self.visit_expr(&attribute.value);
+            }
+            (None, Expr::StringLiteral(text)) => {
+                self.uses.attributes.extend(attributes_in_template(text.value.to_str()))
             }
             (None, _) => walk_expr(self, expression),
         }

@@ -8,10 +8,6 @@ use std::path::PathBuf;
 /// A larger summary is dropped whole.
 const LARGEST_SUMMARY_BYTES: u64 = 1 << 20;
 
-pub fn is_watching() -> bool {
-    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
-}
-
 pub fn publish(dossier: &Dossier) {
     let workspace = std::env::var_os("GITHUB_WORKSPACE").map_or_else(std::env::current_dir, std::fs::canonicalize);
     // The runner reads both streams, and stdout may have to be one JSON document.

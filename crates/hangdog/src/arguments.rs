@@ -1,7 +1,5 @@
 //! The command line as words, for `--profile` and `--resume`, which rewrite it before it is parsed.
 
-use crate::cli::{Cli, Command};
-use clap::{Arg, CommandFactory, Subcommand};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -27,14 +25,4 @@ pub fn take(own: &mut Vec<OsString>, flag: &str) -> Option<Option<PathBuf>> {
 
 pub fn wants_help(own: &[OsString]) -> bool {
     own.iter().any(|word| word == "--help" || word == "-h")
-}
-
-pub fn verb(arguments: &[OsString]) -> Option<String> {
-    let is_verb = |word: &&str| Command::has_subcommand(word);
-    arguments.iter().filter_map(|word| word.to_str()).find(is_verb).map(str::to_owned)
-}
-
-/// Whether `verb` has such an argument.
-pub fn has(verb: &str, is_such: impl Fn(&Arg) -> bool) -> bool {
-    Cli::command().find_subcommand(verb).is_some_and(|verb| verb.get_arguments().any(is_such))
 }

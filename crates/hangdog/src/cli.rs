@@ -1,53 +1,15 @@
-//! The verbs, and how a mistake on the command line is told.
+//! Parses the command line, and says what is wrong with one that does not parse.
 
-use crate::error::{Error, Result};
-use crate::{arguments, commands, console};
+use crate::commands::{Cli, Command};
+use crate::{arguments, console};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ColorChoice, Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{Arg, CommandFactory, Parser, Subcommand};
+use hangdog_sys::error::{Error, Result};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-/// Catches, explains and corners intermittent hangs and races in multi-rank jobs.
-#[derive(Parser)]
-#[command(name = "hangdog", version, args_override_self = true, max_term_width = 110)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    /// When to use colour
-    #[arg(long, global = true, value_name = "WHEN", default_value = "auto", display_order = 900)]
-    pub color: ColorChoice,
-    #[command(flatten)]
-    _profile: crate::config::ProfileOptions,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Run a job, once or in a loop, and say whether it hung and who is to blame
-    Run(Box<commands::run::Options>),
-    /// Diagnose a job that is already stuck, and leave it as it was
-    Inspect(Box<commands::inspect::Options>),
-    #[command(flatten)]
-    Search(commands::search::Verb),
-    /// Race collectives back to back, and explain any wrong data
-    Stress(Box<commands::stress::Options>),
-    /// Test whether the link between two hosts can carry tensor-parallel inference
-    Link(Box<commands::link::Options>),
-    /// Show a record as text, JSON, Markdown, HTML, JUnit or a trace
-    Report(commands::report::Options),
-    /// List the records, with their verdicts
-    List(commands::list::Options),
-    /// Remove old records
-    Clean(commands::clean::Options),
-    /// Say what works on this machine, and how to fix what does not
-    Doctor(commands::doctor::Options),
-    /// Print completions for a shell
-    Completions(commands::manual::CompletionsOptions),
-    /// Print or install the manual pages
-    Man(commands::manual::ManOptions),
-    /// Stand above one rank that srun or ssh starts, so that its stacks can be read under Yama
-    Rank(commands::rank::Options),
-}
-
-/// Nothing where help or the version was asked for, and has been printed.
+/// Gives nothing where help or the version was asked for, and has been printed.
 pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
     let error = match Cli::try_parse_from([OsString::from("hangdog")].iter().chain(arguments)) {
         Ok(cli) => return Ok(Some(cli)),
@@ -62,11 +24,11 @@ pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
 
 fn is_a_job_without_dashes(error: &clap::Error, arguments: &[OsString]) -> bool {
     let is_a_word = error.get(ContextKind::InvalidArg).is_some_and(|word| !word.to_string().starts_with('-'));
-    let takes_a_job = |verb: String| arguments::has(&verb, Arg::is_last_set);
+    let takes_a_job = |verb: String| has(&verb, Arg::is_last_set);
     error.kind() == ErrorKind::UnknownArgument
         && is_a_word
         && arguments::split(arguments).1.is_empty()
-        && arguments::verb(arguments).is_some_and(takes_a_job)
+        && verb(arguments).is_some_and(takes_a_job)
 }
 
 /// clap's complaint about `arguments`, as one sentence and a hint.
@@ -100,4 +62,30 @@ pub fn explain(error: &clap::Error, arguments: &[OsString]) -> Error {
             Error::usage(first_paragraph.split_whitespace().collect::<Vec<_>>().join(" ")).hint(hint)
         }
     }
+}
+
+pub fn verb(arguments: &[OsString]) -> Option<String> {
+    let is_verb = |word: &&str| Command::has_subcommand(word);
+    arguments.iter().filter_map(|word| word.to_str()).find(is_verb).map(str::to_owned)
+}
+
+/// Whether `verb` has such an argument.
+pub fn has(verb: &str, is_such: impl Fn(&Arg) -> bool) -> bool {
+    Cli::command().find_subcommand(verb).is_some_and(|verb| verb.get_arguments().any(is_such))
+}
+
+/// The flags on a command line, by their long names, each with its values.
+pub fn flags_in(arguments: &[OsString]) -> BTreeMap<String, Vec<OsString>> {
+    let program = Cli::command();
+    let parsed = program.clone().try_get_matches_from([&OsString::from("hangdog")].into_iter().chain(arguments)).ok();
+    let Some((verb, given)) = parsed.as_ref().and_then(|parsed| parsed.subcommand()) else { return BTreeMap::new() };
+    let flags = program.find_subcommand(verb).into_iter().flat_map(|verb| verb.get_arguments()).filter_map(|flag| {
+        let id = flag.get_id().as_str();
+        let values = given.get_raw(id).filter(|_| given.value_source(id) == Some(ValueSource::CommandLine))?;
+        Some((
+            flag.get_long()?.to_owned(),
+            values.filter(|_| flag.get_action().takes_values()).map(OsString::from).collect(),
+        ))
+    });
+    flags.collect()
 }

@@ -1,8 +1,9 @@
 //! hangdog's own words: results on stdout, progress on stderr. A closed stream is no reason to stop.
 
-use crate::error::{Error, Result};
 use anstream::{AutoStream, ColorChoice};
-use hangdog_report::text::{BOLD, plain};
+use hangdog_report::text::{self, BOLD, plain};
+use hangdog_runner::Message;
+use hangdog_sys::error::{Error, LIMITS_HINT, Result};
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -61,8 +62,12 @@ pub fn print_document(text: &str) -> Result<()> {
     }
 }
 
+pub fn is_in_github_actions() -> bool {
+    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
 fn for_the_log(text: &str) -> Cow<'_, str> {
-    if crate::actions::is_watching() { hangdog_report::github::defused(text).into() } else { text.into() }
+    if is_in_github_actions() { hangdog_report::github::defused(text).into() } else { text.into() }
 }
 
 /// Writes GitHub's workflow commands, which nothing else that is printed can pass for.
@@ -85,6 +90,38 @@ pub fn say(line: &str) {
 
 pub fn warn(text: &str) {
     say(&format!("{BOLD}warning:{BOLD:#} {}", plain(text)));
+}
+
+/// Prints an error, and gives its exit code.
+pub fn report(error: &Error) -> u8 {
+    say(&format!("{BOLD}error:{BOLD:#} {}", plain(&error.to_string())));
+    if let Some(hint) = &error.hint {
+        say(&format!("{BOLD}hint:{BOLD:#} {}", plain(hint)));
+    }
+    error.code
+}
+
+/// Reports a panic as any other error. The usual cause is that a thread could not be started.
+pub fn report_panic(panic: &std::panic::PanicHookInfo) {
+    let (cause, words) = (io::Error::last_os_error(), panic.payload_as_str().unwrap_or_default());
+    let place = panic.location().map(ToString::to_string).unwrap_or_default();
+    report(&if words.starts_with("failed to spawn thread") {
+        Error::internal(format!("a thread could not be started: {cause}")).hint(LIMITS_HINT)
+    } else {
+        Error::internal(format!("hangdog's own code failed at {place}: {words}")).hint("please report this bug")
+    });
+}
+
+pub fn tell(message: Message) {
+    match message {
+        Message::Progress(line) => say(&format!("hangdog: {}", plain(line))),
+        Message::Warning(line) => warn(line),
+        Message::Error(error) => _ = report(error),
+        Message::Stall(finding, trial) => say(&text::stall(finding, trial)),
+        Message::Found(finding, trial) => {
+            say(&format!("{}: {}", text::headline(finding, Some(trial)), plain(&finding.summary)));
+        }
+    }
 }
 
 pub fn clear_status() {

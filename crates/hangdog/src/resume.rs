@@ -1,14 +1,38 @@
 //! `--resume`: finds the record to continue, and the arguments that it was started with.
 
 use crate::arguments::{self, split, take};
-use crate::error::{Error, Result};
+use crate::cli;
 use crate::options::DEFAULT_DIR;
 use hangdog_model::OsText;
+use hangdog_sys::error::{Error, Result};
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-#[derive(Clone)]
-pub struct Invocation {
+/// The flags of a search that do not change what its recorded trials mean.
+const MAY_CHANGE: &[&str] = &[
+    "for",
+    "max-trials",
+    "min-rate",
+    "json",
+    "color",
+    "dir",
+    "seed",
+    "patience",
+    "setup",
+    "reset",
+    "on-hang",
+    "collect",
+    "hook-timeout",
+    "build-timeout",
+    "keep-builds",
+    "jobs",
+    "slot-env",
+    "on",
+    "slurm-args",
+    "remote-hangdog",
+];
+
+pub struct Resolved {
     /// Without the program's name and without `--resume`.
     pub arguments: Vec<OsString>,
     pub resumed: Option<PathBuf>,
@@ -17,13 +41,13 @@ pub struct Invocation {
 }
 
 /// With a job given again, the arguments are taken as they stand. Without, they are added to the recorded ones.
-pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Invocation> {
+pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Resolved> {
     let (own, job) = split(&arguments);
     let mut own = own.to_vec();
-    let can_resume = |verb: &str| arguments::has(verb, |flag| flag.get_long() == Some("resume"));
-    let asked = take(&mut own, "--resume").zip(arguments::verb(&own));
+    let can_resume = |verb: &str| cli::has(verb, |flag| flag.get_long() == Some("resume"));
+    let asked = take(&mut own, "--resume").zip(cli::verb(&own));
     let Some((named, verb)) = asked.filter(|(_, verb)| can_resume(verb) && !arguments::wants_help(&own)) else {
-        return Ok(Invocation { arguments, resumed: None, profile });
+        return Ok(Resolved { arguments, resumed: None, profile });
     };
     let dir = take(&mut own.clone(), "--dir").flatten().unwrap_or(DEFAULT_DIR.into());
     let latest = hangdog_record::find(&dir, named.as_deref())?;
@@ -49,7 +73,7 @@ pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Invo
         }
         let resumed = Some(folder.canonicalize()?);
         if !job.is_empty() {
-            return Ok(Invocation { arguments: [&own[..], job].concat(), resumed, profile });
+            return Ok(Resolved { arguments: [&own[..], job].concat(), resumed, profile });
         }
         let place = PathBuf::from(start.folder.to_os_string());
         std::env::set_current_dir(&place).map_err(|error| {
@@ -59,7 +83,7 @@ pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Invo
         // How the result is shown is up to whoever asks for it now.
         let kept = recorded_own.iter().filter(|word| *word != "--json");
         let added = own.iter().skip_while(|word| **word != *verb).skip(1);
-        return Ok(Invocation {
+        return Ok(Resolved {
             arguments: kept.chain(added).chain(recorded_job).cloned().collect(),
             resumed,
             profile: start.profile,
@@ -69,4 +93,15 @@ pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Invo
     let what = if job.is_empty() { format!("`hangdog {verb}{flag}`") } else { "this job".to_owned() };
     Err(Error::usage(format!("there is no record of {what} to resume in {}", named.unwrap_or(dir).display()))
         .hint("leave out --resume to start one"))
+}
+
+/// Refuses to go on with a search whose recorded trials were run under other flags.
+pub fn check_same_search(record: &Path, arguments: &[OsString]) -> Result<()> {
+    let first = hangdog_record::first_start(record)?.arguments;
+    let (then, now) =
+        (cli::flags_in(&Vec::from_iter(first.iter().map(OsText::to_os_string))), cli::flags_in(arguments));
+    let has_changed = |flag: &&String| !MAY_CHANGE.contains(&flag.as_str()) && then.get(*flag) != now.get(*flag);
+    let Some(flag) = then.keys().chain(now.keys()).find(has_changed) else { return Ok(()) };
+    Err(Error::usage(format!("--{flag} is not as it was when this search began, so its trials would not apply"))
+        .hint("leave out --resume to start a new search"))
 }

@@ -1,6 +1,7 @@
 //! Values on the command line.
 
-use crate::error::{Error, Result};
+use hangdog_runner::settings::{SlotVariable, comma_list};
+use hangdog_sys::error::{Error, Result};
 use regex::Regex;
 use std::path::Component;
 use std::sync::LazyLock;
@@ -66,14 +67,8 @@ pub fn code_pattern(text: &str) -> Result<String> {
     Ok(folder.join(std::path::PathBuf::from_iter(parts)).to_string_lossy().into_owned())
 }
 
-/// `NAME=A,B,...`, where `\,` is a comma inside a value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Levels {
-    pub name: String,
-    pub values: Vec<String>,
-}
-
-pub fn levels(text: &str) -> Result<Levels> {
+/// Reads `NAME=A,B,...`.
+pub fn slot_variable(text: &str) -> Result<SlotVariable> {
     let is_name = |name: &str| {
         name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
@@ -81,11 +76,7 @@ pub fn levels(text: &str) -> Result<Levels> {
         return Err(Error::usage(format!("`{text}` is not NAME=A,B,..."))
             .hint("a name has letters, digits and underscores; \\, is a comma inside a value"));
     };
-    Ok(Levels { name: name.to_owned(), values: comma_list(list) })
-}
-
-pub fn comma_list(list: &str) -> Vec<String> {
-    list.replace("\\,", "\0").split(',').map(|value| value.replace('\0', ",")).collect()
+    Ok(SlotVariable { name: name.to_owned(), values: comma_list(list) })
 }
 
 /// A share of trials: `5%`, or `0.05`.
@@ -134,6 +125,6 @@ mod tests {
 
     #[test]
     fn a_comma_can_be_kept_in_a_level() {
-        assert_eq!(levels(r"GPUS=0\,1,2\,3").unwrap().values, ["0,1", "2,3"]);
+        assert_eq!(slot_variable(r"GPUS=0\,1,2\,3").unwrap().values, ["0,1", "2,3"]);
     }
 }

@@ -1,5 +1,7 @@
 //! Tells a failure that chaos exposed from one that it may have caused.
 
+use hangdog_model::Kind;
+use hangdog_model::Signature;
 use hangdog_model::chaos::{Artefact, ChaosRun};
 use hangdog_model::recipe::{LONG_STALL, Recipe};
 use hangdog_model::{Certainty, Finding, Trial, Verdict, words};
@@ -8,13 +10,6 @@ use std::sync::LazyLock;
 
 /// How much longer than a healthy run a job may take to wind down after giving up.
 const WINDING_DOWN_SECONDS: f64 = 0.5;
-
-const OWN_TIMEOUT: &str = "own-timeout-under-chaos";
-const TRACED: &str = "caused-by-chaos";
-
-pub fn is_artefact(signature: &str) -> bool {
-    signature.split_once(':').is_some_and(|(_, kind)| [OWN_TIMEOUT, TRACED].contains(&kind))
-}
 
 /// What the job said of its failure.
 fn last_words(finding: &Finding, output: &[u8]) -> String {
@@ -78,20 +73,24 @@ pub fn mark_artefact(trial: &mut Trial, output: &[u8], healthy_seconds: Option<f
             let longest = run.stalls.iter().map(|stall| stall.seconds).reduce(f64::max);
             let under =
                 longest.map_or("chaos".to_owned(), |seconds| format!("stalls of up to {}", words::duration(seconds)));
-            (Artefact::OwnTimeout, OWN_TIMEOUT, format!("only the job's own timeout, expiring under {under}"))
+            (
+                Artefact::OwnTimeout,
+                Kind::OwnTimeoutUnderChaos,
+                format!("only the job's own timeout, expiring under {under}"),
+            )
         } else if run.calls_cut_short > 0 {
             (
                 Artefact::Tracing,
-                TRACED,
+                Kind::CausedByChaos,
                 "a stall made a system call return early, which may be all there is to it".to_owned(),
             )
         } else if TRACING.is_match(&said) {
-            (Artefact::Tracing, TRACED, "the job seems to have noticed that chaos traces it".to_owned())
+            (Artefact::Tracing, Kind::CausedByChaos, "the job seems to have noticed that chaos traces it".to_owned())
         } else {
             return;
         };
     run.artefact = Some(artefact);
-    finding.signature = format!("{}:{kind}", finding.verdict);
+    finding.signature = Signature::new(finding.verdict, kind);
     finding.summary = format!("{}; {why}", finding.summary);
     finding.culprits.clear();
 }

@@ -1,15 +1,18 @@
 //! Is anything in this scene getting anywhere?
 
-use crate::activity::{self, Activity, Classifier};
-use crate::blame::{self, graph};
+use crate::activity::{Activity, Classifier};
+use crate::blame::{self};
+use crate::case::Case;
 use crate::cast::Cast;
 use crate::devices;
+use crate::graph;
 use crate::rule::Rule;
+use crate::threads;
 use hangdog_model::{
     Certainty, DeviceReading, Finding, LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Thread, Trace, WaitKind,
     user_frame,
 };
-use hangdog_runtimes::{Program, Role, any_has, blocking_call, device_wait, program_is};
+use hangdog_runtimes::{Role, any_has, blocking_call, device_wait};
 use regex::Regex;
 use std::collections::{HashMap, HashSet};
 
@@ -44,20 +47,6 @@ pub struct Stall {
     /// Some thread waits inside a library call, whose return only a breakpoint shows.
     pub in_call: bool,
     pub spins: bool,
-}
-
-/// A scene, with the activity of each thread.
-pub struct Case<'a> {
-    pub(crate) scene: &'a Scene,
-    pub(crate) cast: Cast<'a>,
-    pub(crate) threads: HashMap<Pid, (&'a Process, &'a Thread)>,
-    activities: HashMap<Pid, (Activity, Rule)>,
-    /// Each rank's own process and its children.
-    pub(crate) by_rank: HashMap<u32, Vec<&'a Process>>,
-    /// Those whose source shows them to hold a Python lock.
-    pub(crate) lock_holders: Vec<(&'a Process, &'a Thread)>,
-    /// A proof stands although these threads are at work.
-    overruled: bool,
 }
 
 impl<'a> Case<'a> {
@@ -114,33 +103,6 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn activity(&self, tid: Pid) -> Activity {
-        self.ruling(tid).0
-    }
-
-    /// What a thread is doing, and the rule that says so.
-    pub fn ruling(&self, tid: Pid) -> (Activity, Rule) {
-        self.activities.get(&tid).copied().unwrap_or((Activity::Dead, Rule::Dead))
-    }
-
-    /// A thread's rule in brackets, with why its loop is taken for work if it is.
-    pub(crate) fn reason(&self, thread: &Thread) -> String {
-        let (activity, rule) = self.ruling(thread.tid);
-        match thread.python.as_ref().and_then(|python| python.unwatched_because.as_ref()).filter(|_| activity.acquits())
-        {
-            Some(obstacle) => format!("[{rule}: its loop cannot be watched, since {obstacle}]"),
-            None => format!("[{rule}]"),
-        }
-    }
-
-    pub(crate) fn with(&self, wanted: impl Fn(Activity) -> bool) -> impl Iterator<Item = (&'a Process, &'a Thread)> {
-        self.scene.threads().filter(move |(_, thread)| wanted(self.activity(thread.tid)))
-    }
-
-    pub fn undecided(&self) -> HashSet<Pid> {
-        self.with(|activity| activity == Activity::Undecided).map(|(_, thread)| thread.tid).collect()
-    }
-
     pub(crate) fn moves_data(&self, process: &Process) -> bool {
         let is_ignored = process.threads.iter().all(|thread| self.activity(thread.tid) == Activity::Housekeeping);
         let keepers = process.threads.iter().filter(|thread| any_has(&thread.stack, Role::KeepsAlive));
@@ -153,12 +115,6 @@ impl<'a> Case<'a> {
             && !self.cast.is_launcher(process)
             && !is_ignored
             && !self.overruled
-    }
-
-    /// The threads of a process that wait for a device.
-    pub(crate) fn device_waiters(&self, process: &'a Process) -> impl Iterator<Item = &'a Thread> {
-        let waits = |thread: &&Thread| self.activity(thread.tid).is_waiting() && device_wait(&thread.stack).is_some();
-        process.threads.iter().filter(waits)
     }
 
     /// A device whose work may yet end the job's waits.
@@ -197,25 +153,6 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// How many of the job's ranks are neither among its processes nor known to have ended.
-    pub(crate) fn unseen_ranks(&self) -> u32 {
-        let alive = self.scene.processes.iter().filter_map(|process| process.rank);
-        let seen: HashSet<u32> = alive.chain(self.scene.ended.iter().filter_map(|ending| ending.rank)).collect();
-        let world_size = self.scene.processes.iter().filter_map(|process| process.world_size).max();
-        world_size.unwrap_or(0).saturating_sub(seen.len() as u32)
-    }
-
-    /// A client such as `srun` or `ssh`, whose real work runs where it cannot be seen.
-    pub(crate) fn remote_client(&self) -> Option<&'a Process> {
-        let mut waiting = self.with(Activity::is_waiting).map(|(process, _)| process);
-        waiting.find(|process| program_is(&process.name, Program::Client) && !self.cast.is_launcher(process))
-    }
-
-    /// Whether a part of the job is known to run where it cannot be seen.
-    pub(crate) fn is_partly_unseen(&self) -> bool {
-        self.scene.is_partial || self.remote_client().is_some() || self.scene.spans_hosts() && self.unseen_ranks() > 0
-    }
-
     /// Whether a rank is at work in a way that nothing seen on another host could overrule.
     pub fn has_rank_at_work(&self) -> bool {
         let mut workers = self.with(Activity::acquits);
@@ -247,7 +184,7 @@ impl<'a> Case<'a> {
                 stall.sleepers.push((process.pid, thread.tid));
             }
             if activity != Activity::Listening {
-                let kind = activity::wait_kind(thread);
+                let kind = threads::wait_kind(thread);
                 // Any wait but one for a lock may be for a device, through a runtime that hangdog does not know.
                 let on_device = device_wait(&thread.stack).is_some()
                     || process.uses_device
@@ -258,7 +195,7 @@ impl<'a> Case<'a> {
                 let is_in_driver = kind == Some(WaitKind::Device) && on_device || device_wait(&thread.stack).is_some();
                 stall.on_unseen |= is_outside && !is_in_driver && (is_main || thread.tid == process.pid);
             }
-            stall.in_call |= activity::stays_in_call(thread);
+            stall.in_call |= threads::stays_in_call(thread);
             stall.spins |= activity == Activity::Spinning;
         }
         let graces =
@@ -270,23 +207,23 @@ impl<'a> Case<'a> {
     fn grace(&self, process: &Process, thread: &Thread) -> f64 {
         let (activity, parent) = (self.activity(thread.tid), self.cast.by_pid.get(&process.parent));
         let heeds_alarm = activity == Activity::Stopped || activity.is_waiting() && activity != Activity::Listening;
-        if heeds_alarm && activity::may_get_alarm(process, thread) && !activity::stays_in_call(thread) {
+        if heeds_alarm && threads::may_get_alarm(process, thread) && !threads::stays_in_call(thread) {
             return SHORT_TIMEOUT_SECONDS;
         }
         // A script may mean to sit out its `timeout`. Around the whole job, that can only end in failure.
         let planned = process.timer_seconds.filter(|&seconds| seconds <= SHORT_TIMEOUT_SECONDS && parent.is_some());
         // What a loop waits for may have happened since it last looked.
         let looks_again = match activity {
-            _ if activity::loop_shape(thread) == Some(LoopShape::Endless) => false,
-            Activity::Polling if activity::retries(thread) => {
+            _ if threads::loop_shape(thread) == Some(LoopShape::Endless) => false,
+            Activity::Polling if threads::retries(thread) => {
                 self.cast.is_on_main_path(process, thread)
                     || graph::gathers(&process.threads[0])
-                    || activity::timeout(thread) <= Some(IDLE_WORKER_SECONDS)
+                    || threads::timeout(thread) <= Some(IDLE_WORKER_SECONDS)
             }
             Activity::Polling | Activity::Spinning => true,
             _ => parent.is_some_and(|shell| shell.shell_polls && self.activity(shell.pid) == Activity::Polling),
         };
-        planned.or(activity::timeout(thread).filter(|_| looks_again)).map_or(0.0, |seconds| 1.1 * seconds)
+        planned.or(threads::timeout(thread).filter(|_| looks_again)).map_or(0.0, |seconds| 1.1 * seconds)
     }
 
     /// Whether a wait for a device was seen to end.

@@ -1,6 +1,6 @@
 //! The parts that processes and threads play in a job: ranks, launchers, helpers and listeners.
 
-use crate::activity;
+use crate::threads;
 use hangdog_model::{Frame, LoopShape, Pid, Process, Scene, Thread, Trace, Wait, WaitKind, user_frame};
 use hangdog_runtimes::{Program, Role, Roled, any_has, program_is};
 use regex::Regex;
@@ -91,9 +91,9 @@ impl<'a> Cast<'a> {
                 .map(|(process, _)| process.pid)
                 .collect()
         };
-        let with_polls = having(|_, thread| activity::polls(thread));
+        let with_polls = having(|_, thread| threads::polls(thread));
         let with_heartbeats = having(|process, thread| {
-            is_heartbeat(process, thread) || activity::loop_shape(thread) == Some(LoopShape::Chore)
+            is_heartbeat(process, thread) || threads::loop_shape(thread) == Some(LoopShape::Chore)
         });
         let mut cast = Cast {
             with_polls,

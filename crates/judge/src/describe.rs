@@ -1,9 +1,12 @@
 //! Threads in words: who they are, what they do, and which of them are at the same place.
 
-use crate::activity::{self, Activity};
-use crate::assess::Case;
-use crate::blame::{collectives, graph, recorded};
-use hangdog_model::{Culprit, Pid, Process, Scene, StackGroup, Trace, WaitKind, telling_frame, words};
+use crate::activity::Activity;
+use crate::calls;
+use crate::case::Case;
+use crate::graph;
+use crate::phrases::{grouped, listed, on_host, process_name};
+use crate::threads;
+use hangdog_model::{Culprit, Pid, Process, StackGroup, Trace, WaitKind, telling_frame, words};
 use hangdog_runtimes::{Role, any_has, device_wait};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -13,27 +16,6 @@ const WAITERS_PER_GROUP: usize = 16;
 const FRAMES_PER_GROUP: usize = 6;
 /// Any further culprits are given only the frame that says where they are.
 const MOST_WHOLE_STACKS: usize = 1024;
-
-pub fn process_name(rank: Option<u32>, name: &str, pid: Pid) -> String {
-    rank.map_or_else(|| format!("{name} (pid {pid})"), |rank| format!("rank {rank}"))
-}
-
-/// ` on n2`, where a job spans hosts and these processes or threads are all on one.
-pub fn on_host(scene: &Scene, ids: &[Pid]) -> String {
-    let mut hosts = ids.iter().map(|&id| scene.locate(id).0);
-    let only = hosts.next().filter(|&first| scene.spans_hosts() && hosts.all(|host| host == first));
-    only.map(|host| format!(" on {host}")).unwrap_or_default()
-}
-
-/// `a`, `a and b`, `a, b and c`, or the first three and a count.
-pub fn listed(items: &[String]) -> String {
-    match items {
-        [] => String::new(),
-        [only] => only.clone(),
-        [rest @ .., last] if items.len() <= 4 => format!("{} and {last}", rest.join(", ")),
-        _ => format!("{} and {} more", items[..3].join(", "), items.len() - 3),
-    }
-}
 
 impl Case<'_> {
     fn owner(&self, process: &Process) -> String {
@@ -71,9 +53,9 @@ impl Case<'_> {
     }
 
     /// The communication call that a thread waits in.
-    fn call(&self, tid: Pid) -> Option<collectives::Call> {
+    fn call(&self, tid: Pid) -> Option<calls::Call> {
         let (process, thread) = self.threads[&tid];
-        self.activity(tid).is_waiting().then(|| collectives::call_of(self, process, thread)).flatten()
+        self.activity(tid).is_waiting().then(|| calls::call_of(self, process, thread)).flatten()
     }
 
     /// Completes "it is ...".
@@ -84,8 +66,8 @@ impl Case<'_> {
             Activity::Dead => "dead",
             Activity::Stopped if process.is_frozen => "frozen with its control group",
             Activity::Stopped => "stopped",
-            Activity::Working if activity::wait_kind(thread) == Some(WaitKind::Disk) => "waiting for the disk",
-            Activity::Working if activity::wait_kind(thread) == Some(WaitKind::PageFault) => "waiting for memory",
+            Activity::Working if threads::wait_kind(thread) == Some(WaitKind::Disk) => "waiting for the disk",
+            Activity::Working if threads::wait_kind(thread) == Some(WaitKind::PageFault) => "waiting for memory",
             Activity::Undecided if let Some(wait) = device_wait(&thread.stack) => {
                 return format!("waiting for a device ({})", wait.runtime);
             }
@@ -98,7 +80,7 @@ impl Case<'_> {
             }
             Activity::Spinning => "spinning",
             Activity::Polling if thread.trace == Some(Trace::RepeatsOnShared) => "polling shared memory",
-            Activity::Polling if !activity::retries(thread) => "polling",
+            Activity::Polling if !threads::retries(thread) => "polling",
             _ => return self.waiting_for(tid),
         };
         word.to_owned()
@@ -185,7 +167,7 @@ impl Case<'_> {
         let unseen = Some(self.unseen_ranks()).filter(|&count| count > 0);
         let unseen = unseen
             .map(|count| format!("{} could not be seen, and may be the cause", words::counted(count.into(), "rank")));
-        self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).chain(recorded::blind_spot(self)).collect()
+        self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).chain(calls::blind_spot(self)).collect()
     }
 
     /// The blamed threads, then every other that runs the user's code or leads a rank, folded by place.
@@ -235,20 +217,4 @@ impl Case<'_> {
         };
         groups.into_iter().map(group).collect()
     }
-}
-
-/// In the order in which each key first comes.
-pub fn grouped<T, K: Clone + Eq + std::hash::Hash>(
-    items: impl IntoIterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<(K, Vec<T>)> {
-    let (mut groups, mut positions) = (Vec::<(K, Vec<T>)>::new(), HashMap::new());
-    for item in items {
-        let position = *positions.entry(key(&item)).or_insert_with_key(|key| {
-            groups.push((key.clone(), Vec::new()));
-            groups.len() - 1
-        });
-        groups[position].1.push(item);
-    }
-    groups
 }

@@ -3,7 +3,7 @@
 //! A device at work acquits. A still one proves nothing, since a kernel that only computes looks the same: it can
 //! shorten the patience, and confirm what other evidence shows.
 
-use crate::describe::{grouped, listed};
+use crate::phrases::{grouped, listed};
 use hangdog_model::{DeviceReading, Finding, Pid, Scene, words};
 use std::collections::HashSet;
 

@@ -1,6 +1,6 @@
 //! Finds the first process to go, behind a launcher that reaps its ranks and reports only that something failed.
 
-use crate::describe::{on_host, process_name};
+use crate::phrases::{on_host, process_name};
 use crate::printed::{exception_in, lacks_memory, lost_a_peer};
 use hangdog_model::{
     Culprit, Ending, Exception, Exit, Finding, Position, Scene, Verdict, signal_name, user_frame, words,

@@ -1,6 +1,6 @@
 //! What is worth saying about a trial whatever its verdict: outlier stalls, and memory that grows from test to test.
 
-use crate::describe::grouped;
+use crate::phrases::grouped;
 use crate::slow::{self, Ledger};
 use hangdog_model::{Note, NoteKind, Position, TestRun, words};
 

@@ -1,7 +1,8 @@
 //! Why a job that is still working is slow.
 
 use crate::activity::Activity;
-use crate::assess::{Assessment, Case};
+use crate::assess::Assessment;
+use crate::case::Case;
 use crate::devices;
 use hangdog_model::{Finding, Pid, Position, SlowCause, Spending, Verdict, WaitKind, words};
 use std::collections::{BTreeMap, VecDeque};
@@ -92,7 +93,7 @@ pub fn explain_slowness(case: &Case) -> Finding {
         let (process, thread) = case.threads[&tid];
         match totals.get(&process.pid).copied().map(cause) {
             Some((SlowCause::Sleeping, _)) | None if case.moves_data(process) => (SlowCause::Io, "over TCP".to_owned()),
-            Some((SlowCause::Sleeping, _)) if crate::activity::wait_kind(thread) == Some(WaitKind::Disk) => {
+            Some((SlowCause::Sleeping, _)) if crate::threads::wait_kind(thread) == Some(WaitKind::Disk) => {
                 (SlowCause::Io, "waiting for the disk".to_owned())
             }
             found => found.unwrap_or((SlowCause::Unknown, "just started".to_owned())),
@@ -155,7 +156,7 @@ pub(crate) fn work_on_device(case: &Case) -> Option<(Vec<Pid>, String)> {
 }
 
 pub(crate) fn slow_finding(case: &Case, cause: SlowCause, summary: String, workers: &[Pid]) -> Finding {
-    let mut finding = Finding::new(Verdict::Slow, &cause.to_string(), summary);
+    let mut finding = Finding::new(Verdict::Slow, cause, summary);
     finding.cause = Some(cause);
     finding.culprits = case.culprits(workers, |_| in_words(cause).to_owned());
     finding.groups = case.groups(workers);

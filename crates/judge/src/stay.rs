@@ -1,8 +1,8 @@
 //! A job that cannot be shown to wait, and yet stays at one place. hangdog says where, and lets it run.
 
-use crate::assess::Case;
-use crate::describe::{grouped, listed};
+use crate::case::Case;
 use crate::patience::Limits;
+use crate::phrases::{grouped, listed};
 use hangdog_model::{Finding, Pid, Verdict, telling_frame};
 
 /// A short `--patience` is no reason to remark on every step of a job.
@@ -52,6 +52,6 @@ fn account(case: &Case) -> Finding {
     Finding {
         groups: case.groups(&[]),
         blind_spots: case.blind_spots(),
-        ..Finding::new(Verdict::Slow, "unknown", summary)
+        ..Finding::new(Verdict::Slow, hangdog_model::SlowCause::Unknown, summary)
     }
 }

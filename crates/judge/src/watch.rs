@@ -176,6 +176,7 @@ impl Watch {
         let limit = suspicion.deadline - suspicion.onset;
         let stalled_seconds = now - suspicion.onset;
         if !is_first && now >= suspicion.deadline {
+            self.next_look = Some(now + limits.look);
             return Ruling::Hang { stalled_seconds };
         }
         self.next_look =

@@ -1,10 +1,15 @@
 //! The `answer` that a search publishes.
 
+use crate::Signature;
 use crate::exit_code;
-use crate::search::Direction;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// The hints that say how to go on, which hold whatever else an answer comes to.
+pub const RESUME_HINT: &str = "--resume goes on from here, and takes a larger --for or --max-trials";
+pub const HUNT_RESUME_HINT: &str =
+    "`hangdog hunt --resume` goes on from here, and takes a larger --for or --max-trials";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -54,7 +59,7 @@ pub struct Answer {
     pub summary: String,
     /// The signatures that counted as the failure.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub hunted: Vec<String>,
+    pub hunted: Vec<Signature>,
     /// A range is given oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commits: Vec<String>,
@@ -170,4 +175,12 @@ pub struct Workaround {
     /// How many times as long it takes, where that is markedly more. It may then only hide a race.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slowdown: Option<f64>,
+}
+
+/// What a commit did to the failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    Broke,
+    Fixed,
 }

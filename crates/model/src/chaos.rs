@@ -1,5 +1,6 @@
 //! What `--chaos` did to a trial, and what it learned. A recipe is stored as the text that `--chaos=` takes.
 
+use crate::Signature;
 use crate::recipe::Sites;
 use crate::{Pid, RateEstimate, is_default};
 use schemars::JsonSchema;
@@ -90,7 +91,7 @@ pub struct ChaosSummary {
     pub description: Option<String>,
     /// The failure that is counted here.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub signature: Option<String>,
+    pub signature: Option<Signature>,
     pub failures: u64,
     pub trials: u64,
     #[serde(skip_serializing_if = "Option::is_none")]

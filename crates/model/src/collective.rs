@@ -13,7 +13,7 @@ pub struct Collective {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group_label: Option<String>,
     /// Global ranks in the group, in order. Only a group's first call lists them.
-    #[serde(with = "crate::scene::shared", skip_serializing_if = "<[u32]>::is_empty")]
+    #[serde(with = "crate::shared_list", skip_serializing_if = "<[u32]>::is_empty")]
     pub members: Arc<[u32]>,
     /// It was queued on a device, and the call returned at once. A group numbers such calls apart from its others.
     #[serde(skip_serializing_if = "is_default")]

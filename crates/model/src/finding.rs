@@ -1,5 +1,6 @@
 //! What went wrong in a trial, and who is to blame.
 
+use crate::Signature;
 use crate::{Certainty, Frame, Mismatch, Pid, SlowCause, Verdict, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certainty: Option<Certainty>,
     /// `VERDICT:KIND`. It holds no line, rank, pid, path or operation.
-    pub signature: String,
+    pub signature: Signature,
     pub summary: String,
     #[serde(flatten)]
     pub position: Position,
@@ -46,8 +47,8 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(verdict: Verdict, kind: &str, summary: String) -> Finding {
-        Finding { verdict, signature: format!("{verdict}:{kind}"), summary, ..Finding::default() }
+    pub fn new(verdict: Verdict, kind: impl std::fmt::Display, summary: String) -> Finding {
+        Finding { verdict, signature: Signature::new(verdict, kind), summary, ..Finding::default() }
     }
 
     /// How sure a hang is, or why a trial was slow.

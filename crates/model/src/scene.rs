@@ -1,11 +1,11 @@
 //! What one examination saw of a job. The judge works from this alone.
 
+use crate::Pid;
+use crate::Usage;
 use crate::{Collective, Ending, Frame, Position, Spending, is_default};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::sync::Arc;
-
-pub type Pid = i32;
 
 /// A timeout up to this long is part of the job's plan, and is waited out. A longer one is its way of giving up.
 pub const SHORT_TIMEOUT_SECONDS: f64 = 60.0;
@@ -162,7 +162,7 @@ pub struct Thread {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
     /// Shared, since the ranks of a large job are at few places.
-    #[serde(with = "shared")]
+    #[serde(with = "crate::shared_list")]
     pub stack: Arc<[Frame]>,
     /// The walk ended before the outermost frame.
     #[serde(skip_serializing_if = "is_default")]
@@ -187,40 +187,6 @@ pub enum ThreadState {
     /// Held by a debugger.
     Traced,
     Dead,
-}
-
-/// Resources spent, as totals or as the difference between two readings.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    pub cpu_seconds: f64,
-    /// Time spent ready to run, without a core.
-    pub queued_seconds: f64,
-    pub major_faults: u64,
-    pub read_bytes: u64,
-    pub written_bytes: u64,
-}
-
-impl Usage {
-    pub fn since(self, earlier: Usage) -> Usage {
-        Usage {
-            cpu_seconds: (self.cpu_seconds - earlier.cpu_seconds).max(0.0),
-            queued_seconds: (self.queued_seconds - earlier.queued_seconds).max(0.0),
-            major_faults: self.major_faults.saturating_sub(earlier.major_faults),
-            read_bytes: self.read_bytes.saturating_sub(earlier.read_bytes),
-            written_bytes: self.written_bytes.saturating_sub(earlier.written_bytes),
-        }
-    }
-}
-
-impl std::ops::AddAssign for Usage {
-    fn add_assign(&mut self, more: Usage) {
-        self.cpu_seconds += more.cpu_seconds;
-        self.queued_seconds += more.queued_seconds;
-        self.major_faults += more.major_faults;
-        self.read_bytes += more.read_bytes;
-        self.written_bytes += more.written_bytes;
-    }
 }
 
 /// The system call that a thread is blocked in.
@@ -365,18 +331,4 @@ pub enum Trace {
     Advances,
     #[serde(other)]
     Unreadable,
-}
-
-/// A shared list is stored as any other.
-pub(crate) mod shared {
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-    use std::sync::Arc;
-
-    pub fn serialize<T: Serialize, S: Serializer>(list: &Arc<[T]>, to: S) -> Result<S::Ok, S::Error> {
-        list[..].serialize(to)
-    }
-
-    pub fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(from: D) -> Result<Arc<[T]>, D::Error> {
-        Vec::deserialize(from).map(Arc::from)
-    }
 }

@@ -1,7 +1,8 @@
 //! What a search keeps in the record.
 
+use crate::Signature;
+pub use crate::answer::Direction;
 use crate::answer::{Answer, HuntStep};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What a trial says about the failure that a search hunts.
@@ -81,14 +82,6 @@ pub enum Side {
     After,
 }
 
-/// What a commit did to the failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Direction {
-    Broke,
-    Fixed,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Factor {
     pub name: String,
@@ -102,7 +95,7 @@ pub enum SearchEvent {
     Plan(Plan),
     /// The first failure seen, where none was asked for.
     Hunting {
-        signature: String,
+        signature: Signature,
     },
     /// What a bare `--chaos` has settled on, for all later trials.
     Chaos {

@@ -1,5 +1,6 @@
 //! The document that `--json` prints.
 
+use crate::RateEstimate;
 use crate::{Counts, End, Finding, Note, Pid, StressSummary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,14 +53,6 @@ pub struct Summary {
     pub link: Option<crate::LinkSummary>,
     #[serde(flatten)]
     pub end: End,
-}
-
-/// A share of the decided trials. With no failure the interval is one-sided, else two-sided; both hold at 95%.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RateEstimate {
-    pub estimate: f64,
-    pub low: f64,
-    pub high: f64,
 }
 
 /// The trials that share a signature, described by the first of them.

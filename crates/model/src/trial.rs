@@ -1,6 +1,6 @@
 //! One run of the job, as the record keeps it.
 
-use crate::{Finding, Pid, SlowCause, Usage, Verdict, is_default};
+use crate::{Finding, Pid, SlowCause, Verdict, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -106,36 +106,4 @@ pub enum NoteKind {
     #[default]
     #[serde(other)]
     Other,
-}
-
-/// What one process spent over a stretch of a trial.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Spending {
-    pub pid: Pid,
-    pub usage: Usage,
-    pub seconds: f64,
-    /// Time in which a thread was found in uninterruptible sleep.
-    pub disk_wait_seconds: f64,
-    /// The part of that spent on memory.
-    pub memory_wait_seconds: f64,
-    /// Time in which its control group had used up its CPU quota.
-    pub throttled_seconds: f64,
-    pub memory_bytes: u64,
-    pub swapped_bytes: u64,
-    /// A signal had stopped it when the stretch ended.
-    #[serde(skip_serializing_if = "is_default")]
-    pub stopped: bool,
-}
-
-impl std::ops::AddAssign<&Spending> for Spending {
-    fn add_assign(&mut self, later: &Spending) {
-        self.usage += later.usage;
-        self.seconds += later.seconds;
-        self.stopped = later.stopped;
-        self.disk_wait_seconds += later.disk_wait_seconds;
-        self.memory_wait_seconds += later.memory_wait_seconds;
-        self.throttled_seconds += later.throttled_seconds;
-        (self.pid, self.memory_bytes, self.swapped_bytes) = (later.pid, later.memory_bytes, later.swapped_bytes);
-    }
 }

@@ -169,3 +169,11 @@ impl Counts {
         Verdict::MOST_SEVERE_FIRST.into_iter().find(|&verdict| self.of(verdict) > 0).unwrap_or_default()
     }
 }
+
+/// A share of the decided trials. With no failure the interval is one-sided, else two-sided; both hold at 95%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RateEstimate {
+    pub estimate: f64,
+    pub low: f64,
+    pub high: f64,
+}

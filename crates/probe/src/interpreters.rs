@@ -2,10 +2,10 @@
 
 use crate::memory::Memory;
 use crate::native::Binaries;
-use crate::proc;
 use crate::python::Interpreter;
 use hangdog_model::Pid;
 use hangdog_runtimes::{Role, symbol_has};
+use hangdog_sys::proc;
 use std::collections::HashMap;
 
 /// Exported by every interpreter, and only by one that has no GIL.

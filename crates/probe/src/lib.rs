@@ -15,12 +15,12 @@ mod native;
 mod observer;
 pub mod origin;
 mod ownership;
-pub mod proc;
 mod python;
 pub mod ranks;
 mod sampler;
 mod shell;
 mod sources;
+mod syntax;
 mod traffic;
 mod waits;
 mod window;
@@ -28,11 +28,11 @@ mod window;
 pub use flight::read_recorders;
 pub use follow::Effort;
 pub use follow::code::Code;
-pub use follow::stopped_call::StoppedCall;
 pub use follow::tracee::{Resume, Stop, Tracee};
 pub use observer::Observer;
 pub use ownership::{CodeGlobs, Ownership};
 pub use waits::Syscall;
+pub use waits::stopped_call::StoppedCall;
 
 pub fn digest(value: impl std::hash::Hash) -> u64 {
     use std::hash::BuildHasher;

@@ -1,7 +1,7 @@
 //! Another process's memory and mappings, read without stopping it.
 
-use crate::proc;
 use hangdog_model::Pid;
+use hangdog_sys::proc;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;

@@ -1,8 +1,8 @@
 //! Processes in another pid namespace, as in any container. Their locks, stacks and messages name threads by other ids.
 
 use crate::memory::Memory;
-use crate::proc::{self, own_id};
 use hangdog_model::Pid;
+use hangdog_sys::proc::{self, own_id};
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;

@@ -13,11 +13,12 @@ use crate::sources::Sources;
 use crate::traffic::Traffic;
 use crate::waits::{Descriptors, Syscall, Waiter};
 use crate::window::{self, Seen};
-use crate::{namespaces, proc, shell};
+use crate::{namespaces, shell};
 use hangdog_model::{
     LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words,
 };
 use hangdog_runtimes::{Program, program_is};
+use hangdog_sys::proc;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 

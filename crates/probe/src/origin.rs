@@ -5,9 +5,10 @@
 
 use crate::memory::Memory;
 use crate::native::Binaries;
+use crate::ranks;
 use crate::waits::Descriptors;
-use crate::{proc, ranks};
 use hangdog_model::Pid;
+use hangdog_sys::proc;
 use std::net::{IpAddr, SocketAddr};
 
 /// Set to a word of its own for each trial.
@@ -115,13 +116,6 @@ impl Client {
             step: nodes.map(|nodes| (job.to_owned(), nodes.to_owned())),
         }
     }
-}
-
-/// The same for two processes only if they know each other's pids.
-pub fn machine() -> String {
-    let boot = proc::read_text("/proc/sys/kernel/random/boot_id").unwrap_or_else(proc::hostname);
-    let pids = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-    format!("{} {}", boot.trim(), pids.display())
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Which rank a process is, from its environment.
 
 use crate::memory::Memory;
-use crate::proc;
 use hangdog_model::{Pid, Position};
 use hangdog_runtimes::{Program, program_is, rank_variables, timeouts};
+use hangdog_sys::proc;
 use std::collections::BTreeMap;
 
 /// What one launcher's variables say.

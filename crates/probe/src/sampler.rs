@@ -1,7 +1,7 @@
 //! Cheap counters, read on every tick: who ran, and what each process spent.
 
-use crate::proc::{self, ticks_to_seconds};
 use hangdog_model::{Pid, Spending, ThreadState, Usage};
+use hangdog_sys::proc::{self, ticks_to_seconds};
 use std::collections::HashMap;
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -1,10 +1,10 @@
 //! How a shell script means to wait: in polls, whose endless `sleep` children are no progress, or under `timeout`.
 
 use crate::memory::Memory;
-use crate::proc;
 use crate::sources::Sources;
 use hangdog_model::Pid;
 use hangdog_runtimes::{Program, program_is};
+use hangdog_sys::proc;
 use regex::Regex;
 use std::sync::LazyLock;
 

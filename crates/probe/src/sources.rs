@@ -2,9 +2,9 @@
 
 use crate::memory::Memory;
 use crate::ownership::Ownership;
-use crate::proc;
-use crate::python::Syntax;
+use crate::syntax::Syntax;
 use hangdog_model::{Frame, Pid, words};
+use hangdog_sys::proc;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;

@@ -1,9 +1,9 @@
 //! Watches every thread for a fraction of a second: one sample cannot tell a thread that waits from one that works.
 
-use crate::proc;
 use crate::sampler::{self, Schedule};
 use crate::waits::Syscall;
 use hangdog_model::{Pid, Thread, ThreadState};
+use hangdog_sys::proc;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 

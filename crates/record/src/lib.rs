@@ -50,3 +50,30 @@ pub type Result<T> = std::result::Result<T, Error>;
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |source| Error::Io { action, path: path.to_owned(), source }
 }
+
+impl From<Error> for hangdog_sys::error::Error {
+    fn from(error: Error) -> Self {
+        use Error::*;
+        use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let (plain, hint) = match &error {
+            Io { source, .. } if source.kind() == FileTooLarge => (
+                Self::internal(error.to_string()),
+                "raise `ulimit -f`; `--resume` then continues from what was recorded",
+            ),
+            Io { source, .. } if [StorageFull, QuotaExceeded].contains(&source.kind()) => {
+                (Self::internal(error.to_string()), "free some space; `--resume` then continues from what was recorded")
+            }
+            Io { .. } => (Self::usage(error.to_string()), "choose a folder that you can read and write with --dir"),
+            Missing(_) | NoStart(_) => {
+                (Self::usage(error.to_string()), "give the path of a record, or the --dir that it was made with")
+            }
+            Newer { .. } => (Self::usage(error.to_string()), "upgrade hangdog"),
+            OtherVersion { .. } => (Self::usage(error.to_string()), "read it with that version, or a later one"),
+            Damaged { .. } | TooLong { .. } => {
+                (Self::usage(error.to_string()), "delete that line; the others can still be read")
+            }
+            InUse(_) => (Self::usage(error.to_string()), "wait for it to end, or start a new record"),
+        };
+        plain.hint(hint)
+    }
+}

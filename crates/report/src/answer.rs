@@ -1,6 +1,6 @@
 //! A search's answer for a terminal. It ends with the evidence and a command that reproduces the failure.
 
-use crate::text::{BOLD, bound, percent, plain, table};
+use crate::wording::{BOLD, bound, percent, plain, table};
 use anstyle::AnsiColor;
 use hangdog_model::answer::{Answer, AnswerOutcome, Sample, Suspect, Workaround};
 use hangdog_model::search::short;
@@ -22,7 +22,8 @@ pub fn headline(answer: &Answer) -> String {
     };
     let style = BOLD.fg_color(Some(colour.into()));
     let confidence = answer.confidence.filter(|_| answer.outcome != AnswerOutcome::Inconclusive);
-    let confidence = confidence.map(|share| format!(" ({} sure)", crate::text::confidence(share))).unwrap_or_default();
+    let confidence =
+        confidence.map(|share| format!(" ({} sure)", crate::wording::confidence(share))).unwrap_or_default();
     format!("{style}{word}{style:#}{confidence}: {}\n", plain(&answer.summary))
 }
 
@@ -70,7 +71,7 @@ pub fn lines(label: &str, lines: &[String]) -> String {
     section(label, lines.iter().map(|line| vec![line.clone()]))
 }
 
-pub fn list(label: &str, names: &[String]) -> String {
+pub fn list(label: &str, names: &[impl std::borrow::Borrow<str>]) -> String {
     section(label, (!names.is_empty()).then(|| vec![names.join(", ")]))
 }
 

@@ -1,6 +1,7 @@
 //! What `--chaos` has learned, as a summary and as text for a terminal.
 
-use crate::text::{self, BOLD, plain};
+use crate::wording;
+use crate::wording::{BOLD, plain};
 use hangdog_model::chaos::ChaosSummary;
 use hangdog_model::recipe::Recipe;
 use hangdog_model::words::counted;
@@ -14,13 +15,13 @@ pub fn sum_up(scores: &Scores) -> Option<ChaosSummary> {
     summary.fresh = measured.is_some();
     let best = measured.or_else(|| scores.best().map(|lead| (lead.recipe, Some(lead.signature), lead.rate)));
     let (recipe, signature, rate) = best.unwrap_or_default();
-    let alone = scores.rate(&Recipe::default(), signature.as_deref().unwrap_or_default());
+    let alone = scores.rate(&Recipe::default(), &signature.clone().unwrap_or_default());
     (summary.plain_failures, summary.plain_trials, summary.signature) = (alone.failures, alone.trials, signature);
     if !recipe.is_plain() {
         (summary.recipe, summary.description) = (Some(recipe.to_string()), Some(recipe.describe_with(&scores.sites)));
         summary.never_stalled = scores.stalls == 0 && !recipe.can_be_seen();
         (summary.failures, summary.trials) = (rate.failures, rate.trials);
-        summary.rate = crate::tally::rate(rate.failures, rate.trials).filter(|_| summary.fresh);
+        summary.rate = crate::shares::rate(rate.failures, rate.trials).filter(|_| summary.fresh);
     }
     scores.has_scored().then_some(summary)
 }
@@ -50,7 +51,7 @@ pub fn text(chaos: &ChaosSummary) -> String {
     let mut rows = vec![vec!["chaos".to_owned(), format!("{BOLD}{}{BOLD:#}", plain(&finding(chaos)))]];
     let mut row = |label: &str, text: String| rows.push(vec![label.to_owned(), plain(&text)]);
     if let Some(signature) = &chaos.signature {
-        let rate = chaos.rate.map(|rate| format!(" at {}", text::rate(&rate))).unwrap_or_default();
+        let rate = chaos.rate.map(|rate| format!(" at {}", wording::rate(&rate))).unwrap_or_default();
         let alone = Some(chaos.plain_trials).filter(|&trials| trials > 0);
         let alone =
             alone.map(|trials| format!("; left alone, {} of {trials}", chaos.plain_failures)).unwrap_or_default();
@@ -67,5 +68,5 @@ pub fn text(chaos: &ChaosSummary) -> String {
     if let Some(recipe) = chaos.recipe.as_ref().filter(|_| chaos.signature.is_some()) {
         row("replay", format!("--chaos={recipe}"));
     }
-    text::table("", &rows)
+    wording::table("", &rows)
 }

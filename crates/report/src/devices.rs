@@ -1,8 +1,9 @@
 //! Rates for each device, and the devices that a finding keeps to.
 
+use crate::shares::failure_rate;
 use crate::shares::{Share, chance_for_each, excess};
-use crate::tally::failure_rate;
-use crate::text::{self, plain};
+use crate::wording;
+use crate::wording::plain;
 use hangdog_model::{Counts, Device, DeviceCounts, FindingGroup, Summary, SuspectDevices, Trial, words};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -171,12 +172,12 @@ pub(crate) fn breakdown(summary: &Summary) -> String {
     let mut rows = Vec::new();
     for row in devices.iter().take(SHOWN_DEVICES) {
         let name = words::clipped(&distinct_name(&row.device, summary), 100);
-        rows.push(text::rate_row(format!("with {name}"), row.counts, row.failure_rate));
+        rows.push(wording::rate_row(format!("with {name}"), row.counts, row.failure_rate));
     }
     if let more @ 1.. = devices.len().saturating_sub(SHOWN_DEVICES) {
         rows.push(vec![format!("and {}", words::counted(more as u64, "more device"))]);
     }
-    text::table("  ", &rows)
+    wording::table("  ", &rows)
 }
 
 #[cfg(test)]

@@ -166,7 +166,7 @@ impl Cell {
         | Cell::Number(text)
         | Cell::Meter { text, .. }
         | Cell::Badge(Badge { word: text, .. })) = self;
-        words::clipped(&crate::text::plain(text), Cell::LONGEST)
+        words::clipped(&crate::wording::plain(text), Cell::LONGEST)
     }
 
     pub fn prose(text: impl ToString) -> Cell {

@@ -3,18 +3,14 @@
 use crate::Tally;
 use crate::course::Course;
 use crate::secrets::Secrets;
+use crate::wording::is_search;
+use hangdog_model::Signature;
 use hangdog_model::answer::{Answer, HuntStep, StepName};
-use hangdog_model::inventory::Listed;
 use hangdog_model::{Finding, Scene, Start, Summary, Timeline, Verdict};
 use std::collections::BTreeMap;
 
 /// Findings after these get a row in a table, and no section.
 pub const DETAILED_FINDINGS: usize = 8;
-
-/// Whether a command runs its trials at commits, settings or lists of its own choosing.
-pub fn is_search(command: &str) -> bool {
-    ["bisect", "isolate", "shrink", "verify", "hunt"].contains(&command)
-}
 
 /// The files that were kept of one trial.
 #[derive(Default)]
@@ -34,7 +30,7 @@ pub struct Dossier {
     pub(crate) seconds: f64,
     pub(crate) course: Course,
     /// By signature, sorted.
-    pub(crate) iterations: BTreeMap<String, Vec<u64>>,
+    pub(crate) iterations: BTreeMap<Signature, Vec<u64>>,
     /// By the trial's number.
     pub(crate) exhibits: BTreeMap<u64, Exhibit>,
 }
@@ -96,28 +92,6 @@ impl Dossier {
             .filter(|_| !self.expects_failures())
     }
 
-    pub fn listed(&self) -> Listed {
-        let (summary, (_, sentence)) = (&self.summary, crate::pages::opening::verdict(self));
-        let verdict = match &summary.answer {
-            Some(answer) if self.expects_failures() => answer.outcome.name(),
-            None if self.expects_failures() => "no-answer",
-            _ if summary.counts.total() == 0 => "no-verdict",
-            _ => summary.counts.worst().name(),
-        };
-        Listed {
-            record: summary.record.clone(),
-            command: summary.command.clone(),
-            started: self.start.started.clone(),
-            verdict: verdict.to_owned(),
-            summary: sentence,
-            counts: summary.counts,
-            unfinished: summary.unfinished,
-            interrupted_by: summary.end.interrupted_by,
-            error: summary.end.error.clone(),
-            job: self.job(),
-        }
-    }
-
     /// Whether the ranks were hangdog's own, whose timeline says little.
     pub(crate) fn has_own_ranks(&self) -> bool {
         self.summary.stress.is_some() || self.summary.link.is_some()
@@ -128,7 +102,7 @@ impl Dossier {
     }
 
     /// The job's command line or, where there is none, hangdog's own arguments.
-    fn job(&self) -> Vec<String> {
+    pub(crate) fn job(&self) -> Vec<String> {
         let mut words = self.arguments();
         match words.iter().position(|word| word == "--") {
             Some(at) => words.split_off(at + 1),

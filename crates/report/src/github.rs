@@ -2,7 +2,7 @@
 
 use crate::Dossier;
 use crate::pages::opening;
-use crate::text::plain;
+use crate::wording::plain;
 use hangdog_model::{FindingGroup, Frame, words};
 use std::path::{Component, Path, PathBuf};
 

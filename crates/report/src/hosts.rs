@@ -1,8 +1,9 @@
 //! Rates for each host, and the hosts that a finding keeps to.
 
+use crate::shares::failure_rate;
 use crate::shares::{Share, chance_for_each, excess};
-use crate::tally::failure_rate;
-use crate::text::{self, plain};
+use crate::wording;
+use crate::wording::plain;
 use hangdog_model::{FindingGroup, HostCounts, LostTrial, Summary, SuspectHost, Trial, words};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -98,10 +99,15 @@ pub(crate) fn breakdown(summary: &Summary) -> String {
         hosts.clear();
     }
     let row = |host: &&HostCounts| {
-        let counts = [text::counts(host.counts), if host.lost > 0 { format!("{} lost", host.lost) } else { "".into() }];
+        let counts =
+            [wording::counts(host.counts), if host.lost > 0 { format!("{} lost", host.lost) } else { "".into() }];
         let counts: Vec<String> = counts.into_iter().filter(|part| !part.is_empty()).collect();
         let rate = host.failure_rate.filter(|_| summary.counts.total() > 1);
-        vec![format!("on {}", plain(&host.host)), counts.join(", "), rate.as_ref().map(text::rate).unwrap_or_default()]
+        vec![
+            format!("on {}", plain(&host.host)),
+            counts.join(", "),
+            rate.as_ref().map(wording::rate).unwrap_or_default(),
+        ]
     };
     let mut rows: Vec<Vec<String>> = hosts.iter().take(SHOWN_HOSTS).map(row).collect();
     if let more @ 1.. = hosts.len().saturating_sub(SHOWN_HOSTS) {
@@ -109,7 +115,7 @@ pub(crate) fn breakdown(summary: &Summary) -> String {
     }
     let lost = (summary.lost > 0)
         .then(|| format!("{} lost, and counted as neither pass nor failure\n", words::counted(summary.lost, "trial")));
-    text::table("  ", &rows) + &lost.unwrap_or_default()
+    wording::table("  ", &rows) + &lost.unwrap_or_default()
 }
 
 #[cfg(test)]

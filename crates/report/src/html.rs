@@ -2,7 +2,7 @@
 
 use crate::charts;
 use crate::document::{Badge, Block, Cell, Document, Section, Table, Tone};
-use crate::text::{plain, plain_lines};
+use crate::wording::{plain, plain_lines};
 use hangdog_model::words::{clipped, counted};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 

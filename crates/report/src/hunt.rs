@@ -1,14 +1,16 @@
 //! A hunt's one page, for a terminal.
 
 use crate::answer::{details, headline, lines, list, sample_cells, section};
-use crate::text::{self, BOLD};
+use crate::text;
+use crate::wording;
+use crate::wording::BOLD;
 use hangdog_model::Summary;
 use hangdog_model::answer::{Answer, AnswerOutcome, HuntStep, StepName};
 
 fn step(HuntStep { step: name, answer }: &HuntStep) -> String {
     let verdict = match (answer.outcome, answer.confidence) {
         (AnswerOutcome::Found | AnswerOutcome::Range | AnswerOutcome::NoChange, Some(share)) => {
-            format!(" ({} sure)", text::confidence(share))
+            format!(" ({} sure)", wording::confidence(share))
         }
         (AnswerOutcome::Inconclusive, _) => " (inconclusive)".to_owned(),
         _ => String::new(),
@@ -22,7 +24,7 @@ fn step(HuntStep { step: name, answer }: &HuntStep) -> String {
         lines("hint", &answer.hints),
     ];
     let below: String = below.concat().lines().map(|line| format!("  {line}\n")).collect();
-    format!("{BOLD}{:14}{BOLD:#}{}{verdict}\n{below}", name.to_string(), text::plain(&answer.summary))
+    format!("{BOLD}{:14}{BOLD:#}{}{verdict}\n{below}", name.to_string(), wording::plain(&answer.summary))
 }
 
 /// The rate over all trials is left out: most of them were of commits, levels and lists that were meant to pass.
@@ -36,7 +38,7 @@ pub fn page(summary: &Summary, answer: &Answer) -> String {
     let shown = hunted.iter().take(2).map(|group| format!("{}\n", text::first_of(group, true)));
     let steps = answer.steps.iter().filter(|_| answer.steps.len() > 1).map(step);
     let end = [
-        lines("trials", &[text::counts(summary.counts)]),
+        lines("trials", &[wording::counts(summary.counts)]),
         list("also seen", &others),
         lines("warning", &answer.warnings),
         lines("hint", &answer.hints),

@@ -1,7 +1,9 @@
 //! JUnit XML in the Jenkins dialect. Trouble of the job's is a failure, and trouble of hangdog's is an error.
 
 use crate::pages::opening;
-use crate::text::{self, plain, plain_lines};
+use crate::text;
+use crate::wording;
+use crate::wording::{plain, plain_lines};
 use crate::{Dossier, answer};
 use hangdog_model::answer::AnswerOutcome;
 use hangdog_model::{CaseResult, FindingGroup, TestCounts, Unfinished, Verdict, words};
@@ -42,7 +44,7 @@ fn of_test(test: &TestCounts, dossier: &Dossier) -> Case {
     let struck = dossier.summary.findings.iter().find(|group| group.first.position.test.as_ref() == Some(&test.test));
     Case {
         details: struck.map(|group| text::finding(group, &dossier.summary)).unwrap_or_default(),
-        ..Case::new(class, name, Outcome::Failure { kind: verdict.to_string(), message: text::counts(test.counts) })
+        ..Case::new(class, name, Outcome::Failure { kind: verdict.to_string(), message: wording::counts(test.counts) })
     }
 }
 
@@ -92,7 +94,7 @@ fn of_command(class: &str, dossier: &Dossier) -> Vec<Case> {
         let outcome = if is_settled { Outcome::Pass } else { Outcome::Skipped(step.answer.summary.clone()) };
         Case { details: answer::answer(&step.answer), ..Case::new(class, step.step.name(), outcome) }
     }));
-    let caution = opening::cautions(summary).join(" ");
+    let caution = crate::wording::cautions(summary).join(" ");
     if summary.end.error.is_some() || summary.unfinished == Some(Unfinished::Killed) {
         cases.push(Case::new(class, "finished", Outcome::Error(caution)));
     } else if !caution.is_empty() || cases.is_empty() {

@@ -15,6 +15,7 @@ mod html;
 mod hunt;
 mod junit;
 pub mod link;
+mod listing;
 mod markdown;
 mod pages;
 mod pool;
@@ -26,13 +27,16 @@ pub mod stress;
 mod tally;
 pub mod text;
 mod trace;
+mod wording;
 
-pub use dossier::{DETAILED_FINDINGS, Dossier, Exhibit, is_search};
+pub use dossier::{DETAILED_FINDINGS, Dossier, Exhibit};
+use hangdog_model::Summary;
 pub use junit::junit;
 pub use pool::Pool;
 pub use stacks::stacks;
 pub use tally::Tally;
 pub use trace::Trace;
+pub use wording::is_search;
 
 pub fn html(dossier: &Dossier) -> String {
     html::page(&pages::document(dossier))
@@ -40,4 +44,22 @@ pub fn html(dossier: &Dossier) -> String {
 
 pub fn markdown(dossier: &Dossier) -> String {
     markdown::ticket(&pages::document(dossier))
+}
+
+/// The summary for a terminal, in the form that suits the command.
+pub fn text_summary(summary: &Summary) -> String {
+    if let Some(comparison) = &summary.comparison {
+        return text::findings(summary) + &text::totals(summary) + &pool::rates(comparison);
+    }
+    if let Some(link) = &summary.link {
+        return link::summary(link, summary);
+    }
+    if let Some(rows) = &summary.stress {
+        return stress::table(rows, &summary.seed) + &stress::conclusion(summary);
+    }
+    if let Some(answer) = summary.answer.as_ref().filter(|answer| !answer.steps.is_empty()) {
+        return hunt::page(summary, answer);
+    }
+    let answer = summary.answer.as_ref().map(|answer| format!("\n{}", answer::answer(answer)));
+    [text::findings(summary), text::totals(summary), text::footer(summary), answer.unwrap_or_default()].concat()
 }

@@ -1,6 +1,7 @@
 //! The table and the verdict of `hangdog link`.
 
-use crate::text::{self, BOLD, plain};
+use crate::text;
+use crate::wording::{BOLD, plain};
 use hangdog_model::{LinkCase, LinkEnd, LinkSummary, Summary, Verdict, words};
 
 const COLUMNS: [(&str, &str, usize); 10] = [

@@ -1,7 +1,7 @@
 //! A document as GitHub's Markdown, short enough for an issue.
 
 use crate::document::{Block, Cell, Document, Section, Table};
-use crate::text::{plain, plain_lines};
+use crate::wording::{plain, plain_lines};
 use hangdog_model::words::{clipped, counted};
 
 /// GitHub takes 65,536 characters. The rest is left for the words of whoever pastes it.

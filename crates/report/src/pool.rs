@@ -1,7 +1,8 @@
 //! Adds up several records of one job, and keeps their counts apart by commit, host and record.
 
-use crate::tally::failure_rate;
-use crate::text::{self, BOLD, plain};
+use crate::shares::failure_rate;
+use crate::wording;
+use crate::wording::{BOLD, plain};
 use crate::{Dossier, Tally};
 use hangdog_model::search::short;
 use hangdog_model::{Comparison, Event, NamedCounts, Summary, Verdict, words};
@@ -57,8 +58,8 @@ impl Pool {
 /// For a terminal.
 pub(crate) fn rates(comparison: &Comparison) -> String {
     let part = |noun: &str, rows: &[NamedCounts]| {
-        let row = |row: &NamedCounts| text::rate_row(plain(&row.name), row.counts, row.failure_rate);
-        let table = text::table("  ", &rows.iter().map(row).collect::<Vec<_>>());
+        let row = |row: &NamedCounts| wording::rate_row(plain(&row.name), row.counts, row.failure_rate);
+        let table = wording::table("  ", &rows.iter().map(row).collect::<Vec<_>>());
         format!("\n{BOLD}{}{BOLD:#}\n{table}", words::counted(rows.len() as u64, noun))
     };
     part("commit", &comparison.commits) + &part("host", &comparison.hosts) + &part("record", &comparison.records)

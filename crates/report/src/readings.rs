@@ -1,7 +1,7 @@
 //! What devices showed, in words.
 
 use crate::devices;
-use crate::text::plain;
+use crate::wording::plain;
 use hangdog_model::{Cores, DeviceReading, Finding, Scene, words};
 use std::collections::BTreeMap;
 use std::fmt::Write;

@@ -1,5 +1,7 @@
 //! The trials that each place, such as a host or a device, had a part in, and whether a finding keeps to one.
 
+use hangdog_model::RateEstimate;
+use hangdog_model::Signature;
 use hangdog_model::{Counts, FindingGroup, Summary, Trial};
 use hangdog_search::{Rate, chance_of_excess};
 use std::collections::BTreeMap;
@@ -13,7 +15,7 @@ const CHANCE_IN_A_SEARCH: f64 = 1e-5;
 #[derive(Default)]
 pub(crate) struct Share {
     pub counts: Counts,
-    by_signature: BTreeMap<String, u64>,
+    by_signature: BTreeMap<Signature, u64>,
 }
 
 impl Share {
@@ -49,4 +51,17 @@ pub(crate) fn excess(pairs: &[(Rate, Rate)], chance: f64) -> Option<(Rate, Rate)
     let (here, elsewhere) = pairs.iter().copied().reduce(|sum, pair| (add(sum.0, pair.0), add(sum.1, pair.1)))?;
     let stands_out = here.estimate() > elsewhere.estimate() && chance_of_excess(pairs.iter().copied()) < chance;
     stands_out.then_some((here, elsewhere))
+}
+
+/// Only a damaged record claims more, and an exact interval of it would take hours.
+pub(crate) const MOST_TRIALS: u64 = 1 << 32;
+
+pub(crate) fn rate(failures: u64, trials: u64) -> Option<RateEstimate> {
+    let rate = Some(Rate { failures, trials }).filter(|_| (1..=MOST_TRIALS).contains(&trials))?;
+    let (low, high) = if failures == 0 { (0.0, rate.upper_bound()) } else { rate.interval() };
+    Some(RateEstimate { estimate: rate.estimate(), low, high })
+}
+
+pub(crate) fn failure_rate(counts: Counts) -> Option<RateEstimate> {
+    rate(counts.failures(), counts.decided())
 }

@@ -1,6 +1,6 @@
 //! Every thread of a scene, in full, for when the summary is not enough.
 
-use crate::text::plain;
+use crate::wording::plain;
 use hangdog_model::{Scene, words};
 use std::fmt::Write;
 

@@ -1,6 +1,7 @@
 //! The table and the verdict of `hangdog stress`. Columns have fixed widths, since rows are shown as they come.
 
-use crate::text::{self, BOLD, plain};
+use crate::text;
+use crate::wording::{BOLD, plain};
 use hangdog_model::{BurstLimit, CaseResult, CaseTally, StressSummary, Summary, Verdict, words};
 
 const SHOWN_REASONS: usize = 12;

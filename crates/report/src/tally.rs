@@ -2,13 +2,14 @@
 
 use crate::course::Course;
 use crate::secrets::Secrets;
+use crate::shares::{failure_rate, rate};
+use hangdog_model::Signature;
 use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
-    Counts, End, Event, FORMAT, Finding, FindingGroup, Note, NoteGroup, NoteKind, RateEstimate, Site, SlotCounts,
-    SlowCause, Spread, Start, StressSummary, Summary, TestCounts, Trial, telling_frame,
+    Counts, End, Event, FORMAT, Finding, FindingGroup, Note, NoteGroup, NoteKind, Site, SlotCounts, SlowCause, Spread,
+    Start, StressSummary, Summary, TestCounts, Trial, telling_frame,
 };
-use hangdog_search::Rate;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,9 +18,6 @@ const MOST_ITERATIONS: usize = 100_000;
 const MOST_INTERRUPTED: usize = 8;
 const MOST_NOTES: usize = 50;
 const MOST_TESTS: usize = 100_000;
-/// Only a damaged record claims more, and an exact interval of it would take hours.
-const MOST_TRIALS: u64 = 1 << 32;
-
 #[derive(Default)]
 struct Group {
     group: FindingGroup,
@@ -42,7 +40,7 @@ pub struct Tally {
     answer: Option<Answer>,
     stress: Option<StressSummary>,
     link: Option<hangdog_model::LinkSummary>,
-    groups: BTreeMap<String, Group>,
+    groups: BTreeMap<Signature, Group>,
     /// The stalls of trials that were interrupted.
     interrupted: Vec<FindingGroup>,
     slots: BTreeMap<u32, Counts>,
@@ -51,16 +49,6 @@ pub struct Tally {
     devices: crate::devices::DeviceTally,
     tests: BTreeMap<String, Counts>,
     notes: Vec<NoteGroup>,
-}
-
-pub(crate) fn rate(failures: u64, trials: u64) -> Option<RateEstimate> {
-    let rate = Some(Rate { failures, trials }).filter(|_| (1..=MOST_TRIALS).contains(&trials))?;
-    let (low, high) = if failures == 0 { (0.0, rate.upper_bound()) } else { rate.interval() };
-    Some(RateEstimate { estimate: rate.estimate(), low, high })
-}
-
-pub(crate) fn failure_rate(counts: Counts) -> Option<RateEstimate> {
-    rate(counts.failures(), counts.decided())
 }
 
 /// The finest account of where a finding struck that does not vary by chance.
@@ -122,16 +110,16 @@ impl Tally {
     }
 
     /// How many trials have had this signature.
-    pub fn count_of(&self, signature: &str) -> u64 {
+    pub fn count_of(&self, signature: &Signature) -> u64 {
         self.groups.get(signature).map_or(0, |group| group.group.count)
     }
 
-    pub fn has_failure(&self, is_such: impl Fn(&str) -> bool) -> bool {
+    pub fn has_failure(&self, is_such: impl Fn(&Signature) -> bool) -> bool {
         self.groups.iter().any(|(signature, group)| group.group.first.verdict.is_failure() && is_such(signature))
     }
 
     /// Those at which the trials of a signature struck, sorted.
-    pub(crate) fn iterations_of(&self, signature: &str) -> Vec<u64> {
+    pub(crate) fn iterations_of(&self, signature: &Signature) -> Vec<u64> {
         let mut sorted = self.groups.get(signature).map(|group| group.iterations.clone()).unwrap_or_default();
         sorted.sort_unstable();
         sorted

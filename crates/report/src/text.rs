@@ -1,83 +1,15 @@
 //! The summary for a terminal. It carries colour codes, which the writer strips where they are not wanted.
 
-use anstyle::{AnsiColor, Style};
-use hangdog_model::{Counts, End, Finding, FindingGroup, Frame, NoteGroup, RateEstimate, Summary, Verdict, words};
+pub use crate::wording::{BOLD, bound, counts, percent, plain, rate, table};
+use crate::wording::{cautions, is_search, rate_row};
+use anstyle::AnsiColor;
+use hangdog_model::{End, Finding, FindingGroup, Frame, NoteGroup, Summary, Verdict, words};
 use std::fmt::Write;
 
 const SHOWN_FINDINGS: usize = 6;
 const SHOWN_GROUPS: usize = 8;
 const SHOWN_ROWS: usize = 8;
 const LONGEST_CELL: usize = 44;
-/// A longer cell pushes only the rest of its own row along.
-const WIDEST_COLUMN: usize = 160;
-pub const BOLD: Style = Style::new().bold();
-
-/// A job's text with nothing left in it that a terminal or a CI log would act on.
-pub fn plain(text: &str) -> String {
-    let mut characters = text.chars().peekable();
-    let mut kept = String::new();
-    while let Some(character) = characters.next() {
-        match character {
-            '\x1b' if characters.next_if_eq(&'[').is_some() => drop(characters.find(|last| ('@'..='~').contains(last))),
-            '\t' | '\n' => kept.push(' '),
-            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => {}
-            _ if character.is_control() => {}
-            _ => kept.push(character),
-        }
-    }
-    kept
-}
-
-/// The same for each line.
-pub(crate) fn plain_lines(text: &str) -> String {
-    text.split('\n').map(plain).collect::<Vec<_>>().join("\n")
-}
-
-/// With as many decimals as it takes not to read as nothing, or as everything.
-pub fn percent(share: f64) -> String {
-    let margin = share.min(1.0 - share) * 100.0;
-    let decimals = if margin <= 0.0 { 0 } else { (-(2.0 * margin).log10()).ceil().clamp(1.0, 6.0) as usize };
-    format!("{:.decimals$}%", share * 100.0)
-}
-
-/// Rounded up to two figures, so that the claim stays true.
-pub fn bound(share: f64) -> String {
-    let decimals = (1.0 - (share * 100.0).log10().floor()).clamp(0.0, 9.0) as i32;
-    format!("{}%", (share * 100.0 * 10f64.powi(decimals)).ceil() / 10f64.powi(decimals))
-}
-
-/// Rounded down, so that the claim stays true.
-pub(crate) fn confidence(share: f64) -> String {
-    format!("{:.0}%", (share * 100.0).floor())
-}
-
-pub fn rate(rate: &RateEstimate) -> String {
-    match rate.estimate {
-        0.0 => format!("under {} at 95% confidence", bound(rate.high)),
-        estimate => format!("{} (95%: {} to {})", percent(estimate), percent(rate.low), percent(rate.high)),
-    }
-}
-
-/// `41 pass, 1 hang`
-pub fn counts(counts: Counts) -> String {
-    let seen = Verdict::MOST_SEVERE_FIRST.into_iter().rev().filter(|&verdict| counts.of(verdict) > 0);
-    seen.map(|verdict| format!("{} {verdict}", counts.of(verdict))).collect::<Vec<_>>().join(", ")
-}
-
-/// Rows of cells, in columns.
-pub fn table(indent: &str, rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        let padded = rows.iter().filter(|row| row.len() > column + 1);
-        padded.map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
-    };
-    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: String = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}   ")).collect();
-        format!("{indent}{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
-}
-
 fn frame_cells(frame: &Frame) -> [String; 3] {
     let cell = |text: &str| words::clipped(&plain(text), LONGEST_CELL);
     [cell(&frame.function), cell(&frame.place()), words::clipped(&plain(frame.source.as_deref().unwrap_or("")), 60)]
@@ -174,7 +106,7 @@ pub fn first_of(group: &FindingGroup, is_loop: bool) -> String {
 
 /// A search picks its trials, many of them to pass, so their share is no rate.
 fn has_rates(summary: &Summary) -> bool {
-    !crate::is_search(&summary.command)
+    !is_search(&summary.command)
 }
 
 pub fn finding(group: &FindingGroup, summary: &Summary) -> String {
@@ -208,10 +140,6 @@ pub fn findings(summary: &Summary) -> String {
         let _ = writeln!(text, "{} in {}", plain(&group.first.signature), words::counted(group.count, "trial"));
     }
     text
-}
-
-pub(crate) fn rate_row(name: String, seen: Counts, estimate: Option<RateEstimate>) -> Vec<String> {
-    vec![name, counts(seen), estimate.as_ref().map(rate).unwrap_or_default()]
 }
 
 /// Which trials a note is about, to follow its words.
@@ -273,12 +201,12 @@ pub fn footer(summary: &Summary) -> String {
     } else if let Some(link) = &summary.link {
         row("again", link.rerun.clone());
     } else if let Some(signal) = summary.end.interrupted_by {
-        let can_resume = summary.command == "run" || crate::is_search(&summary.command);
+        let can_resume = summary.command == "run" || is_search(&summary.command);
         let resume = can_resume.then(|| format!("; `hangdog {} --resume` continues", summary.command));
         row("stopped", format!("by {}{}", hangdog_model::signal_name(signal), resume.unwrap_or_default()));
     }
     if summary.unfinished.is_some() {
-        row("unfinished", crate::pages::opening::cautions(summary).join(" "));
+        row("unfinished", cautions(summary).join(" "));
     }
     row("record", format!("{} (seed {})", summary.record, summary.seed));
     summary.report.iter().for_each(|page| row("report", page.clone()));
@@ -299,37 +227,4 @@ pub fn footer(summary: &Summary) -> String {
 /// For a record that is read again. A live run ends with its error anyway.
 pub fn error(end: &End) -> String {
     end.error.iter().map(|error| format!("hangdog could not go on: {}\n", plain(error))).collect()
-}
-
-pub fn summary(summary: &Summary) -> String {
-    if let Some(comparison) = &summary.comparison {
-        return findings(summary) + &totals(summary) + &crate::pool::rates(comparison);
-    }
-    if let Some(link) = &summary.link {
-        return crate::link::summary(link, summary);
-    }
-    if let Some(rows) = &summary.stress {
-        return crate::stress::table(rows, &summary.seed) + &crate::stress::conclusion(summary);
-    }
-    if let Some(answer) = summary.answer.as_ref().filter(|answer| !answer.steps.is_empty()) {
-        return crate::hunt::page(summary, answer);
-    }
-    let answer = summary.answer.as_ref().map(|answer| format!("\n{}", crate::answer::answer(answer)));
-    [findings(summary), totals(summary), footer(summary), answer.unwrap_or_default()].concat()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_jobs_text_cannot_steer_the_terminal() {
-        assert_eq!(plain("a\x1b[31mb\x1b]0;c\x07\r\n::error::d\u{202e}\u{9b}"), "ab]0;c ::error::d");
-    }
-
-    #[test]
-    fn rates_never_round_to_a_stronger_claim() {
-        assert_eq!([0.0238, 0.000_12, 0.9999, 1.0].map(percent), ["2.4%", "0.01%", "99.99%", "100%"]);
-        assert_eq!([0.009_97, 0.0101, 0.259, 0.000_029_9].map(bound), ["1%", "1.1%", "26%", "0.003%"]);
-    }
 }

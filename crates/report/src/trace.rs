@@ -2,7 +2,7 @@
 //!
 //! A record holds how long each trial took and not when it began, so each slot's trials are laid end to end.
 
-use crate::text::plain;
+use crate::wording::plain;
 use hangdog_model::{Event, Lane, LinkCase, Timeline, Trial, Verdict};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

@@ -1,6 +1,9 @@
 //! Which call a whole stack is in.
 
-use crate::role::{Role, Roled, any_has, runtime_giving};
+use crate::lookup::Roled;
+use crate::lookup::any_has;
+use crate::lookup::runtime_giving;
+use crate::role::Role;
 use hangdog_model::{Frame, library_call};
 
 /// A call that returns only when a device has acted.

@@ -1,7 +1,8 @@
 //! What runtimes and launchers print when a job ends badly.
 
 use crate::known;
-use crate::runtime::{Runtime, Timeout, timeouts};
+use crate::lookup::timeouts;
+use crate::runtime::{Runtime, Timeout};
 use regex::{Regex, bytes};
 use std::sync::LazyLock;
 

@@ -8,6 +8,7 @@
 mod calls;
 mod known;
 mod last_words;
+mod lookup;
 mod pattern;
 pub mod python_objects;
 mod role;
@@ -16,8 +17,9 @@ mod runtime;
 pub use calls::{DeviceWait, blocking_call, device_wait, mpi_call, returning_call};
 pub use known::slurm::srun;
 pub use last_words::{crash_in, timeout_in, unfinalized_rank_in};
-pub use role::{Role, Roled, any_has, python_has, symbol_has};
-pub use runtime::{
-    Program, RankVariables, Timeout, is_device_file, is_recorded_variable, is_runtime_binary, packages, program_is,
-    rank_variables, timeouts,
+pub use lookup::{
+    Roled, any_has, is_device_file, is_recorded_variable, is_runtime_binary, packages, program_is, python_has,
+    rank_variables, symbol_has, timeouts,
 };
+pub use role::Role;
+pub use runtime::{Program, RankVariables, Timeout};

@@ -1,11 +1,5 @@
 //! The parts that a frame can play. They are all that the rules know of libraries.
 
-use crate::known;
-use crate::pattern::{Frames, Site};
-use crate::runtime::Runtime;
-use hangdog_model::Frame;
-use std::sync::LazyLock;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Returns only when a device has acted, however it spends the time.
@@ -97,53 +91,4 @@ pub enum Role {
     Serves,
     /// Is a loop of Python's own library that polls a child until the time in its variable `timeout`.
     PollsChild,
-}
-
-type Entry = (&'static Runtime, &'static Frames);
-
-/// The tables' entries for each role in turn, so that a question reads only its own.
-static BY_ROLE: LazyLock<Vec<Vec<Entry>>> = LazyLock::new(|| {
-    let mut by_role: Vec<Vec<Entry>> = Vec::new();
-    for runtime in known::ALL {
-        for (role, frames) in runtime.frames {
-            by_role.resize_with(by_role.len().max(*role as usize + 1), Vec::new);
-            by_role[*role as usize].push((runtime, frames));
-        }
-    }
-    by_role
-});
-
-fn giver(site: Site, role: Role) -> Option<&'static Runtime> {
-    let mut entries = BY_ROLE.get(role as usize)?.iter();
-    entries.find(|(runtime, frames)| frames.hold(site, runtime.libraries)).map(|&(runtime, _)| runtime)
-}
-
-/// The runtime in whose table a frame has this role.
-pub(crate) fn runtime_giving(frame: &Frame, role: Role) -> Option<&'static Runtime> {
-    let (file, module) = (frame.file.as_deref().unwrap_or_default(), frame.module.as_deref().unwrap_or_default());
-    giver(Site { function: &frame.function, file, module, is_python: frame.python }, role)
-}
-
-pub trait Roled {
-    fn has(&self, role: Role) -> bool;
-}
-
-impl Roled for Frame {
-    fn has(&self, role: Role) -> bool {
-        runtime_giving(self, role).is_some()
-    }
-}
-
-pub fn any_has(frames: &[Frame], role: Role) -> bool {
-    frames.iter().any(|frame| frame.has(role))
-}
-
-/// For a native function that is not yet a `Frame`.
-pub fn symbol_has(module: &str, function: &str, role: Role) -> bool {
-    giver(Site { function, module, ..Site::default() }, role).is_some()
-}
-
-/// For a Python function that is not yet a `Frame`.
-pub fn python_has(file: &str, function: &str, role: Role) -> bool {
-    giver(Site { function, file, is_python: true, ..Site::default() }, role).is_some()
 }

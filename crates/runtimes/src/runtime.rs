@@ -1,7 +1,6 @@
 //! The form of a runtime's table, and the questions that are asked of all tables at once.
 
-use crate::known;
-use crate::pattern::{self, Frames};
+use crate::pattern::Frames;
 use crate::role::Role;
 
 /// One library, language runtime or launcher.
@@ -90,34 +89,4 @@ impl Timeout {
     pub const fn new(name: &'static str, words: &'static str) -> Timeout {
         Timeout { name, words, variable: None, watches_device: false }
     }
-}
-
-pub fn is_runtime_binary(path: &str) -> bool {
-    known::ALL.iter().any(|runtime| pattern::is_among(runtime.libraries, path))
-}
-
-pub fn packages() -> impl Iterator<Item = (&'static str, &'static str)> {
-    known::ALL.iter().flat_map(|runtime| runtime.packages).copied()
-}
-
-pub fn program_is(name: &str, wanted: Program) -> bool {
-    let mut programs = known::ALL.iter().flat_map(|runtime| runtime.programs);
-    programs.any(|(part, names)| *part == wanted && names.contains(&name))
-}
-
-pub fn is_device_file(path: &str) -> bool {
-    known::ALL.iter().flat_map(|runtime| runtime.device_files).any(|file| pattern::matches(file, path))
-}
-
-pub fn is_recorded_variable(name: &str) -> bool {
-    known::ALL.iter().flat_map(|runtime| runtime.variables).any(|variable| pattern::matches(variable, name))
-}
-
-/// The innermost launcher's come first: under torchrun or mpirun, Slurm's describe the launcher.
-pub fn rank_variables() -> impl Iterator<Item = &'static RankVariables> {
-    known::ALL.iter().flat_map(|runtime| runtime.ranks)
-}
-
-pub fn timeouts() -> impl Iterator<Item = &'static Timeout> {
-    known::ALL.iter().flat_map(|runtime| runtime.timeouts)
 }

@@ -3,10 +3,12 @@
 //!
 //! This crate is internal to hangdog and has no stable interface.
 
+pub mod bad_hosts;
 pub mod bisect;
 pub mod chaos;
 mod contrast;
 mod cost;
+mod doubts;
 mod engine;
 mod evidence;
 mod excess;
@@ -21,6 +23,7 @@ pub mod verify;
 
 pub use contrast::Contrast;
 pub use cost::{Move, Stage};
+pub use doubts::Circumstances;
 pub use engine::{Conclusion, Engine, Phase, Problem, SMALLEST_CHANGE, Search, Settings, Suspect, Trial};
 pub use excess::chance_of_excess;
 pub use history::History;

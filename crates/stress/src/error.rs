@@ -38,3 +38,12 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
         self.map_err(|cause| Error::Io { doing: action.to_string(), cause: cause.into() })
     }
 }
+
+impl From<Error> for hangdog_sys::error::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Usage(message) => Self::usage(message),
+            other => Self::internal(other.to_string()),
+        }
+    }
+}

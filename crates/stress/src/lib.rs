@@ -9,8 +9,8 @@
 mod arena;
 mod backend;
 mod burst;
+mod call;
 pub mod case;
-mod check;
 mod clocks;
 pub mod control;
 mod element;
@@ -27,13 +27,12 @@ mod random;
 mod size;
 mod sys;
 mod transport;
+mod world;
 
 pub use backend::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions, mpi_launcher};
 pub use burst::{Action, Injection, Settings};
 pub use error::Error;
 pub use memory::{Budget, free_memory};
-pub use process::is_stopped;
 pub use size::parse_size;
-pub use sys::child::end_with_parent;
 pub use sys::vector::instruction_set;
 pub use transport::rdma::{RdmaOptions, rdma_status};

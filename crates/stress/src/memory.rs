@@ -4,39 +4,30 @@ use crate::backend::BackendChoice;
 use crate::burst::round_bytes;
 use crate::case::Case;
 use hangdog_model::words;
-use std::fs::read_to_string;
+use hangdog_sys::proc;
 use std::path::Path;
 
 /// What this host can give without paging, within the limits of our control groups.
 pub fn free_memory() -> u64 {
-    let meminfo = read_to_string("/proc/meminfo").unwrap_or_default();
-    let available = field(&meminfo, "MemAvailable:").map_or(u64::MAX, |kib| kib * 1024);
-    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    cgroup_room(Path::new("/sys/fs/cgroup"), &groups).into_iter().fold(available, u64::min)
+    let meminfo = proc::read_text("/proc/meminfo").unwrap_or_default();
+    let available = proc::number(&meminfo, "MemAvailable").map_or(u64::MAX, |kib| kib * 1024);
+    let groups = proc::cgroups(std::process::id() as i32, "memory");
+    groups.iter().filter_map(|group| room_under_limits(group)).fold(available, u64::min)
 }
 
-fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.split_whitespace().next()?.parse().ok())
-}
-
-/// The least room under any limit on the way up from each of `groups`.
-fn cgroup_room(mount: &Path, groups: &str) -> Option<u64> {
-    let room = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (root, limit, used, cache) = match controllers {
-            "" => (mount.to_owned(), "memory.max", "memory.current", "inactive_file"),
-            "memory" => (mount.join("memory"), "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-            _ => return None,
-        };
-        let room_in = |group: &Path| {
-            let read = |name| read_to_string(root.join(group).join(name)).ok();
-            let number = |name| read(name)?.trim().parse::<u64>().ok();
-            let reclaimable = read("memory.stat").and_then(|stat| field(&stat, cache)).unwrap_or(0);
-            Some(number(limit)?.saturating_sub(number(used)?.saturating_sub(reclaimable)))
-        };
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(room_in).min()
+/// The least room under any limit on the way up from the folder of a control group, of either version.
+fn room_under_limits(group: &Path) -> Option<u64> {
+    const FILES: [[&str; 3]; 2] = [
+        ["memory.max", "memory.current", "inactive_file"],
+        ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"],
+    ];
+    let room_in = |folder: &Path, [limit, used, cache]: [&str; 3]| {
+        let read = |name| proc::read_text(folder.join(name));
+        let number = |name| read(name)?.trim().parse::<u64>().ok();
+        let reclaimable = read("memory.stat").and_then(|stat| proc::number(&stat, cache)).unwrap_or(0);
+        Some(number(limit)?.saturating_sub(number(used)?.saturating_sub(reclaimable)))
     };
-    groups.lines().filter_map(room).min()
+    group.ancestors().flat_map(|folder| FILES.map(|files| room_in(folder, files))).flatten().min()
 }
 
 /// The memory of one host's ranks, all together.
@@ -99,7 +90,7 @@ mod tests {
             fs::write(folder.join("memory.current"), format!("{used}\n")).unwrap();
             fs::write(folder.join("memory.stat"), format!("anon 1\ninactive_file {cache}\n")).unwrap();
         }
-        assert_eq!(cgroup_room(mount.path(), "0::/job/step\n"), Some(700));
-        assert_eq!(cgroup_room(mount.path(), "3:cpu:/job\n0::/\n"), None);
+        assert_eq!(room_under_limits(&mount.path().join("job/step")), Some(700));
+        assert_eq!(room_under_limits(mount.path()), None);
     }
 }

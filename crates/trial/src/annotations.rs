@@ -1,20 +1,20 @@
 //! Adds to a scene what only the keeper knows: what the job has said of itself, and how its processes have ended.
 
-use crate::board::Board;
+use crate::job_state::JobState;
 use hangdog_model::{Ending, Exit, Pid, Process, Scene, ThreadState};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// Adds what the job has said of itself, and how its processes have ended.
-pub fn annotate(scene: &mut Scene, board: &Board) {
-    add_own_words(scene, board);
+pub fn annotate(scene: &mut Scene, state: &JobState) {
+    add_own_words(scene, state);
     // A worker that left without an error matters if it was started among others that are still there.
     let mut eldest: HashMap<(Pid, &String), Pid> = HashMap::new();
     for process in &scene.processes {
         eldest.entry((process.parent, &process.name)).or_insert(process.pid);
     }
     let has_twins = |ending: &Ending| eldest.get(&(ending.parent, &ending.name)).is_some_and(|&pid| pid <= ending.pid);
-    scene.ended = board.endings();
+    scene.ended = state.endings();
     scene.ended.retain(|ending| ending.leads_rank || ending.is_bad() || has_twins(ending));
     let known: HashSet<Pid> = scene.ended.iter().map(|ending| ending.pid).collect();
     for zombie in
@@ -33,18 +33,18 @@ pub fn annotate(scene: &mut Scene, board: &Board) {
     }
 }
 
-/// The ranks and positions that processes have told the board of.
-pub fn add_own_words(scene: &mut Scene, board: &Board) {
+/// The ranks and positions that processes have told the shared state of.
+pub fn add_own_words(scene: &mut Scene, state: &JobState) {
     let mut ranks: HashMap<Pid, (Option<u32>, Option<u32>, bool)> = HashMap::new();
     for process in &mut scene.processes {
-        let told = board.ranks.get(&process.pid).map(|rank| (Some(rank.number), rank.world_size, false));
+        let told = state.processes.ranks.get(&process.pid).map(|rank| (Some(rank.number), rank.world_size, false));
         let has_own = process.rank.is_some() && !process.is_ranked_by_slurm;
         let inherited =
             ranks.get(&process.parent).copied().filter(|(rank, _, is_slurms)| !has_own && rank.is_some() && !is_slurms);
         let rank = told.or(inherited).unwrap_or((process.rank, process.world_size, process.is_ranked_by_slurm));
         (process.rank, process.world_size, process.is_ranked_by_slurm) = rank;
         ranks.insert(process.pid, rank);
-        process.position = board.positions.get(&process.pid).cloned().unwrap_or_default().or(&process.position);
+        process.position = state.said.positions.get(&process.pid).cloned().unwrap_or_default().or(&process.position);
     }
     demote_launchers(&mut scene.processes);
 }

@@ -1,13 +1,15 @@
 //! The supervisor's end of a keeper.
 
 use crate::cluster::remote::{self, Client, Greeting, Refusal};
-use crate::protocol::{Reply, Request, send};
-use crate::signals::wait_readable;
+use crate::protocol::{Reply, Request};
 use hangdog_model::{OsText, Pid};
+use hangdog_sys::frames::send;
+use hangdog_sys::helper::Role;
+use hangdog_sys::signals::wait_readable;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{ChildStdin, ChildStdout, Command, ExitStatus};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ChildStdin, ChildStdout, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -50,19 +52,17 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// Starts this program again, which must call `serve` when given `KEEPER_ARGUMENT`.
+    /// Starts this program again, as a keeper.
     pub fn start() -> io::Result<Keeper> {
         // Should a keeper be killed, its job then falls to us and not to init.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0(crate::keeper::NAME).arg(crate::KEEPER_ARGUMENT);
         // In a group of its own, it outlives a signal to ours and cleans up.
-        Ok(Keeper::behind(Client::start(command)?, false))
+        Ok(Keeper::behind(Client::start(Role::Keeper.command(&()))?, false))
     }
 
     /// Has `via` start `program` as a keeper on `host`, or wherever it chooses. It cannot be used before its `greeting`.
     pub fn start_away(via: &[String], host: &str, program: &OsText) -> io::Result<Keeper> {
-        Ok(Keeper::behind(Client::of_keeper(&remote::command_line(via, host, program), crate::keeper::AWAY)?, true))
+        Ok(Keeper::behind(Client::of_keeper(&remote::command_line(via, host, program), Role::PlacedKeeper)?, true))
     }
 
     fn behind(mut client: Client, is_away: bool) -> Keeper {
@@ -103,7 +103,7 @@ impl Keeper {
             Err(error) => error,
         };
         self.is_mute = true;
-        let ending = hangdog_probe::proc::stat(self.pid()).and_then(|stat| stat.exit_code).filter(|_| !self.is_away);
+        let ending = hangdog_sys::proc::stat(self.pid()).and_then(|stat| stat.exit_code).filter(|_| !self.is_away);
         let status = ending.and_then(|status| ExitStatus::from_raw(status).signal());
         if !self.is_away {
             let _ = self.client.child.kill();

@@ -9,7 +9,7 @@ mod tender;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use child::{ROLE, serve};
+pub(crate) use child::serve;
 pub use hangdog_probe::collectors::Survey;
 
 use child::{Answer, Task};

@@ -4,23 +4,35 @@
 //! and no other process is ever signalled.
 
 mod annotations;
-mod board;
 mod chaos;
 mod client;
 mod clock;
 pub mod cluster;
 mod devices;
 mod examiner;
-mod inspect;
+pub mod inspect;
+mod job_state;
 mod keeper;
 mod protocol;
-pub mod signals;
 pub mod sweep;
 mod timeline;
 mod watcher;
+mod wire;
 
 pub use client::{Keeper, Remote};
 pub use devices::{Devices, Survey};
-pub use inspect::{Target, inspect, inspect_across};
-pub use keeper::{KEEPER_ARGUMENT, serve};
-pub use protocol::{ChaosOrder, Hook, HookEnd, Job, Judging, Outcome, Reply, Request, Spec, Stream, Survivor};
+pub use protocol::{
+    ChaosOrder, Hook, HookEnd, Hosts, Job, Judging, Reply, Request, Spec, Stream, Survivor, TrialOutcome,
+};
+
+use hangdog_sys::helper::{Assignment, Role};
+
+/// Plays one of the roles that concern a job, and gives the exit status.
+pub fn serve(assignment: &Assignment) -> std::io::Result<u8> {
+    match assignment.role {
+        Role::JobCopy => keeper::launch::become_copy(&assignment.orders()?),
+        Role::DeviceReader => devices::serve(),
+        Role::Inspector => inspect::serve(&assignment.orders()?),
+        role => keeper::serve(role),
+    }
+}

@@ -1,15 +1,13 @@
 //! What a supervisor and its keeper say to each other over the keeper's standard input and output.
 
-use crate::cluster::Hosts;
 use hangdog_judge::Patience;
 use hangdog_model::{Exit, Finding, OsText, Pid, Scene, Trial};
 use hangdog_probe::CodeGlobs;
+use hangdog_sys::frames::{read_frame, send, write_frame};
 use regex::Regex;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
 
-const LARGEST_FRAME: usize = 1 << 30;
 /// A busy keeper says something at least this often.
 pub const HEARTBEAT_SECONDS: f64 = 5.0;
 
@@ -31,14 +29,29 @@ pub struct ChaosOrder {
     pub seed: u64,
 }
 
+/// Where a job may have processes, and how hangdog gets there.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hosts {
+    /// Without any, the steps that the job's `srun`s are granted are followed.
+    pub names: Vec<String>,
+    /// A command that runs its further arguments on `{host}`.
+    pub via: Vec<String>,
+    /// hangdog's own path there. Without it, no other host is looked at.
+    pub program: Option<OsText>,
+    /// The job is started on each of them, and not on this host.
+    pub runs_on_each: bool,
+}
+
 /// What the user has said about how the job is to be read. Every host that examines it is told.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Judging {
     /// Regular expressions for the names of what is only housekeeping.
     pub ignore: Vec<String>,
     pub code: CodeGlobs,
-    /// The file that each look is logged to, and what to call the trial there.
-    pub log: Option<(OsText, String)>,
+    /// The file that each look is logged to.
+    pub log: Option<OsText>,
+    /// What the trial is called there.
+    pub log_label: String,
 }
 
 impl Judging {
@@ -79,9 +92,9 @@ pub enum Request {
     Hook(Hook),
     /// Ends the job: after its verdict, or before it to interrupt it.
     End,
-    /// The same, after a last look at a job that has no verdict yet.
+    /// Ends the job after a last look, if it has no verdict yet.
     Interrupt,
-    /// The same as `End`, with no grace.
+    /// Ends the job with no grace.
     Kill,
     /// Keeps a hung job alive, even without a supervisor, until the keeper is signalled.
     Hold,
@@ -96,7 +109,7 @@ pub enum Stream {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct TrialOutcome {
     pub trial: Trial,
     /// What a hung or slow job looked like.
     pub scene: Option<Scene>,
@@ -130,12 +143,12 @@ pub enum Reply {
     /// A stall that has lasted a while, and is not yet a hang.
     Suspected(Box<Finding>),
     /// The last look after `Interrupt`. Its finding is a hang if the job was stalled, and else says what it was doing.
-    Interrupted(Box<Outcome>),
+    Interrupted(Box<TrialOutcome>),
     /// The job is hung or out of time, and stays alive until `End` or `Hold`.
-    Judged(Box<Outcome>),
+    Judged(Box<TrialOutcome>),
     /// `outcome` is empty after `Judged`, and for a trial that was interrupted.
     Ended {
-        outcome: Option<Box<Outcome>>,
+        outcome: Option<Box<TrialOutcome>>,
         survivors: Vec<Survivor>,
     },
     CouldNotStart(String),
@@ -147,38 +160,9 @@ pub enum Reply {
     Alive,
 }
 
-const JSON: u8 = 0;
 const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
 const LOG: u8 = 3;
-
-/// It ends in a line feed, for Slurm holds back the rest of a line.
-fn write_frame(to: &mut impl Write, kind: u8, payload: &[u8]) -> io::Result<()> {
-    to.write_all(&[&[kind][..], &(payload.len() as u32).to_le_bytes(), payload, b"\n"].concat())
-}
-
-fn read_frame(from: &mut impl Read) -> io::Result<(u8, Vec<u8>)> {
-    let mut header = [0; 5];
-    from.read_exact(&mut header)?;
-    let [kind, length @ ..] = header;
-    let length = u32::from_le_bytes(length) as usize;
-    if length > LARGEST_FRAME {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "an oversized message"));
-    }
-    // The length is not trusted with more memory than a usual frame takes.
-    let mut payload = Vec::with_capacity(length.min(1 << 20) + 1);
-    from.take(length as u64 + 1).read_to_end(&mut payload)?;
-    let is_whole = payload.len() > length && payload.pop() == Some(b'\n');
-    if is_whole { Ok((kind, payload)) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
-}
-
-pub fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
-    write_frame(to, JSON, &serde_json::to_vec(message)?)
-}
-
-pub fn receive<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<T> {
-    Ok(serde_json::from_slice(&read_frame(from)?.1)?)
-}
 
 impl Reply {
     pub(crate) fn write(&self, to: &mut impl Write) -> io::Result<()> {
@@ -211,7 +195,7 @@ mod tests {
             Reply::Log(bytes.clone()).write(&mut sent).unwrap();
             proptest::prop_assert!(matches!(Reply::read(&mut &sent[..]), Ok(Reply::Log(received)) if received == bytes));
             proptest::prop_assert!(Reply::read(&mut &sent[..cut.index(sent.len())]).is_err());
-            proptest::prop_assert!(receive::<crate::cluster::wire::Report>(&mut &sent[..]).is_err());
+            proptest::prop_assert!(hangdog_sys::frames::receive::<Request>(&mut &sent[..]).is_err());
             let _ = Reply::read(&mut &bytes[..]);
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::protocol::Survivor;
 use hangdog_model::{Exit, Pid};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use rustix::process::{self, PidfdFlags, Signal};
 use std::collections::HashSet;
 use std::process::{Child, Command};

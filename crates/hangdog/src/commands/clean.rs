@@ -1,12 +1,13 @@
 //! `hangdog clean`
 
-use crate::error::{Error, Result};
 use crate::options::DEFAULT_DIR;
-use crate::{console, reading, units};
+use crate::{console, units};
 use clap::{ArgGroup, Args};
 use hangdog_model::{Unfinished, exit_code, words};
 use hangdog_record::Stored;
 use hangdog_report::text::plain;
+use hangdog_runner::reading;
+use hangdog_sys::error::{Error, Result};
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "Examples:

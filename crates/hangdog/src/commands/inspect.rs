@@ -1,18 +1,16 @@
 //! `hangdog inspect`
 
-use crate::cluster::{self, HostOptions};
-use crate::error::{Error, Result};
-use crate::inspector::{self, Question};
-use crate::options::{JudgingOptions, RecordOptions};
-use crate::resume::Invocation;
-use crate::session::Session;
-use crate::{console, evidence, interrupts, units};
+use crate::options::{HostOptions, JudgingOptions, RecordOptions};
+use crate::recording::Recording;
+use crate::{console, units};
 use clap::Args;
 use hangdog_model::{Event, Pid};
-use hangdog_probe::proc;
-use hangdog_report::text;
-use hangdog_trial::Target;
+use hangdog_runner::{Invocation, evidence};
+use hangdog_sys::error::{Error, Result};
+use hangdog_sys::proc;
+use hangdog_trial::Judging;
 use hangdog_trial::cluster::slurm;
+use hangdog_trial::inspect::{Inspection, Target};
 
 #[derive(Args)]
 #[command(after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job.")]
@@ -55,29 +53,29 @@ fn slurm_job(name: &str) -> Result<Target> {
     }
 }
 
-pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
+pub fn run(options: Options, invocation: &Invocation) -> Result<u8> {
     let target = options.pid.map_or_else(|| slurm_job(options.slurm_job.as_deref().unwrap_or_default()), process)?;
     let name = match &target {
         Target::Process(pid) => format!("pid {pid}"),
         Target::SlurmJob { id, .. } => format!("Slurm job {id}"),
     };
-    let judging = options.judging.of(name.clone())?;
-    let session = Session::open(&options.record, invocation, Some(options.patience), |_| {})?;
-    let question = Question { target, hosts: options.hosts.hosts(), patience_seconds: options.patience, judging };
-    let answer = console::with_status(true, || Some(format!("watching {name}")), || inspector::ask(&question));
-    let result = answer.and_then(|answer| match answer {
+    let judging = Judging { log_label: name.clone(), ..options.judging.judging()? };
+    let session = Recording::open(&options.record, invocation, Some(options.patience))?;
+    let inspection = Inspection { target, hosts: options.hosts.hosts(), patience_seconds: options.patience, judging };
+    let inspect = || inspection.run_in_helper(|| invocation.cancel.is_stopping());
+    let answer = console::with_status(true, || Some(format!("watching {name}")), inspect);
+    let result = answer.map_err(Error::from).and_then(|answer| match answer {
         Ok(Some(mut outcome)) => {
             evidence::save_scene(&session, &mut outcome.trial, &outcome.scene.unwrap_or_default());
             session.append(&Event::Trial(Box::new(outcome.trial)))
         }
-        _ if interrupts::is_stopping() => Ok(()),
-        Err(why) => Err(cluster::unreachable(why).about(&name)),
-        Ok(None) if matches!(question.target, Target::Process(pid) if proc::is_alive(pid)) => {
+        _ if invocation.cancel.is_stopping() => Ok(()),
+        Err(why) => Err(Error::unreachable(why).about(&name)),
+        Ok(None) if matches!(inspection.target, Target::Process(pid) if proc::is_alive(pid)) => {
             Err(Error::internal(format!("{name} could not be read in time"))
                 .hint("it may be stuck in the kernel: see /proc/PID/wchan"))
         }
         Ok(None) => Err(Error::usage(format!("{name} ended while it was watched, so it was not hung"))),
     });
-    let summary = session.close(&result);
-    session.conclude(&summary, &text::summary(&summary), false, result, summary.counts.worst().exit_code())
+    session.finish(result)
 }

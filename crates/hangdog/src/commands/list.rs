@@ -1,12 +1,13 @@
 //! `hangdog list`
 
-use crate::error::Result;
+use crate::console;
 use crate::options::DEFAULT_DIR;
-use crate::{console, reading};
 use clap::Args;
 use hangdog_model::inventory::{Listed, Listing};
 use hangdog_model::{FORMAT, exit_code, words};
 use hangdog_report::text::{self, plain};
+use hangdog_runner::reading;
+use hangdog_sys::error::Result;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]

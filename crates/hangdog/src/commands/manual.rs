@@ -1,12 +1,12 @@
 //! `hangdog completions` and `hangdog man`, both made from the command line's own description.
 
-use crate::cli::Cli;
+use super::Cli;
 use crate::console;
-use crate::error::{Error, Result};
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use hangdog_model::exit_code;
+use hangdog_sys::error::{Error, Result};
 use std::path::PathBuf;
 
 const COMPLETIONS: &str = "Examples:

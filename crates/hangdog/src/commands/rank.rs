@@ -1,8 +1,8 @@
 //! `hangdog rank`
 
-use crate::error::{Error, Result};
-use crate::options;
 use clap::Args;
+use hangdog_runner::settings::check_program;
+use hangdog_sys::error::{Error, Result};
 use std::ffi::OsString;
 
 #[derive(Args)]
@@ -14,7 +14,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    options::check_program(&options.command[0])?;
+    check_program(&options.command[0])?;
     hangdog_trial::cluster::keep_rank(&options.command)
         .map_err(|error| Error::usage(format!("`{}` could not be started: {error}", options.command[0].display())))
 }

@@ -1,12 +1,13 @@
 //! `hangdog report`
 
-use crate::error::{Error, Result};
 use crate::options::DEFAULT_DIR;
-use crate::{arguments, console, reading};
+use crate::{arguments, console};
 use clap::{Args, ValueEnum};
 use hangdog_model::{OsText, Start, exit_code};
 use hangdog_record::Evidence;
 use hangdog_report::{Dossier, Pool, Trace, text};
+use hangdog_runner::reading;
+use hangdog_sys::error::{Error, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -124,7 +125,9 @@ fn rendered(folders: &[PathBuf], format: Format) -> Result<String> {
         several => pooled(several),
     };
     Ok(match format {
-        Format::Text => dossier().map(|it| text::summary(&it.summary) + &text::error(&it.summary.end))?,
+        Format::Text => {
+            dossier().map(|it| hangdog_report::text_summary(&it.summary) + &text::error(&it.summary.end))?
+        }
         Format::Json => console::json(&dossier()?.summary),
         Format::Markdown => hangdog_report::markdown(&dossier()?),
         Format::Html => hangdog_report::html(&dossier()?),

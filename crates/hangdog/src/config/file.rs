@@ -1,6 +1,6 @@
 //! Finds `hangdog.toml`, and reads it into profiles whose settings know their lines.
 
-use crate::error::{Error, Result};
+use hangdog_sys::error::{Error, Result};
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};

@@ -9,37 +9,19 @@ mod tests;
 mod words;
 
 use crate::arguments::{self, split, take};
-use crate::cli::{self, Cli};
-use crate::console;
-use crate::error::{Error, Result};
+use crate::commands::Cli;
+use crate::{cli, console};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Arg, Args, Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 use file::{File, HOOKS, INHERITS, Setting, Value, suggestion};
 use hangdog_report::text::plain;
+use hangdog_sys::error::{Error, Result};
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 const LONGEST_INHERITANCE: usize = 100;
-
-/// `expand` acts on these before the rest is parsed.
-#[derive(Args)]
-#[command(next_help_heading = "Profile", next_display_order = 800)]
-pub struct ProfileOptions {
-    /// Take flags and the job from [profile.NAME] in hangdog.toml; those given here win
-    #[arg(long, global = true, value_name = "NAME")]
-    profile: Option<String>,
-    /// The file of profiles [default: hangdog.toml, here or above]
-    #[arg(long, global = true, value_name = "FILE", requires = "profile")]
-    config: Option<PathBuf>,
-    /// Leave out a key of the profile
-    #[arg(long, global = true, value_name = "KEY", requires = "profile")]
-    unset: Vec<String>,
-    /// Print the command that the profile stands for, and run nothing
-    #[arg(long, global = true, requires = "profile")]
-    print_command: bool,
-}
 
 pub struct Expanded {
     pub arguments: Vec<OsString>,
@@ -67,7 +49,7 @@ pub fn expand(arguments: Vec<OsString>) -> Result<Expanded> {
     let is_only_shown = own.extract_if(.., |word| word == "--print-command").count() > 0;
     let mut program = Cli::command();
     program.build();
-    let verb = arguments::verb(&own).and_then(|verb| program.find_subcommand(verb));
+    let verb = cli::verb(&own).and_then(|verb| program.find_subcommand(verb));
     let verb =
         verb.ok_or_else(|| Error::usage("no command was given").hint(format!("write `hangdog run --profile {name}`")))?;
 

@@ -1,8 +1,8 @@
 //! Turns a setting into arguments, going by clap's description of the verb, so that every flag is also a key.
 
 use super::file::{Setting, Value};
-use crate::error::{Error, Result};
 use clap::{Arg, ArgAction, Command};
+use hangdog_sys::error::{Error, Result};
 
 /// These say which profile or record to use, so no profile can set them.
 const NOT_KEYS: [&str; 7] = ["profile", "config", "unset", "print-command", "resume", "help", "version"];

@@ -1,7 +1,7 @@
 //! No descendant survives, however the job or hangdog ends.
 
 use crate::support::{Cgroup, Finished, Scratch, signal, state, wait_for, wait_until};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use rustix::process::Signal;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};

@@ -1,7 +1,7 @@
 //! `inspect`, what looking does to a job, and what is left when looking is denied.
 
 use crate::support::{Finished, HANGDOG, Scratch, build_for, state, wait_for, words};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use serde_json::{Value, json};
 
 fn start(scratch: &Scratch, job: &str) -> i32 {

@@ -2,7 +2,7 @@
 
 use crate::abuse::PROJECT;
 use crate::support::{Finished, Scratch, build_for, wait_until};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use rustix::process::{Pid, Signal};
 use std::os::unix::process::CommandExt;
 use std::path::Path;

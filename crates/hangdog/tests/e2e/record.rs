@@ -19,7 +19,7 @@ fn it_holds_the_commit_the_seed_and_no_secret() {
         json!([start["commit"], start["seed"], start["environment"]["NCCL_DEBUG"]]),
         json!([scratch.read("head").trim(), "7", "INFO"])
     );
-    assert_eq!(start["host"], hangdog_probe::proc::hostname());
+    assert_eq!(start["host"], hangdog_sys::proc::hostname());
     assert!(!scratch.read(".hangdog/latest/events.jsonl").contains("hunter2"));
     scratch.prepare("git check-ignore -q .hangdog/latest");
 }

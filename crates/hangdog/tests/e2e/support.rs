@@ -45,7 +45,7 @@ pub fn signal(pid: impl TryInto<i32>, signal: rustix::process::Signal) {
 }
 
 pub fn state(pid: i32) -> Option<char> {
-    hangdog_probe::proc::stat(pid).map(|stat| stat.state)
+    hangdog_sys::proc::stat(pid).map(|stat| stat.state)
 }
 
 /// Splits at spaces, except within single quotes. `JOBS` stands for the folder of test jobs.
@@ -124,7 +124,7 @@ impl Scratch {
         let pids =
             fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         pids.filter(|pid| {
-            hangdog_probe::proc::read_text(format!("/proc/{pid}/environ")).is_some_and(|text| text.contains(&marker))
+            hangdog_sys::proc::read_text(format!("/proc/{pid}/environ")).is_some_and(|text| text.contains(&marker))
         })
         .collect()
     }

@@ -1,73 +1,12 @@
-//! Which communication call each rank is in, and who is to blame where only the stacks can say.
+//! Who is to blame among ranks in communication calls, where only the stacks can say.
 
 use super::vote::{self, Choice, Party};
-use super::{Blame, Kind, leads, recorded};
-use crate::assess::Case;
-use crate::describe::{grouped, listed};
-use hangdog_model::{Certainty, Collective, Exchange, Frame, Pid, Process, Thread, library_call, words};
-use hangdog_runtimes::{Role, Roled, any_has, mpi_call};
+use super::{Blame, Kind, leads};
+use crate::calls::{Call, call_of, queue};
+use crate::case::Case;
+use crate::phrases::{grouped, listed};
+use hangdog_model::{Certainty, Pid};
 use std::collections::HashSet;
-
-/// The communication call that a thread is in.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Call {
-    /// Such as `MPI_Barrier`, or `all_reduce #7 of group mesh_dp` where a flight recorder says so much.
-    words: String,
-    /// Only for operations whose inputs must match on all ranks.
-    size: String,
-    pub is_point_to_point: bool,
-    /// The rank is taking its leave of the others.
-    pub leaves: bool,
-}
-
-impl std::fmt::Display for Call {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.words)
-    }
-}
-
-impl Call {
-    pub fn recorded(call: &Collective) -> Call {
-        const LONGEST_GROUP_NAME: usize = 12;
-        let what = match call.exchange {
-            Some(Exchange::SendTo(peer)) => format!("a send to rank {peer}"),
-            Some(Exchange::ReceiveFrom(peer)) => format!("a receive from rank {peer}"),
-            None => format!("{} #{}", call.op, call.sequence),
-        };
-        let words = match &call.group_label {
-            _ if call.group == "0" => what,
-            Some(label) => format!("{what} of group {label}"),
-            None => format!("{what} of group {}", words::clipped(&call.group, LONGEST_GROUP_NAME)),
-        };
-        Call { words, size: call.size.clone(), is_point_to_point: call.exchange.is_some(), leaves: false }
-    }
-
-    fn named(words: String, frame: &Frame) -> Call {
-        let (is_point_to_point, leaves) = (frame.has(Role::PointToPoint), frame.has(Role::Leaves));
-        Call { words, size: String::new(), is_point_to_point, leaves }
-    }
-
-    /// A wait whose partners are unknown.
-    fn unnamed(words: &str) -> Call {
-        Call { words: words.to_owned(), size: String::new(), is_point_to_point: true, leaves: false }
-    }
-}
-
-pub fn call_of(case: &Case, process: &Process, thread: &Thread) -> Option<Call> {
-    let library = library_call(&thread.stack);
-    if let Some((name, frame)) = library.iter().rev().find_map(|frame| Some((mpi_call(frame)?, frame))) {
-        Some(Call::named(name, frame))
-    } else if any_has(library, Role::Mpi) {
-        Some(Call::unnamed("an MPI wait"))
-    } else if let Some(awaited) = recorded::awaited_call(case, process, thread) {
-        Some(Call::recorded(&process.collectives[awaited.index]))
-    } else if let Some(frame) = library.iter().rfind(|frame| frame.has(Role::RecordedCall)) {
-        Some(Call::named(frame.bare_name().to_owned(), frame))
-    } else {
-        let is_in_backend = thread.python.is_some() && any_has(library, Role::RecordedBackend);
-        is_in_backend.then(|| Call::unnamed("a torch.distributed wait"))
-    }
-}
 
 pub fn call(case: &Case, party: &Party) -> Option<Call> {
     let (process, thread) = case.threads[&party.lead()];
@@ -104,7 +43,7 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
 pub fn absent(case: &Case, missing: &[Party], waiting: &[Party]) -> Blame {
     let on_host = Vec::from_iter(missing.iter().filter(|party| case.awaited_runtime(party.lead()).is_none()).cloned());
     // A device's wait may be for a collective that nothing has recorded, so a rank that is stuck elsewhere comes first.
-    let is_known = |party: &Party| recorded::has_answered(case.threads[&party.lead()].0);
+    let is_known = |party: &Party| queue::has_answered(case.threads[&party.lead()].0);
     let suspects = if on_host.is_empty() || missing.iter().all(is_known) { missing } else { &on_host };
     let absent = vote::without_victims(case, suspects).0;
     let calls = calls_in_words(case, waiting, |party| call(case, party));

@@ -5,8 +5,8 @@
 
 use super::vote::{self, Party};
 use super::{Blame, Kind, leads};
-use crate::assess::Case;
-use crate::describe::{grouped, listed};
+use crate::case::Case;
+use crate::phrases::{grouped, listed};
 use hangdog_model::words;
 use std::collections::{BTreeMap, HashMap, HashSet};
 

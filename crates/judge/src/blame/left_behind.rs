@@ -3,18 +3,19 @@
 use super::recorded::{self, Graph};
 use super::vote::Party;
 use super::{Blame, finding, leads, lock_cycle, parties, stopped};
-use crate::activity::{self, Activity};
-use crate::assess::Case;
+use crate::activity::Activity;
+use crate::case::Case;
+use crate::threads;
 use hangdog_model::{Finding, Pid, WaitKind, user_frame};
 
 /// Whether nothing but its own process could free a rank, and nothing in that process is about to.
 fn is_stuck_by_itself(case: &Case, party: &Party) -> bool {
     let lead = case.threads[&party.lead()].1;
-    let is_private = matches!(activity::wait_kind(lead), Some(WaitKind::Condition | WaitKind::Lock | WaitKind::Signal));
+    let is_private = matches!(threads::wait_kind(lead), Some(WaitKind::Condition | WaitKind::Lock | WaitKind::Signal));
     let mut threads = party.rank.iter().flat_map(|rank| &case.by_rank[rank]).flat_map(|process| &process.threads);
     // One of the user's threads may be listening for the rank that has given up.
     let may_be_freed = threads.any(|thread| {
-        let listens = matches!(activity::wait_kind(thread), Some(WaitKind::Read | WaitKind::Select));
+        let listens = matches!(threads::wait_kind(thread), Some(WaitKind::Read | WaitKind::Select));
         let polls = matches!(case.activity(thread.tid), Activity::Polling | Activity::Spinning);
         case.activity(thread.tid).may_be_at_work() || (listens || polls) && user_frame(&thread.stack).is_some()
     });

@@ -1,35 +1,25 @@
 //! Names the culprit of a stall. The rules run from the surest to the least sure, and the first that applies wins.
 
 pub mod collectives;
-pub mod graph;
 mod launches;
 mod left_behind;
 mod parties;
 pub mod recorded;
 mod vote;
 
+use crate::graph;
+use hangdog_model::Kind;
 pub use left_behind::{awaited_ranks, stuck_peers};
 
-use crate::activity::{self, Activity};
-use crate::assess::Case;
-use crate::describe::listed;
+use crate::activity::Activity;
+use crate::case::Case;
+use crate::phrases::listed;
+use crate::threads;
 use crate::{devices, failure};
 use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind};
 use hangdog_runtimes::{Role, any_has};
 use std::collections::{HashMap, HashSet};
 use vote::{Choice, Party};
-
-hangdog_model::named_enum! {
-    /// What follows `hang:` in a signature.
-    Kind as "kind of hang" {
-        Stall = "stall",
-        LockCycle = "lock-cycle",
-        WaitCycle = "wait-cycle",
-        DeadPeer = "dead-peer",
-        Stopped = "stopped",
-        CollectiveMismatch = "collective-mismatch",
-    }
-}
 
 pub struct Blame {
     kind: Kind,
@@ -60,7 +50,7 @@ impl Blame {
         Blame::on_threads(parties.iter().flat_map(|party| parties::with_helpers(case, party)).collect(), summary)
     }
 
-    /// Its culprits are then only those that could not be ruled out.
+    /// Marks a blame whose culprits are only those that could not be ruled out.
     fn undecided(self) -> Blame {
         Blame {
             singles_nobody_out: true,
@@ -96,7 +86,7 @@ pub fn diagnose(case: &Case) -> Finding {
 }
 
 fn finding(case: &Case, blame: Blame) -> Finding {
-    let mut finding = Finding::new(Verdict::Hang, blame.kind.name(), blame.summary);
+    let mut finding = Finding::new(Verdict::Hang, blame.kind, blame.summary);
     finding.singles_nobody_out = blame.singles_nobody_out;
     finding.certainty = Some(blame.certainty);
     let dead = blame.dead.iter().map(|ending| failure::culprit(case.scene, ending));
@@ -139,9 +129,9 @@ pub fn has_fatal_lock_cycle(case: &Case) -> bool {
         case.scene.processes.iter().filter(|process| case.cast.leads_rank(process)).chain(case.scene.processes.first());
     let sure_edges = |tid: Pid| {
         let thread = case.threads[&tid].1;
-        let has_owner = matches!(activity::wait_kind(thread), Some(WaitKind::Lock | WaitKind::Join | WaitKind::Child));
+        let has_owner = matches!(threads::wait_kind(thread), Some(WaitKind::Lock | WaitKind::Join | WaitKind::Child));
         let awaited = graph::awaited(case, tid);
-        if has_owner && awaited.len() == 1 && activity::timeout(thread).is_none() { awaited } else { Vec::new() }
+        if has_owner && awaited.len() == 1 && threads::timeout(thread).is_none() { awaited } else { Vec::new() }
     };
     let starts = mains.map(|process| process.pid).filter(|pid| case.threads.contains_key(pid));
     graph::terminals(starts, sure_edges).iter().any(|end| end.is_cycle)
@@ -174,7 +164,7 @@ pub fn is_beyond_help(case: &Case, busy: &HashSet<Pid>) -> bool {
         Kind::CollectiveMismatch => !may_be_answered,
         Kind::DeadPeer => !may_be_answered && all_need_everyone(case, &ranks) && blame.dead.iter().any(Ending::is_bad),
         Kind::LockCycle => main_is_caught(),
-        Kind::Stall | Kind::Stopped | Kind::WaitCycle => false,
+        _ => false,
     }
 }
 
@@ -264,7 +254,7 @@ fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
         let (process, thread) = case.threads[&tid];
         // An alarm is the only way to give a file lock a timeout.
         let may_time_out =
-            activity::wait_kind(thread) == Some(WaitKind::FileLock) && activity::may_get_alarm(process, thread);
+            threads::wait_kind(thread) == Some(WaitKind::FileLock) && threads::may_get_alarm(process, thread);
         is_blocked
             && !may_time_out
             && !graph::awaited(case, tid).is_empty()
@@ -275,7 +265,7 @@ fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
 
 fn wait_cycle(case: &Case, mut members: Vec<Pid>) -> Blame {
     // A thread that joins another only passes the wait on.
-    members.retain(|tid| activity::wait_kind(case.threads[tid].1) != Some(WaitKind::Join));
+    members.retain(|tid| threads::wait_kind(case.threads[tid].1) != Some(WaitKind::Join));
     let summary = match members.len() {
         1 => format!("{}, and only it holds the other end", case.clauses(&members)),
         _ => format!("they wait for each other: {}", case.clauses(&members)),
@@ -288,7 +278,7 @@ fn among_ranks(case: &Case, ranks: &[Party]) -> Blame {
     let ends = graph::terminals(leads(ranks), |tid| graph::awaited(case, tid));
     let members: Vec<Pid> = ends.iter().flat_map(|end| end.members.clone()).collect();
     let is_unranked = |tid: &Pid| case.threads[tid].0.rank.is_none();
-    let writes = |tid: &Pid| activity::wait_kind(case.threads[tid].1) == Some(WaitKind::Write);
+    let writes = |tid: &Pid| threads::wait_kind(case.threads[tid].1) == Some(WaitKind::Write);
     let writes_to_unranked = |tid: &Pid| writes(tid) && graph::awaited(case, *tid).iter().all(is_unranked);
     let is_cycle = ends.iter().all(|end| end.is_cycle) && is_closed_cycle(case, &members);
     if is_cycle && members.iter().any(writes_to_unranked) {

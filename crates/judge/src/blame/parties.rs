@@ -2,8 +2,9 @@
 
 use super::graph::{self, Terminal};
 use super::vote::Party;
-use crate::activity::{self, Activity};
-use crate::assess::Case;
+use crate::activity::Activity;
+use crate::case::Case;
+use crate::threads;
 use hangdog_model::{Pid, Process, Thread, Trace, WaitKind, user_frame};
 use std::collections::HashMap;
 
@@ -22,7 +23,7 @@ pub fn ranks(case: &Case) -> Vec<Party> {
             let awaited = graph::awaited_or_named(case, tid);
             let is_own = |other: &Pid| case.threads[other].0.rank == leader.rank;
             let is_idle_helper = |other: &Pid| {
-                activity::wait_kind(case.threads[&tid].1) == Some(WaitKind::Select)
+                threads::wait_kind(case.threads[&tid].1) == Some(WaitKind::Select)
                     && !runs_own_code(case.threads[other].1)
             };
             // A pipe that its own children also hold may still be a peer's to write to.
@@ -53,7 +54,7 @@ pub fn waits_for_peers(case: &Case, party: &Party) -> bool {
 
 /// Whether a thread waits for something in its own process that names no owner.
 fn waits_for_anyone(case: &Case, tid: Pid) -> bool {
-    let kind = activity::wait_kind(case.threads[&tid].1);
+    let kind = threads::wait_kind(case.threads[&tid].1);
     let polls = case.activity(tid) == Activity::Polling;
     graph::awaited_or_named(case, tid).is_empty()
         && (polls || matches!(kind, Some(WaitKind::Condition | WaitKind::SharedCondition | WaitKind::Signal)))
@@ -61,7 +62,7 @@ fn waits_for_anyone(case: &Case, tid: Pid) -> bool {
 
 /// Unlike an idle worker, a thread in one of these waits was in the middle of something.
 fn is_caught(thread: &Thread) -> bool {
-    matches!(activity::wait_kind(thread), Some(WaitKind::Lock | WaitKind::Write | WaitKind::FileLock))
+    matches!(threads::wait_kind(thread), Some(WaitKind::Lock | WaitKind::Write | WaitKind::FileLock))
 }
 
 /// A party's leads and, for a rank, the threads and children that it is likely waiting for.
@@ -69,13 +70,13 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
     let mut threads = party.leads.clone();
     let Some(rank) = party.rank else { return threads };
     let lead = case.threads[&party.lead()].1;
-    let is_starved = activity::wait_kind(lead) != Some(WaitKind::SharedCondition)
+    let is_starved = threads::wait_kind(lead) != Some(WaitKind::SharedCondition)
         && lead.trace.is_none()
         && waits_for_anyone(case, lead.tid);
     let is_stuck = |thread: &Thread| {
         let is_idle = graph::is_idle_on_queue(thread);
-        let reads = activity::wait_kind(thread) == Some(WaitKind::Read) && !is_idle;
-        runs_own_code(thread) && (is_caught(thread) || reads || activity::polls(thread))
+        let reads = threads::wait_kind(thread) == Some(WaitKind::Read) && !is_idle;
+        runs_own_code(thread) && (is_caught(thread) || reads || threads::polls(thread))
     };
     let all =
         case.by_rank[&rank].iter().flat_map(|&process| process.threads.iter().map(move |thread| (process, thread)));
@@ -110,7 +111,7 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
                 awaited.iter().copied().filter(|other| runs_own_code(case.threads[other].1)).collect();
             return if at_work.is_empty() { awaited } else { at_work };
         }
-        let may_wait_for_threads = activity::wait_kind(thread) == Some(WaitKind::Condition);
+        let may_wait_for_threads = threads::wait_kind(thread) == Some(WaitKind::Condition);
         let siblings = caught.get(&process.pid).filter(|_| may_wait_for_threads).into_iter().flatten();
         let siblings = siblings.filter(|&&other| other != tid && !graph::awaited_or_named(case, other).contains(&tid));
         workers.get(&process.pid).into_iter().flatten().chain(siblings).copied().collect()
@@ -121,5 +122,5 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
 
 fn waits_for_work(case: &Case, main: &Thread, parent: &Process) -> bool {
     graph::is_idle_on_queue(main)
-        || activity::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid)
+        || threads::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid)
 }

@@ -1,9 +1,10 @@
 //! Picks the odd ones out of a set of waiting parties: by what they wait on, and only then by where they are.
 
-use super::{collectives, graph};
-use crate::activity::{self, Activity};
-use crate::assess::Case;
-use crate::describe::grouped;
+use super::graph;
+use crate::activity::Activity;
+use crate::case::Case;
+use crate::phrases::grouped;
+use crate::threads;
 use hangdog_model::{Pid, Trace, WaitKind};
 use hangdog_runtimes::{Role, any_has};
 use std::collections::{HashMap, HashSet};
@@ -37,9 +38,9 @@ fn concern(case: &Case, party: &Party) -> Concern {
         case.threads.get(peer).is_some_and(is_other)
     };
     let has_other_peers = thread.wait.iter().flat_map(|wait| &wait.peers).any(on_another);
-    match (thread.trace, activity::wait_kind(thread)) {
+    match (thread.trace, threads::wait_kind(thread)) {
         // What a device runs may well be a collective that nothing has recorded.
-        _ if activity::stays_in_call(thread) || case.awaited_runtime(thread.tid).is_some() => Concern::Peers,
+        _ if threads::stays_in_call(thread) || case.awaited_runtime(thread.tid).is_some() => Concern::Peers,
         (Some(Trace::RepeatsOnShared), _) | (_, Some(WaitKind::SharedCondition)) => Concern::Peers,
         _ if has_other_peers => Concern::Peers,
         (Some(Trace::Repeats), _) => Concern::Unknown,
@@ -53,7 +54,7 @@ fn concern(case: &Case, party: &Party) -> Concern {
 pub fn place(case: &Case, party: &Party) -> Vec<String> {
     let thread = case.threads[&party.lead()].1;
     let loops =
-        matches!(case.activity(thread.tid), Activity::Polling | Activity::Spinning) && !activity::stays_in_call(thread);
+        matches!(case.activity(thread.tid), Activity::Polling | Activity::Spinning) && !threads::stays_in_call(thread);
     let own = thread.stack.iter().filter(|frame| frame.user).enumerate();
     own.map(|(depth, frame)| if loops && depth == 0 { frame.function.clone() } else { frame.site() }).collect()
 }
@@ -79,13 +80,13 @@ pub fn minority<K: Clone + Eq + std::hash::Hash>(
 
 pub fn is_at_a_barrier(case: &Case, party: &Party) -> bool {
     let thread = case.threads[&party.lead()].1;
-    activity::wait_kind(thread) == Some(WaitKind::SharedCondition) && any_has(&thread.stack, Role::Barrier)
+    threads::wait_kind(thread) == Some(WaitKind::SharedCondition) && any_has(&thread.stack, Role::Barrier)
 }
 
 fn is_hub(case: &Case, party: &Party, majority: &[Party]) -> bool {
     let exchanges = |party: &Party| {
         let (process, thread) = case.threads[&party.lead()];
-        collectives::call_of(case, process, thread).is_some_and(|call| call.is_point_to_point)
+        crate::calls::call_of(case, process, thread).is_some_and(|call| call.is_point_to_point)
     };
     let waits_only_for_it = |spoke: &Party| graph::awaited(case, spoke.lead()) == [case.threads[&party.lead()].0.pid];
     majority.iter().all(waits_only_for_it)

@@ -6,10 +6,12 @@ mod looks;
 
 pub use looks::{Looks, SeenStall};
 
-use crate::activity::{self, Activity};
-use crate::assess::{Assessment, Case, label};
+use crate::activity::Activity;
+use crate::assess::{Assessment, label};
+use crate::case::Case;
 use crate::failure::{self, Aftermath};
 use crate::printed::speaks_of_giving_up;
+use crate::threads;
 use crate::{blame, slow};
 use hangdog_model::{Certainty, Ending, Exit, Finding, Pid, Position, Scene, SlowCause, Thread, Verdict, signal_name};
 use hangdog_runtimes::{Program, Timeout, program_is};
@@ -100,13 +102,13 @@ pub fn explain_dead_peer(scene: &Scene, alarms: &[Alarm], ignore: &[Regex]) -> O
 fn givers(scene: &Scene, moment: f64) -> impl Iterator<Item = &Thread> {
     let runs_users_code = |thread: &&Thread| thread.stack.iter().any(|frame| frame.user);
     let threads = scene.threads().map(|(_, thread)| thread).filter(runs_users_code);
-    threads.filter(move |thread| activity::expires_at(thread, scene.at_seconds, moment))
+    threads.filter(move |thread| threads::expires_at(thread, scene.at_seconds, moment))
 }
 
 /// When the next timed wait of a main thread in this scene runs out, after `now`.
 pub fn next_expiry(scene: &Scene, now: f64) -> Option<f64> {
     let mains = scene.threads().filter(|(process, thread)| thread.tid == process.pid);
-    let expiries = mains.filter_map(|(_, thread)| activity::expiry(thread, scene.at_seconds));
+    let expiries = mains.filter_map(|(_, thread)| threads::expiry(thread, scene.at_seconds));
     expiries.filter(|&expiry| expiry > now).reduce(f64::min)
 }
 
@@ -284,7 +286,7 @@ impl<'a> GivingUp<'a> {
         let mut finding = Finding { ended_by: Some(timeout.name.to_owned()), ..failure.clone() };
         if timeout.watches_device {
             let summary = format!("a device made no progress until {} expired: {}", timeout.name, failure.summary);
-            let hang = Finding::new(Verdict::Hang, "stall", summary);
+            let hang = Finding::new(Verdict::Hang, hangdog_model::Kind::Stall, summary);
             (finding.verdict, finding.signature, finding.summary) = (hang.verdict, hang.signature, hang.summary);
             finding.certainty = Some(Certainty::Suspected);
             finding.stalled_seconds = self.alarm.looks.own_timeout_seconds;

@@ -13,7 +13,7 @@ pub struct LostHost {
 
 /// `verdict` is a hang for a job that still waits, and a crash for one that has ended.
 pub fn explain_loss(verdict: Verdict, lost: &[LostHost]) -> Finding {
-    let hosts = crate::describe::listed(&lost.iter().map(|lost| lost.host.clone()).collect::<Vec<_>>());
+    let hosts = crate::phrases::listed(&lost.iter().map(|lost| lost.host.clone()).collect::<Vec<_>>());
     let ranks: Vec<u32> = lost.iter().flat_map(|lost| &lost.processes).filter_map(|&(_, rank)| rank).collect();
     let with = if ranks.is_empty() { String::new() } else { format!(", with {}", words::ranks(ranks)) };
     let silence = words::duration(lost.iter().map(|lost| lost.silent_seconds).fold(f64::INFINITY, f64::min));
@@ -26,6 +26,6 @@ pub fn explain_loss(verdict: Verdict, lost: &[LostHost]) -> Finding {
     Finding {
         certainty: (verdict == Verdict::Hang).then_some(Certainty::Proven),
         culprits: culprits.collect(),
-        ..Finding::new(verdict, "lost-host", format!("{hosts} stopped answering {silence} ago{with}"))
+        ..Finding::new(verdict, hangdog_model::Kind::LostHost, format!("{hosts} stopped answering {silence} ago{with}"))
     }
 }

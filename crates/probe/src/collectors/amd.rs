@@ -6,8 +6,8 @@ use super::counters::{ErrorCount, Gravity, Traffic};
 use super::files::{Folder, names_in};
 use super::holdings::Node;
 use super::{Collector, Holdings, Roots, Sample, Source};
-use crate::proc;
 use hangdog_model::{Device, DeviceReading, Pid};
+use hangdog_sys::proc;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 

@@ -102,7 +102,7 @@ impl Collectors {
             Box::new(tenstorrent::Tenstorrent::new(roots)),
             Box::new(infiniband::InfiniBand::new(roots)),
         ];
-        Collectors { roots: roots.clone(), host: crate::proc::hostname(), all, ledgers: HashMap::new() }
+        Collectors { roots: roots.clone(), host: hangdog_sys::proc::hostname(), all, ledgers: HashMap::new() }
     }
 
     /// Faults and errors are counted afresh from here.

@@ -3,9 +3,9 @@
 
 use super::tracee::{Resume, Stop, Tracee};
 use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign};
-use crate::proc;
 use hangdog_model::{Pid, Trace};
 use hangdog_runtimes::{Role, any_has, device_wait, returning_call};
+use hangdog_sys::proc;
 use std::time::{Duration, Instant};
 
 const GLANCES: u32 = 8;

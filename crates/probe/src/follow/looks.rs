@@ -3,9 +3,10 @@
 // libc spells its system call numbers in mixed case.
 #![allow(non_upper_case_globals)]
 
-use super::stopped_call::StoppedCall;
+use crate::digest;
 use crate::memory::Memory;
-use crate::{digest, proc};
+use crate::waits::stopped_call::StoppedCall;
+use hangdog_sys::proc;
 use libc::*;
 
 const MOST_BYTES_COMPARED: i64 = 1 << 20;

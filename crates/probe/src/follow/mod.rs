@@ -8,7 +8,6 @@ mod looks;
 mod python_laps;
 #[cfg(target_arch = "x86_64")]
 mod stepper;
-pub mod stopped_call;
 pub mod tracee;
 #[cfg(target_arch = "x86_64")]
 mod x86;

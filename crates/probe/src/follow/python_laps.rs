@@ -4,10 +4,10 @@
 //! back, if its calls only look, and if both are still the same a second later and at each later examination.
 
 use super::looks::{self, Effect};
-use super::stopped_call::StoppedCall;
 use super::tracee::{Resume, Stop, Tracee};
 use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign};
 use crate::python::{Loop, LoopState};
+use crate::waits::stopped_call::StoppedCall;
 use hangdog_model::{Pid, PythonFacts, Trace};
 use hangdog_runtimes::{Role, any_has};
 use std::collections::{HashMap, HashSet};

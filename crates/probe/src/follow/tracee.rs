@@ -1,9 +1,9 @@
 //! One thread under ptrace. Nothing here blocks: callers poll, and so keep their deadlines.
 #![allow(unsafe_code)]
 
-use super::stopped_call::StoppedCall;
-use crate::proc;
+use crate::waits::stopped_call::StoppedCall;
 use hangdog_model::Pid;
+use hangdog_sys::proc;
 use std::io;
 use std::mem::{size_of, zeroed};
 

@@ -5,10 +5,10 @@
 use super::memory::{Heap, LiveFrame, Runtime};
 use super::reach::{Footprint, Obstacle, Place, Purpose, Reach};
 use super::stacks::own_frames;
-use super::syntax::{OpenLoop, Uses};
 use crate::memory::Memory;
 use crate::ownership::is_standard_library;
 use crate::sources::Sources;
+use crate::syntax::{OpenLoop, Uses};
 use hangdog_model::SHORT_TIMEOUT_SECONDS;
 use hangdog_runtimes::{Role, python_has};
 use py_spy::{Frame, StackTrace};

@@ -6,10 +6,8 @@ mod memory;
 mod reach;
 mod reading;
 mod stacks;
-mod syntax;
 
 pub use chores::find_chores;
 pub use loops::{Loop, LoopState};
 pub use reading::{Readings, read_threads};
 pub use stacks::{Interpreter, PTHREAD_TID_OFFSET, interleave};
-pub use syntax::Syntax;

@@ -2,8 +2,8 @@
 
 use super::sockets::{self, Socket};
 use super::wait;
-use crate::proc;
 use hangdog_model::{Connection, Pid, Wait, WaitKind, words};
+use hangdog_sys::proc;
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 use std::fs;

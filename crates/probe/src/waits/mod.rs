@@ -4,13 +4,13 @@ mod descriptors;
 mod futex;
 mod own_timeout;
 pub(crate) mod sockets;
+pub mod stopped_call;
 
 pub use descriptors::Descriptors;
 
-use crate::follow::stopped_call;
 use crate::memory::Memory;
-use crate::proc;
 use hangdog_model::{Frame, Pid, SHORT_TIMEOUT_SECONDS, ThreadState, Wait, WaitKind};
+use hangdog_sys::proc;
 use std::collections::HashMap;
 
 const MOST_DESCRIPTORS: usize = 4096;

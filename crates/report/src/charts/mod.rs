@@ -8,7 +8,7 @@ pub mod timeline;
 pub mod waits;
 pub mod wrong_map;
 
-use crate::text::plain;
+use crate::wording::plain;
 use maud::{Markup, Render, html};
 pub use scale::{Scale, Unit};
 

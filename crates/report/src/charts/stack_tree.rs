@@ -50,7 +50,7 @@ fn members<'a>(finding: &'a Finding, scene: Option<&'a Scene>) -> Vec<Member<'a>
     let Some(scene) = scene.filter(|scene| scene.threads().any(|(_, thread)| !thread.stack.is_empty())) else {
         let culprits = finding.culprits.iter().filter(|culprit| !culprit.stack.is_empty());
         let name = |culprit: &hangdog_model::Culprit| {
-            if culprit.rank.is_some() { String::new() } else { crate::pages::who(culprit) }
+            if culprit.rank.is_some() { String::new() } else { crate::wording::who(culprit) }
         };
         return culprits.map(|culprit| Member::new(culprit.rank, name(culprit), true, &culprit.stack)).collect();
     };
@@ -205,7 +205,7 @@ impl Tree<'_> {
                 p.who {
                     b { (who(members)) }
                     @if let Some(doing) = self.doing(members).filter(|_| is_leaf) { " " span { (label(doing, 160)) } }
-                    @if is_leaf && is_blamed && self.finding.verdict.is_failure() { " " span.badge.bad { (crate::pages::role(self.finding).to_lowercase()) } }
+                    @if is_leaf && is_blamed && self.finding.verdict.is_failure() { " " span.badge.bad { (crate::wording::role(self.finding).to_lowercase()) } }
                 }
                 @for step in shared { (step) }
                 @if !is_leaf { ul { @for branch in below { (branch) } (rest) } }

@@ -29,7 +29,7 @@ fn graph(finding: &Finding) -> (Vec<Node>, Vec<Edge>) {
     });
     let is_any_alive = finding.groups.iter().any(|group| group.blamed);
     let gone = finding.culprits.iter().filter(|_| !is_any_alive).take(3).map(|culprit| Node {
-        lines: [crate::pages::who(culprit), culprit.reason.clone(), String::new()],
+        lines: [crate::wording::who(culprit), culprit.reason.clone(), String::new()],
         blamed: true,
     });
     let nodes = Vec::from_iter(alive.chain(gone));
@@ -129,7 +129,7 @@ pub fn draw(finding: &Finding) -> Option<Markup> {
         .map(|(is_inferred, meaning)| (html! { path.edge.inferred[is_inferred] d="M0 7h21" {} }, meaning.to_owned()));
     let culprit = (
         html! { rect.node.blamed x="2" y="2" width="18" height="10" rx="3" {} },
-        crate::pages::role(finding).to_lowercase(),
+        crate::wording::role(finding).to_lowercase(),
     );
     Some(html! {
         (frame(size, &description, content))

@@ -2,7 +2,7 @@
 
 use super::rate_cells;
 use crate::document::{Block, Cell, Section};
-use crate::{Dossier, tally};
+use crate::{Dossier, shares};
 use hangdog_model::words::counted;
 
 pub fn section(dossier: &Dossier) -> Option<Section> {
@@ -10,7 +10,7 @@ pub fn section(dossier: &Dossier) -> Option<Section> {
     let arms =
         [("with the recipe", chaos.failures, chaos.trials), ("left alone", chaos.plain_failures, chaos.plain_trials)];
     // The trials that a recipe was chosen on flatter it, so they get no interval.
-    let rates = rate_cells([chaos.rate, tally::rate(chaos.plain_failures, chaos.plain_trials)]);
+    let rates = rate_cells([chaos.rate, shares::rate(chaos.plain_failures, chaos.plain_trials)]);
     let rows = arms.into_iter().zip(rates).filter(|((_, _, trials), _)| *trials > 0 && chaos.signature.is_some());
     let rows =
         rows.map(|((arm, failures, trials), rate)| vec![Cell::prose(arm), Cell::fraction(failures, trials), rate]);

@@ -2,11 +2,13 @@
 
 use super::opening::finding_badge;
 use super::{devices, role, share_cell, who};
+use crate::Dossier;
 use crate::charts::columns::{Column, Columns};
 use crate::charts::{Unit, stack_tree, timeline, waits, wrong_map};
 use crate::document::{Block, Cell, Section};
 use crate::dossier::{DETAILED_FINDINGS, Exhibit};
-use crate::{Dossier, text};
+use crate::text;
+use crate::wording;
 use hangdog_model::{Culprit, Finding, FindingGroup, Mismatch, Verdict, telling_frame, words};
 
 const MOST_BINS: u64 = 40;
@@ -15,7 +17,7 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
     let (finding, counts) = (&group.first, dossier.summary.counts);
     let trials = counts.chances_of(finding.verdict);
     // A search picks its trials, so their share is no rate.
-    let rate = group.rate.filter(|_| dossier.course.plans.is_empty()).map(|rate| format!(": {}", text::rate(&rate)));
+    let rate = group.rate.filter(|_| dossier.course.plans.is_empty()).map(|rate| format!(": {}", wording::rate(&rate)));
     let seen = format!(
         "{} of {trials} trials{}; first in trial {}, which is shown",
         group.count,
@@ -135,7 +137,7 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         title: "Stacks".into(),
         caption: "Outermost call first. The tree branches where threads part ways.".into(),
         picture,
-        as_text: text::table("", &text::stack_rows(finding)),
+        as_text: wording::table("", &text::stack_rows(finding)),
     });
     let stress = dossier.summary.stress.as_ref();
     let map = stress
@@ -169,7 +171,7 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
         ]),
     ];
     let blocks = blocks.into_iter().flatten().chain(Block::remarks("Not seen", &finding.blind_spots)).collect();
-    Section { title: finding.signature.clone(), badge: Some(finding_badge(finding)), blocks }
+    Section { title: finding.signature.to_string(), badge: Some(finding_badge(finding)), blocks }
 }
 
 pub fn sections(dossier: &Dossier) -> Vec<Section> {

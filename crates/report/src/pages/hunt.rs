@@ -8,7 +8,7 @@ use hangdog_model::answer::{AnswerOutcome, HuntStep};
 pub fn section(dossier: &Dossier) -> Option<Section> {
     let row = |HuntStep { step, answer }: &HuntStep| {
         let confidence = answer.confidence.filter(|_| answer.outcome != AnswerOutcome::Inconclusive);
-        let confidence = confidence.map(|share| Cell::Number(crate::text::confidence(share)));
+        let confidence = confidence.map(|share| Cell::Number(crate::wording::confidence(share)));
         vec![
             Cell::prose(step),
             Cell::Badge(answer_badge(answer)),

@@ -14,8 +14,9 @@ mod trials;
 
 use crate::Dossier;
 use crate::document::{Cell, Document};
-use crate::text;
-use hangdog_model::{Certainty, Counts, Culprit, Finding, RateEstimate, Verdict};
+use crate::wording;
+use crate::wording::{role, thousands, who};
+use hangdog_model::{Counts, RateEstimate};
 
 pub fn document(dossier: &Dossier) -> Document {
     let mut document = opening::opening(dossier);
@@ -33,26 +34,13 @@ pub fn document(dossier: &Dossier) -> Document {
     document
 }
 
-pub fn who(culprit: &Culprit) -> String {
-    culprit.rank.map_or_else(|| format!("pid {}", culprit.pid), |rank| format!("rank {rank}"))
-}
-
-/// What to call those that a finding names.
-pub fn role(finding: &Finding) -> &'static str {
-    match (finding.verdict, finding.certainty) {
-        (Verdict::Slow, _) => "At work",
-        (_, Some(Certainty::Suspected)) => "Suspect",
-        _ => "Culprit",
-    }
-}
-
 /// Rates with their intervals, on one scale.
 fn rate_cells(rates: impl IntoIterator<Item = Option<RateEstimate>>) -> Vec<Cell> {
     let rates = Vec::from_iter(rates);
     let highest = rates.iter().flatten().map(|rate| rate.high).fold(1e-9, f64::max);
     let scale = if highest > 0.25 { 1.0 } else { highest };
     let cell = |rate: RateEstimate| Cell::Meter {
-        text: text::rate(&rate),
+        text: wording::rate(&rate),
         value: rate.estimate / scale,
         interval: Some((rate.low / scale, rate.high / scale)),
     };
@@ -65,17 +53,10 @@ fn rate_rows(rows: impl IntoIterator<Item = (Cell, Counts, Option<RateEstimate>)
     let rates = rate_cells(rows.iter().map(|row| row.2));
     rows.into_iter()
         .zip(rates)
-        .map(|((name, counts, _), rate)| vec![name, Cell::Text(text::counts(counts)), rate])
+        .map(|((name, counts, _), rate)| vec![name, Cell::Text(wording::counts(counts)), rate])
         .collect()
 }
 
 fn share_cell(share: f64, text: String) -> Cell {
     Cell::Meter { text, value: share, interval: None }
-}
-
-/// `100,000`
-fn thousands(number: u64) -> String {
-    let digits = number.to_string();
-    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
-    groups.collect::<Vec<_>>().join(",")
 }

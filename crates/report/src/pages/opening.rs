@@ -1,10 +1,12 @@
 //! The top of a report: the answer in a sentence, a few figures, and the command that shows it again.
 
 use super::{role, thousands, who};
+use crate::Dossier;
 use crate::document::{Badge, Block, Document, Figure, Tone};
-use crate::{Dossier, text};
+use crate::wording;
+use crate::wording::cautions;
 use hangdog_model::answer::{Answer, AnswerOutcome, StepName};
-use hangdog_model::{Finding, Summary, Unfinished, exit_code, signal_name, telling_frame, words};
+use hangdog_model::{Finding, exit_code, telling_frame, words};
 use std::collections::BTreeSet;
 
 pub fn finding_badge(finding: &Finding) -> Badge {
@@ -19,19 +21,6 @@ pub fn answer_badge(answer: &Answer) -> Badge {
         _ => Tone::Unsure,
     };
     Badge { word: answer.outcome.name().replace('-', " "), tone }
-}
-
-/// Why a record may not hold all that was planned.
-pub fn cautions(summary: &Summary) -> Vec<String> {
-    let unfinished = summary.unfinished.map(|unfinished| match unfinished {
-        Unfinished::Running => "It was still running when this report was made.".to_owned(),
-        Unfinished::Killed => "It was killed, or its machine went down, before it finished.".to_owned(),
-        Unfinished::Unknown => "It has not finished, and may still be running on another host.".to_owned(),
-    });
-    let interrupted =
-        summary.end.interrupted_by.map(|signal| format!("It was stopped early by {}.", signal_name(signal)));
-    let error = summary.end.error.as_ref().map(|error| format!("hangdog could not go on: {error}"));
-    [unfinished, interrupted, error].into_iter().flatten().collect()
 }
 
 /// The verdict in a word, and in a sentence.
@@ -71,7 +60,7 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
             format!("All {} operations were checked on every rank, and were right.", thousands(stress.verified_ops()))
         }
         (None, Some(rate)) if counts.total() > 1 => {
-            format!("All {} trials passed, so the failure rate is {}.", thousands(counts.total()), text::rate(&rate))
+            format!("All {} trials passed, so the failure rate is {}.", thousands(counts.total()), wording::rate(&rate))
         }
         _ => "The job passed.".to_owned(),
     };
@@ -102,15 +91,15 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
     let is_loop = counts.total() > 1 || dossier.expects_failures();
     let rate = summary.failure_rate.filter(|_| is_loop && !crate::is_search(&summary.command));
     let rate = rate.map(|rate| match counts.failures() {
-        0 => Figure::new("Failure rate", format!("under {}", text::bound(rate.high)), "at 95% confidence"),
+        0 => Figure::new("Failure rate", format!("under {}", wording::bound(rate.high)), "at 95% confidence"),
         _ => {
-            let interval = format!("95%: {} to {}", text::percent(rate.low), text::percent(rate.high));
+            let interval = format!("95%: {} to {}", wording::percent(rate.low), wording::percent(rate.high));
             let label = match summary.findings.len() {
                 _ if summary.chaos.is_some() => "Failures, over all recipes",
                 2.. => "Failures of any kind",
                 _ => "Failure rate",
             };
-            Figure::new(label, text::percent(rate.estimate), interval)
+            Figure::new(label, wording::percent(rate.estimate), interval)
         }
     });
     let reproduced = dossier.answer_of(StepName::Reproduce).and_then(|answer| answer.evidence.first());
@@ -131,9 +120,9 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
     let blame_moves = dossier.answer_of(StepName::Diagnose).is_some_and(|it| it.outcome != AnswerOutcome::Found);
     let figures = [
         first.filter(|_| !blame_moves).and_then(culprit),
-        confidence.map(|share| Figure::new("Confidence", text::confidence(share), "")),
+        confidence.map(|share| Figure::new("Confidence", wording::confidence(share), "")),
         rate.or(reproduced),
-        is_loop.then(|| Figure::new("Trials", thousands(counts.total()), text::counts(counts))),
+        is_loop.then(|| Figure::new("Trials", thousands(counts.total()), wording::counts(counts))),
         first.and_then(|it| it.stalled_seconds).map(|time| Figure::new("No progress for", words::duration(time), "")),
     ];
     let started = dossier

@@ -5,7 +5,8 @@ use crate::charts::Unit;
 use crate::charts::columns::{Column, Columns, Parts};
 use crate::charts::lines::{Lines, Point, Series};
 use crate::document::{Badge, Block, Cell, Section, Tone};
-use crate::{Dossier, tally, text};
+use crate::wording;
+use crate::{Dossier, shares};
 use hangdog_model::answer::{Answer, AnswerOutcome, StepName, Suspect, Workaround};
 use hangdog_model::search::{Factor, Outlook, Stretch, short};
 use hangdog_model::words;
@@ -100,7 +101,7 @@ fn factor_table(dossier: &Dossier, factors: &[Factor], answer: &Answer) -> Optio
 }
 
 fn workarounds(ways: &[Workaround]) -> Option<Block> {
-    let rates = rate_cells(ways.iter().map(|way| tally::rate(way.failures, way.trials)));
+    let rates = rate_cells(ways.iter().map(|way| shares::rate(way.failures, way.trials)));
     let row = |(way, rate): (&Workaround, Cell)| {
         let change = format!("{}={}", way.changed, way.factors.get(&way.changed).map_or("", |level| level));
         let cost = way.slowdown.map(|times| Cell::Text(format!("{times:.1}x slower: it may only hide the race")));
@@ -162,7 +163,7 @@ fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
     let weighed = all_answers(dossier).filter(|(step, _)| *step != StepName::Diagnose.name());
     let samples =
         Vec::from_iter(weighed.flat_map(|(step, answer)| answer.evidence.iter().map(move |sample| (step, sample))));
-    let rates = rate_cells(samples.iter().map(|(_, sample)| tally::rate(sample.failures, sample.trials)));
+    let rates = rate_cells(samples.iter().map(|(_, sample)| shares::rate(sample.failures, sample.trials)));
     let samples = samples.into_iter().zip(rates).map(|((step, sample), rate)| {
         let set_aside = Cell::or_empty((sample.set_aside > 0).then(|| Cell::number(sample.set_aside)));
         vec![
@@ -193,7 +194,10 @@ fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
         Block::facts([
             ("Hunted", (!answer.hunted.is_empty()).then(|| Cell::Code(answer.hunted.join(", ")))),
             ("Between", ends.map(Cell::Text)),
-            ("Rate shown", answer.rate_bound.map(|bound| Cell::Text(format!("under {} at 95%", text::bound(bound))))),
+            (
+                "Rate shown",
+                answer.rate_bound.map(|bound| Cell::Text(format!("under {} at 95%", wording::bound(bound)))),
+            ),
         ]),
         Block::table("Suspects", &["Suspect", "Probability", "Note"], suspects),
     ];

@@ -1,12 +1,14 @@
 //! How the trials went over time, by slot and by test.
 
 use super::{findings, rate_rows, share_cell};
+use crate::Dossier;
 use crate::charts::Unit;
 use crate::charts::columns::{Column, Columns, Parts};
 use crate::charts::lines::{Lines, Point, Series};
 use crate::course::Batch;
 use crate::document::{Block, Cell, Section};
-use crate::{Dossier, text};
+use crate::text;
+use crate::wording;
 use hangdog_model::{HostCounts, NoteGroup, Summary, TestRun, Verdict, words};
 use std::collections::BTreeMap;
 
@@ -39,11 +41,11 @@ fn over_time(dossier: &Dossier) -> Vec<Block> {
             tip: format!(
                 "trial {}: {}, {}",
                 batch.first_trial,
-                text::counts(batch.counts),
+                wording::counts(batch.counts),
                 words::duration(mean(batch))
             ),
         };
-        let (columns, description) = (course.batches.iter().map(column).collect(), text::counts(counts));
+        let (columns, description) = (course.batches.iter().map(column).collect(), wording::counts(counts));
         Columns { columns, unit, height, x_title: "trial", description, key }.draw()
     };
     if course.doublings == 0 {

@@ -4,6 +4,7 @@ mod menu;
 mod scores;
 mod suspects;
 
+use hangdog_model::Signature;
 pub use menu::all_round;
 pub use scores::{Lead, Scores};
 
@@ -79,7 +80,7 @@ impl Learner {
     }
 
     /// `number` differs for each trial. Only failures that are wanted are pursued.
-    pub fn ask(&self, seed: u64, number: u64, is_wanted: impl Fn(&str) -> bool) -> Choice {
+    pub fn ask(&self, seed: u64, number: u64, is_wanted: impl Fn(&Signature) -> bool) -> Choice {
         let rng = &mut Settings { seed, min_rate: 0.0 }.rng_for(number);
         let leader = best_by(self.scores.leads(&is_wanted), |lead| lead.worth(1.0));
         let mean = leader.as_ref().map_or(0.0, |lead| lead.mean);
@@ -103,7 +104,7 @@ impl Learner {
     }
 
     /// Tries out the places of recent failures, each once, and the more eagerly the more there is to gain.
-    fn pin(&self, best_rate: f64, is_wanted: impl Fn(&str) -> bool, rng: &mut Rng) -> Option<Recipe> {
+    fn pin(&self, best_rate: f64, is_wanted: impl Fn(&Signature) -> bool, rng: &mut Rng) -> Option<Recipe> {
         (rng.f64() < (1.0 - best_rate).min(0.6)).then_some(())?;
         let [singles, several] = self.suspects.recipes(is_wanted, rng).map(|mut recipes| {
             recipes.retain(|(recipe, _)| self.scores.tries(recipe) < 3);
@@ -145,14 +146,14 @@ impl Learner {
     }
 
     /// The winner, if it has failed often enough to be more than luck.
-    pub fn winner(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Lead> {
+    pub fn winner(&self, is_wanted: impl Fn(&Signature) -> bool) -> Option<Lead> {
         self.scores.winner(is_wanted).filter(|lead| lead.rate.failures >= 2)
     }
 
     /// Whether more learning would cost more than it could save.
-    pub fn has_learned_enough(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+    pub fn has_learned_enough(&self, is_wanted: impl Fn(&Signature) -> bool) -> bool {
         let Some(winner) = self.winner(is_wanted) else { return false };
-        let leads = self.scores.leads(|signature| signature == winner.signature);
+        let leads = self.scores.leads(|signature| *signature == winner.signature);
         let failures: u64 = leads.iter().map(|lead| lead.rate.failures).sum();
         winner.rate.failures >= 8 && winner.mean >= GOOD_ENOUGH || failures >= 30
     }

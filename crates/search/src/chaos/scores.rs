@@ -1,6 +1,7 @@
 //! How each recipe has fared, by the kind of failure.
 
 use crate::{Rate, best_by};
+use hangdog_model::Signature;
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::{Recipe, Sites};
 use hangdog_model::{Trial, Verdict};
@@ -15,16 +16,18 @@ const CHEAP_STALL_SECONDS: f64 = 0.1;
 #[derive(Clone, Debug, Default)]
 struct Counts {
     trials: u64,
-    failures: BTreeMap<String, u64>,
+    failures: BTreeMap<Signature, u64>,
 }
 
 impl Counts {
-    fn add(&mut self, signature: Option<&String>) {
+    fn add(&mut self, signature: Option<&Signature>) {
         self.trials += 1;
-        signature.into_iter().for_each(|signature| *self.failures.entry(signature.clone()).or_default() += 1);
+        if let Some(signature) = signature {
+            *self.failures.entry(signature.clone()).or_default() += 1;
+        }
     }
 
-    fn rate(&self, signature: &str) -> Rate {
+    fn rate(&self, signature: &Signature) -> Rate {
         Rate { failures: self.failures.get(signature).copied().unwrap_or(0), trials: self.trials }
     }
 }
@@ -33,7 +36,7 @@ impl Counts {
 #[derive(Clone, Debug)]
 pub struct Lead {
     pub recipe: Recipe,
-    pub signature: String,
+    pub signature: Signature,
     pub rate: Rate,
     /// What the next trial is expected to give, and the standard deviation of that.
     pub mean: f64,
@@ -109,20 +112,21 @@ impl Scores {
         self.all.get(recipe).map_or(0, |counts| counts.trials)
     }
 
-    pub fn rate(&self, recipe: &Recipe, signature: &str) -> Rate {
+    pub fn rate(&self, recipe: &Recipe, signature: &Signature) -> Rate {
         self.all.get(recipe).map(|counts| counts.rate(signature)).unwrap_or_default()
     }
 
     /// The recipe that was settled on, with its commonest failure and that failure's rate since.
-    pub fn measured(&self) -> Option<(&Recipe, Option<&String>, Rate)> {
+    pub fn measured(&self) -> Option<(&Recipe, Option<&Signature>, Rate)> {
         let (recipe, counts) = self.measured.as_ref()?;
         let signature = best_by(&counts.failures, |(_, count)| **count as f64).map(|(signature, _)| signature);
-        Some((recipe, signature, counts.rate(signature.map_or("", |signature| signature))))
+        let no_failure = Rate { failures: 0, trials: counts.trials };
+        Some((recipe, signature, signature.map_or(no_failure, |signature| counts.rate(signature))))
     }
 
     /// A recipe's first failure is what brought it to notice, so that one does not count. Until much has followed, it
     /// is expected to do as the signature's other leads did, which soon ends the chase of one that strikes at random.
-    pub fn leads(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Lead> {
+    pub fn leads(&self, is_wanted: impl Fn(&Signature) -> bool) -> Vec<Lead> {
         let seen = || {
             let of_leads = self.leads.iter().filter_map(|recipe| self.all.get_key_value(recipe));
             let all = of_leads.flat_map(|(recipe, counts)| {
@@ -130,7 +134,7 @@ impl Scores {
             });
             all.filter(|(_, signature, _)| is_wanted(signature))
         };
-        let mut repeats: BTreeMap<&String, (f64, f64)> = BTreeMap::new();
+        let mut repeats: BTreeMap<&Signature, (f64, f64)> = BTreeMap::new();
         for (_, signature, rate) in seen() {
             let (failures, trials) = repeats.entry(signature).or_insert((0.5, 1.0));
             // No single recipe is to speak for all.
@@ -138,7 +142,7 @@ impl Scores {
             *failures += weight * (rate.failures - 1) as f64;
             *trials += weight * (rate.trials - 1) as f64;
         }
-        let lead = |(recipe, signature, rate): (&Recipe, &String, Rate)| {
+        let lead = |(recipe, signature, rate): (&Recipe, &Signature, Rate)| {
             let usual = (repeats[signature].0 / repeats[signature].1).min(0.6);
             let trials = (rate.trials - 1) as f64 + PRIOR_TRIALS;
             let mean = ((rate.failures - 1) as f64 + PRIOR_TRIALS * usual) / trials;
@@ -160,7 +164,7 @@ impl Scores {
     }
 
     /// The one that is surest to be good.
-    pub fn winner(&self, is_wanted: impl Fn(&str) -> bool) -> Option<Lead> {
+    pub fn winner(&self, is_wanted: impl Fn(&Signature) -> bool) -> Option<Lead> {
         let leads = self.leads(is_wanted);
         let has_repeated = leads.iter().any(|lead| lead.rate.failures > 1);
         best_by(leads.into_iter().filter(|lead| lead.rate.failures > 1 || !has_repeated), |lead| lead.worth(-1.0))

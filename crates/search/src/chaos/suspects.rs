@@ -2,6 +2,7 @@
 
 use super::menu::{Menu, choose};
 use fastrand::Rng;
+use hangdog_model::Signature;
 use hangdog_model::chaos::StalledPlace;
 use hangdog_model::recipe::{Move, Recipe, Victim};
 use std::collections::{BTreeMap, VecDeque};
@@ -12,11 +13,11 @@ const MOST_VICTIMS_AT_ONCE: usize = 3;
 #[derive(Default)]
 pub struct Suspects {
     /// Each with its signature, and with the stalls that came before it, the latest last.
-    failures: VecDeque<(String, Vec<Move>)>,
+    failures: VecDeque<(Signature, Vec<Move>)>,
 }
 
 impl Suspects {
-    pub fn add(&mut self, signature: &str, places: &[StalledPlace], menu: &Menu) {
+    pub fn add(&mut self, signature: &Signature, places: &[StalledPlace], menu: &Menu) {
         let moves: Vec<Move> = places.iter().filter_map(|place| menu.pinned(place)).collect();
         if !moves.is_empty() {
             self.failures.push_back((signature.to_owned(), moves));
@@ -26,7 +27,7 @@ impl Suspects {
 
     /// Each failure has one vote to share, and the later stalls get more of it. A failure may also have needed several
     /// victims at once, which the second list is for.
-    pub fn recipes(&self, is_wanted: impl Fn(&str) -> bool, rng: &mut Rng) -> [Vec<(Recipe, f64)>; 2] {
+    pub fn recipes(&self, is_wanted: impl Fn(&Signature) -> bool, rng: &mut Rng) -> [Vec<(Recipe, f64)>; 2] {
         let (mut singles, mut several) = (BTreeMap::new(), Vec::new());
         for (_, moves) in self.failures.iter().filter(|(signature, _)| is_wanted(signature)) {
             let count = moves.len() as f64;

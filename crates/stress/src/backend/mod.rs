@@ -5,27 +5,21 @@ pub(crate) mod ledger;
 mod mpi;
 mod python;
 
-pub use embedded::{MAX_EMBEDDED_RANKS, Plant};
+use crate::call::{Call, Calls};
+pub(crate) use crate::world::{Exchange, MAX_EMBEDDED_RANKS, World};
+pub use embedded::Plant;
 pub use mpi::{MpiOptions, discover::launcher as mpi_launcher};
 pub use python::{PythonLibrary, PythonOptions};
 
 use crate::burst::Burst;
 use crate::case::{Case, Moe, Op};
 use crate::error::Result;
-use crate::payload::Expert;
 use crate::pulse::Pulse;
 use crate::transport::rdma::{Endpoint, Rdma, RdmaOptions};
 use crate::transport::{shm::Shm, tcp::Tcp};
 use embedded::Embedded;
-use hangdog_model::Dtype;
 use std::fmt;
-use std::net::IpAddr;
-use std::ops::Range;
-use std::sync::Arc;
-use std::time::Duration;
 
-/// Gathers a text from every rank through the coordinator, and so is a barrier.
-pub(crate) type Exchange<'a> = &'a dyn Fn(String) -> Result<Vec<String>>;
 pub(crate) type Nudge = Box<dyn FnMut()>;
 
 pub(crate) trait Backend {
@@ -58,52 +52,6 @@ pub(crate) trait Backend {
     }
 }
 
-/// One operation on ranges of the arena.
-#[derive(Clone, Debug)]
-pub(crate) struct Call {
-    pub op: Op,
-    pub dtype: Dtype,
-    pub input: Range<usize>,
-    pub output: Range<usize>,
-}
-
-/// A library that is called one operation at a time.
-pub(crate) trait Calls {
-    /// Any operation but dispatch-combine. On return the output is complete and the input is the caller's again.
-    fn call(&mut self, call: &Call, arena: &mut [u8]) -> Result<()>;
-
-    /// If not 0, [`Self::call`] only starts its operation, and this many may be unfinished at once.
-    fn in_flight(&self) -> usize {
-        0
-    }
-
-    /// Waits for the earliest operation that is still in flight.
-    fn complete_oldest(&mut self, _arena: &mut [u8]) -> Result<()> {
-        Ok(())
-    }
-
-    /// Sends the records in the call's input. What arrives stays in the library's memory until the next call.
-    fn dispatch(&mut self, moe: &Moe, call: &Call, arena: &mut [u8]) -> Result<()>;
-
-    /// Copies as many of the records received as fit, and says how many there are.
-    fn copy_dispatched(&mut self, moe: &Moe, target: &mut [u8]) -> usize;
-
-    fn combine(&mut self, expert: Expert) -> Result<()>;
-
-    fn copy_combined(&mut self, target: &mut [u8]);
-
-    /// Lets `length` pass between two calls.
-    fn idle(&mut self, length: Duration) -> Result<()> {
-        crate::sys::stall::pause(length);
-        Ok(())
-    }
-
-    /// Completes whatever is still queued, as synchronising a device would.
-    fn finish(&mut self, _arena: &mut [u8]) -> Result<()> {
-        Ok(())
-    }
-}
-
 impl<T: crate::transport::Transport> Backend for Embedded<T> {
     fn library(&self) -> String {
         self.hardware()
@@ -111,31 +59,6 @@ impl<T: crate::transport::Transport> Backend for Embedded<T> {
 
     fn run(&mut self, burst: &mut Burst) -> Result<()> {
         burst.drive(self)
-    }
-}
-
-/// What a back end is given to find its peers.
-pub(crate) struct World<'a> {
-    pub rank: usize,
-    pub ranks: usize,
-    /// How many are on this host.
-    pub local_ranks: usize,
-    pub local_rank: usize,
-    /// Known only to this run's ranks.
-    pub secret: u64,
-    /// What to listen on: loopback, unless the coordinator is elsewhere.
-    pub address: IpAddr,
-    pub cases: &'a [Case],
-    /// Where a child can map the buffers, if the back end has one.
-    pub arena_path: Option<String>,
-    pub pulse: Arc<Pulse>,
-    pub exchange: Exchange<'a>,
-}
-
-impl World<'_> {
-    /// Every rank's `text`, gathered by the coordinator and so not through the thing under test.
-    pub fn share(&self, text: String) -> Result<Vec<String>> {
-        (self.exchange)(text)
     }
 }
 

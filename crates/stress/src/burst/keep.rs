@@ -1,7 +1,7 @@
 //! Takes a result out of the buffer that the next call will reuse.
 
 use super::with_guards;
-use crate::check::Copies;
+use crate::burst::check::Copies;
 use crate::payload::{GUARD, GUARD_BYTES};
 use crate::sys::uncached::{WORTHWHILE_BYTES, copy_uncached};
 use std::ops::Range;
@@ -44,8 +44,8 @@ pub fn sift(arena: &mut [u8], output: &Range<usize>, kept: &Range<usize>, expect
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::burst::check::Checker;
     use crate::case::Op;
-    use crate::check::Checker;
     use crate::payload::{POISON, Pattern};
     use proptest::prelude::*;
 

@@ -2,7 +2,7 @@
 
 use super::jitter::Jitter;
 use super::{Action, Round, Settings};
-use crate::backend::Call;
+use crate::call::Call;
 use crate::case::{Case, Op};
 use crate::element::element_size;
 use crate::payload::{GUARD_BYTES, Routing};

@@ -1,5 +1,6 @@
 //! A burst: operations back to back, with no barrier and no checking between them, and every result kept.
 
+pub mod check;
 mod jitter;
 mod keep;
 mod layout;
@@ -7,14 +8,16 @@ mod layout;
 pub use jitter::{Action, Injection, Point};
 pub use layout::{Planner, Request, round_bytes};
 
-use crate::backend::{Call, Calls, Exchange};
+use crate::burst::check::{Checker, Copies};
+use crate::call::Call;
+use crate::call::Calls;
 use crate::case::Op;
-use crate::check::{Checker, Copies};
 use crate::error::Result;
 use crate::payload::{Expert, GUARD, GUARD_BYTES, POISON, Pattern, Routing, SPENT, Sums, Term, write_records};
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::stall::StallTimer;
 use crate::sys::uncached::{WORTHWHILE_BYTES, fill_uncached};
+use crate::world::Exchange;
 use jitter::Delay;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;

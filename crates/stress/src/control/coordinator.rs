@@ -5,7 +5,7 @@ use super::message::{Done, HEARTBEAT, Hello, Ready, Report, Setup, ToRank, VERSI
 use super::outcome::{Outcome, Trouble};
 use super::rendezvous::Rendezvous;
 use super::schedule::{Next, Schedule};
-use super::stall::{Patience, STOPPED, Stall, diagnose};
+use super::stall::{Patience, Stall, diagnose};
 use super::suspects::{GRACE, Suspects};
 use super::tally::{Account, note_wrong};
 use super::testimony::most_telling;
@@ -18,6 +18,7 @@ use crate::plan::{Cases, note_skipped};
 use crate::process::Identity;
 use crate::transport::door::allow_connections;
 use crate::transport::token::secret;
+use hangdog_model::Kind;
 use hangdog_model::{CaseResult, CaseTally, Certainty, Mismatch, StressSummary, words};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -166,7 +167,7 @@ impl Run<'_> {
             return Ok(());
         };
         let is_on_a_network = !self.members.are_on_one_host() || matches!(self.job.backend, BackendChoice::Rdma(..));
-        if stall.kind != STOPPED && is_on_a_network {
+        if stall.kind != Kind::Stopped && is_on_a_network {
             // What the ranks wait for may be held up in the network.
             stall.certainty = Certainty::Suspected;
         }

@@ -3,6 +3,7 @@
 use super::rendezvous::Rendezvous;
 use crate::error::{Error, Result};
 use crate::random::Random;
+use hangdog_sys::{hostlist, proc};
 use std::ops::Range;
 
 /// Below those that the kernel hands out, and torchrun's.
@@ -81,25 +82,10 @@ impl Launch {
             let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
             environment.split(|&byte| byte == 0).any(|entry| entry == own.as_bytes())
         };
-        let parent = |pid: &u32| {
-            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-            status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-        };
+        let parent = |&pid: &u32| proc::stat(pid as i32).map(|stat| stat.ppid as u32);
         std::iter::successors(Some(std::os::unix::process::parent_id()), parent)
             .find(|pid| !is_of_this_rank(pid))
             .unwrap_or(0)
-    }
-}
-
-/// The first name of a list as Slurm folds it, such as `rack[07-09,12]-n[1-4],spare`.
-fn first_host(mut list: &str) -> String {
-    let mut host = String::new();
-    loop {
-        let (plain, rest) = list.split_at(list.find([',', '[']).unwrap_or(list.len()));
-        host += plain;
-        let Some((ranges, rest)) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) else { return host };
-        host.extend(ranges.chars().take_while(char::is_ascii_digit));
-        list = rest;
     }
 }
 
@@ -108,7 +94,7 @@ fn slurm_address(variable: &impl Fn(&str) -> Option<String>) -> Option<String> {
     let number = |name| variable(name)?.trim().parse::<u64>().ok();
     let mut choice = Random::new(number("SLURM_JOB_ID")?).fork(number("SLURM_STEP_ID")?);
     let port = SLURM_PORTS.start + choice.below(SLURM_PORTS.len());
-    Some(format!("{}:{port}", first_host(variable("SLURM_STEP_NODELIST")?.trim())))
+    Some(format!("{}:{port}", hostlist::expand(&variable("SLURM_STEP_NODELIST")?).ok()?.first()?))
 }
 
 #[cfg(test)]
@@ -144,9 +130,6 @@ mod tests {
         assert!(meeting(0, "").starts_with("n1:2") && meeting(0, "") == meeting(1, "PMI_RANK=1 PMI_SIZE=2"));
         assert_ne!(meeting(0, ""), meeting(0, "SLURM_STEP_ID=1"));
         assert_ne!(meeting(0, ""), meeting(0, "SLURM_JOB_ID=72"));
-        for (list, first) in [("a,b", "a"), ("gpu-[009,011-012],c", "gpu-009"), ("r[07-09]-n[3-4]x,b[1]", "r07-n3x")] {
-            assert_eq!(first_host(list), first);
-        }
     }
 
     #[test]

@@ -3,10 +3,11 @@
 use super::message::{Failure, Greeting, HEARTBEAT, Hello, LONGEST_LAP, Report, ToRank};
 use super::stall::Sign;
 use crate::clocks::Stopwatch;
-use crate::process::{Identity, is_stopped, process_state};
+use crate::process::Identity;
 use crate::pulse::{Phase, Position, Pulse};
 use crate::transport::connection::{self, Connection};
 use crate::transport::door::Door;
+use hangdog_sys::proc;
 use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -176,9 +177,9 @@ impl Members {
         ) {
             (_, false) if position.phase == Phase::Stopped => Sign::Stopped,
             // Its wait is over, since it would sleep otherwise; it only has yet to get a core.
-            (true, false) if position.is_waiting() && process_state(identity.pid) == Some('R') => Sign::Starved,
+            (true, false) if position.is_waiting() && proc::state(identity.pid as i32) == Some('R') => Sign::Starved,
             (_, false) => Sign::Answers(*position),
-            (true, true) if is_stopped(identity.pid) => Sign::Stopped,
+            (true, true) if proc::is_stopped(identity.pid as i32) => Sign::Stopped,
             (true, true) if *silent_for < LONGEST_STARVATION => Sign::Starved,
             (_, true) => Sign::Unreachable,
         };

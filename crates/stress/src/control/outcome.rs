@@ -1,11 +1,12 @@
 //! How a run ended, and the finding that says so.
 
 use super::message::Failure;
-use super::stall::{STOPPED, Stall, describe};
+use super::stall::{Stall, describe};
 use super::tally::Account;
 use crate::error::{Error, Result};
 use crate::process::Identity;
 use crate::pulse::Position;
+use hangdog_model::Kind;
 use hangdog_model::{Certainty, Culprit, Exit, Finding, Frame, Mismatch, Pid, StressSummary, Verdict, signal_name};
 use std::time::Duration;
 
@@ -46,9 +47,9 @@ pub fn wrong_data(mismatch: &Mismatch) -> Finding {
 /// As another rank, which is `at` this position, sees it. Without a `certainty`, rank 0 is dead.
 pub fn leader_lost(rank_0: Option<Identity>, certainty: Option<Certainty>, silence: Duration, at: Position) -> Finding {
     let (verdict, kind, reason) = match certainty {
-        None => (Verdict::Crash, "vanished", "ended without a word"),
-        Some(Certainty::Proven) => (Verdict::Hang, STOPPED, "is stopped"),
-        Some(Certainty::Suspected) => (Verdict::Hang, "unreachable", "is not answering"),
+        None => (Verdict::Crash, Kind::Vanished, "ended without a word"),
+        Some(Certainty::Proven) => (Verdict::Hang, Kind::Stopped, "is stopped"),
+        Some(Certainty::Suspected) => (Verdict::Hang, Kind::Unreachable, "is not answering"),
     };
     let summary = format!("rank 0, which keeps the record, {reason}, in {}", describe((at.epoch, at.operation)));
     let mut finding = Finding {

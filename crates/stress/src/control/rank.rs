@@ -7,17 +7,19 @@ use super::outcome::leader_lost;
 use super::rendezvous::Rendezvous;
 use super::stall::Patience;
 use crate::arena::Arena;
-use crate::backend::{Backend, BackendChoice, Nudge, World};
+use crate::backend::{Backend, BackendChoice, Nudge};
 use crate::burst::{Burst, Planner, Request, Round, round_bytes};
 use crate::clocks::Stopwatch;
 use crate::error::{Doing, Error, Result};
 use crate::memory::free_memory;
-use crate::process::{Identity, is_stopped};
+use crate::process::Identity;
 use crate::pulse::{Operation, Phase};
 use crate::sys::stall::StallTimer;
 use crate::transport::connection::{self, Connection};
 use crate::transport::line::Line;
+use crate::world::World;
 use hangdog_model::{Certainty, Exit, Finding};
+use hangdog_sys::proc;
 use std::cell::RefCell;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
@@ -134,7 +136,7 @@ fn listen(mut connection: Connection, line: &Line, orders: &Sender<ToRank>, pati
         }
         if silent_for > patience.proven.max(5 * HEARTBEAT) {
             // One on this host that is not stopped is only slow, or busy printing.
-            match connection.local_peer().map(|peer| is_stopped(peer.pid as u32)) {
+            match connection.local_peer().map(|peer| proc::is_stopped(peer.pid)) {
                 Some(true) => return orphaned(rank_0, seed, Some(Certainty::Proven), silent_for),
                 None if silent_for > patience.suspected + excused_for => {
                     return orphaned(rank_0, seed, Some(Certainty::Suspected), silent_for);

@@ -1,11 +1,10 @@
 //! Says who is holding up a run that has stopped moving, from where each rank last said it was.
 
 use crate::pulse::{Operation, Phase, Position};
+use hangdog_model::Kind;
 use hangdog_model::{Certainty, words};
 use std::collections::BTreeMap;
 use std::time::Duration;
-
-pub const STOPPED: &str = "stopped";
 
 /// How long nothing may move before each kind of hang is called.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +44,7 @@ pub enum Sign {
 pub struct Stall {
     pub certainty: Certainty,
     /// For the signature.
-    pub kind: &'static str,
+    pub kind: Kind,
     pub summary: String,
     pub blamed: Vec<usize>,
     /// What the blamed are doing.
@@ -108,23 +107,23 @@ pub fn diagnose(signs: &[Sign], length: Duration) -> Option<Stall> {
         (those(&|rank| signs[rank] == Sign::Stopped), those(&|rank| signs[rank] == Sign::Unreachable));
 
     let (certainty, kind, blamed, reason) = if !stopped.is_empty() {
-        (Certainty::Proven, STOPPED, stopped, "stopped".to_owned())
+        (Certainty::Proven, Kind::Stopped, stopped, "stopped".to_owned())
     } else if !unreachable.is_empty() {
-        (Certainty::Suspected, "unreachable", unreachable, "not answering".to_owned())
+        (Certainty::Suspected, Kind::Unreachable, unreachable, "not answering".to_owned())
     } else {
         let (&place, first) = earliest?;
         let wanted = first.iter().fold(0, |bits, &rank| bits | awaited(rank));
         let deserters = those(&|rank| is_among(wanted, rank) && !first.contains(&rank));
         let not_waiting = Vec::from_iter(first.iter().copied().filter(|&rank| awaited(rank) == 0));
         if not_waiting.is_empty() && !deserters.is_empty() {
-            (Certainty::Proven, "mismatch", deserters, format!("past {} and still awaited there", describe(place)))
+            (Certainty::Proven, Kind::Mismatch, deserters, format!("past {} and still awaited there", describe(place)))
         } else if not_waiting.is_empty() {
-            (Certainty::Proven, "cycle", in_cycles(first.clone(), awaited), "waiting for each other".to_owned())
+            (Certainty::Proven, Kind::Cycle, in_cycles(first.clone(), awaited), "waiting for each other".to_owned())
         } else if wanted != 0 || 2 * not_waiting.len() <= signs.len() {
-            (Certainty::Suspected, "stuck", not_waiting, format!("not returning from {}", describe(place)))
+            (Certainty::Suspected, Kind::Stuck, not_waiting, format!("not returning from {}", describe(place)))
         } else {
             // Most ranks are here, so they may just as well be the victims of one that went on too early.
-            (Certainty::Suspected, "stuck", Vec::new(), format!("in {}", describe(place)))
+            (Certainty::Suspected, Kind::Stuck, Vec::new(), format!("in {}", describe(place)))
         }
     };
     let verdict = (!blamed.is_empty()).then(|| are(&blamed, &reason));

@@ -5,7 +5,7 @@ use super::outcome::Account;
 use super::schedule::{Group, Schedule};
 use crate::arena::private_memory;
 use crate::burst::Injection;
-use crate::check::Checker;
+use crate::burst::check::Checker;
 use crate::error::{Doing, Result};
 use crate::payload::POISON;
 use crate::pulse::{Operation, Phase, Pulse};

@@ -180,15 +180,20 @@ impl Finish<'_> {
             Trouble::Ended(Stop::Signal(signal)) => return Ending::Interrupted { rank: witness, signal },
             Trouble::Ended(Stop::TimedOut) => {
                 let sentence = format!("the test was still going, in {at}, when --timeout ended it");
-                Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, "unknown", sentence) }
+                Finding {
+                    cause: Some(SlowCause::Unknown),
+                    ..Finding::new(Verdict::Slow, hangdog_model::SlowCause::Unknown, sentence)
+                }
             }
             Trouble::Wrong(ref mismatch) => {
                 let finding = wrong_data(mismatch);
                 Finding { summary: format!("{} ({at})", finding.summary), ..finding }
             }
-            Trouble::Failed(ref how) => {
-                Finding::new(Verdict::Fail, "link", format!("the link failed at rank {witness}, in {at}: {how}"))
-            }
+            Trouble::Failed(ref how) => Finding::new(
+                Verdict::Fail,
+                hangdog_model::Kind::Link,
+                format!("the link failed at rank {witness}, in {at}: {how}"),
+            ),
             Trouble::PeerGone => blaming(1 - witness, Verdict::Crash, "vanished", "ended without a word", ""),
             Trouble::Stuck(standstill, length) => {
                 let (kind, reason, more) = match standstill {

@@ -7,16 +7,16 @@ use super::meeting::{Meeting, Path};
 use super::outcome::{Account, Finish, Outcome, Parting, Standstill, Stop, Trouble};
 use super::schedule::Schedule;
 use super::worker::Worker;
-use crate::check::Checker;
+use crate::burst::check::Checker;
 use crate::clocks::{Stopwatch, SummaryTimer};
 use crate::error::{Doing, Error, Result};
 use crate::payload::Pattern;
-use crate::process::process_state;
 use crate::pulse::{Phase, Position, Pulse};
 use crate::sys::tcp_info::TcpInfo;
 use crate::transport::connection::{Connection, readable};
 use crate::transport::line::Line;
 use hangdog_model::LinkSummary;
+use hangdog_sys::proc;
 use serde::{Deserialize, Serialize};
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
@@ -136,7 +136,8 @@ impl Watch<'_> {
             let lap = stopwatch.lap();
             self.silent_for += lap;
             // Before the peer is heard, since one that has been starved speaks as soon as it runs again.
-            let peer_state = self.peer_pid.filter(|_| self.silent_for > 2 * self.beat).and_then(process_state);
+            let peer_state =
+                self.peer_pid.filter(|_| self.silent_for > 2 * self.beat).and_then(|id| proc::state(id as i32));
             // The clock is only held: a peer that is cut off runs now and then too.
             if peer_state != Some('R') {
                 self.still_for += lap;
@@ -208,7 +209,7 @@ impl Watch<'_> {
     fn has_moved(&mut self) -> bool {
         let now = (self.line.pulse.position(), self.gauge.headway());
         // A thread that waits is asleep, so one that could run has only yet to get a core, or a page.
-        let is_held_up = || matches!(self.worker.thread.and_then(process_state), Some('R' | 'D'));
+        let is_held_up = || matches!(self.worker.thread.and_then(|id| proc::state(id as i32)), Some('R' | 'D'));
         std::mem::replace(&mut self.seen, now) != now || now.0.phase == Phase::Working || is_held_up()
     }
 

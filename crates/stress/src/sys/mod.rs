@@ -1,7 +1,6 @@
 //! The crate's `unsafe` code, each piece behind a safe interface.
 #![allow(unsafe_code)]
 
-pub mod child;
 pub mod mapping;
 pub mod mpi;
 pub mod peer;

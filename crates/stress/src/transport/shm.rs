@@ -2,9 +2,9 @@
 
 use super::spin::Spin;
 use super::{FLAGS_PER_PEER, Flag, Transport};
-use crate::backend::World;
 use crate::error::{Doing, Error, Result};
 use crate::sys::{mapping::Mapping, stall};
+use crate::world::World;
 use rustix::thread::futex;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
@@ -19,7 +19,7 @@ const BELL: usize = 0;
 const AWAKE: u64 = 0;
 /// Both halves alike, since a futex looks at only one.
 pub(crate) const ASLEEP: u64 = u64::MAX;
-/// Room for the flags of [`crate::backend::MAX_EMBEDDED_RANKS`].
+/// Room for the flags of [`crate::world::MAX_EMBEDDED_RANKS`].
 const HEADER_BYTES: usize = 8192;
 
 /// What the protocol needs of memory, so that a model checker can stand in for it.

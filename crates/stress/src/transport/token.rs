@@ -1,7 +1,6 @@
 //! A shared secret, and proofs of having it that do not give it away.
 
 use hmac_sha256::HMAC;
-use std::hash::{BuildHasher, RandomState};
 
 pub const TOKEN_VARIABLE: &str = "HANGDOG_TOKEN";
 
@@ -10,7 +9,7 @@ pub type Proof = [u8; 32];
 
 /// A number that nobody can guess.
 pub fn secret() -> u64 {
-    RandomState::new().hash_one(std::process::id())
+    getrandom::u64().expect("Linux always has random bytes")
 }
 
 pub fn nonce() -> Nonce {

@@ -1,11 +1,12 @@
 //! Who is in the job just now, and which of them a recipe's victim stands for.
 
-use crate::keeper::NAME;
 use crate::sweep::own_pid;
 use hangdog_model::Pid;
 use hangdog_model::recipe::{Victim, plain_name};
+use hangdog_probe::Syscall;
 use hangdog_probe::ranks::Environment;
-use hangdog_probe::{Syscall, proc};
+use hangdog_sys::helper::KEEPER_NAME;
+use hangdog_sys::proc;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -81,7 +82,7 @@ impl Cast {
         let mut namesakes: HashMap<String, u32> = HashMap::new();
         for (pid, parent) in crate::sweep::job_tree() {
             // Until it has started the job's program it is a part of the keeper, which waits for it.
-            let Some(stat) = proc::stat(pid).filter(|stat| stat.comm != NAME && !proc::is_zombie(stat)) else {
+            let Some(stat) = proc::stat(pid).filter(|stat| stat.comm != KEEPER_NAME && !proc::is_zombie(stat)) else {
                 continue;
             };
             let (name, above) = (plain_name(&stat.comm), places.get(&parent).map(|&at| &self.members[at]));

@@ -5,7 +5,8 @@
 
 use super::gate::Gate;
 use hangdog_model::Pid;
-use hangdog_probe::{Resume, Stop, StoppedCall, Syscall, Tracee, proc};
+use hangdog_probe::{Resume, Stop, StoppedCall, Syscall, Tracee};
+use hangdog_sys::proc;
 use std::time::{Duration, Instant};
 
 /// A starved thread must get a core before it can stop.

@@ -96,7 +96,7 @@ impl Chaos {
             let summary = "chaos could not stall the job, for ptrace is denied; `hangdog doctor` says how to allow it";
             trial.notes.push(Note::new(NoteKind::Chaos, summary.to_owned()));
         }
-        if trial.hosts.iter().any(|host| *host != hangdog_probe::proc::hostname()) {
+        if trial.hosts.iter().any(|host| *host != hangdog_sys::proc::hostname()) {
             let summary = "chaos reaches only the processes that the job starts on this host, and no rank elsewhere";
             trial.notes.push(Note::new(NoteKind::Chaos, summary.to_owned()));
         }

@@ -2,12 +2,12 @@
 //!
 //! Of any other process, only its state and a few variables of its environment are read.
 
-use super::wire::Mission;
 use crate::sweep::{self, own_pid};
+use crate::wire::Mission;
 use hangdog_judge::hosts::Arrival;
 use hangdog_model::Pid;
-use hangdog_probe::origin::{self, Origin};
-use hangdog_probe::proc::{self, start_of, uptime};
+use hangdog_probe::origin::Origin;
+use hangdog_sys::proc::{self, start_of, uptime};
 use std::collections::{HashMap, HashSet};
 
 /// Until then, a process may yet start the program that it was forked for.
@@ -60,7 +60,7 @@ fn ancestry(pid: Pid) -> impl Iterator<Item = Pid> {
 
 impl<'a> Finder<'a> {
     pub fn new(census: &'a mut Census, mission: Mission) -> Finder<'a> {
-        let keeper = (mission.home.0 == origin::machine()).then_some(mission.home.2);
+        let keeper = (mission.home.0 == proc::machine()).then_some(mission.home.2);
         let began = uptime() - mission.elapsed_seconds;
         Finder { census, mission, began, keeper, members: HashMap::new(), arrivals: Vec::new() }
     }

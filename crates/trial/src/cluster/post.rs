@@ -1,9 +1,10 @@
 //! The keeper's line to the outpost on one host, which is opened again when it breaks or falls silent.
 
 use super::remote::{Client, Greeting, Refusal};
-use super::wire::{Account, Order, Roll};
-use crate::protocol::{Survivor, send};
+use crate::protocol::Survivor;
+use crate::wire::{Account, Order, Roll};
 use hangdog_judge::hosts::Part;
+use hangdog_sys::frames::send;
 use std::ffi::OsString;
 use std::process::ChildStdout;
 
@@ -96,7 +97,7 @@ impl Post {
     /// Gives what the outpost will say.
     pub fn open_line(&mut self, number: u64) -> Option<ChildStdout> {
         self.attempts += 1;
-        let started = Client::of_keeper(&self.command_line, crate::keeper::OUTPOST);
+        let started = Client::of_keeper(&self.command_line, hangdog_sys::helper::Role::Outpost);
         let mut client = started.map_err(|error| self.refuse(Refusal::NoKeeper(error.to_string()))).ok()?;
         let _ = rustix::io::ioctl_fionbio(client.child.stdin.as_ref()?, true);
         let reports = client.child.stdout.take();

@@ -3,7 +3,9 @@
 use super::slurm;
 use crate::sweep;
 use hangdog_model::{OsText, Pid, words};
-use hangdog_probe::{origin, proc};
+use hangdog_probe::origin;
+use hangdog_sys::helper::Role;
+use hangdog_sys::proc;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -48,7 +50,7 @@ impl Refusal {
 
 pub(crate) fn greet(to: &mut impl Write) -> io::Result<()> {
     let host = std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| proc::hostname());
-    let greeting = Greeting { host, machine: origin::machine(), slurm_job: std::env::var("SLURM_JOB_ID").ok() };
+    let greeting = Greeting { host, machine: proc::machine(), slurm_job: std::env::var("SLURM_JOB_ID").ok() };
     to.write_all(format!("\n{GREETING}{VERSION} {}\n", serde_json::to_string(&greeting)?).as_bytes())
 }
 
@@ -98,7 +100,7 @@ pub(crate) struct Client {
 impl Client {
     pub fn start(mut command: Command) -> io::Result<Client> {
         let complaints = File::from(rustix::fs::memfd_create("complaints", rustix::fs::MemfdFlags::CLOEXEC)?);
-        crate::signals::in_own_group(&mut command);
+        hangdog_sys::signals::in_own_group(&mut command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints.try_clone()?);
         let named = |error: io::Error, name: &std::ffi::OsStr| {
             io::Error::new(error.kind(), format!("`{}` could not be started: {error}", name.display()))
@@ -109,13 +111,13 @@ impl Client {
     }
 
     /// Starts a keeper in the given `role` with a line from `command_line`.
-    pub fn of_keeper(line: &[OsString], role: &str) -> io::Result<Client> {
+    pub fn of_keeper(line: &[OsString], role: Role) -> io::Result<Client> {
         let mut command = Command::new(&line[0]);
-        command.args(&line[1..]).args([crate::KEEPER_ARGUMENT, role]);
+        command.args(&line[1..]).args(role.arguments(&()));
         if line.contains(&slurm::BESIDE_STEPS.into()) && line.contains(&slurm::NAMED.into()) {
             slurm::forget_step_options(&mut command);
         }
-        command.envs((role == crate::keeper::OUTPOST).then_some((origin::NO_PART_OF_A_JOB, "1")));
+        command.envs((role == Role::Outpost).then_some((origin::NO_PART_OF_A_JOB, "1")));
         Client::start(command)
     }
 
@@ -129,7 +131,7 @@ impl Client {
         (!last.is_empty()).then(|| words::clipped(&last, 400))
     }
 
-    /// Of one that has given no greeting.
+    /// Why a client has given no greeting.
     pub fn refusal(&self) -> Refusal {
         Refusal::NoKeeper(self.last_words().unwrap_or_else(|| "it gave no answer".to_owned()))
     }
@@ -167,7 +169,7 @@ mod tests {
         greet(&mut said).unwrap();
         said.push(7);
         let mut rest = &said[..];
-        assert_eq!(read_greeting(&mut rest).unwrap().unwrap().machine, origin::machine());
+        assert_eq!(read_greeting(&mut rest).unwrap().unwrap().machine, proc::machine());
         assert_eq!(rest, [7]);
     }
 

@@ -1,7 +1,7 @@
 //! Examines the processes on one host, or below one prefix, when a keeper elsewhere asks.
 
-use super::wire::{Answer, Question};
 use crate::examiner::Examiner;
+use crate::wire::{Answer, Question};
 use hangdog_judge::hosts::Packed;
 use hangdog_model::Scene;
 

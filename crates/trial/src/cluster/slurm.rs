@@ -1,7 +1,7 @@
 //! What hangdog asks of Slurm. It does so through the user's own commands, and so with the user's own rights.
 
 use super::remote::Client;
-use crate::signals::wait_readable;
+use hangdog_sys::signals::wait_readable;
 use std::io::Read;
 use std::os::fd::AsFd;
 use std::process::Command;

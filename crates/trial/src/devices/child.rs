@@ -2,18 +2,14 @@
 //!
 //! Standard output is not used for that, since a vendor's library may print there.
 
-use crate::protocol::{receive, send};
-use crate::signals;
 use hangdog_probe::collectors::{Collectors, Holdings, Roots, Source, Survey, ras};
+use hangdog_sys::frames::{receive, send};
+use hangdog_sys::signals;
 use serde::{Deserialize, Serialize};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver};
-
-pub const NAME: &str = "hd-devices";
-/// Follows `KEEPER_ARGUMENT`.
-pub const ROLE: &str = "devices";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Task {
@@ -44,7 +40,6 @@ pub struct Answer {
 /// Serves orders until the parent has gone or has hung up. This thread only listens, so it notices that even while a
 /// driver holds the other.
 pub fn serve() -> io::Result<u8> {
-    let _ = std::fs::write("/proc/self/comm", NAME);
     let mut parent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let answers = parent.try_clone()?;
     let (to_worker, orders) = mpsc::channel();

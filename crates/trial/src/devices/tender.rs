@@ -3,13 +3,15 @@
 //! `sweep::reap` sees only the children of its own thread, so it never takes this one's for a part of the job. They
 //! would pass to the main thread if this one ended, which is why it outlasts them all.
 
-use super::child::{self, Answer, Order, Task};
+use super::child::{Answer, Order, Task};
 use super::{LONGEST_GAP, TrialState, lock};
-use crate::protocol::{receive, send};
 use crate::sweep;
 use hangdog_model::Pid;
 use hangdog_probe::collectors::{Holdings, Roots};
 use hangdog_probe::origin;
+use hangdog_sys::frames::{receive, send};
+use hangdog_sys::helper::Role;
+use std::ffi::OsString;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
@@ -33,7 +35,7 @@ const SCAN_REUSE: u32 = 2000;
 pub struct Settings {
     pub roots: Roots,
     /// For `/proc/self/exe`, to make it run `child::serve`.
-    pub arguments: &'static [&'static str],
+    pub arguments: Vec<OsString>,
     /// The least time that a child gets for an order, though its caller give up sooner. NVML can take seconds to
     /// start, and would never get there if each child were abandoned first.
     pub patience: Duration,
@@ -41,7 +43,7 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Settings {
-        let arguments = &[crate::KEEPER_ARGUMENT, child::ROLE];
+        let arguments = Role::DeviceReader.arguments(&());
         Settings { roots: Roots::default(), arguments, patience: Duration::from_secs(10) }
     }
 }
@@ -254,7 +256,10 @@ impl Work {
         }
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0(child::NAME).args(self.settings.arguments).env(origin::NO_PART_OF_A_JOB, "1");
+        command
+            .arg0(Role::DeviceReader.process_name())
+            .args(&self.settings.arguments)
+            .env(origin::NO_PART_OF_A_JOB, "1");
         // In a group of its own, it is out of reach of the signals that launchers and terminals send.
         command.process_group(0).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         self.child = Some(sweep::spawn_spared(&mut command)?);

@@ -5,7 +5,7 @@ use super::{Devices, Inner, SHORTEST_GAP};
 use crate::sweep;
 use hangdog_model::Pid;
 use hangdog_probe::collectors::Roots;
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -37,7 +37,7 @@ int nvmlDeviceGetUtilizationRates(void *gpu, unsigned *used) {
 #[test]
 #[ignore = "no test, but where the other tests' children start"]
 fn child() {
-    if std::env::args_os().next().is_some_and(|name| name == super::child::NAME) {
+    if std::env::args_os().next().is_some_and(|name| name == hangdog_sys::helper::Role::DeviceReader.process_name()) {
         super::serve().unwrap();
     }
 }
@@ -63,7 +63,7 @@ impl Host {
     fn devices(&self, patience_seconds: f64) -> Devices {
         let settings = Settings {
             roots: Roots { sys: self.path("sys"), proc: self.path(""), nvml: self.path("nvml.so") },
-            arguments: &["--ignored", "--exact", "devices::tests::child"],
+            arguments: ["--ignored", "--exact", "devices::tests::child"].map(Into::into).into(),
             patience: Duration::from_secs_f64(patience_seconds),
         };
         Devices(Arc::new(Inner { settings, ..Inner::default() }))

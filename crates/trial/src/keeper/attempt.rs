@@ -9,20 +9,20 @@ use super::exits::Connector;
 use super::lineage::Lineage;
 use super::marks::Marks;
 use super::output::Output;
-use super::{Link, alarms, launch};
-use crate::board::Shared;
+use super::{SupervisorPipe, alarms, launch};
 use crate::chaos::Chaos;
 use crate::clock;
 use crate::cluster::Fleet;
-use crate::cluster::wire::Order;
 use crate::devices::Devices;
+use crate::job_state::Shared;
 use crate::protocol::{HEARTBEAT_SECONDS, Reply, Request, Spec, Survivor};
-use crate::signals;
 use crate::sweep::{self, Sweep};
 use crate::watcher;
+use crate::wire::Order;
 use hangdog_model::{Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Verdict, words};
 use hangdog_probe::Ownership;
 use hangdog_probe::ranks::Environment;
+use hangdog_sys::signals;
 use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock};
 
@@ -35,7 +35,7 @@ const LAST_OUTPUT_SECONDS: f64 = 0.2;
 
 struct Attempt<'a> {
     spec: &'a Spec,
-    link: &'a mut Link,
+    supervisor: &'a mut SupervisorPipe,
     channel: &'a Channel,
     fleet: &'a Arc<Fleet>,
     devices: &'a Devices,
@@ -52,7 +52,6 @@ struct Attempt<'a> {
     watching: watching::Watching,
     next_scan: f64,
     next_heartbeat: f64,
-    last_status: Option<String>,
     paused: Vec<(Pid, Pid)>,
     was_paused: bool,
     is_told_to_end: bool,
@@ -68,7 +67,7 @@ struct Attempt<'a> {
 /// Says whether any process survived.
 pub fn run(
     spec: &Spec,
-    link: &mut Link,
+    supervisor: &mut SupervisorPipe,
     channel: &Channel,
     connector: Option<&Connector>,
     fleet: &Arc<Fleet>,
@@ -77,7 +76,7 @@ pub fn run(
     devices.begin_trial();
     let mut attempt = Attempt {
         spec,
-        link,
+        supervisor,
         channel,
         fleet,
         devices,
@@ -93,7 +92,6 @@ pub fn run(
         watching: Default::default(),
         next_scan: FIRST_SCAN_SECONDS,
         next_heartbeat: HEARTBEAT_SECONDS,
-        last_status: None,
         paused: Vec::new(),
         was_paused: false,
         is_told_to_end: false,
@@ -113,7 +111,7 @@ pub fn run(
         }
     };
     fleet.end_trial();
-    attempt.link.send(&reply);
+    attempt.supervisor.send(&reply);
     matches!(reply, Reply::Ended { survivors, .. } if !survivors.is_empty())
 }
 
@@ -137,8 +135,8 @@ fn own_timeout_seconds(spec: &Spec) -> Option<f64> {
 impl Attempt<'_> {
     fn start(&mut self, mark: &str) -> std::io::Result<()> {
         let chaos = self.spec.job.chaos.as_ref().map(Chaos::start).transpose()?;
-        self.shared.board().chaos = chaos.clone();
-        self.shared.board().looks.learn_timeout(own_timeout_seconds(self.spec));
+        self.shared.state().chaos = chaos.clone();
+        self.shared.state().seen.looks.learn_timeout(own_timeout_seconds(self.spec));
         let mut started = Vec::new();
         let result = launch::job(self.spec, self.channel, mark, chaos.as_ref(), &mut started);
         let program = self.spec.job.command.first().map(|program| program.to_os_string()).unwrap_or_default();
@@ -154,7 +152,7 @@ impl Attempt<'_> {
     }
 
     fn must_end(&self) -> bool {
-        self.is_told_to_end || self.link.is_terminated || self.link.is_alone && !self.is_held
+        self.is_told_to_end || self.supervisor.is_terminated || self.supervisor.is_alone && !self.is_held
     }
 
     /// The first failure among the processes that we started, or success once all have ended.
@@ -169,15 +167,14 @@ impl Attempt<'_> {
     fn supervise(&mut self) -> Reply {
         let verdict = loop {
             self.turn(1.0);
-            let verdict = self.shared.board().verdict.take();
-            let verdict = verdict.or_else(|| self.overdue());
+            let verdict = self.watching.verdict.take().or_else(|| self.overdue());
             if self.must_end() || self.exit().is_some() {
                 break None;
             } else if verdict.is_some() {
                 break verdict;
-            } else if let Some(why) = self.watching.obstacle.take() {
+            } else if let Some(error) = self.watching.obstacle.take() {
                 self.end_job();
-                return Reply::Exhausted(why);
+                return Reply::Exhausted(format!("no thread could be started to watch the job: {error}"));
             }
         };
         let (seconds, exit) = (self.shared.now(), self.exit());
@@ -189,8 +186,8 @@ impl Attempt<'_> {
         if let Some((finding, scene)) = verdict {
             let (finding, scene) = self.behind_dead_peer(finding, scene);
             let outcome = self.conclude(seconds, Some(finding), Some(scene));
-            self.link.send(&Reply::Log(self.output.log()));
-            self.link.send(&Reply::Judged(Box::new(outcome)));
+            self.supervisor.send(&Reply::Log(self.output.log()));
+            self.supervisor.send(&Reply::Judged(Box::new(outcome)));
             self.forwards_output = false;
             while !self.must_end() && (self.has_children || !self.is_held) {
                 self.turn(1.0);
@@ -208,7 +205,7 @@ impl Attempt<'_> {
                 trial.notes.push(Note::new(NoteKind::Leftovers, summary));
             }
             if self.spec.keep_log || trial.verdict != Verdict::Pass {
-                self.link.send(&Reply::Log(self.output.log()));
+                self.supervisor.send(&Reply::Log(self.output.log()));
             }
             outcome
         });
@@ -219,9 +216,12 @@ impl Attempt<'_> {
     }
 
     fn overdue(&self) -> Option<(Finding, Scene)> {
-        let timeout = self.spec.timeout_seconds? + self.shared.board().stalled_seconds();
+        let timeout = self.spec.timeout_seconds? + self.shared.state().stalled_seconds();
         let summary = "the job was still running, and examining it did not finish in time".to_owned();
-        let finding = || Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, "unknown", summary) };
+        let finding = || Finding {
+            cause: Some(SlowCause::Unknown),
+            ..Finding::new(Verdict::Slow, hangdog_model::SlowCause::Unknown, summary)
+        };
         (self.next_scan > timeout + WATCHER_DEADLINE_SECONDS).then(|| (finding(), Scene::default()))
     }
 
@@ -229,22 +229,23 @@ impl Attempt<'_> {
     fn turn(&mut self, seconds: f64) {
         let ((sources, outputs), (pids, ends)) = (self.output.fds(), self.lineage.fds());
         let fds = [&outputs[..], &ends, &[self.channel.beats.as_fd()]].concat();
-        let clock = self.shared.board().clock;
-        let (request, ready) =
-            self.link.wait(&fds, if clock.is_paused() { seconds } else { seconds.min(self.next_scan - clock.now()) });
+        let clock = self.shared.state().clock;
+        let (request, ready) = self
+            .supervisor
+            .wait(&fds, if clock.is_paused() { seconds } else { seconds.min(self.next_scan - clock.now()) });
         let (from_outputs, rest) = ready.split_at(sources.len());
         sources.iter().zip(from_outputs).filter(|(_, ready)| **ready).for_each(|(&index, _)| self.drain(index));
 
-        let mut board = self.shared.board();
+        let mut state = self.shared.state();
         if rest.last() == Some(&true) {
-            self.marks.read_pipe(&mut board, self.channel, &mut self.buffer);
+            self.marks.read_pipe(&mut state, self.channel, &mut self.buffer);
         }
-        let renewed = self.lineage.attend(&mut board, &pids, rest);
+        let renewed = self.lineage.attend(&mut state, &pids, rest);
         self.has_children = sweep::reap(|pid, exit| {
             // Its children's ends come first.
-            self.lineage.listen(&mut board);
-            let now = board.clock.now();
-            self.lineage.end(&mut board, pid, Some(exit), now);
+            self.lineage.listen(&mut state);
+            let now = state.clock.now();
+            self.lineage.end(&mut state, pid, Some(exit), now);
             self.roots.iter_mut().filter(|root| **root == (pid, None)).for_each(|root| root.1 = Some(exit));
         });
         match request {
@@ -253,17 +254,18 @@ impl Attempt<'_> {
             Some(Request::Kill) => (self.is_told_to_end, self.is_told_to_kill) = (true, true),
             Some(Request::Hold) => self.is_held = true,
             Some(Request::Pause) => {
-                (self.paused, self.was_paused) = (super::pause(&mut board.clock, sweep::job_tree()), true);
+                (self.paused, self.was_paused) = (super::pause(&mut state.clock, sweep::job_tree()), true);
             }
             Some(Request::Resume) => {
-                super::resume(&mut board.clock, &self.paused);
-                board.last_mark = board.clock.now();
+                super::resume(&mut state.clock, &self.paused);
+                state.said.last_mark = state.clock.now();
             }
             Some(Request::Trial(_) | Request::Hook(_)) | None => {}
         }
-        let now = board.clock.now();
-        drop(board);
-        self.pass_on_news();
+        let now = state.clock.now();
+        drop(state);
+        self.raise_alarms();
+        self.take_events();
         match request {
             Some(Request::Pause) => self.fleet.tell_all(&Order::Pause),
             Some(Request::Resume) => self.fleet.tell_all(&Order::Resume),
@@ -280,55 +282,52 @@ impl Attempt<'_> {
         if bytes.is_empty() {
             return;
         }
-        let mut board = self.shared.board();
-        board.hints.last_output = board.clock.now();
-        if !board.is_over {
-            alarms::on_output(&mut board, bytes);
+        let mut state = self.shared.state();
+        state.hints.last_output = state.clock.now();
+        if !state.is_over {
+            alarms::on_output(&mut state, bytes);
         }
         if let Some(pattern) = &self.progress {
-            source.lines.feed(bytes, |line| self.marks.on_output_line(&mut board, pattern, line));
+            source.lines.feed(bytes, |line| self.marks.on_output_line(&mut state, pattern, line));
         }
-        drop(board);
+        drop(state);
         if self.forwards_output {
-            self.link.send(&Reply::Output(source.stream, bytes.to_vec()));
+            self.supervisor.send(&Reply::Output(source.stream, bytes.to_vec()));
         }
     }
 
     /// Often at first, when ranks are being started, and then once a tick.
     fn scan(&mut self, now: f64) {
         let cpu_before = clock::own_cpu_seconds();
-        let needs_scan = self.lineage.needs_scan(&self.shared.board());
+        let needs_scan = self.lineage.needs_scan(&self.shared.state());
         let tree = needs_scan.then(sweep::job_tree);
-        let mut board = self.shared.board();
-        let renewed = tree.map(|tree| self.lineage.scan(&mut board, &tree)).unwrap_or_default();
-        self.marks.read_pages(&mut board, self.channel);
-        self.marks.forget_the_dead(&mut board);
-        let tick = watcher::tick_seconds(&self.spec.patience.limits(board.running_tests.values().map(String::as_str)));
-        let (status, is_over) = (board.status.clone(), board.is_over);
-        drop(board);
+        let mut state = self.shared.state();
+        let renewed = tree.map(|tree| self.lineage.scan(&mut state, &tree)).unwrap_or_default();
+        self.marks.read_pages(&mut state, self.channel);
+        self.marks.forget_the_dead(&mut state);
+        let tick =
+            watcher::tick_seconds(&self.spec.patience.limits(state.said.running_tests.values().map(String::as_str)));
+        let is_over = state.is_over;
+        drop(state);
         self.lineage.refresh_all(&renewed);
         self.next_scan = now + (now / 2.0).min(tick.max(clock::rest_after(cpu_before)));
-        if status != self.last_status {
-            self.link.send(&Reply::Status(status.clone()));
-            self.last_status = status;
-        }
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + HEARTBEAT_SECONDS;
-            self.link.send(&Reply::Alive);
+            self.supervisor.send(&Reply::Alive);
         }
         if !is_over {
-            self.keep_watching(now);
+            self.start_watching();
         }
     }
 
     /// Gives the number of processes that were still alive, and those that could not be ended.
     fn end_job(&mut self) -> (usize, Vec<Survivor>) {
         self.shared.stop_watcher();
-        self.shared.board().chaos.iter().for_each(Chaos::end);
+        self.shared.state().chaos.iter().for_each(Chaos::end);
         let (mut left_over, mut survivors) = (0, None);
         self.fleet.tell_all(&Order::End { has_grace: true });
         if self.has_children {
-            self.shared.board().clock.resume();
+            self.shared.state().clock.resume();
             let mut sweep;
             (sweep, left_over) = Sweep::begin(&sweep::job_tree());
             while self.has_children && survivors.is_none() {
@@ -347,9 +346,9 @@ impl Attempt<'_> {
         while !self.output.fds().0.is_empty() && (self.shared.now() < deadline || self.has_unread_output(deadline)) {
             self.turn(0.02);
         }
-        let mut board = self.shared.board();
-        (0..64).all(|_| self.marks.read_pipe(&mut board, self.channel, &mut self.buffer));
-        self.marks.read_pages(&mut board, self.channel);
+        let mut state = self.shared.state();
+        (0..64).all(|_| self.marks.read_pipe(&mut state, self.channel, &mut self.buffer));
+        self.marks.read_pages(&mut state, self.channel);
         (left_over, survivors.unwrap_or_default())
     }
 

@@ -64,7 +64,7 @@ impl Channel {
     /// The job's processes know only the path of the keeper's channel, so that is made here too, unless the hosts share
     /// it. They speak through a folder in it that is named for their host, as `python/hangdog/_channel.py` finds it.
     pub fn on_another_host(keepers: &Path) -> io::Result<Channel> {
-        let own = keepers.join(format!("on-{}", hangdog_probe::proc::hostname().replace('.', "_")));
+        let own = keepers.join(format!("on-{}", hangdog_sys::proc::hostname().replace('.', "_")));
         let is_new = fs::DirBuilder::new().mode(0o700).create(keepers).is_ok();
         let about = fs::symlink_metadata(keepers)?;
         if !about.is_dir() || about.uid() != rustix::process::geteuid().as_raw() || about.mode() & 0o077 != 0 {

@@ -4,7 +4,7 @@
 //! Linux 6.6, only to root. Failing that a pidfd gives the moment, and the zombie or Linux 6.15 gives the status.
 
 use hangdog_model::{Exit, Pid};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 use std::os::fd::{AsRawFd, OwnedFd};
 

@@ -2,10 +2,11 @@
 
 use super::channel::Channel;
 use crate::chaos::Chaos;
-use crate::cluster::{prefix, remote};
+use crate::cluster::remote;
 use crate::protocol::{Hook, Job, Spec, Stream};
 use hangdog_model::{OsText, Pid};
 use hangdog_probe::origin;
+use hangdog_sys::helper::Role;
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 use std::ffi::OsString;
@@ -16,10 +17,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 /// Tells the shim which pipes hangdog itself reads. Only there may it have Python write each line at once.
-pub const OUTPUT_VARIABLE: &str = "HANGDOG_OUTPUT";
+const OUTPUT_VARIABLE: &str = "HANGDOG_OUTPUT";
 
 /// The inode of each, as the value of that variable.
-pub fn pipe_numbers(pipes: [BorrowedFd; 2]) -> String {
+fn pipe_numbers(pipes: [BorrowedFd; 2]) -> String {
     pipes.map(|pipe| rustix::fs::fstat(pipe).map_or(0, |about| about.st_ino).to_string()).join(" ")
 }
 
@@ -93,7 +94,7 @@ pub fn job(
             set(&[origin::TICKET], ticket);
             job.folder = job.folder.or_else(|| std::env::current_dir().ok().map(OsText::new));
             let mut line = remote::command_line(&spec.hosts.via, host, &spec.hosts.program.clone().unwrap_or_default());
-            line.extend([super::KEEPER_ARGUMENT, super::COPY, &prefix::encode(&job)].map(OsString::from));
+            line.extend(Role::JobCopy.arguments(&job));
             job = Job { command: line.into_iter().map(OsText::new).collect(), ..Job::default() };
         }
         let (rank, ticket) = (spec.job.ranks.map(|_| copy), ticket.map(|(_, ticket)| ticket));
@@ -111,7 +112,7 @@ fn environment(spec: &Spec, channel: &Channel, mark: &str) -> Vec<(String, OsTex
     let mut added: Vec<(&str, OsString)> = vec![
         ("HANGDOG_CHANNEL", channel.folder().into()),
         ("HANGDOG_BEAT", channel.beat_pipe().into()),
-        ("HANGDOG_HOST", hangdog_probe::proc::hostname().into()),
+        ("HANGDOG_HOST", hangdog_sys::proc::hostname().into()),
         (origin::MARK, mark.into()),
     ];
     added.extend((!spec.hosts.names.is_empty()).then(|| (origin::MARK_FOR_OPEN_MPI, mark.into())));
@@ -163,4 +164,21 @@ fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {
     termios::tcsetattr(&theirs, OptionalActions::Now, &modes)?;
     termios::tcsetwinsize(&theirs, Winsize { ws_row: 24, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 })?;
     Ok((ours, theirs))
+}
+
+/// Becomes a prefix of one copy of a job, with the job's variables in its own environment.
+pub fn become_copy(job: &Job) -> io::Result<u8> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["rank", "--"]).args(job.command.iter().map(OsText::to_os_string));
+    command.envs(job.environment.iter().map(|(name, value)| (name, value.to_os_string())));
+    let path = job.environment.iter().rfind(|(name, _)| name == "PYTHONPATH").map(|(_, path)| path.to_os_string());
+    if let Some((ours, own)) = path.zip(std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty())) {
+        command.env("PYTHONPATH", [ours, own].join(std::ffi::OsStr::new(":")));
+    }
+    command.env(OUTPUT_VARIABLE, pipe_numbers([io::stdout().as_fd(), io::stderr().as_fd()]));
+    // A host that does not share the folder runs the job in the one that it is entered at.
+    if let Some(folder) = &job.folder {
+        let _ = std::env::set_current_dir(folder.to_os_string());
+    }
+    Err(command.exec())
 }

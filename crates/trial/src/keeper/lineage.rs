@@ -2,11 +2,11 @@
 
 use super::exits::{self, Connector, Happening};
 use super::oom::OomKills;
-use crate::board::Board;
+use crate::job_state::JobState;
 use crate::sweep;
 use hangdog_model::{Ending, Exit, Pid};
-use hangdog_probe::proc;
 use hangdog_probe::ranks::Environment;
+use hangdog_sys::proc;
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -43,9 +43,9 @@ pub struct Lineage<'a> {
     pub has_arrivals: bool,
 }
 
-fn lacks_status(board: &Board, pid: Pid) -> bool {
+fn lacks_status(state: &JobState, pid: Pid) -> bool {
     const RECENT: usize = 64;
-    board.ended.iter().rev().take(RECENT).any(|ending| ending.pid == pid && ending.exit.is_none())
+    state.processes.ended.iter().rev().take(RECENT).any(|ending| ending.pid == pid && ending.exit.is_none())
 }
 
 impl<'a> Lineage<'a> {
@@ -72,7 +72,7 @@ impl<'a> Lineage<'a> {
         self.members.insert(pid, Member { ending, environment: OWN_ENVIRONMENT.clone(), ..Member::default() });
     }
 
-    fn add(&mut self, board: &mut Board, pid: Pid, parent: Pid, now: f64) {
+    fn add(&mut self, state: &mut JobState, pid: Pid, parent: Pid, now: f64) {
         let (name, rank, environment) = match self.members.get(&parent) {
             Some(above) => (above.ending.name.clone(), above.ending.rank, above.environment.clone()),
             None => (String::new(), None, OWN_ENVIRONMENT.clone()),
@@ -83,7 +83,7 @@ impl<'a> Lineage<'a> {
         let ending = Ending { pid, parent, name, rank, started_seconds: now, ..Ending::default() };
         let oom_counter = self.members.get(&parent).and_then(|above| above.oom_counter.clone());
         self.members.insert(pid, Member { ending, environment, pidfd, oom_counter, ..Member::default() });
-        board.hints.last_process_change = now;
+        state.hints.last_process_change = now;
     }
 
     /// Reads what a new program has changed: its name, and perhaps its rank and control group.
@@ -117,38 +117,39 @@ impl<'a> Lineage<'a> {
         }
     }
 
-    pub fn end(&mut self, board: &mut Board, pid: Pid, exit: Option<Exit>, at: f64) {
+    pub fn end(&mut self, state: &mut JobState, pid: Pid, exit: Option<Exit>, at: f64) {
         let Some(Member { mut ending, oom_counter, .. }) = self.members.remove(&pid) else {
             // Its main thread may have been heard of first, with a status that was not yet the process's.
-            let known = board.ended.iter_mut().rfind(|ending| ending.pid == pid);
+            let known = state.processes.ended.iter_mut().rfind(|ending| ending.pid == pid);
             known.into_iter().for_each(|ending| ending.exit = exit.or(ending.exit));
             return;
         };
 
         let was_killed = exit == Some(Exit::Signal(libc::SIGKILL));
         ending.out_of_memory = was_killed && oom_counter.is_some_and(|counter| self.oom_kills.claim(&counter, at));
-        if let Some(rank) = board.ranks.remove(&pid) {
+        if let Some(rank) = state.processes.ranks.remove(&pid) {
             (ending.rank, ending.leads_rank) = (Some(rank.number), true);
         }
-        board.running_tests.remove(&pid);
-        board.hints.last_process_change = board.clock.now();
-        if board.ended.len() >= MOST_ENDINGS {
+        state.said.running_tests.remove(&pid);
+        state.hints.last_process_change = state.clock.now();
+        if state.processes.ended.len() >= MOST_ENDINGS {
             let mut spare = MOST_ENDINGS / 2;
-            board.ended.retain(|old| {
+            state.processes.ended.retain(|old| {
                 old.leads_rank && old.is_bad() || spare.checked_sub(1).map(|left| spare = left).is_none()
             });
-            board.ended.truncate(MOST_ENDINGS * 3 / 4);
+            state.processes.ended.truncate(MOST_ENDINGS * 3 / 4);
         }
-        board.ended.push(Ending { exit, ended_seconds: at, ..ending });
+        state.processes.ended.push(Ending { exit, ended_seconds: at, ..ending });
     }
 
     pub fn living(&self) -> impl Iterator<Item = &Ending> {
         self.members.values().map(|member| &member.ending)
     }
 
-    pub fn timeline(&self, board: &mut Board, seconds: f64) -> Option<hangdog_model::Timeline> {
-        let known = board.ended.iter().map(|ended| (ended, false)).chain(self.living().map(|living| (living, true)));
-        board.timeline.finish(seconds, known, &board.ranks)
+    pub fn timeline(&self, state: &mut JobState, seconds: f64) -> Option<hangdog_model::Timeline> {
+        let known =
+            state.processes.ended.iter().map(|ended| (ended, false)).chain(self.living().map(|living| (living, true)));
+        state.seen.timeline.finish(seconds, known, &state.processes.ranks)
     }
 
     /// Whether the kernel has lately killed a process for memory that was not seen to die of it.
@@ -163,36 +164,36 @@ impl<'a> Lineage<'a> {
     }
 
     /// Deals with those of `fds` that are `ready`, and gives the processes that have started new programs.
-    pub fn attend(&mut self, board: &mut Board, pids: &[Option<Pid>], ready: &[bool]) -> Vec<Pid> {
+    pub fn attend(&mut self, state: &mut JobState, pids: &[Option<Pid>], ready: &[bool]) -> Vec<Pid> {
         let mut renewed = Vec::new();
         for (pid, _) in pids.iter().zip(ready).filter(|(_, ready)| **ready) {
             match *pid {
-                Some(pid) => self.on_gone(board, pid),
-                None => renewed = self.listen(board),
+                Some(pid) => self.on_gone(state, pid),
+                None => renewed = self.listen(state),
             }
         }
         renewed
     }
 
-    fn on_gone(&mut self, board: &mut Board, pid: Pid) {
+    fn on_gone(&mut self, state: &mut JobState, pid: Pid) {
         if let Some(member) = self.members.get(&pid) {
-            self.end(board, pid, exits::status_of(pid, member.pidfd.as_ref()), board.clock.now());
+            self.end(state, pid, exits::status_of(pid, member.pidfd.as_ref()), state.clock.now());
         }
     }
 
     /// Takes in what the connector has heard, and gives the processes that have started new programs.
-    pub fn listen(&mut self, board: &mut Board) -> Vec<Pid> {
+    pub fn listen(&mut self, state: &mut JobState) -> Vec<Pid> {
         let mut renewed = Vec::new();
         for (happening, time) in self.connector.into_iter().flat_map(Connector::happenings) {
-            let at = board.clock.at(time);
+            let at = state.clock.at(time);
             match happening {
                 Happening::Fork { parent, child } if self.members.contains_key(&parent) => {
-                    self.add(board, child, parent, at)
+                    self.add(state, child, parent, at)
                 }
                 Happening::Exec(pid) if self.members.contains_key(&pid) => renewed.push(pid),
                 // A scan may have found it gone first, and too late to read its status.
-                Happening::Exit(pid, exit) if self.members.contains_key(&pid) || lacks_status(board, pid) => {
-                    self.end(board, pid, Some(exit), at);
+                Happening::Exit(pid, exit) if self.members.contains_key(&pid) || lacks_status(state, pid) => {
+                    self.end(state, pid, Some(exit), at);
                 }
                 _ => {}
             }
@@ -200,28 +201,28 @@ impl<'a> Lineage<'a> {
         renewed
     }
 
-    /// Apart from `listen`, because reading a process can block and must not do so with the board locked.
+    /// Apart from `listen`, because reading a process can block and must not do so with the shared state locked.
     pub fn refresh_all(&mut self, pids: &[Pid]) {
         pids.iter().for_each(|&pid| self.refresh(pid));
     }
 
     /// Whether to walk the tree. With the connector listening, a settled job needs that only now and then.
-    pub fn needs_scan(&self, board: &Board) -> bool {
-        let now = board.clock.now();
+    pub fn needs_scan(&self, state: &JobState) -> bool {
+        let now = state.clock.now();
         self.connector.is_none()
-            || now - board.hints.last_process_change < YOUTH_SECONDS
+            || now - state.hints.last_process_change < YOUTH_SECONDS
             || now - self.last_scan > YOUTH_SECONDS
     }
 
     /// Catches up with `tree`, and gives the processes that may have started new programs.
-    pub fn scan(&mut self, board: &mut Board, tree: &[(Pid, Pid)]) -> Vec<Pid> {
-        let mut renewed = self.listen(board);
-        let now = board.clock.now();
-        let ended: HashSet<Pid> = board.ended.iter().map(|ending| ending.pid).collect();
+    pub fn scan(&mut self, state: &mut JobState, tree: &[(Pid, Pid)]) -> Vec<Pid> {
+        let mut renewed = self.listen(state);
+        let now = state.clock.now();
+        let ended: HashSet<Pid> = state.processes.ended.iter().map(|ending| ending.pid).collect();
         for &(pid, parent) in tree {
             let is_new = !self.members.contains_key(&pid) && (!ended.contains(&pid) || proc::is_alive(pid));
             if is_new {
-                self.add(board, pid, parent, now);
+                self.add(state, pid, parent, now);
             }
             let is_young =
                 self.members.get(&pid).is_some_and(|member| now - member.ending.started_seconds < YOUTH_SECONDS);
@@ -237,11 +238,11 @@ impl<'a> Lineage<'a> {
             .map(|(&pid, _)| pid)
             .collect();
         // The connector speaks a moment after the parent has been told.
-        renewed.extend(self.listen(board));
-        gone.into_iter().for_each(|pid| self.on_gone(board, pid));
+        renewed.extend(self.listen(state));
+        gone.into_iter().for_each(|pid| self.on_gone(state, pid));
         self.oom_kills.update(now);
         self.last_scan = now;
-        board.pids = tree.iter().map(|&(pid, _)| pid).collect();
+        state.processes.pids = tree.iter().map(|&(pid, _)| pid).collect();
         renewed
     }
 }

@@ -3,7 +3,7 @@
 use super::alarms;
 use super::channel::Channel;
 use super::output::Lines;
-use crate::board::Board;
+use crate::job_state::JobState;
 use hangdog_judge::{FailedTest, Gap};
 use hangdog_model::{Exception, Pid, Position, TestRun, Verdict, words};
 use hangdog_probe::Ownership;
@@ -99,13 +99,14 @@ impl Marks {
         Exception { at_seconds, ..exception }
     }
 
-    fn mark(&mut self, board: &mut Board, pid: Pid, at: f64, change: impl FnOnce(&mut Position)) {
-        self.longest_gap = self.longest_gap.max(at - board.last_mark);
-        board.last_mark = board.last_mark.max(at);
-        board.watch.time_mark(board.last_mark);
-        let position = if pid == JOB { &mut board.job_position } else { board.positions.entry(pid).or_default() };
+    fn mark(&mut self, state: &mut JobState, pid: Pid, at: f64, change: impl FnOnce(&mut Position)) {
+        self.longest_gap = self.longest_gap.max(at - state.said.last_mark);
+        state.said.last_mark = state.said.last_mark.max(at);
+        state.seen.watch.time_mark(state.said.last_mark);
+        let position =
+            if pid == JOB { &mut state.said.job_position } else { state.said.positions.entry(pid).or_default() };
         change(position);
-        board.timeline.beat(pid, at, position);
+        state.seen.timeline.beat(pid, at, position);
         if let Some((from, position)) = self.last_marks.insert(pid, (at, position.clone())) {
             // Once full, only the gaps that could be outliers are still added.
             if self.gaps.len() < MOST_GAPS || at - from > 1.0 && self.gaps.len() < 2 * MOST_GAPS {
@@ -115,61 +116,61 @@ impl Marks {
     }
 
     /// The first group that is a number is the iteration. A line that only repeats the last number is no progress.
-    pub fn on_output_line(&mut self, board: &mut Board, pattern: &Regex, line: &[u8]) {
+    pub fn on_output_line(&mut self, state: &mut JobState, pattern: &Regex, line: &[u8]) {
         let Some(groups) = pattern.captures(line) else { return };
         let number =
             groups.iter().skip(1).flatten().find_map(|group| str::from_utf8(group.as_bytes()).ok()?.parse().ok());
         if number.is_none() || number != self.last_progress_number {
             self.last_progress_number = number;
-            self.mark(board, JOB, board.clock.now(), |position| {
+            self.mark(state, JOB, state.clock.now(), |position| {
                 position.iteration = number.or(Some(position.iteration.unwrap_or(0).saturating_add(1)));
             });
         }
     }
 
     /// Says whether there may be more.
-    pub fn read_pipe(&mut self, board: &mut Board, channel: &Channel, buffer: &mut [u8]) -> bool {
+    pub fn read_pipe(&mut self, state: &mut JobState, channel: &Channel, buffer: &mut [u8]) -> bool {
         let count = rustix::io::read(&channel.beats, &mut *buffer).unwrap_or(0);
-        self.hear(board, &buffer[..count]);
+        self.hear(state, &buffer[..count]);
         self.has_heard |= count > 0;
         count > 0
     }
 
-    fn hear(&mut self, board: &mut Board, bytes: &[u8]) {
+    fn hear(&mut self, state: &mut JobState, bytes: &[u8]) {
         let mut lines = std::mem::take(&mut self.lines);
         lines.feed(bytes, |line| match line {
             [MESSAGE_MARK, json @ ..] => {
-                serde_json::from_slice(json).into_iter().for_each(|message| self.on_message(board, message))
+                serde_json::from_slice(json).into_iter().for_each(|message| self.on_message(state, message))
             }
-            _ => self.on_plain_beat(board, &String::from_utf8_lossy(line)),
+            _ => self.on_plain_beat(state, &String::from_utf8_lossy(line)),
         });
         self.lines = lines;
     }
 
-    fn on_plain_beat(&mut self, board: &mut Board, line: &str) {
+    fn on_plain_beat(&mut self, state: &mut JobState, line: &str) {
         if self.label_counts.len() > MOST_LABELS {
             self.label_counts.clear();
         }
         let label = words::clipped(line.trim(), 240);
         let count = *self.label_counts.entry(label.clone()).and_modify(|count| *count += 1).or_insert(1);
-        self.mark(board, JOB, board.clock.now(), |position| set_step(position, label, count));
+        self.mark(state, JOB, state.clock.now(), |position| set_step(position, label, count));
     }
 
     /// A page holds a time, an iteration and a label, as `python/hangdog/_beats.py` writes them.
-    pub fn read_pages(&mut self, board: &mut Board, channel: &Channel) {
-        let ended: HashSet<Pid> = board.ended.iter().map(|ending| ending.pid).collect();
+    pub fn read_pages(&mut self, state: &mut JobState, channel: &Channel) {
+        let ended: HashSet<Pid> = state.processes.ended.iter().map(|ending| ending.pid).collect();
         for (pid, (own_pid, before)) in self.pages.clone() {
             let file = channel.folder().join(format!("{own_pid}.beat"));
-            let page = hangdog_probe::proc::read_bytes(&file).unwrap_or_default();
+            let page = hangdog_sys::proc::read_bytes(&file).unwrap_or_default();
             let ([time, iteration, ..], _) = page.as_chunks() else { continue };
             let time = f64::from_ne_bytes(*time);
             if time != before {
                 self.pages.insert(pid, (own_pid, time));
                 let label = String::from_utf8_lossy(&page[16..]).trim_end_matches('\0').to_owned();
-                self.mark(board, pid, board.clock.at(time), |position| {
+                self.mark(state, pid, state.clock.at(time), |position| {
                     set_step(position, label, u64::from_ne_bytes(*iteration))
                 });
-            } else if ended.contains(&pid) && !hangdog_probe::proc::is_alive(pid) {
+            } else if ended.contains(&pid) && !hangdog_sys::proc::is_alive(pid) {
                 // A long job may start any number of workers.
                 self.pages.remove(&pid);
                 let _ = std::fs::remove_file(file);
@@ -178,56 +179,62 @@ impl Marks {
     }
 
     /// Moves the last position of each process that has ended to its ending, where a new one with its pid cannot inherit it.
-    pub fn forget_the_dead(&mut self, board: &mut Board) {
-        let is_gone = |pid: &Pid| *pid != JOB && !self.pages.contains_key(pid) && !hangdog_probe::proc::is_alive(*pid);
-        let living: HashSet<Pid> = board.pids.iter().copied().collect();
+    pub fn forget_the_dead(&mut self, state: &mut JobState) {
+        let is_gone = |pid: &Pid| *pid != JOB && !self.pages.contains_key(pid) && !hangdog_sys::proc::is_alive(*pid);
+        let living: HashSet<Pid> = state.processes.pids.iter().copied().collect();
         let gone: HashSet<Pid> =
             self.last_marks.keys().copied().filter(|pid| !living.contains(pid) && is_gone(pid)).collect();
-        for ending in board.ended.iter_mut().rev().filter(|ending| gone.contains(&ending.pid)) {
-            if let Some(position) = board.positions.remove(&ending.pid) {
+        for ending in state.processes.ended.iter_mut().rev().filter(|ending| gone.contains(&ending.pid)) {
+            if let Some(position) = state.said.positions.remove(&ending.pid) {
                 ending.position = position;
             }
         }
         self.last_marks.retain(|pid, _| !gone.contains(pid));
         self.outer_pids.retain(|_, pid| !gone.contains(pid));
-        board.positions.retain(|pid, _| !gone.contains(pid));
+        state.said.positions.retain(|pid, _| !gone.contains(pid));
     }
 
     /// Our pid of the process that calls itself `own`. It is another only in a container.
-    fn outer_pid(&mut self, board: &Board, own: Pid) -> Pid {
-        let is_ours = |pid: Pid| board.pids.contains(&pid) || board.ended.iter().any(|ending| ending.pid == pid);
+    fn outer_pid(&mut self, state: &JobState, own: Pid) -> Pid {
+        let is_ours = |pid: Pid| {
+            state.processes.pids.contains(&pid) || state.processes.ended.iter().any(|ending| ending.pid == pid)
+        };
         if let Some(&known) = self.outer_pids.get(&own) {
             return known;
         } else if is_ours(own) || self.last_marks.contains_key(&own) {
             return own;
         }
-        let mut job = crate::sweep::job_tree().into_iter().map(|(pid, _)| pid).chain(board.pids.iter().copied());
+        let mut job =
+            crate::sweep::job_tree().into_iter().map(|(pid, _)| pid).chain(state.processes.pids.iter().copied());
         job.find(|&pid| inner_pid(pid) == Some(own)).map_or(own, |pid| *self.outer_pids.entry(own).or_insert(pid))
     }
 
-    fn on_message(&mut self, board: &mut Board, Message { pid: own_pid, at, event }: Message) {
-        let (pid, at) = (self.outer_pid(board, own_pid), board.clock.at(at));
+    fn on_message(&mut self, state: &mut JobState, Message { pid: own_pid, at, event }: Message) {
+        let (pid, at) = (self.outer_pid(state, own_pid), state.clock.at(at));
         match event {
             Event::Beats => drop(self.pages.insert(pid, (own_pid, 0.0))),
             Event::Rank { rank, world_size } => {
-                board.ranks.insert(pid, Rank { number: rank, world_size: Some(world_size), is_slurms: false });
+                state
+                    .processes
+                    .ranks
+                    .insert(pid, Rank { number: rank, world_size: Some(world_size), is_slurms: false });
             }
             Event::Raised { exception } => {
-                if board.exceptions.len() >= MOST_EXCEPTIONS {
-                    board.exceptions.retain(|pid, _| {
-                        board.ended.iter().rev().take(MOST_EXCEPTIONS / 2).any(|ending| ending.pid == *pid)
+                if state.said.exceptions.len() >= MOST_EXCEPTIONS {
+                    state.said.exceptions.retain(|pid, _| {
+                        state.processes.ended.iter().rev().take(MOST_EXCEPTIONS / 2).any(|ending| ending.pid == *pid)
                     });
                 }
                 let exception = self.with_origins(exception, at);
-                alarms::on_exception(board, pid, &exception);
-                board.exceptions.insert(pid, exception);
+                alarms::on_exception(state, pid, &exception);
+                state.said.exceptions.insert(pid, exception);
             }
             Event::Failed { exception } => {
-                let position = board.positions.get(&pid).cloned().unwrap_or_default();
+                let position = state.said.positions.get(&pid).cloned().unwrap_or_default();
                 let exception = exception.map(|exception| self.with_origins(exception, at));
                 let started_seconds = self.open_tests.get(&pid).map_or(at, |test| test.started);
                 if let Some(exception) = &exception {
-                    alarms::on_failed_test(board, pid, (position.clone(), started_seconds), exception);
+                    alarms::on_failed_test(state, pid, (position.clone(), started_seconds), exception);
                 }
                 self.failed_test.get_or_insert(FailedTest {
                     position,
@@ -237,27 +244,27 @@ impl Marks {
                     ended_seconds: at,
                 });
             }
-            Event::Timeout { seconds } => board.looks.learn_timeout(Some(seconds)),
+            Event::Timeout { seconds } => state.seen.looks.learn_timeout(Some(seconds)),
             Event::Deadline { seconds } => {
                 self.deadlines.remove(&pid);
                 self.deadlines
                     .extend(seconds.filter(|&seconds| seconds > 0.0).map(|seconds| (pid, (at + seconds, seconds))));
-                board.looks.deadline =
+                state.seen.looks.deadline =
                     self.deadlines.values().copied().filter(|it| it.0 > at).min_by(|a, b| a.0.total_cmp(&b.0));
             }
             Event::Test { test, phase, repeat_of, outcome, memory_bytes } => {
                 let memory_bytes = memory_bytes.filter(|&bytes| bytes < 1 << 46).unwrap_or(0);
                 if phase == "setup" {
                     let run = TestRun { id: test.clone(), repeat_of, pid, memory_bytes, ..TestRun::default() };
-                    board.running_tests.insert(pid, run.key().to_owned());
+                    state.said.running_tests.insert(pid, run.key().to_owned());
                     self.open_tests.insert(pid, OpenTest { run, started: at });
                 } else if let Some(outcome) = outcome {
-                    board.running_tests.remove(&pid);
+                    state.said.running_tests.remove(&pid);
                     let verdict = if outcome == "failed" { Verdict::Fail } else { Verdict::Pass };
                     let open = self.open_tests.remove(&pid).filter(|_| outcome != "skipped");
                     open.into_iter().for_each(|open| self.close(open, verdict, at, memory_bytes));
                 }
-                self.mark(board, pid, at, |position| (position.test, position.phase) = (Some(test), Some(phase)));
+                self.mark(state, pid, at, |position| (position.test, position.phase) = (Some(test), Some(phase)));
             }
         }
     }
@@ -279,7 +286,7 @@ impl Marks {
             }
             return;
         };
-        let memory_bytes = hangdog_probe::proc::anonymous_bytes(pid).unwrap_or(open.run.memory_bytes);
+        let memory_bytes = hangdog_sys::proc::anonymous_bytes(pid).unwrap_or(open.run.memory_bytes);
         self.close(open, verdict, now, memory_bytes);
     }
 }
@@ -301,14 +308,14 @@ mod tests {
                 r#""phase":"(setup|after)",("outcome":"(passed|failed)",)?("exception":\{\},)?"memory_bytes":[1-9][0-9]{0,19}\}\n){0,12}"#,
             ),
         ) {
-            let (mut marks, mut board) = (Marks::default(), Board::default());
+            let (mut marks, mut state) = (Marks::default(), JobState::default());
             for bytes in [&noise, &b"\n"[..], messages.as_bytes(), b"the last step\r\n"] {
-                marks.hear(&mut board, bytes);
+                marks.hear(&mut state, bytes);
             }
             hangdog_judge::memory_growth(&marks.tests);
-            hangdog_judge::outlier_stalls(&marks.gaps, &board.ledger);
-            proptest::prop_assert!(board.last_mark <= board.clock.now());
-            proptest::prop_assert_eq!(board.job_position.step.as_deref(), Some("the last step"));
+            hangdog_judge::outlier_stalls(&marks.gaps, &state.seen.ledger);
+            proptest::prop_assert!(state.said.last_mark <= state.clock.now());
+            proptest::prop_assert_eq!(state.said.job_position.step.as_deref(), Some("the last step"));
         }
     }
 }

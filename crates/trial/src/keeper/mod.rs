@@ -15,34 +15,26 @@ mod outpost;
 mod output;
 
 use crate::clock::Clock;
-use crate::cluster::{Fleet, prefix, remote};
-use crate::devices;
+use crate::cluster::{Fleet, remote};
 use crate::devices::Devices;
-use crate::protocol::{HEARTBEAT_SECONDS, Hook, HookEnd, Reply, Request, receive};
-use crate::signals::{self, Signals};
+use crate::protocol::{HEARTBEAT_SECONDS, Hook, HookEnd, Reply, Request};
 use crate::sweep;
 use channel::Channel;
 use exits::Connector;
 use hangdog_model::Pid;
-use hangdog_probe::proc;
+use hangdog_sys::frames::receive;
+use hangdog_sys::helper::Role;
+use hangdog_sys::proc;
+use hangdog_sys::signals::{self, Signals};
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
-use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-/// Without "hangdog" in it, so that killing hangdog by name leaves the keeper to clean up.
-pub const NAME: &str = "hd-keeper";
-pub const KEEPER_ARGUMENT: &str = "--keeper";
-/// The roles that may follow it: a keeper of whole trials on another host, an outpost, and one copy of a job.
-pub(crate) const AWAY: &str = "away";
-pub(crate) const OUTPOST: &str = "outpost";
-const COPY: &str = "copy";
-
 /// The keeper's ties to the world above it.
-struct Link {
+struct SupervisorPipe {
     requests: File,
     replies: File,
     signals: Signals,
@@ -53,7 +45,7 @@ struct Link {
     is_away: bool,
 }
 
-impl Link {
+impl SupervisorPipe {
     fn send(&mut self, reply: &Reply) {
         let _ = reply.write(&mut self.replies);
     }
@@ -78,18 +70,10 @@ impl Link {
     }
 }
 
-/// Serves requests on standard input until it closes, and gives the exit status. `role` follows `KEEPER_ARGUMENT`.
-pub fn serve(role: &[OsString]) -> io::Result<u8> {
-    if let [name, job] = role
-        && name == COPY
-    {
-        return prefix::start_encoded(job);
-    } else if role == [devices::ROLE] {
-        return devices::serve();
-    }
+/// Serves requests on standard input until it closes, and gives the exit status.
+pub fn serve(role: Role) -> io::Result<u8> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let _ = std::fs::write("/proc/self/comm", NAME);
-    let mut link = Link {
+    let mut supervisor = SupervisorPipe {
         requests: io::stdin().as_fd().try_clone_to_owned()?.into(),
         replies: io::stdout().as_fd().try_clone_to_owned()?.into(),
         signals: Signals::catch(&[
@@ -102,19 +86,19 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
         ])?,
         is_alone: false,
         is_terminated: false,
-        is_away: !role.is_empty(),
+        is_away: role != Role::Keeper,
     };
-    if link.is_away {
-        remote::greet(&mut link.replies)?;
+    if supervisor.is_away {
+        remote::greet(&mut supervisor.replies)?;
     }
-    if role == [OUTPOST] {
-        return outpost::serve(link).map(|()| 0);
+    if role == Role::Outpost {
+        return outpost::serve(supervisor).map(|()| 0);
     }
     let (fleet, devices) = (Arc::new(Fleet::default()), Devices::default());
     let mut tools: Option<(Channel, Option<Connector>)> = None;
     let mut has_survivors = false;
-    while !link.must_end() {
-        match link.wait(&[], 3600.0).0 {
+    while !supervisor.must_end() {
+        match supervisor.wait(&[], 3600.0).0 {
             Some(Request::Trial(spec)) => {
                 match tools
                     .take()
@@ -123,17 +107,18 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
                 {
                     Ok(made) => {
                         let (channel, connector) = tools.insert(made);
-                        has_survivors = attempt::run(&spec, &mut link, channel, connector.as_ref(), &fleet, &devices);
+                        has_survivors =
+                            attempt::run(&spec, &mut supervisor, channel, connector.as_ref(), &fleet, &devices);
                     }
-                    Err(error) => link.send(&Reply::Exhausted(format!(
+                    Err(error) => supervisor.send(&Reply::Exhausted(format!(
                         "no temporary folder could be made in /dev/shm or TMPDIR: {error}"
                     ))),
                 }
             }
             Some(Request::Hook(hook)) => {
-                let reply = run_hook(&hook, &mut link)
+                let reply = run_hook(&hook, &mut supervisor)
                     .map_or_else(|error| Reply::CouldNotStart(error.to_string()), Reply::HookEnded);
-                link.send(&reply);
+                supervisor.send(&reply);
             }
             Some(_) => {}
             None => drop(sweep::reap(|_, _| {})),
@@ -147,7 +132,7 @@ pub fn serve(role: &[OsString]) -> io::Result<u8> {
     Ok(0)
 }
 
-fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
+fn run_hook(hook: &Hook, supervisor: &mut SupervisorPipe) -> io::Result<HookEnd> {
     // The trials to come may need a server that an earlier hook has started.
     let of_earlier_hooks = sweep::job_tree();
     let pid = launch::hook(hook)?;
@@ -163,11 +148,11 @@ fn run_hook(hook: &Hook, link: &mut Link) -> io::Result<HookEnd> {
             break HookEnd::TimedOut;
         } else if clock.now() >= next_heartbeat {
             next_heartbeat += HEARTBEAT_SECONDS;
-            link.send(&Reply::Alive);
+            supervisor.send(&Reply::Alive);
         }
-        match link.wait(&[], next_heartbeat.min(timeout) - clock.now()).0 {
+        match supervisor.wait(&[], next_heartbeat.min(timeout) - clock.now()).0 {
             Some(Request::End | Request::Interrupt | Request::Kill) => break HookEnd::Interrupted,
-            _ if link.must_end() => break HookEnd::Interrupted,
+            _ if supervisor.must_end() => break HookEnd::Interrupted,
             Some(Request::Pause) => paused = pause(&mut clock, sweep::job_tree()),
             Some(Request::Resume) => resume(&mut clock, &paused),
             _ => {}

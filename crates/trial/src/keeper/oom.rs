@@ -1,7 +1,7 @@
 //! Tells a kill for lack of memory from any other SIGKILL, by the count that the victim's control group keeps.
 
 use hangdog_model::Pid;
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use std::collections::HashMap;
 use std::path::PathBuf;
 

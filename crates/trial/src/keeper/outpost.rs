@@ -2,22 +2,22 @@
 //!
 //! If the line to it breaks it lets the job run on, since the job may well be healthy and the line be opened again.
 
-use super::Link;
+use super::SupervisorPipe;
 use super::channel::Channel;
 use super::exits::Connector;
 use super::lineage::Lineage;
 use super::marks::Marks;
-use crate::board::Shared;
 use crate::cluster::finder::{Census, Finder};
 use crate::cluster::scout::Scout;
-use crate::cluster::wire::{Account, Mission, News, Order, Question, Report, Roll};
 use crate::devices::Devices;
 use crate::examiner::{Examiner, Subject};
-use crate::protocol::send;
+use crate::job_state::Shared;
 use crate::sweep::Sweep;
+use crate::wire::{Account, Mission, News, Order, Question, Report, Roll};
 use hangdog_judge::hosts::Arrival;
 use hangdog_model::{Ending, Pid};
-use hangdog_probe::proc;
+use hangdog_sys::frames::send;
+use hangdog_sys::proc;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -44,7 +44,7 @@ impl Reports {
 }
 
 struct Line {
-    link: Link,
+    supervisor: SupervisorPipe,
     reports: Reports,
     last_order: Instant,
     devices: Devices,
@@ -52,17 +52,17 @@ struct Line {
 
 impl Line {
     fn wait(&mut self, others: &[std::os::fd::BorrowedFd], seconds: f64) -> (Option<Order>, Vec<bool>) {
-        let (order, ready) = self.link.wait(others, seconds);
+        let (order, ready) = self.supervisor.wait(others, seconds);
         if order.is_some() {
             self.last_order = Instant::now();
         }
-        self.link.is_alone |= self.last_order.elapsed() > LONGEST_SILENCE && seconds > 0.0;
+        self.supervisor.is_alone |= self.last_order.elapsed() > LONGEST_SILENCE && seconds > 0.0;
         (order, ready)
     }
 }
 
-pub(super) fn serve(link: Link) -> std::io::Result<()> {
-    let reports = Reports(Arc::new(Mutex::new(link.replies.try_clone()?)));
+pub(super) fn serve(supervisor: SupervisorPipe) -> std::io::Result<()> {
+    let reports = Reports(Arc::new(Mutex::new(supervisor.replies.try_clone()?)));
     let heartbeats = reports.clone();
     // Apart from all reading of processes, which can block for as long as one of them is stuck.
     std::thread::spawn(move || {
@@ -71,9 +71,9 @@ pub(super) fn serve(link: Link) -> std::io::Result<()> {
             heartbeats.send(&Report::Alive);
         }
     });
-    let mut line = Line { link, reports, last_order: Instant::now(), devices: Devices::default() };
+    let mut line = Line { supervisor, reports, last_order: Instant::now(), devices: Devices::default() };
     let (mut census, connector, mut channel, mut next) = (Census::default(), Connector::open(), None, None);
-    while !line.link.must_end() {
+    while !line.supervisor.must_end() {
         let Some(Order::Begin(number, mission)) = next.take().or_else(|| line.wait(&[], 10.0).0) else { continue };
         let keepers = mission.channel.as_ref().map(|folder| PathBuf::from(folder.to_os_string()));
         // Processes on the keeper's own host speak to the keeper.
@@ -163,13 +163,13 @@ impl<'a> Duty<'a> {
         let last = loop {
             match self.turn() {
                 Some(order @ (Order::Begin(..) | Order::End { .. })) => break Some(order),
-                _ if self.line.link.must_end() => break None,
+                _ if self.line.supervisor.must_end() => break None,
                 Some(order) => self.obey(order),
                 None => {}
             }
         };
         self.wanted.store(0, Ordering::Relaxed);
-        super::resume(&mut self.shared.board().clock, &self.paused);
+        super::resume(&mut self.shared.state().clock, &self.paused);
         self.scan();
         drop(std::mem::replace(&mut self.questions, mpsc::channel().0));
         let deadline = Instant::now() + RELEASE_DEADLINE;
@@ -186,17 +186,18 @@ impl<'a> Duty<'a> {
     fn turn(&mut self) -> Option<Order> {
         let (pids, mut fds) = self.lineage.fds();
         fds.extend(self.channel.map(|channel| channel.beats.as_fd()));
-        let clock = self.shared.board().clock;
+        let clock = self.shared.state().clock;
         let (order, ready) = self.line.wait(&fds, if clock.is_paused() { 1.0 } else { self.next_scan - clock.now() });
-        let mut board = self.shared.board();
+        let mut state = self.shared.state();
         if let Some(channel) = self.channel.filter(|_| ready.last() == Some(&true)) {
-            self.marks.read_pipe(&mut board, channel, &mut self.buffer);
+            self.marks.read_pipe(&mut state, channel, &mut self.buffer);
         }
-        let endings = board.ended.len();
-        let renewed = self.lineage.attend(&mut board, &pids, &ready);
+        let endings = state.processes.ended.len();
+        let renewed = self.lineage.attend(&mut state, &pids, &ready);
         // The outpost may be ended along with the job, so what could explain a failure is told at once.
-        let is_news = board.ended.get(endings..).unwrap_or_default().iter().any(|ending| self.matters(ending));
-        drop(board);
+        let is_news =
+            state.processes.ended.get(endings..).unwrap_or_default().iter().any(|ending| self.matters(ending));
+        drop(state);
         self.lineage.refresh_all(&renewed);
         if clock.now() >= self.next_scan {
             self.scan();
@@ -222,22 +223,22 @@ impl<'a> Duty<'a> {
             Order::Account { with_timeline } => self.account(with_timeline),
             Order::Pause if self.finder.mission.mark.is_some() => {
                 self.wanted.store(0, Ordering::Relaxed);
-                self.paused = super::pause(&mut self.shared.board().clock, self.finder.tree());
+                self.paused = super::pause(&mut self.shared.state().clock, self.finder.tree());
             }
-            Order::Resume => super::resume(&mut self.shared.board().clock, &std::mem::take(&mut self.paused)),
+            Order::Resume => super::resume(&mut self.shared.state().clock, &std::mem::take(&mut self.paused)),
             Order::Pause | Order::Alive | Order::Begin(..) | Order::End { .. } => {}
         }
     }
 
     fn scan(&mut self) {
         let tree = self.finder.tree();
-        let mut board = self.shared.board();
-        let renewed = self.lineage.scan(&mut board, &tree);
-        self.channel.iter().for_each(|channel| self.marks.read_pages(&mut board, channel));
-        let (now, tick) = (board.clock.now(), self.finder.mission.tick_seconds);
+        let mut state = self.shared.state();
+        let renewed = self.lineage.scan(&mut state, &tree);
+        self.channel.iter().for_each(|channel| self.marks.read_pages(&mut state, channel));
+        let (now, tick) = (state.clock.now(), self.finder.mission.tick_seconds);
         self.next_scan = now + ((now - self.alerted) / 4.0).max(SHORTEST_SCAN_SECONDS).min(tick);
-        board.tree = tree;
-        drop(board);
+        state.processes.tree = tree;
+        drop(state);
         self.lineage.refresh_all(&renewed);
         self.send_news(false);
     }
@@ -251,17 +252,22 @@ impl<'a> Duty<'a> {
     }
 
     fn send_news(&mut self, with_all_endings: bool) {
-        let mut board = self.shared.board();
+        let mut state = self.shared.state();
         if let Some(channel) = self.channel {
-            self.marks.read_pipe(&mut board, channel, &mut self.buffer);
+            self.marks.read_pipe(&mut state, channel, &mut self.buffer);
         }
-        let mut ended = board.endings();
+        let mut ended = state.endings();
         if !with_all_endings {
             ended.retain(|ending| self.matters(ending));
             ended.drain(..ended.len().saturating_sub(MOST_ENDINGS_TOLD));
         }
         let rank_of = |process: &Ending| {
-            board.ranks.get(&process.pid).map(|rank| rank.number).or(process.rank.filter(|_| process.leads_rank))
+            state
+                .processes
+                .ranks
+                .get(&process.pid)
+                .map(|rank| rank.number)
+                .or(process.rank.filter(|_| process.leads_rank))
         };
         let mut living: Vec<_> = self.lineage.living().map(|process| (process.pid, rank_of(process))).collect();
         let has_ranks = living.iter().any(|(_, rank)| rank.is_some());
@@ -269,19 +275,20 @@ impl<'a> Duty<'a> {
         living.sort_unstable_by_key(|&(pid, rank)| (rank, pid));
         let roll = Roll { arrivals: self.finder.arrivals.clone(), living, ended };
         let roll = (roll != self.told).then(|| roll.clone()).inspect(|_| self.told = roll);
-        let positions = board.positions.values().chain(board.ended.iter().map(|ending| &ending.position));
+        let positions =
+            state.said.positions.values().chain(state.processes.ended.iter().map(|ending| &ending.position));
         let position = positions.max_by_key(|position| position.iteration).cloned().unwrap_or_default();
-        let position = board.job_position.clone().or(&position);
-        let news = News { now: board.clock.now(), last_mark: board.last_mark, position, hints: board.hints, roll };
-        drop(board);
+        let position = state.said.job_position.clone().or(&position);
+        let news = News { now: state.clock.now(), last_mark: state.said.last_mark, position, hints: state.hints, roll };
+        drop(state);
         self.line.reports.send(&Report::News(self.number, Box::new(news)));
     }
 
     fn account(&mut self, with_timeline: bool) {
         self.scan();
         self.send_news(true);
-        let board = &mut *self.shared.board();
-        let timeline = with_timeline.then(|| self.lineage.timeline(board, board.clock.now())).flatten();
+        let state = &mut *self.shared.state();
+        let timeline = with_timeline.then(|| self.lineage.timeline(state, state.clock.now())).flatten();
         let account = Account {
             lanes: timeline.unwrap_or_default().lanes,
             tests: std::mem::take(&mut self.marks.tests),

@@ -1,10 +1,10 @@
 //! The looks that are taken because somebody else may be about to end the job.
 
-use super::{LAST_LOOK, Watcher};
-use crate::board::Urgent;
+use super::{Event, LAST_LOOK, Watcher};
 use crate::clock;
-use crate::cluster::wire::Depth;
 use crate::examiner::Subject;
+use crate::job_state::Urgent;
+use crate::wire::Depth;
 use hangdog_judge::hindsight::{self, Alarm, COLLECTIVE_TIMEOUT};
 use hangdog_judge::{Assessment, Limits, explain_slowness};
 use hangdog_model::{Finding, Scene};
@@ -23,22 +23,23 @@ const AFTER_FAILURE: Depth = Depth { call_seconds: 0.0, most_seconds: 0.0, ..LAS
 const AFTER_TIMEOUT: Depth = Depth { call_seconds: 0.3, most_seconds: 0.5, ..LAST_LOOK };
 const INTERRUPTION: Depth = Depth { call_seconds: 0.4, most_seconds: 1.3, ..LAST_LOOK };
 
-impl Watcher {
+impl Watcher<'_> {
     /// When the next examination is due: by the patience, or just before a known deadline.
     pub(super) fn due_at(&self, limits: &Limits) -> f64 {
-        let board = self.shared.board();
-        let last_look = board.looks.recent[0].as_ref().map_or(0.0, |scene| scene.at_seconds);
-        let before_deadline = board.looks.deadline.map(|(at, seconds)| at - LEAD_SECONDS.min(seconds / 2.0));
-        let is_ahead = |at: &f64| *at > last_look.max(board.watch.last_progress()) && !self.brief.patience.is_endless();
-        board.watch.due_at(limits).min(before_deadline.filter(is_ahead).unwrap_or(f64::INFINITY))
+        let state = self.shared.state();
+        let last_look = state.seen.looks.recent[0].as_ref().map_or(0.0, |scene| scene.at_seconds);
+        let before_deadline = state.seen.looks.deadline.map(|(at, seconds)| at - LEAD_SECONDS.min(seconds / 2.0));
+        let is_ahead =
+            |at: &f64| *at > last_look.max(state.seen.watch.last_progress()) && !self.settings.patience.is_endless();
+        state.seen.watch.due_at(limits).min(before_deadline.filter(is_ahead).unwrap_or(f64::INFINITY))
     }
 
     /// Keeps the last stall up to date between examinations, from the counters of a tick.
     pub(super) fn follow_open_stall(&mut self) {
-        let board = &mut *self.shared.board();
-        let now = board.clock.now();
-        board.looks.drop_old_deadline(now);
-        let Some(stall) = board.looks.open_stall() else { return };
+        let state = &mut *self.shared.state();
+        let now = state.clock.now();
+        state.seen.looks.drop_old_deadline(now);
+        let Some(stall) = state.seen.looks.open_stall() else { return };
         let mut local = self.sleepers.iter().filter(|&&(pid, _)| stall.scene.elsewhere.locate(pid).is_none());
         // The tick was a moment before now.
         let is_fresh = |idle: f64| now - idle > stall.scene.at_seconds + 0.5;
@@ -49,7 +50,7 @@ impl Watcher {
             stall.lasted_until = now;
         }
         if let Some(at) = deadline {
-            board.raise(Alarm { at, timeout: Some(&COLLECTIVE_TIMEOUT), ..Alarm::default() });
+            state.raise(Alarm { at, timeout: Some(&COLLECTIVE_TIMEOUT), ..Alarm::default() });
         }
     }
 
@@ -57,12 +58,12 @@ impl Watcher {
     /// Nothing else would show what the job was waiting for, should it give up then.
     pub(super) fn glance_at_timed_waits(&mut self, now: f64) {
         let (last, is_suspicious) = {
-            let board = self.shared.board();
-            (board.looks.recent[0].clone(), board.watch.is_suspicious())
+            let state = self.shared.state();
+            (state.seen.looks.recent[0].clone(), state.seen.watch.is_suspicious())
         };
-        let is_ours = matches!(self.brief.subject, Subject::OwnJob) && !self.brief.patience.is_endless();
+        let is_ours = matches!(self.settings.subject, Subject::OwnJob) && !self.settings.patience.is_endless();
         let can_afford = self.glancing_seconds < GLANCING_SECONDS + GLANCING_SHARE * now;
-        if !is_ours || is_suspicious || !can_afford || self.brief.fleet.is_active() {
+        if !is_ours || is_suspicious || !can_afford || self.settings.fleet.is_active() {
             return;
         }
         let since = last.as_ref().map_or(-1.0, |scene| scene.at_seconds);
@@ -74,21 +75,21 @@ impl Watcher {
             self.examiner.forget();
             self.glancing_seconds += clock::own_cpu_seconds() - cpu_before;
             self.log.line(now, || "glanced at a timed wait".to_owned());
-            self.shared.board().looks.keep(Arc::new(scene));
+            self.shared.state().seen.looks.keep(Arc::new(scene));
         }
     }
 
     /// Says whether the keeper had asked for one.
     pub(super) fn take_urgent_look(&mut self) -> bool {
-        let Some(urgent) = self.shared.board().urgent else { return false };
+        let Some(urgent) = self.shared.state().urgent else { return false };
         self.shared.calm_chaos();
         match urgent {
             Urgent::AfterFailure => self.look_after_alarm(AFTER_FAILURE),
             Urgent::AfterTimeout => self.look_after_alarm(AFTER_TIMEOUT),
             Urgent::Interruption => self.look_at_interruption(),
         }
-        self.shared.board().urgent.take_if(|latest| *latest == urgent);
-        crate::signals::wake();
+        self.shared.state().urgent.take_if(|latest| *latest == urgent);
+        hangdog_sys::signals::wake();
         true
     }
 
@@ -96,9 +97,9 @@ impl Watcher {
         let began = self.shared.now();
         self.log.line(began, || "looking at what is left after a failure or a timeout".to_owned());
         let scene = self.examine(depth).map(Arc::new);
-        let mut board = self.shared.board();
+        let mut state = self.shared.state();
         let is_recent = |alarm: &&mut Alarm| alarm.after.is_none() && alarm.at >= began - LEAD_SECONDS;
-        for alarm in board.alarms.iter_mut().filter(is_recent) {
+        for alarm in state.alarms.iter_mut().filter(is_recent) {
             alarm.after.clone_from(&scene);
         }
     }
@@ -107,7 +108,8 @@ impl Watcher {
         // A stall that is known needs no new look, and the signal may already have reached the job.
         let known = self
             .shared
-            .board()
+            .state()
+            .seen
             .looks
             .open_stall()
             .cloned()
@@ -121,8 +123,8 @@ impl Watcher {
         };
         if let Some((finding, scene)) = found {
             self.log.line(self.shared.now(), || format!("interrupted: {}", finding.summary));
-            let found = self.pronounce(finding, scene);
-            self.shared.board().interruption = Some(found);
+            let (finding, scene) = self.pronounce(finding, scene);
+            self.tell(Event::Interrupted(finding, scene));
         }
     }
 
@@ -131,8 +133,8 @@ impl Watcher {
         let case = self.examiner.case(scene);
         let Assessment::Stalled(stall) = case.assess() else { return explain_slowness(&case) };
         let (now, last_progress, hints) = {
-            let board = self.shared.board();
-            (board.clock.now(), board.watch.last_progress().max(board.last_mark), board.hints)
+            let state = self.shared.state();
+            (state.clock.now(), state.seen.watch.last_progress().max(state.said.last_mark), state.hints)
         };
         // Nothing dates a spin, but it cannot have begun before the job last printed or started something.
         let last_sign = if stall.spins { hints.last_output.max(hints.last_process_change) } else { 0.0 };

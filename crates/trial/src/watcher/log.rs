@@ -1,5 +1,6 @@
 //! The file of `--log`: a line for each look, so that a missed hang can be explained.
 
+use crate::protocol::Judging;
 use hangdog_judge::{Case, Ruling};
 use hangdog_model::{Finding, OsText, words};
 use std::fs::File;
@@ -8,12 +9,10 @@ use std::io::Write;
 pub struct Log(Option<(File, String)>);
 
 impl Log {
-    /// `wanted` is the file's path and the name of the trial. A log that cannot be written changes no verdict.
-    pub fn open(wanted: Option<&(OsText, String)>) -> Log {
-        let open = |(path, trial): &(OsText, String)| {
-            Some((File::options().append(true).create(true).open(path.to_os_string()).ok()?, trial.clone()))
-        };
-        Log(wanted.and_then(open))
+    /// A log that cannot be written changes no verdict.
+    pub fn open(judging: &Judging) -> Log {
+        let open = |path: &OsText| File::options().append(true).create(true).open(path.to_os_string()).ok();
+        Log(judging.log.as_ref().and_then(open).map(|file| (file, judging.log_label.clone())))
     }
 
     pub fn line(&self, at_seconds: f64, text: impl FnOnce() -> String) {

@@ -1,19 +1,22 @@
-//! Watches a job: ticks, examinations when they are due, and the verdict.
+//! Watches a job with ticks and examinations, and tells a policy what it sees.
 //!
 //! It has a thread of its own in the keeper, because reading a process can block for as long as that process is
 //! stuck, and because ptrace ties a thread to its tracees.
 
 mod before_the_end;
+mod events;
 mod log;
 
+pub use events::{Event, Policy, watch};
+
 use crate::annotations;
-use crate::board::Shared;
 use crate::clock;
 use crate::cluster::Fleet;
-use crate::cluster::wire::{Depth, Question};
 use crate::devices::Devices;
 use crate::examiner::{Examiner, Subject};
+use crate::job_state::Shared;
 use crate::protocol::Judging;
+use crate::wire::{Depth, Question};
 use hangdog_judge::hindsight::SeenStall;
 use hangdog_judge::{Assessment, Limits, Patience, Ruling, Stall, Stay, explain_slowness, hosts};
 use hangdog_model::{Certainty, Finding, Pid, Scene, Verdict, words};
@@ -36,7 +39,8 @@ const SOON_SECONDS: f64 = 5.0;
 /// Makes the first examination fail, so that the recovery can be tested.
 static FAILS_ONCE: LazyLock<AtomicBool> = LazyLock::new(|| std::env::var_os("HANGDOG_BREAK_WATCHER").is_some().into());
 
-pub struct Brief {
+#[derive(Clone)]
+pub struct WatchSettings {
     pub subject: Subject,
     pub patience: Patience,
     pub timeout_seconds: Option<f64>,
@@ -46,12 +50,28 @@ pub struct Brief {
     pub devices: Devices,
 }
 
+impl WatchSettings {
+    /// The settings for watching on this host alone, with no timeout.
+    pub fn of(subject: Subject, patience: Patience) -> WatchSettings {
+        let (judging, fleet, devices) = Default::default();
+        WatchSettings { subject, patience, timeout_seconds: None, judging, channel: None, fleet, devices }
+    }
+}
+
 pub fn tick_seconds(limits: &Limits) -> f64 {
     (limits.examine / 4.0).clamp(0.05, 1.0)
 }
 
-pub struct Watcher {
-    brief: Brief,
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Told {
+    Nothing,
+    Suspected,
+    Hung,
+}
+
+struct Watcher<'a> {
+    settings: &'a WatchSettings,
+    policy: &'a mut dyn Policy,
     shared: Arc<Shared>,
     examiner: Examiner,
     log: Log,
@@ -59,8 +79,11 @@ pub struct Watcher {
     is_fresh: bool,
     /// The last look found a wait inside a library call.
     has_call: bool,
-    /// The stall under suspicion has been shown to the user.
-    has_shown: bool,
+    /// What the policy has been told of the stall under suspicion.
+    told: Told,
+    status: Option<String>,
+    /// The policy has had enough.
+    is_done: bool,
     /// The threads whose waking would end that stall, each after its process.
     sleepers: Vec<(Pid, Pid)>,
     /// The processor time that glances at timed waits have cost.
@@ -68,54 +91,93 @@ pub struct Watcher {
     stay: Stay,
 }
 
-impl Watcher {
-    pub fn new(brief: Brief, shared: Arc<Shared>) -> Watcher {
-        let mut examiner = Examiner::new(brief.subject, brief.channel.clone(), shared.clone(), brief.devices.clone());
-        examiner.heed(&brief.judging);
-        let log = Log::open(brief.judging.log.as_ref());
-        let (has_call, has_shown, sleepers, glancing_seconds, stay) = Default::default();
-        Watcher { brief, shared, examiner, log, is_fresh: true, has_call, has_shown, sleepers, glancing_seconds, stay }
+impl<'a> Watcher<'a> {
+    fn new(settings: &'a WatchSettings, shared: Arc<Shared>, policy: &'a mut dyn Policy) -> Watcher<'a> {
+        let mut examiner =
+            Examiner::new(settings.subject, settings.channel.clone(), shared.clone(), settings.devices.clone());
+        examiner.heed(&settings.judging);
+        Watcher {
+            settings,
+            policy,
+            shared,
+            examiner,
+            log: Log::open(&settings.judging),
+            is_fresh: true,
+            has_call: false,
+            told: Told::Nothing,
+            status: None,
+            is_done: false,
+            sleepers: Vec::new(),
+            glancing_seconds: 0.0,
+            stay: Stay::default(),
+        }
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.is_done |= self.policy.on(event).is_break();
+    }
+
+    fn set_status(&mut self, status: Option<String>) {
+        if status != self.status {
+            self.status.clone_from(&status);
+            self.tell(Event::Status(status));
+        }
+    }
+
+    fn tell_of_hang(&mut self, finding: Finding, scene: Scene) {
+        if std::mem::replace(&mut self.told, Told::Hung) < Told::Hung {
+            let (finding, scene) = self.pronounce(finding, scene);
+            self.tell(Event::Hung(finding, scene));
+        }
+    }
+
+    fn end_stall(&mut self) {
+        self.set_status(None);
+        if std::mem::replace(&mut self.told, Told::Nothing) > Told::Nothing {
+            self.tell(Event::Recovered);
+        }
     }
 
     fn limits(&self) -> Limits {
-        let board = self.shared.board();
-        let limits = self.brief.patience.limits(board.running_tests.values().map(String::as_str));
-        limits.within_own_timeout(board.looks.timeout_seconds().filter(|_| !self.brief.patience.is_endless()))
+        let state = self.shared.state();
+        let limits = self.settings.patience.limits(state.said.running_tests.values().map(String::as_str));
+        limits.within_own_timeout(state.seen.looks.timeout_seconds().filter(|_| !self.settings.patience.is_endless()))
     }
 
     /// Says whether the next tick should come soon.
-    pub fn tick(&mut self) -> bool {
+    fn tick(&mut self) -> bool {
         self.examiner.tick();
-        self.brief.fleet.follow_clients(&self.examiner.observer, false)
+        self.settings.fleet.follow_clients(&self.examiner.observer, false)
     }
 
+    /// The job has made progress.
     fn forget(&mut self) {
         self.examiner.forget();
-        (self.is_fresh, self.has_call, self.has_shown) = (true, false, false);
+        (self.is_fresh, self.has_call) = (true, false);
+        self.end_stall();
     }
 
     /// Says whether the job has marked progress since this was last called.
     fn take_mark(&mut self) -> bool {
-        let shared = self.shared.clone();
-        let board = &mut *shared.board();
-        let is_new = board.watch.mark(board.last_mark);
-        if is_new {
-            self.forget();
-            self.stay = Stay::default();
-            board.status = None;
-            board.looks.close_stall(board.last_mark);
+        let mut state = self.shared.state();
+        let last_mark = state.said.last_mark;
+        if !state.seen.watch.mark(last_mark) {
+            return false;
         }
-        is_new
+        state.seen.looks.close_stall(last_mark);
+        drop(state);
+        self.forget();
+        self.stay = Stay::default();
+        true
     }
 
-    /// Until there is a verdict, or the job is over.
-    pub fn run(&mut self) -> Option<(Finding, Scene)> {
-        loop {
-            let timeout = self.brief.timeout_seconds.unwrap_or(f64::INFINITY) + self.shared.board().stalled_seconds();
-            let (limits, clock) = (self.limits(), self.shared.board().clock);
-            if self.shared.board().is_over {
-                return None;
-            } else if self.take_urgent_look() {
+    /// Goes on until the job is over, its time is up, or the policy has had enough.
+    fn run(&mut self) {
+        while !self.is_done && !self.shared.state().is_over {
+            let timeout =
+                self.settings.timeout_seconds.unwrap_or(f64::INFINITY) + self.shared.state().stalled_seconds();
+            let (limits, clock) = (self.limits(), self.shared.state().clock);
+            if self.take_urgent_look() {
                 continue;
             } else if clock.is_paused() {
                 self.shared.sleep(0.1);
@@ -126,39 +188,37 @@ impl Watcher {
             let pause = pause.max(clock::rest_after(cpu_before));
             self.take_mark();
             self.follow_open_stall();
-            if let Some(verdict) = self.loss(&limits) {
-                return Some(verdict);
-            }
             let (due, now) = (self.due_at(&limits), clock.now());
-            if now >= timeout {
-                match self.last_look() {
-                    None => continue,
-                    verdict => return verdict,
+            if let Some((finding, scene)) = self.loss(&limits) {
+                self.tell_of_hang(finding, scene);
+            } else if now >= timeout {
+                if let Some((finding, scene)) = self.last_look() {
+                    return self.tell(Event::OutOfTime(finding, scene));
                 }
             } else if now < due {
                 self.shared.let_chaos_go_on();
                 self.glance_at_timed_waits(now);
                 self.shared.sleep(pause.min(due.min(timeout) - clock.now()));
-            } else if let Some(verdict) = self.look(&limits, timeout) {
-                return Some(verdict);
+            } else {
+                self.look(&limits, timeout);
             }
         }
     }
 
     /// Starts the examination of the other hosts, if there are any.
     fn ask_abroad(&mut self, depth: Option<Depth>) -> bool {
-        let is_active = self.brief.fleet.is_active();
+        let is_active = self.settings.fleet.is_active();
         if is_active {
-            let judging = self.brief.judging.clone();
-            self.brief.fleet.ask(Question { is_fresh: std::mem::take(&mut self.is_fresh), judging, depth });
+            let judging = self.settings.judging.clone();
+            self.settings.fleet.ask(Question { is_fresh: std::mem::take(&mut self.is_fresh), judging, depth });
         }
         is_active
     }
 
     fn gather(&self, own: Scene, seconds: f64, keep_going: &mut dyn FnMut() -> bool) -> Option<Scene> {
-        let mut scene = self.brief.fleet.gather(own, seconds + ANSWER_SECONDS, keep_going)?;
+        let mut scene = self.settings.fleet.gather(own, seconds + ANSWER_SECONDS, keep_going)?;
         // Ranks that a daemon has started on this host speak to this keeper.
-        annotations::add_own_words(&mut scene, &self.shared.board());
+        annotations::add_own_words(&mut scene, &self.shared.state());
         Some(scene)
     }
 
@@ -166,16 +226,16 @@ impl Watcher {
     fn examine(&mut self, depth: Depth) -> Option<Scene> {
         let shared = self.shared.clone();
         let (mark, urgent) = {
-            let board = shared.board();
-            (board.last_mark, board.urgent)
+            let state = shared.state();
+            (state.said.last_mark, state.urgent)
         };
         let mut keep_going = || {
-            let board = shared.board();
-            let has_marked = board.last_mark != mark && !depth.is_last;
-            !(board.is_over || board.clock.is_paused() || has_marked || board.urgent > urgent)
+            let state = shared.state();
+            let has_marked = state.said.last_mark != mark && !depth.is_last;
+            !(state.is_over || state.clock.is_paused() || has_marked || state.urgent > urgent)
         };
-        shared.board().examinations += 1;
-        self.brief.fleet.follow_clients(&self.examiner.observer, true);
+        shared.state().seen.examinations += 1;
+        self.settings.fleet.follow_clients(&self.examiner.observer, true);
         let is_abroad = self.ask_abroad(depth.is_last.then_some(depth));
         let mut scene = self.examiner.glance();
         if !is_abroad {
@@ -191,128 +251,126 @@ impl Watcher {
         }
         let has_traced = self.examiner.deepen(&mut scene, depth, &mut keep_going);
         let whole = if is_abroad { self.gather(scene, depth.call_seconds, &mut keep_going) } else { Some(scene) };
-        let has_traced = has_traced | self.brief.fleet.has_traced();
-        shared.board().traces += u32::from(has_traced);
+        let has_traced = has_traced | self.settings.fleet.has_traced();
+        shared.state().seen.traces += u32::from(has_traced);
         whole
     }
 
     /// A job cannot end well while it waits for a host that is gone, unless it shows that it is getting on without it.
     fn loss(&mut self, limits: &Limits) -> Option<(Finding, Scene)> {
         let seconds = limits.suspected.min(LONGEST_LOSS_SECONDS);
-        let last_mark = self.shared.board().last_mark;
-        let is_quiet = self.shared.now() - last_mark >= seconds.max(limits.examine);
+        let last_mark = self.shared.state().said.last_mark;
+        let is_quiet = self.told < Told::Hung && self.shared.now() - last_mark >= seconds.max(limits.examine);
         let lost = |fleet: &Fleet| is_quiet.then(|| fleet.lost(seconds, |_| false)).filter(|lost| !lost.is_empty());
-        lost(&self.brief.fleet)?;
+        lost(&self.settings.fleet)?;
         let scene = self.examine(LAST_LOOK)?;
         // They may have spoken meanwhile.
-        let lost = lost(&self.brief.fleet)?;
+        let lost = lost(&self.settings.fleet)?;
         let mut finding = hosts::explain_loss(Verdict::Hang, &lost);
         finding.groups = self.examiner.case(&scene).groups(&[]);
         finding.stalled_seconds = lost.iter().map(|lost| lost.silent_seconds).reduce(f64::min);
-        Some(self.pronounce(finding, scene))
+        Some((finding, scene))
     }
 
     fn pronounce(&self, mut finding: Finding, mut scene: Scene) -> (Finding, Scene) {
-        finding.position = finding.position.or(&self.shared.board().job_position);
+        finding.position = finding.position.or(&self.shared.state().said.job_position);
         self.examiner.label(&mut scene);
         hosts::thin(&mut scene, &Vec::from_iter(finding.culprits.iter().map(|culprit| &*culprit.host)));
         (finding, scene)
     }
 
-    fn look(&mut self, limits: &Limits, timeout: f64) -> Option<(Finding, Scene)> {
+    fn look(&mut self, limits: &Limits, timeout: f64) {
         self.shared.calm_chaos();
-        if self.take_mark() || self.shared.board().is_over {
-            return None;
+        if self.take_mark() || self.shared.state().is_over {
+            return;
         }
         let (began, cpu_before) = (self.shared.now(), clock::own_cpu_seconds());
         assert!(!FAILS_ONCE.swap(false, Ordering::Relaxed), "HANGDOG_BREAK_WATCHER is set");
-        let call_seconds = self.shared.board().watch.call_watch_seconds(began, limits);
+        let call_seconds = self.shared.state().seen.watch.call_watch_seconds(began, limits);
         // JSON has no infinity.
         let most_seconds = (timeout - began).min(f64::MAX);
         let scene = self.examine(Depth { call_seconds, is_last: false, most_seconds, has_call: self.has_call });
         // A look that was cut short shows neither a stall nor its end.
-        if self.take_mark() || self.shared.board().urgent.is_some() || self.shared.board().is_over {
-            return None;
+        if self.take_mark() || self.shared.state().urgent.is_some() || self.shared.state().is_over {
+            return;
         }
         let scene = scene.map(Arc::new);
         let case = scene.as_ref().map(|scene| self.examiner.case(scene));
         let stalled = case.as_ref().and_then(|case| match case.assess() {
-            Assessment::Stalled(stall) if !self.brief.fleet.is_suspended() => Some((stall, case.diagnose())),
+            Assessment::Stalled(stall) if !self.settings.fleet.is_suspended() => Some((stall, case.diagnose())),
             _ => None,
         });
-        if let Some((stall, finding)) = stalled {
-            return self.weigh(stall, finding, scene?, began, limits);
+        if let Some(((stall, finding), scene)) = stalled.zip(scene.clone()) {
+            return self.weigh(stall, finding, scene, began, limits);
         }
         self.log.acquittal(began, case.as_ref());
         let notice = case.as_ref().and_then(|case| self.stay.notice(case, began, limits));
         let has_left_device_wait = case.is_some_and(|case| case.has_left_device_wait());
         self.forget();
+        if let Some(notice) = notice {
+            self.tell(Event::AtOnePlace(notice));
+        }
         // What it has cost other hosts is not known.
-        let cost = if self.brief.fleet.is_active() { f64::INFINITY } else { clock::own_cpu_seconds() - cpu_before };
-        let board = &mut *self.shared.board();
-        board.watch.acquit(board.clock.now(), cost, limits);
+        let cost = if self.settings.fleet.is_active() { f64::INFINITY } else { clock::own_cpu_seconds() - cpu_before };
+        let state = &mut *self.shared.state();
+        state.seen.watch.acquit(state.clock.now(), cost, limits);
         if has_left_device_wait {
-            board.watch.saw_device_wait_end();
+            state.seen.watch.saw_device_wait_end();
         }
-        board.status = None;
-        board.suspicion = notice.or(board.suspicion.take());
-        board.looks.close_stall(board.clock.now());
+        state.seen.looks.close_stall(state.clock.now());
         if let Some(scene) = scene {
-            board.looks.keep(scene.clone());
-            board.acquittal = Some(scene);
+            state.seen.looks.keep(scene.clone());
+            state.seen.acquittal = Some(scene);
         }
-        None
     }
 
     /// Dates a stall that was seen in an examination from `began` on, and calls it a hang if it has lasted long enough.
-    fn weigh(
-        &mut self,
-        mut stall: Stall,
-        mut finding: Finding,
-        scene: Arc<Scene>,
-        began: f64,
-        limits: &Limits,
-    ) -> Option<(Finding, Scene)> {
+    fn weigh(&mut self, mut stall: Stall, mut finding: Finding, scene: Arc<Scene>, began: f64, limits: &Limits) {
         self.has_call = stall.in_call;
-        let mut guard = self.shared.board();
-        let (board, certainty) = (&mut *guard, finding.certainty.unwrap_or(Certainty::Suspected));
-        let now = board.clock.now();
+        let mut guard = self.shared.state();
+        let (state, certainty) = (&mut *guard, finding.certainty.unwrap_or(Certainty::Suspected));
+        let now = state.clock.now();
         stall.quiet_seconds += (now - scene.at_seconds).max(0.0);
-        if board.clock.is_paused() {
-            return None;
+        if state.clock.is_paused() {
+            return;
         }
-        let ruling = board.watch.consider(&stall, certainty, (began, now), board.hints, limits);
-        let onset = board.watch.onset().unwrap_or(now);
+        let ruling = state.seen.watch.consider(&stall, certainty, (began, now), state.hints, limits);
+        let onset = state.seen.watch.onset().unwrap_or(now);
         finding.stalled_seconds = Some(now - onset);
-        finding.position = finding.position.or(&board.job_position);
-        board.status = None;
-        match ruling {
-            Ruling::Restarted => self.has_shown = false,
-            Ruling::Waiting { stalled_seconds, limit_seconds } if limit_seconds - stalled_seconds > SOON_SECONDS => {
-                let (stalled, limit) = (words::duration(stalled_seconds), words::duration(limit_seconds));
-                board.status =
-                    Some(format!("no progress for {stalled}, a {certainty} hang at {limit}: {}", finding.summary));
-                if stalled_seconds >= SHOWN_AFTER_SECONDS && certainty == Certainty::Suspected && !self.has_shown {
-                    (board.suspicion, self.has_shown) = (Some(finding.clone()), true);
-                }
-            }
-            Ruling::Waiting { .. } | Ruling::Hang { .. } => {}
-        }
+        finding.position = finding.position.or(&state.said.job_position);
         if !matches!(ruling, Ruling::Hang { .. }) {
-            board.looks.keep(scene.clone());
-            board.looks.stall = Some(SeenStall::new(finding.clone(), scene.clone(), onset, now));
+            state.seen.looks.keep(scene.clone());
+            state.seen.looks.stall = Some(SeenStall::new(finding.clone(), scene.clone(), onset, now));
         }
         drop(guard);
         self.log.stall(began, ruling, &finding);
         self.sleepers = stall.sleepers;
-        matches!(ruling, Ruling::Hang { .. }).then(|| self.pronounce(finding, Arc::unwrap_or_clone(scene)))
+        match ruling {
+            Ruling::Restarted => self.end_stall(),
+            Ruling::Waiting { stalled_seconds, limit_seconds } if limit_seconds - stalled_seconds > SOON_SECONDS => {
+                let (stalled, limit) = (words::duration(stalled_seconds), words::duration(limit_seconds));
+                self.set_status(Some(format!(
+                    "no progress for {stalled}, a {certainty} hang at {limit}: {}",
+                    finding.summary
+                )));
+                if stalled_seconds >= SHOWN_AFTER_SECONDS
+                    && certainty == Certainty::Suspected
+                    && self.told == Told::Nothing
+                {
+                    self.told = Told::Suspected;
+                    self.tell(Event::Suspected(finding));
+                }
+            }
+            Ruling::Waiting { .. } => self.set_status(None),
+            Ruling::Hang { .. } => self.tell_of_hang(finding, Arc::unwrap_or_clone(scene)),
+        }
     }
 
     /// Time is up: the job is slow, unless it is proven hung.
     fn last_look(&mut self) -> Option<(Finding, Scene)> {
         self.shared.calm_chaos();
         let scene = self.examine(LAST_LOOK)?;
-        let last_mark = self.shared.board().last_mark;
+        let last_mark = self.shared.state().said.last_mark;
         let case = self.examiner.case(&scene);
         let stalled_seconds = match case.assess() {
             Assessment::Stalled(stall) => stall.quiet_seconds.min(self.shared.now() - last_mark),

@@ -1,8 +1,8 @@
 //! The optional programs and libraries. None of these checks reaches the network or starts a job.
 
 use super::Seen;
-use crate::options::check_program;
 use hangdog_model::inventory::Health;
+use hangdog_runner::settings::check_program;
 
 fn is_installed(program: &str) -> bool {
     check_program(program.as_ref()).is_ok()

@@ -5,12 +5,12 @@ mod libraries;
 mod watching;
 
 use crate::console;
-use crate::error::Result;
 use crate::options::DEFAULT_DIR;
 use clap::Args;
 use hangdog_model::inventory::{Check, Checkup, Health};
 use hangdog_model::{FORMAT, exit_code};
 use hangdog_report::text::{BOLD, plain};
+use hangdog_sys::error::Result;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};

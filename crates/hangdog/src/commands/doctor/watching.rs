@@ -3,7 +3,8 @@
 use super::Seen;
 use hangdog_model::inventory::Health;
 use hangdog_model::{Pid, Scene};
-use hangdog_probe::{Observer, proc};
+use hangdog_probe::Observer;
+use hangdog_sys::proc;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};

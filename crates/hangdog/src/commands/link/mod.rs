@@ -6,22 +6,24 @@ mod options;
 pub use options::Options;
 
 use super::stress::common::{self, TIME_TO_SPEAK, own_trial, rerun};
-use crate::error::{Error, Result};
 use crate::options::RecordOptions;
-use crate::resume::Invocation;
-use crate::session::{Session, random_seed};
+use crate::recording::Recording;
 use crate::{console, interrupts};
 use hangdog_model::{Event, Finding, LinkSummary, Note, NoteKind, Trial, exit_code, signal_name, words};
 use hangdog_report::text;
+use hangdog_runner::Invocation;
+use hangdog_runner::{Cancel, Session, random_seed};
 use hangdog_stress::control::{Launch, Rendezvous};
 use hangdog_stress::link::{Ending, Meeting, Outcome, Progress, Stop, Test, meet};
 use hangdog_stress::{Action, Injection};
+use hangdog_sys::error::{Error, Result};
+use hangdog_sys::helper::Assignment;
 use std::time::Instant;
 
-pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
+pub fn run(options: &Options, invocation: &Invocation, assignment: Option<Assignment>) -> Result<u8> {
     let (test, named) = (options.test()?, options.coordinator.clone().map(Rendezvous::Network));
-    if let Some(code) = local::serve_if_asked(options, &test) {
-        return Ok(code);
+    if let Some(assignment) = assignment {
+        return Ok(local::serve(options, &test, assignment.orders()?, &invocation.cancel));
     }
     if let (Some(rank), Some(rendezvous)) = (options.rank, &named) {
         console::say(&format!(
@@ -44,7 +46,7 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
             .hint("give --rank 0 on the host that it names, and --rank 1 on the other")),
         (None, None) => {
             test.check(2)?;
-            let session = Session::open(&options.record, invocation, None, |_| {})?;
+            let session = Recording::open(&options.record, invocation, None)?;
             let outcome =
                 with_progress(&session, |show| local::both_ends(invocation, session.seed, test.deadline, show));
             conclude(&session, invocation, &test, outcome)
@@ -64,20 +66,20 @@ fn one_end(
     let meeting = meet(test.clone(), (rank, seed), rendezvous, options.wait(), say)?;
     let record = RecordOptions { seed: Some(meeting.seed()), ..options.record.clone() };
     if speaks {
-        let session = Session::open(&record, invocation, None, |_| {})?;
+        let session = Recording::open(&record, invocation, None)?;
         return conclude(
             &session,
             invocation,
             &test,
-            with_progress(&session, |show| exchange(meeting, options, start, show)),
+            with_progress(&session, |show| exchange(meeting, options, start, &invocation.cancel, show)),
         );
     }
     // Under a launcher, rank 1 speaks only if rank 0 cannot. It needs no record before that.
     // Dying of an interrupt that is meant for both ends, it would be taken for a crash.
-    interrupts::listen()?;
-    let outcome = exchange(meeting, options, start, &|_| {})?;
+    interrupts::listen(&invocation.cancel)?;
+    let outcome = exchange(meeting, options, start, &invocation.cancel, &|_| {})?;
     if outcome.summary.ends[0].counters.is_none() && matches!(outcome.ending, Ending::Found(_)) {
-        return conclude(&Session::open(&record, invocation, None, |_| {})?, invocation, &test, Ok(outcome));
+        return conclude(&Recording::open(&record, invocation, None)?, invocation, &test, Ok(outcome));
     }
     Ok(match verdict(outcome.ending) {
         Ok(None) => exit_code::OK,
@@ -89,12 +91,18 @@ fn one_end(
 }
 
 /// `start` is when `--timeout` began.
-fn exchange(meeting: Meeting, options: &Options, start: Instant, show: &dyn Fn(Progress)) -> Result<Outcome> {
+fn exchange(
+    meeting: Meeting,
+    options: &Options,
+    start: Instant,
+    cancel: &Cancel,
+    show: &dyn Fn(Progress),
+) -> Result<Outcome> {
     let mut observer = |progress| {
         show(progress);
-        let spent = start.elapsed().saturating_sub(interrupts::suspended()).as_secs_f64();
+        let spent = start.elapsed().saturating_sub(cancel.suspended()).as_secs_f64();
         let is_late = options.timeout.is_some_and(|limit| spent > limit);
-        interrupts::signal().map(Stop::Signal).or(is_late.then_some(Stop::TimedOut))
+        cancel.signal().map(Stop::Signal).or(is_late.then_some(Stop::TimedOut))
     };
     Ok(meeting.run(&mut observer)?)
 }
@@ -133,19 +141,17 @@ fn harmless(Injection { action, rank, epoch }: Injection, exchanges: u64) -> Opt
 }
 
 /// Ends the record, prints the table and the verdict, and gives the exit code.
-fn conclude(session: &Session, invocation: &Invocation, test: &Test, outcome: Result<Outcome>) -> Result<u8> {
+fn conclude(session: &Recording, invocation: &Invocation, test: &Test, outcome: Result<Outcome>) -> Result<u8> {
     let record = |Outcome { summary, ending }: Outcome| {
         let trial = |finding: Option<Finding>| {
             let missed = test.injection.filter(|_| finding.is_none());
             let notes = Vec::from_iter(missed.and_then(|injection| harmless(injection, summary.verified_ops())));
             session.append(&Event::Trial(Box::new(Trial { notes, ..own_trial(session, finding) })))
         };
-        let is_interrupted_here = matches!(ending, Ending::Interrupted { .. }) && interrupts::signal().is_some();
+        let is_interrupted_here = matches!(ending, Ending::Interrupted { .. }) && session.cancel().signal().is_some();
         let judged = if is_interrupted_here { Ok(()) } else { verdict(ending).and_then(trial) };
         let rerun = rerun(invocation, &[("--seed", session.seed)]);
         judged.and(session.append(&Event::Link(Box::new(LinkSummary { rerun, ..summary }))))
     };
-    let result = outcome.and_then(record);
-    let summary = session.close(&result);
-    session.conclude(&summary, &text::summary(&summary), false, result, summary.counts.worst().exit_code())
+    session.finish(outcome.and_then(record))
 }

@@ -1,7 +1,6 @@
 //! The command line of `hangdog link`, and the test that it describes.
 
 use crate::commands::stress::{injection, named};
-use crate::error::{Error, Result};
 use crate::options::RecordOptions;
 use crate::units;
 use clap::builder::RangedI64ValueParser;
@@ -9,6 +8,7 @@ use clap::{Args, value_parser};
 use hangdog_model::{LinkShape, LinkTransport};
 use hangdog_stress::RdmaOptions;
 use hangdog_stress::link::Test;
+use hangdog_sys::error::{Error, Result};
 use std::time::Duration;
 
 const DEFAULT_DEADLINE_SECONDS: f64 = 0.75;

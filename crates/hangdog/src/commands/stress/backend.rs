@@ -1,8 +1,8 @@
 //! The flags that choose what is under test.
 
-use crate::error::{Error, Result};
 use clap::{Args, value_parser};
 use hangdog_stress::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions, RdmaOptions};
+use hangdog_sys::error::{Error, Result};
 use std::path::PathBuf;
 
 const CHOICES: &str = "shm, tcp, rdma, mpi, torch:gloo, torch:nccl or python:MODULE:CLASS";

@@ -1,9 +1,9 @@
 //! What `stress` and `link` show and record in the same way.
 
 use crate::console;
-use crate::resume::Invocation;
-use crate::session::Session;
 use hangdog_model::{Finding, Trial, words};
+use hangdog_runner::Invocation;
+use hangdog_runner::Session;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 

@@ -5,15 +5,16 @@
 
 use super::common::own_trial;
 use super::leader::Leader;
-use super::member::{SUMMONS_VARIABLE, Summons};
+use super::member::RankOrders;
 use super::{Options, stacks};
-use crate::error::{Error, Result};
-use crate::resume::Invocation;
 use hangdog_model::{Event, Exit, Finding, SlowCause, Verdict, exit_code, words};
+use hangdog_runner::Invocation;
 use hangdog_stress::control::{Coordinator, Job, Launch, Rendezvous, Trouble, report_end};
-use hangdog_stress::end_with_parent;
+use hangdog_sys::error::{Error, Result};
+use hangdog_sys::helper::Role;
+use hangdog_sys::signals::end_with_parent;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use std::time::Duration;
 const GRACE: Duration = Duration::from_secs(3);
 
 pub fn run(options: &Options, invocation: &Invocation, launch: &Launch, job: Job) -> Result<u8> {
-    let _ = std::fs::write("/proc/self/comm", stacks::HELPER);
+    hangdog_sys::proc::set_own_name(stacks::HELPER);
     let named = options.coordinator.clone().map(Rendezvous::Network);
     let (rank, rendezvous) = (launch.rank, named.map_or_else(|| launch.rendezvous(), Ok)?);
     if rank > 0 {
@@ -31,16 +32,16 @@ pub fn run(options: &Options, invocation: &Invocation, launch: &Launch, job: Job
     let (leader, launcher) = (Leader::open(options, invocation, job)?, launch.launcher_pid());
     let (child, (ends, has_ended)) = (start(invocation, rank, &rendezvous)?, channel::<()>());
     std::thread::spawn(move || see_off(child, rank, &rendezvous, || drop(ends)));
-    let code = coordinate(&leader, &mut coordinator, launcher, options.timeout).unwrap_or_else(|error| error.report());
+    let code = coordinate(&leader, &mut coordinator, launcher, options.timeout)
+        .unwrap_or_else(|error| crate::console::report(&error));
     coordinator.dismiss(code);
     let _ = has_ended.recv_timeout(GRACE);
     Ok(code)
 }
 
 fn start(invocation: &Invocation, rank: usize, rendezvous: &Rendezvous) -> Result<Child> {
-    let summons = Summons { rendezvous: rendezvous.clone(), may_speak: rank == 1 };
-    let mut command = Command::new(std::env::current_exe()?);
-    Ok(end_with_parent(command.args(&invocation.arguments).env(SUMMONS_VARIABLE, summons.to_text())).spawn()?)
+    let mut command = Role::StressRank.command(&RankOrders { rendezvous: rendezvous.clone(), may_speak: rank == 1 });
+    Ok(end_with_parent(command.args(&invocation.arguments)).spawn()?)
 }
 
 /// Waits for the child to end, and then for the coordinator to make of that what it will.
@@ -54,15 +55,17 @@ fn see_off(mut child: Child, rank: usize, rendezvous: &Rendezvous, on_end: impl 
 fn coordinate(leader: &Leader, coordinator: &mut Coordinator, launcher: u32, timeout: Option<f64>) -> Result<u8> {
     let session = &leader.session;
     let is_late = || timeout.is_some_and(|seconds| session.elapsed_seconds() > seconds);
-    let account = leader.lead(coordinator, is_late, || stacks::of_launchers_job(launcher, &session.folder));
+    let account = leader.lead(coordinator, is_late, || stacks::of_launchers_job(launcher, session.cancel()));
     let result = account.outcome.finding().map_err(Error::from).and_then(|mut finding| {
         if matches!(account.outcome.trouble, Some(Trouble::Cancelled)) {
             if !is_late() {
                 return Ok(());
             }
             let summary = format!("the run was still going after {}", words::duration(session.elapsed_seconds()));
-            finding =
-                Some(Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, "unknown", summary) });
+            finding = Some(Finding {
+                cause: Some(SlowCause::Unknown),
+                ..Finding::new(Verdict::Slow, hangdog_model::SlowCause::Unknown, summary)
+            });
         }
         let mut trial = own_trial(session, None);
         leader.amend(&mut trial, &account, finding);

@@ -2,14 +2,15 @@
 
 use super::common::{rerun, with_progress};
 use super::{Options, stacks};
-use crate::error::Result;
-use crate::resume::Invocation;
-use crate::session::Session;
-use crate::{console, evidence, interrupts};
+use crate::console;
+use crate::recording::Recording;
 use hangdog_model::{Certainty, Finding, Note, NoteKind, Scene, StressSummary, Trial, Verdict};
 use hangdog_report::stress as text;
+use hangdog_runner::Invocation;
+use hangdog_runner::evidence;
 use hangdog_stress::Plant;
 use hangdog_stress::control::{Coordinator, Event, Job, Outcome, Stall};
+use hangdog_sys::error::Result;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ const MOST_PATIENCES: u32 = 10;
 const LONGEST_CALL: Duration = Duration::from_secs(30);
 
 pub struct Leader {
-    pub session: Session,
+    pub session: Recording,
     pub job: Job,
     /// Whether rows are shown as they come. Over several trials they add up, and are shown at the end.
     streams: bool,
@@ -42,8 +43,7 @@ fn is_acquitted(stall: &Stall, patience: Duration, examined: Option<&Finding>) -
 impl Leader {
     pub fn open(options: &Options, invocation: &Invocation, mut job: Job) -> Result<Leader> {
         // The coordinator knows exactly when ranks move, so the keeper is never to call a hang by itself.
-        let session =
-            Session::open(&options.record, invocation, Some(hangdog_judge::Patience::ENDLESS_SECONDS), |_| {})?;
+        let session = Recording::open(&options.record, invocation, Some(hangdog_judge::Patience::ENDLESS_SECONDS))?;
         job.settings.seed = session.seed;
         let rerun = rerun(invocation, &[("--ranks", job.settings.ranks as u64), ("--seed", session.seed)]);
         if options.may_outlast_its_time() {
@@ -68,7 +68,7 @@ impl Leader {
                 Event::Mixed(tally) => self.show(&text::mixed_row(tally)),
                 // If it cannot be written, neither can the last, which says so.
                 Event::SoFar(summary) => drop(self.record(summary.clone())),
-                Event::Tick { .. } if is_over() || interrupts::is_stopping() => return Break(()),
+                Event::Tick { .. } if is_over() || self.session.cancel().is_stopping() => return Break(()),
                 Event::Tick { fraction, verified_ops, still_for } => {
                     progress(format!("{:.0}% done, {verified_ops} operations verified", fraction * 100.0), still_for);
                 }
@@ -123,7 +123,7 @@ impl Leader {
     pub fn conclude(&self, account: Account, result: Result<()>) -> Result<u8> {
         let result = result.and(self.record(account.outcome.summary));
         let summary = self.session.close(&result);
-        let text = if self.streams { text::conclusion(&summary) } else { hangdog_report::text::summary(&summary) };
-        self.session.conclude(&summary, &text, false, result, summary.counts.worst().exit_code())
+        let text = if self.streams { text::conclusion(&summary) } else { hangdog_report::text_summary(&summary) };
+        self.session.conclude(&summary, &text, result, summary.counts.worst().exit_code())
     }
 }

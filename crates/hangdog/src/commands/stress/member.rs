@@ -2,33 +2,23 @@
 
 use super::Options;
 use super::common::{TIME_TO_SPEAK, own_trial};
-use crate::error::{Error, Result};
+use crate::console;
 use crate::options::RecordOptions;
-use crate::resume::Invocation;
-use crate::session::Session;
+use crate::recording::Recording;
 use hangdog_model::{Event, Finding, exit_code};
 use hangdog_report::text;
+use hangdog_runner::Invocation;
 use hangdog_stress::BackendChoice;
 use hangdog_stress::control::{Dismissal, Launch, Rendezvous, serve};
+use hangdog_sys::error::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-pub const SUMMONS_VARIABLE: &str = "HANGDOG_STRESS_SUMMONS";
-
+/// What such a process is told when it is started.
 #[derive(Serialize, Deserialize)]
-pub struct Summons {
+pub struct RankOrders {
     pub rendezvous: Rendezvous,
     /// With the coordinator gone, this rank is the one to say so.
     pub may_speak: bool,
-}
-
-impl Summons {
-    pub fn of_this_process() -> Option<Summons> {
-        serde_json::from_str(&std::env::var(SUMMONS_VARIABLE).ok()?).ok()
-    }
-
-    pub fn to_text(&self) -> String {
-        serde_json::to_string(self).expect("it is plain data")
-    }
 }
 
 pub fn run(
@@ -36,7 +26,7 @@ pub fn run(
     invocation: &Invocation,
     launch: &Launch,
     backend: &BackendChoice,
-    Summons { rendezvous, may_speak }: Summons,
+    RankOrders { rendezvous, may_speak }: RankOrders,
 ) -> Result<u8> {
     let (record, invocation) = (options.record.clone(), invocation.clone());
     #[allow(clippy::exit)]
@@ -45,14 +35,12 @@ pub fn run(
             Dismissal::Told(code) => code,
             Dismissal::Unseated => {
                 let error = Error::usage("rank 0 ended before the run began, or turned this rank away");
-                error
-                    .hint("every rank needs a number of its own, and the same number of ranks")
-                    .with_code(exit_code::FAILED)
-                    .report()
+                console::report(&error.hint("every rank needs a number of its own, and the same number of ranks"));
+                exit_code::FAILED
             }
             Dismissal::Orphaned { finding, seed } if may_speak => {
                 let record = RecordOptions { seed: seed.or(record.seed), ..record };
-                speak_for_rank_0(&record, &invocation, *finding).unwrap_or_else(|error| error.report())
+                speak_for_rank_0(&record, &invocation, *finding).unwrap_or_else(|error| console::report(&error))
             }
             Dismissal::Orphaned { finding, .. } => {
                 std::thread::sleep(TIME_TO_SPEAK);
@@ -67,14 +55,8 @@ pub fn run(
 
 /// In a record of its own, since rank 0's may be on another host.
 fn speak_for_rank_0(record: &RecordOptions, invocation: &Invocation, finding: Finding) -> Result<u8> {
-    let (session, verdict) = (Session::open(record, invocation, None, |_| {})?, finding.verdict);
+    let (session, verdict) = (Recording::open(record, invocation, None)?, finding.verdict);
     let result = session.append(&Event::Trial(Box::new(own_trial(&session, Some(finding)))));
     let summary = session.close(&result);
-    session.conclude(
-        &summary,
-        &(text::findings(&summary) + &text::footer(&summary)),
-        false,
-        result,
-        verdict.exit_code(),
-    )
+    session.conclude(&summary, &(text::findings(&summary) + &text::footer(&summary)), result, verdict.exit_code())
 }

@@ -11,17 +11,19 @@ mod supervised;
 
 pub use options::{Options, injection, named};
 
-use crate::error::{Error, Result};
-use crate::resume::Invocation;
+use hangdog_runner::Invocation;
 use hangdog_stress::control::Launch;
-use member::Summons;
+use hangdog_sys::error::{Error, Result};
+use hangdog_sys::helper::Assignment;
 
-pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
+pub fn run(options: &Options, invocation: &Invocation, assignment: Option<Assignment>) -> Result<u8> {
     let launch = Launch::detect()?;
     let spans_hosts = options.coordinator.is_some() || launch.as_ref().is_some_and(|launch| launch.spans_hosts);
     let backend = options.backend.choice(options.plant, spans_hosts)?;
-    match (launch, Summons::of_this_process(), &options.coordinator) {
-        (Some(launch), Some(summons), _) => member::run(options, invocation, &launch, &backend, summons),
+    match (launch, assignment, &options.coordinator) {
+        (Some(launch), Some(assignment), _) => {
+            member::run(options, invocation, &launch, &backend, assignment.orders()?)
+        }
         (None, Some(_), _) => Err(Error::usage("the launcher did not tell this process its rank")),
         (Some(_), None, _) if options.trials > 1 || options.reset.is_some() => {
             Err(Error::usage("--max-trials and --reset are for ranks that hangdog starts itself")
@@ -31,14 +33,5 @@ pub fn run(options: &Options, invocation: &Invocation) -> Result<u8> {
         (None, None, Some(_)) => Err(Error::usage("--coordinator is for ranks that a launcher has started")
             .hint("run this under torchrun, mpirun or srun, or set RANK and WORLD_SIZE on each host")),
         (None, None, None) => supervised::run(options, invocation, options.job(backend, None)?),
-    }
-}
-
-impl From<hangdog_stress::Error> for Error {
-    fn from(error: hangdog_stress::Error) -> Error {
-        match error {
-            hangdog_stress::Error::Usage(message) => Error::usage(message),
-            other => Error::internal(other.to_string()),
-        }
     }
 }

@@ -1,6 +1,5 @@
 //! The command line of `hangdog stress`, and the job that it describes.
 
-use crate::error::{Error, Result};
 use crate::options::RecordOptions;
 use crate::units;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
@@ -9,6 +8,7 @@ use hangdog_model::{Dtype, Workload};
 use hangdog_stress::control::{Job, Launch, Patience};
 use hangdog_stress::plan::{MAX_PLAN_BYTES, MAX_ROUNDS, Plan, Preset, nothing_to_run};
 use hangdog_stress::{Action, BackendChoice, Injection, Plant, Settings, parse_size};
+use hangdog_sys::error::{Error, Result};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -1,12 +1,12 @@
 //! The stacks of a stalled run, taken and judged as `hangdog inspect` would.
 
 use hangdog_judge::{Assessment, Case};
-use hangdog_model::{Certainty, Culprit, Finding, Pid, Process, Scene, SlowCause, Summary, Verdict};
-use hangdog_trial::Judging;
+use hangdog_model::{Certainty, Culprit, Finding, Pid, Process, Scene, SlowCause, Verdict};
+use hangdog_runner::Cancel;
+use hangdog_trial::inspect::{Inspection, Target};
+use hangdog_trial::{Hosts, Judging};
 use regex::Regex;
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
-use std::process::{Command, Stdio};
 
 /// The coordinator has already waited out the real patience.
 const PATIENCE_SECONDS: f64 = 0.5;
@@ -53,32 +53,21 @@ pub fn judged_again((finding, mut scene): (Finding, Scene)) -> (Finding, Scene) 
     (if is_open && matches!(case.assess(), Assessment::Stalled(_)) { case.diagnose() } else { finding }, scene)
 }
 
-pub fn of_own_job(keeper: Pid) -> Option<(Finding, Scene)> {
+fn inspection(pid: Pid) -> Inspection {
     let judging = Judging { ignore: vec![HOUSEKEEPING.to_owned()], ..Judging::default() };
-    let outcome = hangdog_trial::inspect(keeper, PATIENCE_SECONDS, judging, crate::interrupts::is_stopping)?;
+    Inspection { target: Target::Process(pid), hosts: Hosts::default(), patience_seconds: PATIENCE_SECONDS, judging }
+}
+
+/// Looks from this process, which as the keeper's ancestor may do so under Yama.
+pub fn of_own_job(keeper: Pid, cancel: &Cancel) -> Option<(Finding, Scene)> {
+    let outcome = inspection(keeper).run(|| cancel.is_stopping()).ok()??;
     outcome.trial.finding.zip(outcome.scene)
 }
 
-/// From another process, since this one waits for a rank and so cannot trace it. It sees the ranks on this host.
-pub fn of_launchers_job(launcher: u32, record: &Path) -> Option<(Finding, Scene)> {
-    let (folder, patience) = (record.join("inspect"), format!("--patience={PATIENCE_SECONDS}s"));
-    let read = || {
-        // A process is named after the path that it was started by.
-        let program = folder.join(HELPER);
-        std::fs::create_dir_all(&folder).ok()?;
-        std::os::unix::fs::symlink(std::env::current_exe().ok()?, &program).ok()?;
-        let mut command = Command::new(program);
-        command.args(["inspect", &launcher.to_string(), "--json", &patience, "--ignore", HOUSEKEEPING, "--dir"]);
-        command.arg(&folder).env_remove("GITHUB_ACTIONS").stdin(Stdio::null()).stderr(Stdio::null());
-        let output = hangdog_trial::signals::in_own_group(&mut command).output().ok()?;
-        let summary: Summary = serde_json::from_slice(&output.stdout).ok()?;
-        let group = summary.findings.into_iter().next()?;
-        let scene = std::fs::read(Path::new(&summary.record).join(group.evidence?).join("scene.json")).ok()?;
-        Some((group.first, serde_json::from_slice(&scene).ok()?))
-    };
-    let examined = read();
-    let _ = std::fs::remove_dir_all(folder);
-    examined
+/// Looks from another process, since this one waits for a rank and so cannot trace it. It sees the ranks on this host.
+pub fn of_launchers_job(launcher: u32, cancel: &Cancel) -> Option<(Finding, Scene)> {
+    let outcome = inspection(launcher as Pid).run_in_helper(|| cancel.is_stopping()).ok()?.ok()??;
+    outcome.trial.finding.zip(outcome.scene)
 }
 
 /// Where the coordinator could blame nobody, the judge's culprits stand. Otherwise its own get their stacks.

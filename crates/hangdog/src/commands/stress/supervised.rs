@@ -2,15 +2,17 @@
 
 use super::common::own_trial;
 use super::leader::{Account, Leader};
-use super::member::{SUMMONS_VARIABLE, Summons};
+use super::member::RankOrders;
 use super::{Options, stacks};
-use crate::error::{Error, Result};
-use crate::options::TrialOptions;
-use crate::resume::Invocation;
-use crate::slot::Slot;
+use crate::options::HostOptions;
 use hangdog_model::{OsText, Pid, Trial, Verdict, exit_code};
+use hangdog_runner::Invocation;
+use hangdog_runner::settings::TrialSettings;
+use hangdog_runner::slot::Slot;
 use hangdog_stress::control::{Coordinator, Job, Outcome, Rendezvous, Trouble};
 use hangdog_stress::{BackendChoice, Budget, free_memory, mpi_launcher};
+use hangdog_sys::error::{Error, Result};
+use hangdog_sys::helper::Role;
 use hangdog_trial::{Remote, Request};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -23,15 +25,9 @@ fn ranks_command(job: &Job, invocation: &Invocation, rendezvous: &Rendezvous) ->
         BackendChoice::Mpi(mpi) => (mpi_launcher(mpi.library.as_deref(), job.settings.ranks)?, None),
         _ => (Vec::new(), Some(job.settings.ranks as u32)),
     };
-    let words = [launcher, vec![std::env::current_exe()?.into()], invocation.arguments.clone()].concat();
-    let summons = Summons { rendezvous: rendezvous.clone(), may_speak: false };
-    let environment = vec![(SUMMONS_VARIABLE.to_owned(), OsText::new(summons.to_text()))];
-    Ok(hangdog_trial::Job {
-        command: words.into_iter().map(OsText::new).collect(),
-        environment,
-        ranks,
-        ..Default::default()
-    })
+    let role = Role::StressRank.arguments(&RankOrders { rendezvous: rendezvous.clone(), may_speak: false });
+    let words = [launcher, vec![std::env::current_exe()?.into()], role, invocation.arguments.clone()].concat();
+    Ok(hangdog_trial::Job { command: words.into_iter().map(OsText::new).collect(), ranks, ..Default::default() })
 }
 
 pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {
@@ -43,8 +39,9 @@ pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {
     let command = ranks_command(&job, invocation, &rendezvous)?;
     let coordinator = Coordinator::open(&rendezvous, ranks, None)?;
     let leader = Leader::open(options, invocation, job)?;
-    let trial_options = TrialOptions { timeout: options.timeout, no_shim: true, ..TrialOptions::default() };
-    let mut slot = Slot::new(&leader.session, &trial_options, 0, Vec::new());
+    let settings =
+        TrialSettings { timeout: options.timeout, hosts: HostOptions::default().hosts(), ..Default::default() };
+    let mut slot = Slot::new(&leader.session, &settings, 0, Vec::new());
     let (mut account, mut result) = trial(&leader, &mut slot, coordinator, &command)?;
     for passes in 1..options.trials {
         if leader.session.state().tally.counts.pass < passes.into() || result.is_err() {
@@ -52,7 +49,7 @@ pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {
         }
         // Not left to the slot, since the coordinator would take a long reset for ranks that do not join.
         let reset = options.reset.as_ref().map_or(Ok(()), |script| {
-            slot.required_hook("reset", script, &Default::default(), Some(trial_options.hook_timeout_seconds()))
+            slot.required_hook("reset", script, &Default::default(), Some(settings.hook_timeout_seconds()))
         });
         let coordinator = reset.and_then(|()| Ok(Coordinator::open(&rendezvous, ranks, Some(&account.outcome))?));
         match coordinator.and_then(|coordinator| trial(&leader, &mut slot, coordinator, &command)) {
@@ -91,7 +88,7 @@ fn trial(
             leading.take().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         };
         let mut led = None;
-        let ended = slot.run_amended(command, |trial| {
+        let ended = slot.run(command, |trial| {
             led = finish();
             led.iter().for_each(|(account, is_ours)| amend(leader, trial, account, *is_ours));
         });
@@ -116,7 +113,8 @@ fn lead(
     (pid, keeper): (Pid, Remote),
     is_over: &AtomicBool,
 ) -> (Account, bool) {
-    let account = leader.lead(&mut coordinator, || is_over.load(Relaxed), || stacks::of_own_job(pid));
+    let account =
+        leader.lead(&mut coordinator, || is_over.load(Relaxed), || stacks::of_own_job(pid, leader.session.cancel()));
     let ends_within = |time: Duration| {
         let start = Instant::now();
         while !is_over.load(Relaxed) && start.elapsed() < time {
@@ -127,7 +125,7 @@ fn lead(
     match (&account.outcome.trouble, account.outcome.finding()) {
         (None, _) => coordinator.dismiss(exit_code::OK),
         (Some(Trouble::Cancelled), _) => return (account, false),
-        (Some(Trouble::Lost(_)), _) if crate::interrupts::is_stopping() || ends_within(GRACE) => {
+        (Some(Trouble::Lost(_)), _) if leader.session.cancel().is_stopping() || ends_within(GRACE) => {
             return (account, false);
         }
         (_, Err(_)) => keeper.send(&Request::End),

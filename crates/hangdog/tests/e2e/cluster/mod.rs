@@ -4,7 +4,7 @@ mod many_trials;
 mod one_job;
 
 use crate::support::{Finished, HANGDOG, Scratch, jobs, wait_for, wait_until, words};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};

@@ -4,7 +4,7 @@ use super::objects::{library_name, module_name};
 use super::{Obstacle, Purpose, Reach};
 use crate::ownership::is_standard_library;
 use crate::python::memory::{Code, Form, Heap, LiveFrame, Object};
-use crate::python::syntax::{Path, Scope, Uses, Value};
+use crate::syntax::{Path, Scope, Uses, Value};
 use hangdog_runtimes::python_objects::{Nature, clock_of, is_question, is_unused_attribute, nature_of};
 use rustix::time::{ClockId, clock_gettime};
 use std::rc::Rc;

@@ -2,7 +2,7 @@
 
 use super::rings::Traffic;
 use super::{Embedded, Plant};
-use crate::backend::Call;
+use crate::call::Call;
 use crate::case::Op;
 use crate::element::{add_weighted, element_size};
 use crate::error::Result;

@@ -19,8 +19,6 @@ use hangdog_model::Workload;
 use rings::{ALIGN, Rings, Window};
 use std::time::Duration;
 
-pub const MAX_EMBEDDED_RANKS: usize = 64;
-
 pub struct Embedded<T> {
     rings: Rings<T>,
     plant: Option<Plant>,

@@ -40,7 +40,7 @@ fn on_path(program: &str) -> Option<PathBuf> {
 /// Whether it is Open MPI's launcher, if it runs at all.
 fn is_open_mpis(launcher: &Path) -> Option<bool> {
     let mut command = Command::new(launcher);
-    let output = crate::sys::child::end_with_parent(&mut command)
+    let output = hangdog_sys::signals::end_with_parent(&mut command)
         .arg("--version")
         .stdin(Stdio::null())
         .stderr(Stdio::null())

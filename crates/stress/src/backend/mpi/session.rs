@@ -1,12 +1,13 @@
 //! The MPI calls themselves, between `MPI_Init` and `MPI_Finalize`.
 #![allow(unsafe_code)]
 
-use crate::backend::{Nudge, World};
+use crate::backend::Nudge;
 use crate::case::Op;
 use crate::element::element_size;
 use crate::error::{Error, Result};
 use crate::payload::POISON;
 use crate::sys::mpi::{self, Constant, MpiLibrary};
+use crate::world::World;
 use hangdog_model::Dtype;
 use std::collections::BTreeMap;
 use std::ffi::c_int;

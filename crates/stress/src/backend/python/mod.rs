@@ -8,11 +8,12 @@ use super::{Backend, Exchange, World};
 use crate::burst::{Burst, round_bytes};
 use crate::case::Case;
 use crate::error::{Doing, Error, Result};
-use crate::process::is_stopped;
 use crate::pulse::{Operation, Phase, Pulse};
-use crate::sys::{child::end_with_parent, mapping::Mapping};
+use crate::sys::mapping::Mapping;
 use crate::transport::connection::readable;
 use hangdog_model::{Exit, Frame};
+use hangdog_sys::proc;
+use hangdog_sys::signals::end_with_parent;
 use orders::{Direction, rearrange};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -140,7 +141,7 @@ impl Python {
             let has_spoken = !self.channel.buffer().is_empty()
                 || readable([self.channel.get_ref().as_fd()].into_iter(), LOOK_EVERY).doing("wait for Python")?[0];
             let (epoch, operation, phase) = mirror(self.place.atomic_u64(0).load(Relaxed));
-            let stopped = !has_spoken && is_stopped(self.child.id());
+            let stopped = !has_spoken && proc::is_stopped(self.child.id() as i32);
             pulse.enter(epoch, operation, if stopped { Phase::Stopped } else { phase });
             let mut line = String::new();
             // Its own children may keep the socket open after it has died.

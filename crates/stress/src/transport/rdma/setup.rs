@@ -1,11 +1,11 @@
 //! Makes and connects the queue pairs, and says what stands in the way.
 
 use super::{DEPTH, Endpoint, Lane, NOTE_BYTES, Rdma, RdmaOptions, STAGING_BYTES};
-use crate::backend::World;
 use crate::error::{Doing, Error, Result};
 use crate::sys::mapping::Mapping;
 use crate::sys::verbs::{Keys, Queues, Route};
 use crate::transport::{FLAGS_PER_PEER, spin::Spin};
+use crate::world::World;
 use hangdog_model::words;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};

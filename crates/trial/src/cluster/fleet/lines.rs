@@ -3,10 +3,11 @@
 use super::{Fleet, State};
 use crate::cluster::post::{Address, Heard, Line, Post};
 use crate::cluster::remote::read_greeting;
-use crate::cluster::wire::{Answer, News, Order, Report};
-use crate::protocol::{HEARTBEAT_SECONDS, receive};
+use crate::protocol::HEARTBEAT_SECONDS;
+use crate::wire::{Answer, News, Order, Report};
 use hangdog_judge::hosts::Part;
 use hangdog_model::Ending;
+use hangdog_sys::frames::receive;
 use std::io::BufReader;
 use std::process::ChildStdout;
 use std::sync::Arc;
@@ -144,16 +145,16 @@ impl State {
 }
 
 fn take_news(heard: &mut Heard, news: News, trial: &super::Trial) {
-    let board = &mut *trial.shared.board();
-    let measured = board.clock.now() - news.now;
+    let state = &mut *trial.shared.state();
+    let measured = state.clock.now() - news.now;
     let offset = *heard.offset.insert(heard.offset.map_or(measured, |known| known.min(measured)));
     if news.last_mark > std::mem::replace(&mut heard.last_mark, news.last_mark) {
         let at = news.last_mark + offset;
-        board.longest_gap_elsewhere = board.longest_gap_elsewhere.max(at - board.last_mark);
-        board.last_mark = board.last_mark.max(at);
-        board.job_position = news.position.or(&board.job_position);
+        state.said.longest_gap_elsewhere = state.said.longest_gap_elsewhere.max(at - state.said.last_mark);
+        state.said.last_mark = state.said.last_mark.max(at);
+        state.said.job_position = news.position.or(&state.said.job_position);
     }
-    let hints = &mut board.hints;
+    let hints = &mut state.hints;
     hints.last_busy = hints.last_busy.max(news.hints.last_busy + offset);
     hints.last_process_change = hints.last_process_change.max(news.hints.last_process_change + offset);
     if let Some(roll) = news.roll {

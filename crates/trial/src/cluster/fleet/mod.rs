@@ -1,19 +1,21 @@
 //! The keeper's outposts. It has none, and no thread for them, until a job needs one.
 //!
-//! The fleet is locked before the board, and never while the board is.
+//! The fleet is locked before the shared state, and never while the shared state is.
 
 mod lines;
 mod survey;
 
 use super::post::{Address, Heard, Post};
 use super::remote::{self, Client, Refusal};
-use super::wire::{Mission, Order};
-use super::{Hosts, hostlist, slurm};
-use crate::board::Shared;
+use super::slurm;
+use crate::job_state::Shared;
+use crate::protocol::Hosts;
 use crate::protocol::Survivor;
+use crate::wire::{Mission, Order};
 use hangdog_judge::hosts::Unpacker;
 use hangdog_model::Pid;
 use hangdog_probe::Observer;
+use hangdog_sys::hostlist;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;

@@ -4,7 +4,7 @@ use super::lines::shift;
 use super::{Fleet, SHORTEST_LOSS_SECONDS, State};
 use crate::cluster::post::{Address, Post, WORRYING_SILENCE_SECONDS};
 use crate::cluster::slurm;
-use crate::cluster::wire::{Account, Order, Question};
+use crate::wire::{Account, Order, Question};
 use hangdog_judge::hosts::{self, LostHost, Part, Unpacker};
 use hangdog_model::{Device, Pid, Scene, words};
 use std::collections::{BTreeSet, HashMap};
@@ -204,7 +204,7 @@ impl Fleet {
     pub fn home(&self) -> String {
         let state = self.state();
         let own = state.posts.iter().find(|(_, post)| state.is_at_home(post));
-        own.map_or_else(hangdog_probe::proc::hostname, |((host, _), _)| host.clone())
+        own.map_or_else(hangdog_sys::proc::hostname, |((host, _), _)| host.clone())
     }
 
     /// Adds the processes that have ended elsewhere to those in `own`, below `top`.

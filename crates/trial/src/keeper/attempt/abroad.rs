@@ -1,16 +1,17 @@
 //! The part of a trial that has to do with other hosts. For a job on one host, none of it does anything.
 
 use super::Attempt;
-use crate::cluster::wire::Mission;
-use crate::cluster::{hostlist, slurm};
-use crate::keeper::NAME;
+use crate::cluster::slurm;
 use crate::keeper::channel::Channel;
 use crate::protocol::Survivor;
+use crate::wire::Mission;
 use crate::{sweep, watcher};
 use hangdog_judge::hosts;
 use hangdog_model::{Device, Ending, Exit, Finding, Lane, Note, NoteKind, OsText, Scene, Timeline, Verdict};
-use hangdog_probe::{origin, proc};
 use hangdog_runtimes::srun;
+use hangdog_sys::helper::KEEPER_NAME;
+use hangdog_sys::hostlist;
+use hangdog_sys::proc;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -68,7 +69,7 @@ impl Attempt<'_> {
 
     /// Has the outposts that are known to be needed in place, before the trial's clock starts.
     pub(super) fn muster(&mut self, mark: &str) -> Result<(), String> {
-        static HOME: LazyLock<(String, String)> = LazyLock::new(|| (origin::machine(), proc::hostname()));
+        static HOME: LazyLock<(String, String)> = LazyLock::new(|| (proc::machine(), proc::hostname()));
         let mission = Mission {
             mark: Some(mark.to_owned()),
             home: (HOME.0.clone(), HOME.1.clone(), sweep::own_pid()),
@@ -81,17 +82,17 @@ impl Attempt<'_> {
         if !self.fleet.is_active() {
             return Ok(());
         }
-        self.shared.board().clock.pause();
+        self.shared.state().clock.pause();
         let most = MUSTER[usize::from(self.spec.hosts.names.is_empty())];
         self.turn_until(most, |attempt| attempt.must_end() || attempt.fleet.readiness().is_some());
-        self.shared.board().clock.resume();
+        self.shared.state().clock.resume();
         self.fleet.readiness().unwrap_or(Ok(()))
     }
 
     /// Once the trial is decided, and before anything is ended. `exit` is the job's, if it has ended by itself.
     pub(super) fn hear_from_abroad(&mut self, exit: Option<Exit>) {
         let has_failed = exit.is_some_and(|exit| exit != Exit::Code(0));
-        if has_failed && self.link.is_away {
+        if has_failed && self.supervisor.is_away {
             self.turn_until(PREEMPTION, Self::must_end);
         }
         self.elsewhere
@@ -114,7 +115,7 @@ impl Attempt<'_> {
             // Nothing counts what `ssh` starts, so any of the named hosts may have had a process too short to be seen.
             names.extend(self.spec.hosts.names.iter().cloned());
         }
-        let has_ended_ranks = self.shared.board().ended.iter().any(|ending| ending.leads_rank);
+        let has_ended_ranks = self.shared.state().processes.ended.iter().any(|ending| ending.leads_rank);
         if !names.is_empty() && (has_ended_ranks || self.lineage.living().any(|process| process.leads_rank)) {
             names.push(self.fleet.home());
         }
@@ -141,7 +142,8 @@ impl Attempt<'_> {
         let is_local = [proc::hostname(), self.fleet.home()].contains(&culprit.host);
         let copy = self.roots.iter().position(|&(client, _)| is_local && client == culprit.pid);
         let ending = scene.ended.iter().rfind(|ending| scene.locate(ending.pid) == (&culprit.host, culprit.pid));
-        let is_prefix = culprit.rank.is_none() && ending.is_some_and(|it| ["hangdog", NAME].contains(&&*it.name));
+        let is_prefix =
+            culprit.rank.is_none() && ending.is_some_and(|it| ["hangdog", KEEPER_NAME].contains(&&*it.name));
         if self.spec.hosts.runs_on_each && (copy.is_some() || is_prefix) {
             culprit.host = copy.and_then(|copy| self.host_of(copy)).unwrap_or(&culprit.host).clone();
             culprit.rank = culprit.rank.or(self.spec.job.ranks.and(copy).map(|copy| copy as u32));
@@ -161,7 +163,7 @@ impl Attempt<'_> {
         let mut scene = self.fleet.with_endings(own, root.pid);
         // Ranks that a daemon has started on this host have spoken to this keeper.
         for ending in scene.ended.iter_mut().filter(|ending| ending.exception.is_none()) {
-            ending.exception = self.shared.board().exceptions.get(&ending.pid).cloned();
+            ending.exception = self.shared.state().said.exceptions.get(&ending.pid).cloned();
         }
         scene
     }

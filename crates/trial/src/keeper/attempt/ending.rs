@@ -1,13 +1,13 @@
 //! How a trial ends: the last looks at a job that somebody else is ending, and the outcome.
 
 use super::Attempt;
-use crate::board::Urgent;
+use crate::job_state::Urgent;
 use crate::keeper::alarms;
-use crate::protocol::{Outcome, Reply};
+use crate::protocol::{Reply, TrialOutcome};
 use crate::sweep;
 use hangdog_judge::{Aftermath, explain_failure, hindsight, hosts, label, memory_growth, outlier_stalls};
 use hangdog_model::{Ending, Exit, Finding, Note, NoteKind, Scene, Trial, Verdict, words};
-use hangdog_probe::proc;
+use hangdog_sys::proc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,30 +19,26 @@ const AFTER_A_FAILURE: Duration = Duration::from_secs(10);
 const YOUNGEST_TO_LOOK_AT_SECONDS: f64 = 1.0;
 
 impl Attempt<'_> {
-    /// Tells the watcher of failures and alarms, and the supervisor of a stall.
-    pub(super) fn pass_on_news(&mut self) {
-        let mut board = self.shared.board();
-        let news = board.ended.iter().rev().take_while(|ending| Some((ending.pid, ending.exit)) != self.last_ending);
+    /// Tells the watcher of failures and alarms.
+    pub(super) fn raise_alarms(&mut self) {
+        let mut state = self.shared.state();
+        let news =
+            state.processes.ended.iter().rev().take_while(|ending| Some((ending.pid, ending.exit)) != self.last_ending);
         let matters = |ending: &Ending| ending.leads_rank || self.roots.iter().any(|root| root.0 == ending.pid);
         let first_failure = news.filter(|ending| ending.is_bad() && matters(ending)).last().cloned();
-        self.last_ending = board.ended.last().map(|ending| (ending.pid, ending.exit));
-        if let Some(ending) = first_failure.filter(|_| !board.is_over) {
-            alarms::on_failure(&mut board, &ending);
+        self.last_ending = state.processes.ended.last().map(|ending| (ending.pid, ending.exit));
+        if let Some(ending) = first_failure.filter(|_| !state.is_over) {
+            alarms::on_failure(&mut state, &ending);
         }
         if self.spec.patience.is_endless() {
-            (board.urgent, board.alarms) = Default::default();
-        } else if board.urgent.is_some() {
+            (state.urgent, state.alarms) = Default::default();
+        } else if state.urgent.is_some() {
             self.shared.wake_watcher();
-        }
-        let suspicion = board.suspicion.take();
-        drop(board);
-        if let Some(finding) = suspicion {
-            self.link.send(&Reply::Suspected(Box::new(finding)));
         }
     }
 
     fn is_looking(&self) -> bool {
-        self.watching.is_running() && self.shared.board().urgent.is_some() && !self.is_told_to_kill
+        self.watching.is_running() && self.shared.state().urgent.is_some() && !self.is_told_to_kill
     }
 
     /// Before anything is ended, for a job that has failed or is being interrupted with no verdict.
@@ -52,25 +48,24 @@ impl Attempt<'_> {
             let is_done = |it: &Self| !has_failed || !it.has_children || !it.is_looking() || it.must_end();
             return self.turn_until(AFTER_A_FAILURE, is_done);
         }
-        let was_signalled = self.is_interrupted || self.link.is_terminated;
+        let was_signalled = self.is_interrupted || self.supervisor.is_terminated;
         if !was_signalled || seconds < YOUNGEST_TO_LOOK_AT_SECONDS || self.spec.patience.is_endless() {
             return;
         }
-        self.shared.board().ask_for(Urgent::Interruption);
+        self.shared.state().ask_for(Urgent::Interruption);
         self.shared.wake_watcher();
         self.turn_until(AFTER_A_SIGNAL, |attempt| !attempt.is_looking());
-        let mut board = self.shared.board();
-        let found = board.interruption.take().or_else(|| board.verdict.take());
-        drop(board);
+        self.take_events();
+        let found = self.watching.interruption.take().or_else(|| self.watching.verdict.take());
         let (finding, scene) = found.unzip();
         let outcome = self.conclude(seconds, finding, scene);
-        self.link.send(&Reply::Log(self.output.log()));
-        self.link.send(&Reply::Interrupted(Box::new(outcome)));
+        self.supervisor.send(&Reply::Log(self.output.log()));
+        self.supervisor.send(&Reply::Interrupted(Box::new(outcome)));
     }
 
     /// A rank that is missed may have left only because it gave up on one that is stuck.
     pub(super) fn behind_dead_peer(&self, finding: Finding, scene: Scene) -> (Finding, Scene) {
-        let alarms = self.shared.board().alarms.clone();
+        let alarms = self.shared.state().alarms.clone();
         match hindsight::explain_dead_peer(&scene, &alarms, &self.spec.judging.ignored()) {
             Some((earlier, Some(seen))) if finding.verdict == Verdict::Hang => (earlier, seen),
             _ => (finding, scene),
@@ -78,12 +73,12 @@ impl Attempt<'_> {
     }
 
     pub(super) fn explain(&mut self, exit: Exit, seconds: f64) -> (Finding, Option<Scene>) {
-        let mut board = self.shared.board();
-        self.lineage.scan(&mut board, &[]);
-        let (ended, position, alarms) = (board.endings(), board.job_position.clone(), board.alarms.clone());
+        let mut state = self.shared.state();
+        self.lineage.scan(&mut state, &[]);
+        let (ended, position, alarms) = (state.endings(), state.said.job_position.clone(), state.alarms.clone());
         let as_launcher =
-            Ending { pid: sweep::own_pid(), exit: Some(exit), ended_seconds: board.clock.now(), ..Ending::default() };
-        drop(board);
+            Ending { pid: sweep::own_pid(), exit: Some(exit), ended_seconds: state.clock.now(), ..Ending::default() };
+        drop(state);
         if let Some(loss) = self.explain_loss() {
             return (loss, None);
         }
@@ -110,29 +105,31 @@ impl Attempt<'_> {
 
     /// The last scene that was taken for work, ready to be kept.
     fn acquittal(&self) -> Option<Scene> {
-        let mut scene = Arc::unwrap_or_clone(self.shared.board().acquittal.take()?);
+        let mut scene = Arc::unwrap_or_clone(self.shared.state().seen.acquittal.take()?);
         label(&mut scene, &self.spec.judging.ignored(), None);
         hosts::thin(&mut scene, &[]);
         Some(scene)
     }
 
-    pub(super) fn conclude(&mut self, seconds: f64, finding: Option<Finding>, scene: Option<Scene>) -> Outcome {
+    pub(super) fn conclude(&mut self, seconds: f64, finding: Option<Finding>, scene: Option<Scene>) -> TrialOutcome {
         let is_kept = self.spec.keep_log || finding.is_some();
         let acquittal = is_kept.then(|| self.acquittal()).flatten();
-        let board = &mut *self.shared.board();
+        let state = &mut *self.shared.state();
         let verdict = finding.as_ref().map_or(Verdict::Pass, |finding| finding.verdict);
         if let Some(test) = finding.as_ref().and_then(|finding| finding.position.test.as_deref()) {
             self.marks.close_struck_test(test, verdict, seconds);
         }
         if verdict == Verdict::Pass {
-            board.watch.mark(board.last_mark);
-            board.watch.finish(seconds);
+            state.seen.watch.mark(state.said.last_mark);
+            state.seen.watch.finish(seconds);
         }
-        let mut notes = outlier_stalls(&self.marks.gaps, &board.ledger);
+        let mut notes = outlier_stalls(&self.marks.gaps, &state.seen.ledger);
         let was_given_up = finding.as_ref().is_some_and(|finding| finding.ended_by.is_some());
-        if notes.is_empty() && board.watch.longest_stall >= 10.0 && !was_given_up {
-            let summary =
-                format!("everything waited for up to {}, and then went on", words::duration(board.watch.longest_stall));
+        if notes.is_empty() && state.seen.watch.longest_stall >= 10.0 && !was_given_up {
+            let summary = format!(
+                "everything waited for up to {}, and then went on",
+                words::duration(state.seen.watch.longest_stall)
+            );
             notes.push(Note::new(NoteKind::Stall, summary));
         }
         notes.extend(memory_growth(&self.marks.tests));
@@ -142,25 +139,29 @@ impl Attempt<'_> {
                 "the job was suspended, while its own timeouts kept running".to_owned(),
             ));
         }
-        notes.extend(self.watching.note());
+        notes.extend(self.watching.fault.clone());
         notes.append(&mut self.elsewhere.notes);
         let mut trial = Trial {
-            timeline: is_kept.then(|| self.elsewhere.add_lanes(self.lineage.timeline(board, seconds))).flatten(),
+            timeline: is_kept.then(|| self.elsewhere.add_lanes(self.lineage.timeline(state, seconds))).flatten(),
             hosts: std::mem::take(&mut self.elsewhere.hosts),
             devices: [self.devices.used(), std::mem::take(&mut self.elsewhere.devices)].concat(),
             verdict,
             seconds,
-            longest_gap_seconds: self.marks.longest_gap.max(board.longest_gap_elsewhere).max(seconds - board.last_mark),
-            longest_stall_seconds: board.watch.longest_stall,
-            examinations: board.examinations,
-            traces: board.traces,
+            longest_gap_seconds: self
+                .marks
+                .longest_gap
+                .max(state.said.longest_gap_elsewhere)
+                .max(seconds - state.said.last_mark),
+            longest_stall_seconds: state.seen.watch.longest_stall,
+            examinations: state.seen.examinations,
+            traces: state.seen.traces,
             disturbed: self.was_paused,
             finding,
             notes,
             tests: std::mem::take(&mut self.marks.tests),
             ..Trial::default()
         };
-        board.chaos.iter().for_each(|chaos| chaos.account(&mut trial));
-        Outcome { trial, scene, acquittal }
+        state.chaos.iter().for_each(|chaos| chaos.account(&mut trial));
+        TrialOutcome { trial, scene, acquittal }
     }
 }

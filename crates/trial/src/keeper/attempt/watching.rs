@@ -1,61 +1,42 @@
-//! Starts a trial's watcher, and starts it again if it dies: an unwatched job would hang for ever.
+//! The policy of `run` and the searches: the first verdict ends the watching, and all else is passed on.
 
 use super::Attempt;
 use crate::examiner::Subject;
-use crate::signals;
-use crate::watcher::{Brief, Watcher};
-use hangdog_model::{Note, NoteKind};
+use crate::protocol::Reply;
+use crate::watcher::{self, Event, WatchSettings};
+use hangdog_model::{Finding, Note, NoteKind, Scene};
+use hangdog_sys::signals;
+use std::io;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::mpsc::{self, Receiver};
 use std::thread::JoinHandle;
-
-/// A watcher that keeps dying is started again after this long, times the number of its deaths.
-const PAUSE_SECONDS: f64 = 0.5;
-const MOST_FAILED_STARTS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Watching {
-    thread: Option<JoinHandle<()>>,
-    has_returned: bool,
-    deaths: u32,
-    next_start: f64,
-    failed_starts: u32,
-    /// What the first one to die said.
-    last_words: Option<String>,
-    /// Why none can be started.
-    pub obstacle: Option<String>,
+    thread: Option<JoinHandle<io::Result<()>>>,
+    events: Option<Receiver<Event>>,
+    pub verdict: Option<(Finding, Scene)>,
+    /// What the look after a signal to hangdog has found.
+    pub interruption: Option<(Finding, Scene)>,
+    /// The note on the first fault.
+    pub fault: Option<Note>,
+    /// Why no thread could be started.
+    pub obstacle: Option<io::Error>,
 }
 
 impl Watching {
     pub fn is_running(&self) -> bool {
         self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
     }
-
-    pub fn note(&self) -> Option<Note> {
-        let summary =
-            |words| format!("hangdog's watcher failed and was started again, which is a bug in hangdog: {words}");
-        self.last_words.as_ref().map(|words| Note::new(NoteKind::Watcher, summary(words)))
-    }
-
-    fn collect(&mut self, now: f64) {
-        match self.thread.take_if(|thread| thread.is_finished()).map(JoinHandle::join) {
-            None => {}
-            Some(Ok(())) => self.has_returned = true,
-            Some(Err(panic)) => {
-                let words = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-                self.last_words.get_or_insert(words.unwrap_or_default().to_owned());
-                self.next_start = now + PAUSE_SECONDS * f64::from(self.deaths);
-                self.deaths += 1;
-            }
-        }
-    }
 }
 
 impl Attempt<'_> {
-    pub(super) fn keep_watching(&mut self, now: f64) {
-        self.watching.collect(now);
-        if self.watching.thread.is_some() || self.watching.has_returned || now < self.watching.next_start {
+    /// Does nothing if it has been called before.
+    pub(super) fn start_watching(&mut self) {
+        if self.watching.events.is_some() {
             return;
         }
-        let brief = Brief {
+        let settings = WatchSettings {
             subject: Subject::OwnJob,
             patience: self.spec.patience.clone(),
             timeout_seconds: self.spec.timeout_seconds,
@@ -64,19 +45,42 @@ impl Attempt<'_> {
             fleet: self.fleet.clone(),
             channel: Some(self.channel.folder().to_owned()),
         };
-        let shared = self.shared.clone();
-        let watch = move || {
-            let verdict = Watcher::new(brief, shared.clone()).run();
-            shared.board().verdict = verdict;
+        let (sender, events) = mpsc::channel();
+        let mut policy = move |event| {
+            let flow = if matches!(event, Event::Hung(..)) { Break(()) } else { Continue(()) };
+            let _ = sender.send(event);
             signals::wake();
+            flow
         };
-        match std::thread::Builder::new().spawn(watch) {
+        let shared = self.shared.clone();
+        self.watching.events = Some(events);
+        match std::thread::Builder::new().spawn(move || watcher::watch(&settings, &shared, &mut policy)) {
             Ok(thread) => self.watching.thread = Some(thread),
-            Err(error) => {
-                self.watching.failed_starts += 1;
-                let is_hopeless = self.watching.failed_starts >= MOST_FAILED_STARTS;
-                self.watching.obstacle =
-                    is_hopeless.then(|| format!("no thread could be started to watch the job: {error}"));
+            Err(error) => self.watching.obstacle = Some(error),
+        }
+    }
+
+    pub(super) fn take_events(&mut self) {
+        let watching = &mut self.watching;
+        if let Some(Ok(Err(error))) = watching.thread.take_if(|thread| thread.is_finished()).map(JoinHandle::join) {
+            watching.obstacle = Some(error);
+        }
+        for event in watching.events.iter().flat_map(Receiver::try_iter) {
+            match event {
+                Event::Status(status) => self.supervisor.send(&Reply::Status(status)),
+                Event::Suspected(finding) | Event::AtOnePlace(finding) => {
+                    self.supervisor.send(&Reply::Suspected(Box::new(finding)));
+                }
+                Event::Hung(finding, scene) | Event::OutOfTime(finding, scene) => {
+                    watching.verdict = Some((finding, scene))
+                }
+                Event::Interrupted(finding, scene) => watching.interruption = Some((finding, scene)),
+                Event::Fault(words) => {
+                    let summary =
+                        format!("hangdog's watcher failed and was started again, which is a bug in hangdog: {words}");
+                    watching.fault.get_or_insert(Note::new(NoteKind::Watcher, summary));
+                }
+                Event::Recovered => {}
             }
         }
     }

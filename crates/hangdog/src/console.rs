@@ -162,7 +162,7 @@ pub fn with_status<T>(may_redraw: bool, status: impl Fn() -> Option<String> + Se
     })
 }
 
-/// With every control character escaped, as JSON requires of only some, and with nothing that a CI runner obeys.
+/// A document as JSON, with every control character escaped and with nothing that a CI runner obeys.
 pub fn json(document: &impl serde::Serialize) -> String {
     let (pretty, mut text) = (serde_json::to_string_pretty(document).unwrap_or_default(), String::new());
     for c in pretty.chars() {

@@ -43,7 +43,7 @@ impl Recording {
             if self.job_owns_stdout { console::say(text.trim_end()) } else { console::print(text) }
         }
         if console::is_in_github_actions() {
-            actions::publish(&self.dossier(None));
+            actions::publish(&self.data(None));
         }
         result.map(|()| summary.end.interrupted_by.map_or(code, exit_code::interrupted))
     }

@@ -40,7 +40,8 @@ pub struct Resolved {
     pub profile: Option<String>,
 }
 
-/// With a job given again, the arguments are taken as they stand. Without, they are added to the recorded ones.
+/// Finds the record to resume and the arguments to use. With a job given again, the arguments are taken as they stand.
+/// Without, they are added to the recorded ones.
 pub fn resolve(arguments: Vec<OsString>, profile: Option<String>) -> Result<Resolved> {
     let (own, job) = split(&arguments);
     let mut own = own.to_vec();

@@ -184,7 +184,7 @@ impl<S: Subject> Course<'_, S> {
         Ok(())
     }
 
-    /// If there is a bad one, goes on as though it had never been given a trial.
+    /// Looks for a bad host. If there is one, the search goes on as though that host had never been given a trial.
     fn set_aside_a_host(&mut self, context: &mut SearchContext) -> Result<bool> {
         let found = self.hosts.find(self.subject.name(), self.search.is_over());
         let Some(((decision, why), fresh)) =

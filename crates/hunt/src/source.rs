@@ -39,7 +39,8 @@ pub struct Source {
 }
 
 impl Source {
-    /// With `--in-place` this first undoes what a killed search left, so it comes before any revision is looked up.
+    /// Opens the repository. With `--in-place` this first undoes what a killed search left, so it comes before any
+    /// revision is looked up.
     pub fn open(settings: &BuildSettings, common: &SearchSettings) -> Result<Self> {
         common.check_recipe_suits_any_build()?;
         let is_in_tree = common.command[0].as_encoded_bytes().contains(&b'/');

@@ -63,7 +63,7 @@ impl<V: Clone> WarmUp<V> {
         self.untestable >= MOST_UNTESTABLE
     }
 
-    /// With a lower `--min-rate`, that takes longer.
+    /// Whether the warm-up has run enough trials to give up or go on. A lower `--min-rate` takes more.
     pub fn has_tried_all(&self, context: &SearchContext) -> bool {
         self.trials() >= MOST_TRIALS
             && (self.best(context).is_some() || self.trials() as f64 * context.settings().min_rate >= 3.0)

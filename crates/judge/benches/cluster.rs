@@ -4,7 +4,7 @@
 #![allow(clippy::print_stdout)]
 
 use hangdog_judge::hosts::{self, Arrival, Packed, Part, Unpacker};
-use hangdog_judge::{Assessment, Case};
+use hangdog_judge::{Assessment, ClassifiedScene};
 use hangdog_model::{Connection, Finding, Pid, Process, Scene, WaitKind};
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -97,7 +97,7 @@ impl Job {
         let (mut spent, mut finding) = (Duration::ZERO, Finding::default());
         for is_second in [false, true] {
             let (mut scene, began) = (self.merged(&mut spent), Instant::now());
-            let case = Case::new(&scene, &[]);
+            let case = ClassifiedScene::new(&scene, &[]);
             assert!(matches!(case.assess(), Assessment::Stalled(_)));
             if is_second {
                 finding = case.diagnose();

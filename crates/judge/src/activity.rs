@@ -18,7 +18,7 @@ pub enum Activity {
     Stopped,
     /// Waits in the kernel. Each waking is progress.
     Blocked,
-    /// The same, but woken by chatter or housekeeping, so that its wakings show nothing.
+    /// Waits in the kernel, and is woken by chatter or housekeeping, so that its wakings show nothing.
     Listening,
     Polling,
     Spinning,

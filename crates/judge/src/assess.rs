@@ -2,8 +2,8 @@
 
 use crate::activity::{Activity, Classifier};
 use crate::blame::{self};
-use crate::case::Case;
 use crate::cast::Cast;
+use crate::classified::ClassifiedScene;
 use crate::devices;
 use crate::graph;
 use crate::rule::Rule;
@@ -49,19 +49,19 @@ pub struct Stall {
     pub spins: bool,
 }
 
-impl<'a> Case<'a> {
+impl<'a> ClassifiedScene<'a> {
     /// `ignore` matches the names of processes, threads and functions that are only housekeeping.
-    pub fn new(scene: &'a Scene, ignore: &'a [Regex]) -> Case<'a> {
-        Case::classified(scene, ignore, None)
+    pub fn new(scene: &'a Scene, ignore: &'a [Regex]) -> ClassifiedScene<'a> {
+        ClassifiedScene::classified(scene, ignore, None)
     }
 
     /// For a scene of a job that went on to give up at `moment`.
-    pub(crate) fn in_hindsight(scene: &'a Scene, ignore: &'a [Regex], moment: f64) -> Case<'a> {
-        Case::classified(scene, ignore, Some(moment))
+    pub(crate) fn in_hindsight(scene: &'a Scene, ignore: &'a [Regex], moment: f64) -> ClassifiedScene<'a> {
+        ClassifiedScene::classified(scene, ignore, Some(moment))
     }
 
     /// For a job that is known to give up at some moment, if it is.
-    pub fn classified(scene: &'a Scene, ignore: &'a [Regex], gave_up_at: Option<f64>) -> Case<'a> {
+    pub fn classified(scene: &'a Scene, ignore: &'a [Regex], gave_up_at: Option<f64>) -> ClassifiedScene<'a> {
         let cast = Cast::new(scene, ignore);
         let threads = scene.threads().map(|(process, thread)| (thread.tid, (process, thread))).collect();
         let classify = |(process, thread)| Classifier { cast: &cast, process, thread, gave_up_at }.classify();
@@ -72,7 +72,7 @@ impl<'a> Case<'a> {
         }
         let holds_locks = |thread: &Thread| thread.python.as_ref().is_some_and(|python| !python.holds_locks.is_empty());
         let lock_holders = scene.threads().filter(|(_, thread)| holds_locks(thread)).collect();
-        let mut case = Case { scene, cast, threads, activities, by_rank, lock_holders, overruled: false };
+        let mut case = ClassifiedScene { scene, cast, threads, activities, by_rank, lock_holders, overruled: false };
         case.set_aside_what_cannot_help();
         case
     }
@@ -241,7 +241,7 @@ impl<'a> Case<'a> {
 
 /// Writes beside each thread what it was taken to be doing, and by which rule. `gave_up_at` is as for `in_hindsight`.
 pub fn label(scene: &mut Scene, ignore: &[Regex], gave_up_at: Option<f64>) {
-    let case = Case::classified(scene, ignore, gave_up_at);
+    let case = ClassifiedScene::classified(scene, ignore, gave_up_at);
     let words = |thread: &Thread| format!("{} {}", case.activity(thread.tid).name(), case.reason(thread));
     let labels = Vec::from_iter(scene.threads().map(|(_, thread)| words(thread)));
     for (thread, label) in scene.processes.iter_mut().flat_map(|process| &mut process.threads).zip(labels) {

@@ -35,7 +35,7 @@ pub fn is_known_helper(thread: &Thread) -> bool {
     any_has(&thread.stack, Role::Helper) && user_frame(&thread.stack).is_none()
 }
 
-/// Its stack does not yet show whose thread it is.
+/// Whether a thread's stack does not yet show whose thread it is.
 pub fn is_unplaced(thread: &Thread) -> bool {
     thread.stack.is_empty() || thread.stack_is_cut && thread.stack.iter().all(|frame| frame.has(Role::System))
 }
@@ -62,7 +62,7 @@ pub struct Cast<'a> {
     launchers: HashSet<Pid>,
     /// Threads being joined and processes being waited for.
     awaited: HashSet<Pid>,
-    /// The same, and those at the other end of any wait.
+    /// Whatever is awaited, and whatever is at the other end of any wait.
     pub peers: HashSet<Pid>,
     /// Processes whose accelerators were all seen to do no work.
     pub with_still_devices: HashSet<Pid>,

@@ -2,7 +2,7 @@
 
 use crate::activity::Activity;
 use crate::calls;
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::graph;
 use crate::phrases::{grouped, listed, on_host, process_name};
 use crate::threads;
@@ -17,7 +17,7 @@ const FRAMES_PER_GROUP: usize = 6;
 /// Any further culprits are given only the frame that says where they are.
 const MOST_WHOLE_STACKS: usize = 1024;
 
-impl Case<'_> {
+impl ClassifiedScene<'_> {
     fn owner(&self, process: &Process) -> String {
         let pid = self.scene.locate(process.pid).1;
         match process.rank {

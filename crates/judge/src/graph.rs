@@ -1,7 +1,7 @@
 //! Who waits for whom. Nodes are threads; a process stands for its main thread.
 
 use crate::activity::Activity;
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::threads;
 use hangdog_model::{Pid, Process, Thread, WaitKind, library_call, user_frame};
 use hangdog_runtimes::{Role, any_has};
@@ -10,7 +10,7 @@ use petgraph::graphmap::DiGraphMap;
 use std::collections::{BTreeSet, HashSet};
 
 /// The threads and processes that the kernel or the C library says `tid` waits for.
-pub fn awaited(case: &Case, tid: Pid) -> Vec<Pid> {
+pub fn awaited(case: &ClassifiedScene, tid: Pid) -> Vec<Pid> {
     let waits = case.activity(tid).is_waiting();
     let peers = case.threads[&tid].1.wait.iter().filter(|_| waits).flat_map(|wait| &wait.peers);
     let live_thread = |peer: &Pid| {
@@ -29,8 +29,8 @@ pub fn awaited(case: &Case, tid: Pid) -> Vec<Pid> {
     peers.filter(|peer| !is_vague(peer)).filter_map(live_thread).collect()
 }
 
-/// The same, with guesses where a wait records no owner.
-pub fn awaited_or_named(case: &Case, tid: Pid) -> Vec<Pid> {
+/// The threads that could end this one's wait, with guesses where the wait records no owner.
+pub fn awaited_or_named(case: &ClassifiedScene, tid: Pid) -> Vec<Pid> {
     let known = awaited(case, tid);
     match wanted_python_lock(case.threads[&tid].1) {
         _ if !known.is_empty() || !case.activity(tid).is_waiting() => known,
@@ -44,8 +44,8 @@ fn wanted_python_lock(thread: &Thread) -> Option<&str> {
     thread.python.as_ref()?.wants_lock.as_deref().filter(|_| is_blocked)
 }
 
-/// As their source names them.
-fn python_lock_holders(case: &Case, tid: Pid, wanted: &str) -> Vec<Pid> {
+/// The threads that hold the Python lock `wanted`, going by the names that their source gives to locks.
+fn python_lock_holders(case: &ClassifiedScene, tid: Pid, wanted: &str) -> Vec<Pid> {
     let (process, thread) = case.threads[&tid];
     let is_shared = threads::wait_kind(thread) == Some(WaitKind::SharedCondition);
     let host = case.scene.locate(tid).0;
@@ -87,7 +87,7 @@ pub fn is_idle_on_queue(thread: &Thread) -> bool {
 }
 
 /// The threads in the user's code that have not come to the barrier, future or exit at which `tid` waits.
-fn latecomers(case: &Case, tid: Pid) -> Vec<Pid> {
+fn latecomers(case: &ClassifiedScene, tid: Pid) -> Vec<Pid> {
     let (process, thread) = case.threads[&tid];
     if !gathers(thread) {
         return Vec::new();
@@ -137,11 +137,11 @@ pub fn terminals(starts: impl IntoIterator<Item = Pid>, edges: impl Fn(Pid) -> V
 }
 
 /// Those that `tid` waits for, if it waits for a lock or a thread.
-pub fn lock_owners(case: &Case, tid: Pid) -> Vec<Pid> {
+pub fn lock_owners(case: &ClassifiedScene, tid: Pid) -> Vec<Pid> {
     if is_lock_wait(case, tid) { awaited_or_named(case, tid) } else { Vec::new() }
 }
 
-fn is_lock_wait(case: &Case, tid: Pid) -> bool {
+fn is_lock_wait(case: &ClassifiedScene, tid: Pid) -> bool {
     let thread = case.threads[&tid].1;
     let has_owner = matches!(
         threads::wait_kind(thread),

@@ -2,7 +2,7 @@
 
 use crate::activity::Activity;
 use crate::assess::Assessment;
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::devices;
 use hangdog_model::{Finding, Pid, Position, SlowCause, Spending, Verdict, WaitKind, words};
 use std::collections::{BTreeMap, VecDeque};
@@ -87,7 +87,7 @@ pub fn in_words(cause: SlowCause) -> &'static str {
 }
 
 /// For a job that was not hung when its time ran out.
-pub fn explain_slowness(case: &Case) -> Finding {
+pub fn explain_slowness(case: &ClassifiedScene) -> Finding {
     let totals: BTreeMap<Pid, &Spending> = case.scene.spent.iter().map(|spent| (spent.pid, spent)).collect();
     let cause_of = |tid: Pid| {
         let (process, thread) = case.threads[&tid];
@@ -146,7 +146,7 @@ pub fn explain_slowness(case: &Case) -> Finding {
 }
 
 /// The main threads of the processes whose device is at work, and words for what they are doing.
-pub(crate) fn work_on_device(case: &Case) -> Option<(Vec<Pid>, String)> {
+pub(crate) fn work_on_device(case: &ClassifiedScene) -> Option<(Vec<Pid>, String)> {
     let reading = case.device_at_work()?;
     let users = Vec::from_iter(reading.users.iter().copied().filter(|pid| case.threads.contains_key(pid)));
     let site =
@@ -155,7 +155,7 @@ pub(crate) fn work_on_device(case: &Case) -> Option<(Vec<Pid>, String)> {
     Some((users, format!("computing on {name}{}: {figures}", site.unwrap_or_default())))
 }
 
-pub(crate) fn slow_finding(case: &Case, cause: SlowCause, summary: String, workers: &[Pid]) -> Finding {
+pub(crate) fn slow_finding(case: &ClassifiedScene, cause: SlowCause, summary: String, workers: &[Pid]) -> Finding {
     let mut finding = Finding::new(Verdict::Slow, cause, summary);
     finding.cause = Some(cause);
     finding.culprits = case.culprits(workers, |_| in_words(cause).to_owned());

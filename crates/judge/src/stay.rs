@@ -1,6 +1,6 @@
 //! A job that cannot be shown to wait, and yet stays at one place. hangdog says where, and lets it run.
 
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::patience::Limits;
 use crate::phrases::{grouped, listed};
 use hangdog_model::{Finding, Pid, Verdict, telling_frame};
@@ -8,10 +8,13 @@ use hangdog_model::{Finding, Pid, Verdict, telling_frame};
 /// A short `--patience` is no reason to remark on every step of a job.
 const SHORTEST_SECONDS: f64 = 10.0;
 
+/// A function, and the line at which it calls the next.
+type CallSite = (String, Option<u32>);
+
 #[derive(Default)]
 pub struct Stay {
     /// For each process, the user's functions that its main thread is in, with the lines of their calls.
-    place: Vec<(Pid, Vec<(String, Option<u32>)>)>,
+    place: Vec<(Pid, Vec<CallSite>)>,
     since: f64,
     is_told: bool,
 }
@@ -19,7 +22,7 @@ pub struct Stay {
 impl Stay {
     /// Takes in an examination that found work. Gives an account of the job once, when it has been at one place for
     /// as long as a suspected hang is waited out.
-    pub fn notice(&mut self, case: &Case, now: f64, limits: &Limits) -> Option<Finding> {
+    pub fn notice(&mut self, case: &ClassifiedScene, now: f64, limits: &Limits) -> Option<Finding> {
         let mains = case
             .scene
             .threads()
@@ -38,7 +41,7 @@ impl Stay {
     }
 }
 
-fn account(case: &Case) -> Finding {
+fn account(case: &ClassifiedScene) -> Finding {
     let workers = Vec::from_iter(case.with(|activity| activity.may_be_at_work()).map(|(_, thread)| thread.tid));
     let by_reason = grouped(workers.iter().copied(), |tid| {
         let thread = case.threads[tid].1;

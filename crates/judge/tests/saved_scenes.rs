@@ -3,7 +3,7 @@
 //! Each `scenes/NAME.json.gz` has what the judge makes of it in `scenes/NAME.txt`. `scenes/add` saves a new one.
 
 use flate2::read::GzDecoder;
-use hangdog_judge::{Assessment, Case, explain_slowness};
+use hangdog_judge::{Assessment, ClassifiedScene, explain_slowness};
 use hangdog_model::{Frame, Pid, Process, Scene, SlowCause, Thread, Wait, WaitKind};
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,7 +17,7 @@ fn scene(name: &str) -> Scene {
 
 /// The assessment and the culprits, and then each process with the rule that each of its threads falls under.
 fn judgement(scene: &Scene) -> String {
-    let case = Case::new(scene, &[]);
+    let case = ClassifiedScene::new(scene, &[]);
     let mut lines = match case.assess() {
         Assessment::Progress => vec![format!("progress: {}", case.sign_of_work().unwrap_or("nothing waits".into()))],
         Assessment::Undecided => vec!["undecided".to_owned()],
@@ -66,7 +66,7 @@ fn each_kind_of_slowness_is_no_hang_and_has_its_cause() {
     use SlowCause::*;
     for cause in [Paging, Throttled, Starved, Io, Computing] {
         let scene = scene(&cause.to_string());
-        let case = Case::new(&scene, &[]);
+        let case = ClassifiedScene::new(&scene, &[]);
         // A starved thread may not get to stop for ptrace in time, and then stays undecided.
         assert!(!matches!(case.assess(), Assessment::Stalled(_)), "{cause}");
         assert_eq!(explain_slowness(&case).cause, Some(cause));
@@ -76,16 +76,16 @@ fn each_kind_of_slowness_is_no_hang_and_has_its_cause() {
 #[test]
 fn of_mpi_ranks_that_all_use_a_core_only_the_straggler_is_named() {
     let scene = scene("computing");
-    let finding = explain_slowness(&Case::new(&scene, &[]));
+    let finding = explain_slowness(&ClassifiedScene::new(&scene, &[]));
     assert_eq!(finding.culprits.iter().map(|culprit| culprit.rank).collect::<Vec<_>>(), [Some(1)]);
 }
 
 #[test]
 fn a_mismatch_is_proof_only_where_every_rank_is_seen() {
     let mut scene = scene("mpi-mismatch");
-    assert_eq!(Case::new(&scene, &[]).diagnose().signature, "hang:collective-mismatch");
+    assert_eq!(ClassifiedScene::new(&scene, &[]).diagnose().signature, "hang:collective-mismatch");
     scene.processes.iter_mut().for_each(|process| process.world_size = process.world_size.map(|size| 2 * size));
-    let case = Case::new(&scene, &[]);
+    let case = ClassifiedScene::new(&scene, &[]);
     assert!(matches!(case.assess(), Assessment::Stalled(stall) if stall.on_unseen));
     assert_eq!(case.diagnose().signature, "hang:stall");
 }
@@ -93,17 +93,17 @@ fn a_mismatch_is_proof_only_where_every_rank_is_seen() {
 #[test]
 fn a_culprit_on_another_host_has_its_own_pid_and_a_missing_host_acquits() {
     let mut scene = scene("torch-two-hosts");
-    let culprit = Case::new(&scene, &[]).diagnose().culprits.remove(0);
+    let culprit = ClassifiedScene::new(&scene, &[]).diagnose().culprits.remove(0);
     assert_eq!((culprit.host.as_str(), culprit.rank, culprit.pid), ("n2", Some(2), 28));
     let elsewhere = scene.elsewhere.clone();
     scene.processes.retain(|process| elsewhere.locate(process.pid).is_none_or(|(host, _)| host == "n1"));
-    assert!(matches!(Case::new(&scene, &[]).assess(), Assessment::Progress));
+    assert!(matches!(ClassifiedScene::new(&scene, &[]).assess(), Assessment::Progress));
 }
 
 #[test]
 fn those_at_a_barrier_wait_for_the_rank_that_is_not() {
     let scene = scene("absent-from-barrier");
-    let finding = Case::new(&scene, &[]).diagnose();
+    let finding = ClassifiedScene::new(&scene, &[]).diagnose();
     assert_eq!(finding.culprits.iter().map(|culprit| culprit.rank).collect::<Vec<_>>(), [Some(2)]);
 }
 
@@ -124,7 +124,7 @@ fn crowd(size: Pid, wait: WaitKind) -> Scene {
 #[test]
 fn a_crowd_is_judged_whole() {
     for (wait, signature) in [(WaitKind::Signal, "hang:stall"), (WaitKind::Read, "hang:wait-cycle")] {
-        let finding = Case::new(&crowd(10_000, wait), &[]).diagnose();
+        let finding = ClassifiedScene::new(&crowd(10_000, wait), &[]).diagnose();
         assert_eq!(finding.signature, signature);
         assert!(finding.culprits.len() >= 9_999);
     }

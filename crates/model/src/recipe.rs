@@ -24,7 +24,7 @@ pub enum Kind {
     Call,
     /// In its own code, a moment after a system call.
     Preempt,
-    /// The same, a few instructions after.
+    /// In its own code, a few instructions after a system call.
     Step,
     /// At or just after a system call, the likelier the less often that place has been passed.
     Rare,

@@ -56,7 +56,7 @@ impl Elsewhere {
         Self::FIRST_ALIAS + self.ids.len() as Pid - 1
     }
 
-    /// Nothing for a number that is no alias.
+    /// The host and the real pid behind an alias, or `None` for a number that is no alias.
     pub fn locate(&self, alias: Pid) -> Option<(&str, Pid)> {
         let &(host, id) = self.ids.get(usize::try_from(alias.checked_sub(Self::FIRST_ALIAS)?).ok()?)?;
         Some((self.hosts.get(host as usize)?, id))
@@ -247,7 +247,7 @@ pub enum WaitKind {
     Join,
     /// A condition, semaphore, queue or barrier private to the process.
     Condition,
-    /// The same, in memory shared between processes.
+    /// A condition, semaphore, queue or barrier in memory shared between processes.
     SharedCondition,
     Child,
     /// For data on a pipe, socket or terminal.
@@ -326,7 +326,7 @@ pub enum Trace {
     SeenInCall,
     /// Its loop goes round on the same values of its own memory.
     Repeats,
-    /// The same, on memory shared with other processes.
+    /// Its loop goes round on the same values of memory that is shared with other processes.
     RepeatsOnShared,
     Advances,
     #[serde(other)]

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 thread_local! {
-    /// Only one stays open: a job may have more processes than we may have descriptors.
+    /// The one memory file that stays open: a job may have more processes than we may have descriptors.
     static LAST_OPENED: RefCell<Option<(Rc<str>, File)>> = const { RefCell::new(None) };
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-/// Nothing for a process in our own namespace.
+/// A process's pid namespace, or `None` if it is our own.
 fn foreign_namespace(pid: Pid) -> Option<PathBuf> {
     let of = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/pid")).ok();
     of(&pid.to_string()).filter(|theirs| Some(theirs) != of("self").as_ref())

@@ -13,7 +13,7 @@ use std::net::{IpAddr, SocketAddr};
 
 /// Set to a word of its own for each trial.
 pub const MARK: &str = "HANGDOG_JOB";
-/// The same, under a name that Open MPI passes on over `ssh`.
+/// The job's mark, under a name that Open MPI passes on over `ssh`.
 pub const MARK_FOR_OPEN_MPI: &str = "OMPI_HANGDOG_JOB";
 /// The ticket of a process that hangdog itself has had started.
 pub const TICKET: &str = "HANGDOG_TICKET";
@@ -44,7 +44,7 @@ fn ssh_ticket(client: SocketAddr) -> String {
 }
 
 impl Origin {
-    /// Nothing for another user's process, which cannot be read.
+    /// Reads a process's origin. That of another user's process cannot be read.
     pub fn of(pid: Pid) -> Option<Origin> {
         ranks::entries_at_exec(pid).map(|entries| Origin::parse(&entries))
     }

@@ -68,7 +68,7 @@ impl Sources {
         self.files.entry(key).or_insert_with(load).clone()
     }
 
-    /// Nothing for a Python file that is missing, does not parse, or has been saved since the process started.
+    /// A parsed Python file, unless it is missing, does not parse, or has been saved since the process started.
     pub fn syntax(&mut self, memory: &Memory, file: &str) -> Option<Rc<Syntax>> {
         let started = *self.starts.entry(memory.pid).or_insert_with(|| start_of(memory.pid));
         let source = self.get(memory, file).filter(|source| !source.has_changed_since(started))?;

@@ -44,7 +44,7 @@ impl Traffic {
     }
 }
 
-/// Only pages that are present: reading another would allocate it, and reading a device's may have effects.
+/// The shared pages that are present. Reading another would allocate it, and reading a device's may have effects.
 fn resident_shared_pages(memory: &Memory, page_size: u64) -> Vec<u64> {
     let is_plain_memory = |path: &str| {
         !path.starts_with("anon_inode")

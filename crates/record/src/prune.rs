@@ -90,7 +90,7 @@ fn trial_folders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 impl Stored {
-    /// Nothing for a link, a record that has been renamed, or a folder that only looks like a record.
+    /// The record in a folder. A link, a renamed record, or a folder that only looks like a record gives `None`.
     pub fn at(folder: &Path) -> Option<Stored> {
         let (start, facts) = (crate::first_start(folder).ok()?, folder.join(LOG_NAME).metadata().ok()?);
         (has_given_name(folder, &start.command) && !folder.is_symlink()).then_some(())?;

@@ -123,7 +123,7 @@ pub(crate) fn name(device: &Device) -> String {
     plain(&format!("{}{host}", device.name))
 }
 
-/// With whatever it takes to tell it from the other rows of that name.
+/// A device's name, with whatever it takes to tell it from the other rows of that name.
 pub(crate) fn distinct_name(device: &Device, summary: &Summary) -> String {
     let is_namesake = |other: &&Device| (&other.host, &other.name) == (&device.host, &device.name);
     let namesakes = Vec::from_iter(summary.devices.iter().map(|row| &row.device).filter(is_namesake));

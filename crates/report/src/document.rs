@@ -49,7 +49,7 @@ pub struct Section {
 }
 
 impl Section {
-    /// Nothing, where there is nothing to put in it.
+    /// A section of these blocks, or `None` where there are none.
     pub fn of(title: impl Into<String>, blocks: impl IntoIterator<Item = Block>) -> Option<Section> {
         let blocks = Vec::from_iter(blocks);
         (!blocks.is_empty()).then(|| Section { title: title.into(), badge: None, blocks })

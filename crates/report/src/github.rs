@@ -1,6 +1,6 @@
 //! Workflow commands for GitHub Actions, and text that cannot be taken for one.
 
-use crate::Dossier;
+use crate::ReportData;
 use crate::pages::opening;
 use crate::wording::plain;
 use hangdog_model::{FindingGroup, Frame, words};
@@ -9,12 +9,12 @@ use std::path::{Component, Path, PathBuf};
 /// A step shows no more of each level.
 const MOST_ANNOTATIONS: usize = 10;
 
-fn data(text: &str) -> String {
+fn escaped(text: &str) -> String {
     words::clipped(&plain(text), 2000).replace('%', "%25").replace("##[", "##\\[")
 }
 
 fn property(text: &str) -> String {
-    data(text).replace(':', "%3A").replace(',', "%2C")
+    escaped(text).replace(':', "%3A").replace(',', "%2C")
 }
 
 /// A frame's file as the repository names it, if it is one of the repository's.
@@ -32,30 +32,30 @@ fn within(workspace: &Path, folder: &Path, frame: &Frame) -> Option<PathBuf> {
     Some(inside.iter().skip(checkout.map_or(0, |at| at + 2)).collect())
 }
 
-fn annotation(group: &FindingGroup, dossier: &Dossier, workspace: &Path) -> String {
-    let (finding, folder) = (&group.first, PathBuf::from(dossier.start.folder.to_os_string()));
+fn annotation(group: &FindingGroup, data: &ReportData, workspace: &Path) -> String {
+    let (finding, folder) = (&group.first, PathBuf::from(data.start.folder.to_os_string()));
     let level = match finding.verdict.is_failure() {
-        _ if dossier.expects_failures() => "notice",
+        _ if data.expects_failures() => "notice",
         true => "error",
         false => "warning",
     };
     let mut own_frames = finding.culprits.iter().flat_map(|culprit| &culprit.stack).filter(|frame| frame.user);
     let place = own_frames.find_map(|frame| Some((within(workspace, &folder, frame)?, frame.line?)));
     let place = place.map(|(file, line)| format!("file={},line={line},", property(&file.to_string_lossy())));
-    let trials = format!("{} of {}", group.count, words::counted(dossier.summary.counts.total(), "trial"));
+    let trials = format!("{} of {}", group.count, words::counted(data.summary.counts.total(), "trial"));
     let title = property(&format!("hangdog: {} in {trials}", finding.signature));
-    let position = finding.position.describe().map(|position| format!("%0A{}", data(&position))).unwrap_or_default();
-    format!("::{level} {}title={title}::{}{position}\n", place.unwrap_or_default(), data(&finding.summary))
+    let position = finding.position.describe().map(|position| format!("%0A{}", escaped(&position))).unwrap_or_default();
+    format!("::{level} {}title={title}::{}{position}\n", place.unwrap_or_default(), escaped(&finding.summary))
 }
 
 /// One for each finding, at the culprit's line, after one for a search's answer.
-pub fn annotations(dossier: &Dossier, workspace: &Path) -> String {
-    let answer = dossier.summary.answer.iter().map(|answer| {
-        let level = if answer.outcome.exit_code() != 0 && dossier.expects_failures() { "error" } else { "notice" };
-        let title = format!("hangdog {}: {}", dossier.summary.command, opening::answer_badge(answer).word);
-        format!("::{level} title={}::{}\n", property(&title), data(&answer.summary))
+pub fn annotations(data: &ReportData, workspace: &Path) -> String {
+    let answer = data.summary.answer.iter().map(|answer| {
+        let level = if answer.outcome.exit_code() != 0 && data.expects_failures() { "error" } else { "notice" };
+        let title = format!("hangdog {}: {}", data.summary.command, opening::answer_badge(answer).word);
+        format!("::{level} title={}::{}\n", property(&title), escaped(&answer.summary))
     });
-    let findings = dossier.summary.findings.iter().map(|group| annotation(group, dossier, workspace));
+    let findings = data.summary.findings.iter().map(|group| annotation(group, data, workspace));
     answer.chain(findings).take(MOST_ANNOTATIONS).collect()
 }
 

@@ -6,9 +6,9 @@ mod answer;
 pub mod chaos;
 mod charts;
 mod course;
+mod data;
 mod devices;
 mod document;
-mod dossier;
 pub mod github;
 pub mod hosts;
 mod html;
@@ -29,7 +29,7 @@ pub mod text;
 mod trace;
 mod wording;
 
-pub use dossier::{DETAILED_FINDINGS, Dossier, Exhibit};
+pub use data::{DETAILED_FINDINGS, Exhibit, ReportData};
 use hangdog_model::Summary;
 pub use junit::junit;
 pub use pool::Pool;
@@ -38,12 +38,12 @@ pub use tally::Tally;
 pub use trace::Trace;
 pub use wording::is_search;
 
-pub fn html(dossier: &Dossier) -> String {
-    html::page(&pages::document(dossier))
+pub fn html(data: &ReportData) -> String {
+    html::page(&pages::document(data))
 }
 
-pub fn markdown(dossier: &Dossier) -> String {
-    markdown::ticket(&pages::document(dossier))
+pub fn markdown(data: &ReportData) -> String {
+    markdown::ticket(&pages::document(data))
 }
 
 /// The summary for a terminal, in the form that suits the command.

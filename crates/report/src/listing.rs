@@ -1,9 +1,9 @@
 //! A record's row in `hangdog list`.
 
-use crate::dossier::Dossier;
+use crate::data::ReportData;
 use hangdog_model::inventory::Listed;
 
-impl Dossier {
+impl ReportData {
     pub fn listed(&self) -> Listed {
         let (summary, (_, sentence)) = (&self.summary, crate::pages::opening::verdict(self));
         let verdict = match &summary.answer {

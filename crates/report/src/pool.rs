@@ -3,7 +3,7 @@
 use crate::shares::failure_rate;
 use crate::wording;
 use crate::wording::{BOLD, plain};
-use crate::{Dossier, Tally};
+use crate::{ReportData, Tally};
 use hangdog_model::search::short;
 use hangdog_model::{Comparison, Event, NamedCounts, Summary, Verdict, words};
 use std::path::Path;
@@ -47,11 +47,11 @@ impl Pool {
     }
 
     /// `folder` is the one that the records are in.
-    pub fn finish(mut self, folder: &Path) -> Dossier {
+    pub fn finish(mut self, folder: &Path) -> ReportData {
         let Comparison { records, commits, hosts } = &mut self.comparison;
         [records, commits, hosts].into_iter().flatten().for_each(|row| row.failure_rate = failure_rate(row.counts));
         let summary = Summary { comparison: Some(self.comparison), ..self.tally.summary(&folder.to_string_lossy()) };
-        Dossier::new(&self.tally, summary)
+        ReportData::new(&self.tally, summary)
     }
 }
 

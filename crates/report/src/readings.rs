@@ -10,7 +10,7 @@ pub(crate) fn per_second(bytes: u64) -> String {
     format!("{}/s", words::bytes(bytes))
 }
 
-/// Its faults, then lesser trouble, then what qualifies its figures.
+/// What is worth saying of a device: its faults, then lesser trouble, then what qualifies its figures.
 pub(crate) fn remarks(reading: &DeviceReading) -> Vec<String> {
     let mut remarks = Vec::from_iter(reading.faults.iter().map(|fault| format!("FAULT: {fault}")));
     remarks.extend(reading.warnings.iter().cloned());

@@ -53,7 +53,7 @@ pub(crate) fn excess(pairs: &[(Rate, Rate)], chance: f64) -> Option<(Rate, Rate)
     stands_out.then_some((here, elsewhere))
 }
 
-/// Only a damaged record claims more, and an exact interval of it would take hours.
+/// The most trials that are believed. Only a damaged record claims more, and an exact interval would take hours.
 pub(crate) const MOST_TRIALS: u64 = 1 << 32;
 
 pub(crate) fn rate(failures: u64, trials: u64) -> Option<RateEstimate> {

@@ -29,7 +29,7 @@ pub(crate) fn plain_lines(text: &str) -> String {
     text.split('\n').map(plain).collect::<Vec<_>>().join("\n")
 }
 
-/// With as many decimals as it takes not to read as nothing, or as everything.
+/// A share as a percentage, with as many decimals as it takes not to read as nothing, or as everything.
 pub fn percent(share: f64) -> String {
     let margin = share.min(1.0 - share) * 100.0;
     let decimals = if margin <= 0.0 { 0 } else { (-(2.0 * margin).log10()).ceil().clamp(1.0, 6.0) as usize };

@@ -42,7 +42,7 @@ fn excluded_by(arguments: &[String]) -> Option<String> {
     })
 }
 
-/// Nothing once it is no longer wanted. `on_wait` is called while it waits.
+/// Waits for a keeper's greeting, and calls `on_wait` meanwhile. Gives `None` once the keeper is no longer wanted.
 fn greeted(
     mut keeper: Keeper,
     is_wanted: &dyn Fn() -> bool,

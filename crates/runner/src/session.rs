@@ -6,7 +6,7 @@ use crate::{provenance, reading};
 use hangdog_judge::Patience;
 use hangdog_model::{End, Event, Finding, Summary, Unfinished};
 use hangdog_record::Record;
-use hangdog_report::{Dossier, Tally};
+use hangdog_report::{ReportData, Tally};
 use hangdog_sys::error::Result;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -152,14 +152,14 @@ impl Session {
         Ok(())
     }
 
-    pub fn dossier(&self, unfinished: Option<Unfinished>) -> Dossier {
-        reading::dossier(&self.state().tally, &self.folder, unfinished)
+    pub fn data(&self, unfinished: Option<Unfinished>) -> ReportData {
+        reading::data(&self.state().tally, &self.folder, unfinished)
     }
 
     fn write_page(&self, unfinished: Option<Unfinished>) -> (Summary, hangdog_record::Result<PathBuf>) {
-        let dossier = reading::with_exhibits(self.dossier(unfinished), &self.folder);
-        let page = hangdog_record::write_page(&self.folder, &hangdog_report::html(&dossier));
-        (dossier.summary, page)
+        let data = reading::with_exhibits(self.data(unfinished), &self.folder);
+        let page = hangdog_record::write_page(&self.folder, &hangdog_report::html(&data));
+        (data.summary, page)
     }
 
     /// Ends the record, with the error that ended the work if there was one. Every slot must have been dropped.

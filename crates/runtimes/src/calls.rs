@@ -42,7 +42,8 @@ fn on_peers(stack: &[Frame]) -> Option<usize> {
     (waits && !any_has(call, Role::Compiles)).then_some(index)
 }
 
-/// The same, if the call has a caller to return to. A library's own worker thread lives inside such functions for good.
+/// The frame that waits for peers, if its call has a caller to return to. A library's worker lives in such functions
+/// for good.
 pub fn returning_call(stack: &[Frame]) -> Option<usize> {
     let was_called = |&index: &usize| {
         stack[index..].iter().any(|frame| frame.user || frame.has(Role::Evaluates) || frame.has(Role::StartsProgram))

@@ -75,7 +75,8 @@ impl BadHosts {
         here.rate.failures == here.rate.trials && here.rate.trials >= elsewhere.rate.trials + HEAD_START
     }
 
-    /// With the words for it. A host that alone shows the failure is kept until the search `has_failed` with it.
+    /// Finds a bad host, and the words for it. One that alone shows the failure is kept until the search `has_failed`
+    /// with it.
     pub fn find(&self, search: &str, has_failed: bool) -> Option<(SetAside, String)> {
         let chance = if has_failed { CHANCE_AT_THE_END } else { CHANCE_MIDWAY } / self.overall.hosts.len() as f64;
         self.overall.hosts.keys().find_map(|host| {

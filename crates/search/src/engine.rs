@@ -12,7 +12,7 @@ const GATE_GOAL: f64 = 20.0;
 /// Confirming trials teach nearly as much as exploring ones, so they start well before the leader is sure.
 const WORTH_CONFIRMING: f64 = 0.5;
 const NO_LONGER_WORTH_CONFIRMING: f64 = 0.2;
-/// Until the leader is sure, a confirming trial must teach this share of what the best trial would.
+/// The share of what the best trial would teach that a confirming trial must teach, until the leader is sure.
 const LEAST_SHARE_OF_BEST: f64 = 0.4;
 /// "No change" means that the bad end does not fail this many times as often as the good one.
 pub const SMALLEST_CHANGE: f64 = 2.5;

@@ -10,7 +10,7 @@ use crate::outcome::{Outcome, Tally};
 use fastrand::Rng;
 pub use hangdog_model::search::Block;
 
-/// With more, the subject would run too seldom for a claim that lacks something to be found out.
+/// How many controls run at once. With more, the subject would run too seldom to show that a claim lacks something.
 const CONTROLS_AT_ONCE: usize = 3;
 
 /// The failure rates that a gate bets on. Wrong ones make it slower, never wrong.

@@ -21,7 +21,7 @@ pub(crate) trait Calls {
     /// Any operation but dispatch-combine. On return the output is complete and the input is the caller's again.
     fn call(&mut self, call: &Call, arena: &mut [u8]) -> Result<()>;
 
-    /// If not 0, [`Self::call`] only starts its operation, and this many may be unfinished at once.
+    /// How many operations may be unfinished at once. If that is not 0, [`Self::call`] only starts its operation.
     fn in_flight(&self) -> usize {
         0
     }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use socket2::Socket;
 use std::os::fd::OwnedFd;
 
-/// The same cases in every run.
+/// A configuration that tries the same cases in every run.
 pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }

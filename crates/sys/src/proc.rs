@@ -109,7 +109,7 @@ pub fn mask_has(status: &str, key: &str, signal: i32) -> bool {
     mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
-pub(crate) fn has_cpu_limit(pid: Pid) -> bool {
+pub fn has_cpu_limit(pid: Pid) -> bool {
     read_text(format!("/proc/{pid}/limits")).is_some_and(|limits| number(&limits, "Max cpu time").is_some())
 }
 

@@ -71,7 +71,7 @@ impl Keeper {
         Keeper { client, remote, replies, is_holding: false, is_away, is_mute: is_away }
     }
 
-    /// Nothing if it has not come within `seconds`.
+    /// The keeper's greeting, or `None` if it has not come within `seconds`.
     pub fn greeting(&mut self, seconds: f64) -> Option<Result<Greeting, Refusal>> {
         let replies = self.replies.as_mut().filter(|replies| wait_readable(&[replies.as_fd()], seconds)[0])?;
         let greeting = remote::read_greeting(&mut Patient(replies, &|| LONGEST_SILENCE_AWAY));

@@ -38,7 +38,7 @@ impl Clock {
         Clock { origin: monotonic(), paused_at: None }
     }
 
-    /// Its readings mean the same to every process on this host.
+    /// The system's clock, whose readings mean the same to every process on this host.
     pub fn of_the_system() -> Clock {
         Clock { origin: 0.0, paused_at: None }
     }

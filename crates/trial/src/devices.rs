@@ -12,7 +12,7 @@ mod tests;
 pub(crate) use child::serve;
 pub use hangdog_probe::collectors::Survey;
 
-use child::{Answer, Task};
+use child::{CollectorReply, Task};
 use hangdog_model::{Device, Pid, words};
 use hangdog_probe::collectors::Source;
 use std::sync::mpsc;
@@ -129,7 +129,7 @@ impl Devices {
         self.0.ras.close();
     }
 
-    fn survey_of(&self, answer: Result<Answer, String>, unseen: &str) -> Survey {
+    fn survey_of(&self, answer: Result<CollectorReply, String>, unseen: &str) -> Survey {
         match answer {
             Ok(answer) => answer.survey,
             Err(why) if lock(&self.0.trial).has_device => {
@@ -139,7 +139,7 @@ impl Devices {
         }
     }
 
-    fn ask(&self, tender: &Tender, task: Task, pids: &[Pid], seconds: f64) -> Result<Answer, String> {
+    fn ask(&self, tender: &Tender, task: Task, pids: &[Pid], seconds: f64) -> Result<CollectorReply, String> {
         let limit = Duration::try_from_secs_f64(seconds.min(3600.0)).unwrap_or_default();
         let (reply, answer) = mpsc::channel();
         self.send(tender, task, pids, Some((reply, Instant::now() + limit)));

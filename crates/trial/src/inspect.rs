@@ -7,7 +7,7 @@ use crate::job_state::Shared;
 use crate::protocol::Hosts;
 use crate::protocol::{Judging, TrialOutcome};
 use crate::watcher::{self, Event, WatchSettings};
-use crate::wire::Mission;
+use crate::wire::RemoteSpec;
 use hangdog_judge::Patience;
 use hangdog_model::{Finding, Pid, Scene, Trial};
 use hangdog_sys::helper::Role;
@@ -86,13 +86,13 @@ impl Inspection {
         let (target, hosts, patience_seconds) = (&self.target, &self.hosts, self.patience_seconds);
         let (shared, fleet, patience) =
             (Shared::new(), Arc::new(Fleet::default()), Patience::new(Some(patience_seconds)));
-        let mission = Mission {
+        let spec = RemoteSpec {
             takes_whole_job: matches!(target, Target::SlurmJob { .. }),
             home: (proc::machine(), proc::hostname(), crate::sweep::own_pid()),
             tick_seconds: watcher::tick_seconds(&patience.limits([].into_iter())),
-            ..Mission::default()
+            ..RemoteSpec::default()
         };
-        fleet.begin(hosts, mission, shared.clone());
+        fleet.begin(hosts, spec, shared.clone());
         let subject = match target {
             Target::Process(pid) => Subject::Foreign(*pid),
             Target::SlurmJob { id, nodes } => {
@@ -141,7 +141,7 @@ fn first_verdict(settings: &WatchSettings, shared: &Arc<Shared>) -> Result<Optio
     // The job's clients show which hosts are to be waited for.
     let mut examiner = Examiner::new(settings.subject, None, shared.clone(), settings.devices.clone());
     examiner.tick();
-    settings.fleet.follow_clients(&examiner.observer, false);
+    settings.fleet.follow_clients(&examiner.reader, false);
     muster(&settings.fleet, shared, settings.subject)?;
     let mut verdict = None;
     let mut policy = |event| {

@@ -3,7 +3,7 @@
 use crate::chaos::Chaos;
 use crate::clock::Clock;
 use hangdog_judge::hindsight::{Alarm, Looks};
-use hangdog_judge::{Hints, Ledger, Watch};
+use hangdog_judge::{Hints, Ledger, StallClock};
 use hangdog_model::{Ending, Exception, Pid, Position, Scene};
 use hangdog_probe::ranks::Rank;
 use std::collections::HashMap;
@@ -52,7 +52,7 @@ pub struct Said {
 pub struct Seen {
     pub ledger: Ledger,
     pub timeline: crate::timeline::Recorder,
-    pub watch: Watch,
+    pub watch: StallClock,
     pub looks: Looks,
     /// The last scene that an examination took for work.
     pub acquittal: Option<Arc<Scene>>,

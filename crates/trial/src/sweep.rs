@@ -94,7 +94,7 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
-    /// Also gives the number of processes that were alive.
+    /// Starts to end a tree of processes, and gives the number of them that were alive.
     pub fn begin(tree: &[(Pid, Pid)]) -> (Sweep, usize) {
         let alive = tree.iter().filter(|&&(pid, _)| proc::is_alive(pid)).count();
         signal_all(tree, &[Signal::TERM, Signal::CONT]);

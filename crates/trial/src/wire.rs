@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// Which processes are the job's, for one trial.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Mission {
+pub struct RemoteSpec {
     /// What the job's processes have in their environment. Without it the job is not ours, and is never signalled.
     pub mark: Option<String>,
     /// Only processes of this Slurm job are.
@@ -52,12 +52,12 @@ impl Question {
 /// Trials and questions are numbered in one series, and a report carries the number of what it answers.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    Begin(u64, Box<Mission>),
+    Begin(u64, Box<RemoteSpec>),
     Tickets(Vec<String>),
     Ask(u64, Question),
     /// The answer is no longer needed.
     Desist,
-    Account {
+    HostTotals {
         with_timeline: bool,
     },
     Pause,
@@ -71,8 +71,8 @@ pub enum Order {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
     News(u64, Box<News>),
-    Answer(u64, Box<Answer>),
-    Account(u64, Box<Account>),
+    HostScene(u64, Box<HostScene>),
+    HostTotals(u64, Box<HostTotals>),
     Ended(u64, Vec<Survivor>),
     Alive,
 }
@@ -97,7 +97,7 @@ pub struct Roll {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Answer {
+pub struct HostScene {
     /// Nothing where a rank is at work, which acquits the whole job.
     pub scene: Option<Packed>,
     pub arrivals: Vec<Arrival>,
@@ -107,7 +107,7 @@ pub struct Answer {
 
 /// What a trial's record needs of a host.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Account {
+pub struct HostTotals {
     pub lanes: Vec<Lane>,
     pub tests: Vec<TestRun>,
     pub failed_test: Option<FailedTest>,

@@ -40,7 +40,7 @@ pub struct Options {
 }
 
 fn reason_to_keep(record: &Stored) -> Option<String> {
-    match reading::read(&record.folder).map(|dossier| dossier.summary.unfinished) {
+    match reading::read(&record.folder).map(|data| data.summary.unfinished) {
         Ok(None | Some(Unfinished::Killed)) => None,
         Ok(Some(Unfinished::Running)) => Some("it is running".to_owned()),
         Ok(Some(Unfinished::Unknown)) => Some("it has not finished, and may be running on another host".to_owned()),

@@ -48,7 +48,7 @@ fn slurm_job(name: &str) -> Result<Target> {
         return Err(refuse("is not the number of one job".into()));
     }
     match slurm::job(name).map_err(|why| refuse(format!("was not found: {why}")))? {
-        slurm::Job { id, state, nodes } if state == "RUNNING" => Ok(Target::SlurmJob { id, nodes }),
+        slurm::SlurmJob { id, state, nodes } if state == "RUNNING" => Ok(Target::SlurmJob { id, nodes }),
         job => Err(refuse(format!("is {}, and not running", job.state.to_lowercase()))),
     }
 }

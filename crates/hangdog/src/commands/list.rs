@@ -26,7 +26,7 @@ pub struct Options {
 /// One record that cannot be read must not hide the others.
 fn listed(folder: &Path) -> Listed {
     let folder = std::path::absolute(folder).unwrap_or_default();
-    reading::read(&folder).map(|dossier| dossier.listed()).unwrap_or_else(|error| Listed {
+    reading::read(&folder).map(|data| data.listed()).unwrap_or_else(|error| Listed {
         record: folder.to_string_lossy().into_owned(),
         verdict: "unreadable".to_owned(),
         summary: error.to_string(),

@@ -5,7 +5,7 @@ use crate::{arguments, console};
 use clap::{Args, ValueEnum};
 use hangdog_model::{OsText, Start, exit_code};
 use hangdog_record::Evidence;
-use hangdog_report::{Dossier, Pool, Trace, text};
+use hangdog_report::{Pool, ReportData, Trace, text};
 use hangdog_runner::reading;
 use hangdog_sys::error::{Error, Result};
 use std::ffi::OsString;
@@ -57,7 +57,8 @@ fn job_of(start: &Start) -> (&str, Vec<&OsText>) {
     (&start.command, start.arguments.iter().skip_while(|word| word.to_os_string() != "--").collect())
 }
 
-/// With no command after `--`, as in `stress`, the flags are all that says what was tried.
+/// What a record tried, by which two records are compared. With no command after `--`, as in `stress`, the flags are
+/// all that says what was tried.
 fn subject_of(start: &Start) -> (&str, Vec<OsString>) {
     let mut words = Vec::from_iter(start.arguments.iter().map(OsText::to_os_string));
     if let (_, job @ [_, ..]) = arguments::split(&words) {
@@ -101,7 +102,7 @@ fn chosen(options: &Options) -> Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-fn pooled(folders: &[PathBuf]) -> Result<Dossier> {
+fn pooled(folders: &[PathBuf]) -> Result<ReportData> {
     let mut pool = Pool::default();
     for folder in folders {
         hangdog_record::read(folder, |event| pool.add(folder, event))?;
@@ -119,19 +120,17 @@ fn trace(folders: &[PathBuf]) -> Result<String> {
 }
 
 fn rendered(folders: &[PathBuf], format: Format) -> Result<String> {
-    let dossier = || match folders {
-        [one] if format == Format::Html => reading::read(one).map(|dossier| reading::with_exhibits(dossier, one)),
+    let data = || match folders {
+        [one] if format == Format::Html => reading::read(one).map(|data| reading::with_exhibits(data, one)),
         [one] => reading::read(one),
         several => pooled(several),
     };
     Ok(match format {
-        Format::Text => {
-            dossier().map(|it| hangdog_report::text_summary(&it.summary) + &text::error(&it.summary.end))?
-        }
-        Format::Json => console::json(&dossier()?.summary),
-        Format::Markdown => hangdog_report::markdown(&dossier()?),
-        Format::Html => hangdog_report::html(&dossier()?),
-        Format::Junit => hangdog_report::junit(&dossier()?),
+        Format::Text => data().map(|it| hangdog_report::text_summary(&it.summary) + &text::error(&it.summary.end))?,
+        Format::Json => console::json(&data()?.summary),
+        Format::Markdown => hangdog_report::markdown(&data()?),
+        Format::Html => hangdog_report::html(&data()?),
+        Format::Junit => hangdog_report::junit(&data()?),
         Format::Trace => trace(folders)?,
     })
 }

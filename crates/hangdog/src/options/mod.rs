@@ -61,7 +61,7 @@ pub struct JudgingOptions {
 }
 
 impl JudgingOptions {
-    /// Also makes the log, so that a path which cannot be written is refused at once.
+    /// These flags as settings. It makes the log, so that a path which cannot be written is refused at once.
     pub fn judging(self) -> Result<Judging> {
         if let Some(path) = &self.log {
             File::options()

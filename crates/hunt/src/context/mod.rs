@@ -213,7 +213,7 @@ impl SearchContext<'_> {
         self.placement.and(trial.hosts.first().cloned())
     }
 
-    /// Its host or its slot, whichever may differ from another trial's.
+    /// Where a trial ran: its host or its slot, whichever may differ from another trial's.
     pub fn place_of(&self, trial: &Trial) -> String {
         let environment = self.settings.slots.values_of(trial.slot.min(self.settings.slots.jobs - 1)).collect();
         self.host_of(trial)

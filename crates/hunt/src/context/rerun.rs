@@ -21,7 +21,7 @@ impl SearchContext<'_> {
         words
     }
 
-    /// With the `--slot-env` of the slot that failed most.
+    /// The flags that run one trial again, with the `--slot-env` of the slot that failed most.
     pub fn flags_of_a_trial(&self) -> Result<Vec<OsString>> {
         let slots = &self.settings.slots;
         let slot = if slots.slot_env.is_empty() { 0 } else { self.circumstances()?.worst_slot() };

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const MOST_KINDS: usize = 1000;
 const SHOWN: usize = 4;
 
-/// Without pids, which differ from trial to trial, and without lines, which differ from commit to commit.
+/// Whom a finding accuses, without pids and lines, which differ from trial to trial and from commit to commit.
 fn accused(finding: &Finding) -> Option<String> {
     let ranks: Vec<u32> = finding.culprits.iter().filter_map(|culprit| culprit.rank).collect();
     let places: BTreeSet<&str> =

@@ -41,7 +41,7 @@ fn found(steps: &[HuntStep], name: StepName) -> Option<&Answer> {
     (step.answer.outcome.exit_code() == exit_code::OK).then_some(&step.answer)
 }
 
-/// Only what has been established. A step's best guess stays with that step.
+/// The answer of a whole hunt, which holds only what has been established. A step's best guess stays with that step.
 fn gather(steps: &[HuntStep]) -> Answer {
     const SEARCHES: [StepName; 3] = [StepName::Shrink, StepName::Isolate, StepName::Bisect];
     if found(steps, StepName::Reproduce).is_none() {

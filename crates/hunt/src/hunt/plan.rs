@@ -108,7 +108,7 @@ impl Planned {
         }
     }
 
-    /// With the reproducer's levels in `--activate`.
+    /// How commits are built, with the reproducer's levels in `--activate`.
     pub(super) fn build_for(&self, reproducer: &Reproducer) -> BuildSettings {
         BuildSettings { activate: reproducer.activation(), ..self.settings.build.clone() }
     }

@@ -78,7 +78,7 @@ impl Reproducer {
         (context.fixed.command, context.fixed.environment) = self.levels().command(&self.config, &self.command);
     }
 
-    /// The same, with the levels still to be put in.
+    /// Has the context's jobs run this, with the levels still to be put in.
     pub fn with_items_only(&self, context: &mut SearchContext) -> Result<()> {
         (context.fixed.command, context.fixed.environment) = (self.command.clone(), Vec::new());
         self.put_items(context)

@@ -3,21 +3,21 @@
 use super::vote::{self, Choice, Party};
 use super::{Blame, Kind, leads};
 use crate::calls::{Call, call_of, queue};
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::phrases::{grouped, listed};
 use hangdog_model::{Certainty, Pid};
 use std::collections::HashSet;
 
-pub fn call(case: &Case, party: &Party) -> Option<Call> {
+pub fn call(case: &ClassifiedScene, party: &Party) -> Option<Call> {
     let (process, thread) = case.threads[&party.lead()];
     call_of(case, process, thread)
 }
 
-pub fn is_communicating(case: &Case, party: &Party) -> bool {
+pub fn is_communicating(case: &ClassifiedScene, party: &Party) -> bool {
     call(case, party).is_some()
 }
 
-pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
+pub fn blame(case: &ClassifiedScene, ranks: &[Party]) -> Option<Blame> {
     let (inside, outside): (Vec<Party>, Vec<Party>) =
         ranks.iter().cloned().partition(|party| is_communicating(case, party));
     if inside.is_empty() {
@@ -40,7 +40,7 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
 }
 
 /// Blames those of `missing` who wait for none of the others.
-pub fn absent(case: &Case, missing: &[Party], waiting: &[Party]) -> Blame {
+pub fn absent(case: &ClassifiedScene, missing: &[Party], waiting: &[Party]) -> Blame {
     let on_host = Vec::from_iter(missing.iter().filter(|party| case.awaited_runtime(party.lead()).is_none()).cloned());
     // A device's wait may be for a collective that nothing has recorded, so a rank that is stuck elsewhere comes first.
     let is_known = |party: &Party| queue::has_answered(case.threads[&party.lead()].0);
@@ -50,8 +50,8 @@ pub fn absent(case: &Case, missing: &[Party], waiting: &[Party]) -> Blame {
     Blame::stall(case, &absent, format!("{}, while {calls}", case.clauses(&leads(&absent))))
 }
 
-/// With the sizes, where nothing else tells the calls apart.
-pub fn calls_in_words(case: &Case, parties: &[Party], call: impl Fn(&Party) -> Option<Call>) -> String {
+/// Says which ranks are in which call, with the sizes where nothing else tells the calls apart.
+pub fn calls_in_words(case: &ClassifiedScene, parties: &[Party], call: impl Fn(&Party) -> Option<Call>) -> String {
     let groups = grouped(parties.iter().cloned(), call);
     let by_name = grouped(groups.iter().flat_map(|(call, _)| call), ToString::to_string);
     let shared: HashSet<&String> = by_name.iter().filter(|(_, calls)| calls.len() > 1).map(|(name, _)| name).collect();
@@ -64,7 +64,12 @@ pub fn calls_in_words(case: &Case, parties: &[Party], call: impl Fn(&Party) -> O
 }
 
 /// Blames the minority of `parties`, whose calls should be the same.
-pub fn mismatch(case: &Case, parties: &[Party], certainty: Certainty, call: impl Fn(&Party) -> Option<Call>) -> Blame {
+pub fn mismatch(
+    case: &ClassifiedScene,
+    parties: &[Party],
+    certainty: Certainty,
+    call: impl Fn(&Party) -> Option<Call>,
+) -> Blame {
     let is_leaving = |party: &&Party| call(party).is_some_and(|call| call.leaves);
     let mut odd = vote::minority(case, parties, &call);
     if odd.is_empty() {

@@ -5,7 +5,7 @@
 
 use super::vote::{self, Party};
 use super::{Blame, Kind, leads};
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::phrases::{grouped, listed};
 use hangdog_model::words;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,14 +18,14 @@ fn is_within(own: &Counts, others: &Counts) -> bool {
 }
 
 /// `ranks 0-2 have launched 7 AllReduce and 1 Broadcast`
-fn in_words(case: &Case, (counts, parties): &(&Counts, Vec<Party>)) -> String {
+fn in_words(case: &ClassifiedScene, (counts, parties): &(&Counts, Vec<Party>)) -> String {
     let made = counts.iter().filter(|(_, count)| **count > 0).map(|(op, count)| format!("{count} {op}"));
     let made = Some(listed(&made.collect::<Vec<_>>())).filter(|made| !made.is_empty());
     let verb = if parties.len() == 1 { "has" } else { "have" };
     format!("{} {verb} launched {}", case.who(&leads(parties)), made.unwrap_or(words::counted(0, "collective")))
 }
 
-pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
+pub fn blame(case: &ClassifiedScene, ranks: &[Party]) -> Option<Blame> {
     let mut communicators: BTreeMap<&String, Vec<(&Party, &Counts)>> = BTreeMap::new();
     for party in ranks {
         let processes = party.rank.iter().flat_map(|rank| &case.by_rank[rank]);
@@ -63,7 +63,7 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
 }
 
 /// No rank's launches could be the beginning of every other's, so two of them disagree at some number.
-fn mismatch(case: &Case, members: &[(&Party, &Counts)], account: String) -> Blame {
+fn mismatch(case: &ClassifiedScene, members: &[(&Party, &Counts)], account: String) -> Blame {
     let counts: HashMap<_, _> = members.iter().map(|(party, counts)| (party.lead(), *counts)).collect();
     let all = Vec::from_iter(members.iter().map(|(party, _)| (*party).clone()));
     let odd = vote::minority(case, &all, |party| counts[&party.lead()]);

@@ -4,12 +4,12 @@ use super::recorded::{self, Graph};
 use super::vote::Party;
 use super::{Blame, finding, leads, lock_cycle, parties, stopped};
 use crate::activity::Activity;
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::threads;
 use hangdog_model::{Finding, Pid, WaitKind, user_frame};
 
 /// Whether nothing but its own process could free a rank, and nothing in that process is about to.
-fn is_stuck_by_itself(case: &Case, party: &Party) -> bool {
+fn is_stuck_by_itself(case: &ClassifiedScene, party: &Party) -> bool {
     let lead = case.threads[&party.lead()].1;
     let is_private = matches!(threads::wait_kind(lead), Some(WaitKind::Condition | WaitKind::Lock | WaitKind::Signal));
     let mut threads = party.rank.iter().flat_map(|rank| &case.by_rank[rank]).flat_map(|process| &process.threads);
@@ -26,13 +26,13 @@ fn is_stuck_by_itself(case: &Case, party: &Party) -> bool {
 }
 
 /// The ranks that the recorders show others to be waiting for.
-pub fn awaited_ranks(case: &Case) -> Vec<u32> {
+pub fn awaited_ranks(case: &ClassifiedScene) -> Vec<u32> {
     Graph::new(case, &parties::ranks(case)).missing().iter().filter_map(|party| party.rank).collect()
 }
 
 /// The hang among the processes that are left, if it owes nothing to `gone`, the process that gave up.
 /// Unless that one `has_timed_out`, only a proof will do.
-pub fn stuck_peers(case: &Case, gone: Pid, has_timed_out: bool) -> Option<Finding> {
+pub fn stuck_peers(case: &ClassifiedScene, gone: Pid, has_timed_out: bool) -> Option<Finding> {
     let ranks = parties::ranks(case);
     let proof = stopped(case, |process| process.rank.is_some())
         .or_else(|| lock_cycle(case))

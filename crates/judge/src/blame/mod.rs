@@ -12,7 +12,7 @@ use hangdog_model::Kind;
 pub use left_behind::{awaited_ranks, stuck_peers};
 
 use crate::activity::Activity;
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::phrases::listed;
 use crate::threads;
 use crate::{devices, failure};
@@ -46,7 +46,7 @@ impl Blame {
         }
     }
 
-    fn stall(case: &Case, parties: &[Party], summary: String) -> Blame {
+    fn stall(case: &ClassifiedScene, parties: &[Party], summary: String) -> Blame {
         Blame::on_threads(parties.iter().flat_map(|party| parties::with_helpers(case, party)).collect(), summary)
     }
 
@@ -63,7 +63,7 @@ impl Blame {
         Blame { kind, certainty: Certainty::Proven, ..self }
     }
 
-    fn from_choice(case: &Case, choice: Choice, suspects: &[Party], everyone: &[Party]) -> Blame {
+    fn from_choice(case: &ClassifiedScene, choice: Choice, suspects: &[Party], everyone: &[Party]) -> Blame {
         let (Choice::Stuck(chosen) | Choice::Odd(chosen)) = &choice else {
             return Blame::stall(case, suspects, case.clauses(&leads(suspects))).undecided();
         };
@@ -81,11 +81,11 @@ impl Blame {
     }
 }
 
-pub fn diagnose(case: &Case) -> Finding {
+pub fn diagnose(case: &ClassifiedScene) -> Finding {
     finding(case, find(case))
 }
 
-fn finding(case: &Case, blame: Blame) -> Finding {
+fn finding(case: &ClassifiedScene, blame: Blame) -> Finding {
     let mut finding = Finding::new(Verdict::Hang, blame.kind, blame.summary);
     finding.singles_nobody_out = blame.singles_nobody_out;
     finding.certainty = Some(blame.certainty);
@@ -107,7 +107,7 @@ fn finding(case: &Case, blame: Blame) -> Finding {
     finding
 }
 
-fn find(case: &Case) -> Blame {
+fn find(case: &ClassifiedScene) -> Blame {
     let ranks = parties::ranks(case);
     let blame = dead_ranks(case, &ranks, Ending::is_bad)
         .or_else(|| stopped(case, |process| process.rank.is_some() || case.cast.is_launcher(process)))
@@ -124,7 +124,7 @@ fn find(case: &Case) -> Blame {
 }
 
 /// Whether a thread that the job cannot end without waits, with no timeout, on a cycle of locks with known owners.
-pub fn has_fatal_lock_cycle(case: &Case) -> bool {
+pub fn has_fatal_lock_cycle(case: &ClassifiedScene) -> bool {
     let mains =
         case.scene.processes.iter().filter(|process| case.cast.leads_rank(process)).chain(case.scene.processes.first());
     let sure_edges = |tid: Pid| {
@@ -138,7 +138,7 @@ pub fn has_fatal_lock_cycle(case: &Case) -> bool {
 }
 
 /// Whether no side thread's work could end the stall. `busy` are the processes in which one may be running the user's code.
-pub fn is_beyond_help(case: &Case, busy: &HashSet<Pid>) -> bool {
+pub fn is_beyond_help(case: &ClassifiedScene, busy: &HashSet<Pid>) -> bool {
     let ranks = parties::ranks(case);
     let blame = find(case);
     let process_of = |tid: &Pid| case.threads[tid].0.pid;
@@ -169,13 +169,13 @@ pub fn is_beyond_help(case: &Case, busy: &HashSet<Pid>) -> bool {
 }
 
 /// Any other wait between the living may be ended by the living.
-fn all_need_everyone(case: &Case, parties: &[Party]) -> bool {
+fn all_need_everyone(case: &ClassifiedScene, parties: &[Party]) -> bool {
     let needs_everyone = |party| collectives::is_communicating(case, party) || vote::is_at_a_barrier(case, party);
     !parties.is_empty() && parties.iter().all(needs_everyone)
 }
 
 /// Ranks of the same launch as the living ones that have ended as `counts` says, and were not started again.
-fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool) -> Vec<&'a Ending> {
+fn ended_ranks<'a>(case: &ClassifiedScene<'a>, ranks: &[Party], counts: fn(&Ending) -> bool) -> Vec<&'a Ending> {
     let leaders = case.scene.processes.iter().filter(|process| case.cast.leads_rank(process));
     let launchers: HashSet<Pid> = leaders.map(|leader| leader.parent).collect();
     let living: HashSet<Option<u32>> = ranks.iter().map(|party| party.rank).collect();
@@ -192,7 +192,7 @@ fn ended_ranks<'a>(case: &Case<'a>, ranks: &[Party], counts: fn(&Ending) -> bool
     case.scene.ended.iter().filter(is_gone).filter(is_kin).filter(|ending| counts(ending)).collect()
 }
 
-fn dead_ranks(case: &Case, ranks: &[Party], counts: fn(&Ending) -> bool) -> Option<Blame> {
+fn dead_ranks(case: &ClassifiedScene, ranks: &[Party], counts: fn(&Ending) -> bool) -> Option<Blame> {
     let dead = failure::without_fallout(ended_ranks(case, ranks, counts));
     // With no rank left, a stall long after they ended is the launcher's own.
     let is_unreaped = |ending: &&Ending| case.cast.by_pid.contains_key(&ending.pid);
@@ -201,12 +201,12 @@ fn dead_ranks(case: &Case, ranks: &[Party], counts: fn(&Ending) -> bool) -> Opti
 }
 
 /// Ranks that left without an error while the rest still wait for a peer.
-fn departed_ranks(case: &Case, ranks: &[Party]) -> Option<Blame> {
+fn departed_ranks(case: &ClassifiedScene, ranks: &[Party]) -> Option<Blame> {
     let all_wait_for_peers = !ranks.is_empty() && ranks.iter().all(|party| parties::waits_for_peers(case, party));
     dead_ranks(case, ranks, |_| true).filter(|blame| all_wait_for_peers && blame.dead.len() <= ranks.len())
 }
 
-fn on_the_dead(case: &Case, dead: &[&Ending], waiting: &[Pid]) -> Blame {
+fn on_the_dead(case: &ClassifiedScene, dead: &[&Ending], waiting: &[Pid]) -> Blame {
     let fate = |ending: &&Ending| format!("{} {}", failure::name(case.scene, ending), failure::fate(ending));
     let fates = listed(&dead.iter().map(fate).collect::<Vec<_>>());
     let summary =
@@ -215,7 +215,7 @@ fn on_the_dead(case: &Case, dead: &[&Ending], waiting: &[Pid]) -> Blame {
         .proven(Kind::DeadPeer)
 }
 
-fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
+fn stopped(case: &ClassifiedScene, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
     let stopped = case
         .with(|activity| activity == Activity::Stopped)
         .filter(|(process, thread)| thread.tid == process.pid && counts(process));
@@ -224,7 +224,7 @@ fn stopped(case: &Case, counts: impl Fn(&Process) -> bool) -> Option<Blame> {
 }
 
 /// Ranks that wait for a device which has reported a fault.
-fn faulty_devices(case: &Case, ranks: &[Party]) -> Option<Blame> {
+fn faulty_devices(case: &ClassifiedScene, ranks: &[Party]) -> Option<Blame> {
     let faulty = case.scene.devices.iter().filter(|reading| !reading.faults.is_empty() && !reading.device.is_adapter);
     let users: HashSet<Pid> = faulty.flat_map(|reading| &reading.users).copied().collect();
     let waits_for_one = |party: &&Party| {
@@ -235,7 +235,7 @@ fn faulty_devices(case: &Case, ranks: &[Party]) -> Option<Blame> {
     (!struck.is_empty()).then(|| Blame::stall(case, &struck, summary()))
 }
 
-fn lock_cycle(case: &Case) -> Option<Blame> {
+fn lock_cycle(case: &ClassifiedScene) -> Option<Blame> {
     let waiters = case.with(Activity::is_waiting).map(|(_, thread)| thread.tid);
     let cycles = graph::terminals(waiters, |tid| graph::lock_owners(case, tid)).into_iter().filter(|end| end.is_cycle);
     let members: Vec<Pid> = cycles.flat_map(|cycle| cycle.members).collect();
@@ -248,7 +248,7 @@ fn lock_cycle(case: &Case) -> Option<Blame> {
 }
 
 /// Whether each of these threads waits for a known peer and nothing else.
-fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
+fn is_closed_cycle(case: &ClassifiedScene, tids: &[Pid]) -> bool {
     let is_closed = |&tid: &Pid| {
         let is_blocked = matches!(case.activity(tid), Activity::Blocked | Activity::Listening);
         let (process, thread) = case.threads[&tid];
@@ -263,7 +263,7 @@ fn is_closed_cycle(case: &Case, tids: &[Pid]) -> bool {
     tids.iter().all(is_closed)
 }
 
-fn wait_cycle(case: &Case, mut members: Vec<Pid>) -> Blame {
+fn wait_cycle(case: &ClassifiedScene, mut members: Vec<Pid>) -> Blame {
     // A thread that joins another only passes the wait on.
     members.retain(|tid| threads::wait_kind(case.threads[tid].1) != Some(WaitKind::Join));
     let summary = match members.len() {
@@ -273,7 +273,7 @@ fn wait_cycle(case: &Case, mut members: Vec<Pid>) -> Blame {
     Blame::on_threads(members, summary).proven(Kind::WaitCycle)
 }
 
-fn among_ranks(case: &Case, ranks: &[Party]) -> Blame {
+fn among_ranks(case: &ClassifiedScene, ranks: &[Party]) -> Blame {
     // Ranks may all be waiting for a process that is none of them, such as a launcher that does not read their output.
     let ends = graph::terminals(leads(ranks), |tid| graph::awaited(case, tid));
     let members: Vec<Pid> = ends.iter().flat_map(|end| end.members.clone()).collect();
@@ -299,7 +299,7 @@ fn among_ranks(case: &Case, ranks: &[Party]) -> Blame {
     }
 }
 
-fn among_processes(case: &Case) -> Blame {
+fn among_processes(case: &ClassifiedScene) -> Blame {
     let ends = parties::process_terminals(case);
     if let Some(cycle) = ends.iter().find(|end| end.is_cycle && is_closed_cycle(case, &end.members)) {
         return dead_child(case, &cycle.members).unwrap_or_else(|| wait_cycle(case, cycle.members.clone()));
@@ -316,7 +316,7 @@ fn among_processes(case: &Case) -> Blame {
 
 /// A worker that ended badly, where its parent or its siblings are the ones left waiting. It must have been a pool's,
 /// or have gone just as they began to wait: a job may well outlive a helper that failed.
-fn dead_child(case: &Case, waiting: &[Pid]) -> Option<Blame> {
+fn dead_child(case: &ClassifiedScene, waiting: &[Pid]) -> Option<Blame> {
     const LAG_SECONDS: f64 = 2.0;
     let was_needed = |ending: &Ending, tid: &Pid| {
         let (process, thread) = case.threads[tid];
@@ -336,7 +336,7 @@ fn dead_child(case: &Case, waiting: &[Pid]) -> Option<Blame> {
 }
 
 /// A worker that left without an error, while all its twins wait at a barrier.
-fn departed_sibling(case: &Case, waiting: &[Party]) -> Option<Blame> {
+fn departed_sibling(case: &ClassifiedScene, waiting: &[Party]) -> Option<Blame> {
     let first = case.threads[&waiting.first()?.lead()].0;
     let is_twin = |parent: Pid, name: &String| parent == first.parent && *name == first.name;
     let are_twins = waiting.iter().map(|party| case.threads[&party.lead()].0).all(|one| is_twin(one.parent, &one.name));

@@ -3,12 +3,12 @@
 use super::graph::{self, Terminal};
 use super::vote::Party;
 use crate::activity::Activity;
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::threads;
 use hangdog_model::{Pid, Process, Thread, Trace, WaitKind, user_frame};
 use std::collections::HashMap;
 
-fn first_live_thread(case: &Case, process: &Process) -> Option<Pid> {
+fn first_live_thread(case: &ClassifiedScene, process: &Process) -> Option<Pid> {
     process.threads.iter().map(|thread| thread.tid).find(|&tid| case.activity(tid) != Activity::Dead)
 }
 
@@ -16,7 +16,7 @@ fn runs_own_code(thread: &Thread) -> bool {
     user_frame(&thread.stack).is_some()
 }
 
-pub fn ranks(case: &Case) -> Vec<Party> {
+pub fn ranks(case: &ClassifiedScene) -> Vec<Party> {
     let leaders = case.scene.processes.iter().filter(|process| case.cast.leads_rank(process));
     let party = |leader: &Process| {
         let within = |tid| {
@@ -41,7 +41,7 @@ pub fn ranks(case: &Case) -> Vec<Party> {
     ranks
 }
 
-pub fn waits_for_peers(case: &Case, party: &Party) -> bool {
+pub fn waits_for_peers(case: &ClassifiedScene, party: &Party) -> bool {
     let (process, thread) = case.threads[&party.lead()];
     let is_elsewhere = |peer: &Pid| case.threads.get(peer).is_some_and(|(other, _)| other.rank != process.rank);
     let on_channel = thread.wait.as_ref().is_some_and(|wait| match wait.on {
@@ -53,7 +53,7 @@ pub fn waits_for_peers(case: &Case, party: &Party) -> bool {
 }
 
 /// Whether a thread waits for something in its own process that names no owner.
-fn waits_for_anyone(case: &Case, tid: Pid) -> bool {
+fn waits_for_anyone(case: &ClassifiedScene, tid: Pid) -> bool {
     let kind = threads::wait_kind(case.threads[&tid].1);
     let polls = case.activity(tid) == Activity::Polling;
     graph::awaited_or_named(case, tid).is_empty()
@@ -66,7 +66,7 @@ fn is_caught(thread: &Thread) -> bool {
 }
 
 /// A party's leads and, for a rank, the threads and children that it is likely waiting for.
-pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
+pub fn with_helpers(case: &ClassifiedScene, party: &Party) -> Vec<Pid> {
     let mut threads = party.leads.clone();
     let Some(rank) = party.rank else { return threads };
     let lead = case.threads[&party.lead()].1;
@@ -91,7 +91,7 @@ pub fn with_helpers(case: &Case, party: &Party) -> Vec<Pid> {
 }
 
 /// Where the job's first process leads, guessing where a wait names no owner.
-pub fn process_terminals(case: &Case) -> Vec<Terminal> {
+pub fn process_terminals(case: &ClassifiedScene) -> Vec<Terminal> {
     let (mut workers, mut caught) = (HashMap::<Pid, Vec<Pid>>::new(), HashMap::<Pid, Vec<Pid>>::new());
     for (process, thread) in case.with(Activity::is_waiting) {
         if runs_own_code(thread) && is_caught(thread) {
@@ -120,7 +120,7 @@ pub fn process_terminals(case: &Case) -> Vec<Terminal> {
     graph::terminals(case.scene.processes.iter().find_map(waiting), edges)
 }
 
-fn waits_for_work(case: &Case, main: &Thread, parent: &Process) -> bool {
+fn waits_for_work(case: &ClassifiedScene, main: &Thread, parent: &Process) -> bool {
     graph::is_idle_on_queue(main)
         || threads::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid)
 }

@@ -11,7 +11,7 @@ use super::vote::Party;
 use super::{Blame, Kind, launches, leads};
 use crate::calls::queue::{Awaited, Series, Standing};
 use crate::calls::{Call, queue};
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::graph::{self, Terminal};
 use crate::phrases::grouped;
 use hangdog_model::{Certainty, Collective, Exchange, Pid, Process};
@@ -51,7 +51,7 @@ fn call_node(index: usize) -> Pid {
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(case: &Case<'a>, parties: &'a [Party]) -> Graph<'a> {
+    pub fn new(case: &ClassifiedScene<'a>, parties: &'a [Party]) -> Graph<'a> {
         let rank = |party: &'a Party| {
             let (leads_process, thread) = case.threads[&party.lead()];
             // A rank whose wait ends in one of its children has made its calls itself.
@@ -139,7 +139,7 @@ fn wanted(ranks: &BTreeMap<u32, Rank>, waiter: u32, call: &Collective, members: 
     wanted
 }
 
-pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
+pub fn blame(case: &ClassifiedScene, ranks: &[Party]) -> Option<Blame> {
     let graph = Graph::new(case, ranks);
     if graph.waits.is_empty() {
         return None;
@@ -152,7 +152,7 @@ pub fn blame(case: &Case, ranks: &[Party]) -> Option<Blame> {
 }
 
 /// Members of one group that have made different calls at one number, which some of them still wait for.
-pub fn disagreement(case: &Case, graph: &Graph) -> Option<Blame> {
+pub fn disagreement(case: &ClassifiedScene, graph: &Graph) -> Option<Blame> {
     let numbered = graph.ranks.values().flat_map(|rank| {
         let calls = rank.process.collectives.iter().filter(|call| call.exchange.is_none() && !call.op.is_empty());
         calls.map(move |call| (rank, call))
@@ -171,13 +171,13 @@ pub fn disagreement(case: &Case, graph: &Graph) -> Option<Blame> {
 }
 
 /// Whether a rank's call cannot be merely queued behind work, or beside what its thread really waits for.
-fn is_really_waiting(case: &Case, rank: &Rank) -> bool {
+fn is_really_waiting(case: &ClassifiedScene, rank: &Rank) -> bool {
     let is_on_device = rank.front().is_some_and(|call| call.is_on_device);
     let is_inside = rank.awaited.as_ref().is_some_and(|awaited| awaited.is_certain);
     is_inside || is_on_device && case.cast.with_still_devices.contains(&rank.process.pid)
 }
 
-fn cycle(case: &Case, graph: &Graph) -> Option<Blame> {
+fn cycle(case: &ClassifiedScene, graph: &Graph) -> Option<Blame> {
     let nodes = Vec::from_iter(graph.ends().into_iter().filter(|end| end.is_cycle).flat_map(|end| end.members));
     let caught = graph.ranks_among(&nodes);
     let is_proven = !caught.is_empty() && caught.iter().all(|rank| is_really_waiting(case, rank));
@@ -195,7 +195,7 @@ fn cycle(case: &Case, graph: &Graph) -> Option<Blame> {
     Some(if is_proven { blame.proven(Kind::WaitCycle) } else { blame })
 }
 
-fn absence(case: &Case, graph: &Graph, missing: &[Party]) -> Option<Blame> {
+fn absence(case: &ClassifiedScene, graph: &Graph, missing: &[Party]) -> Option<Blame> {
     let waiting = graph.waiting();
     let (in_calls, elsewhere): (Vec<Party>, Vec<Party>) =
         missing.iter().cloned().partition(|party| collectives::is_communicating(case, party));
@@ -214,7 +214,7 @@ fn absence(case: &Case, graph: &Graph, missing: &[Party]) -> Option<Blame> {
 }
 
 /// Every member that has answered has the call at the front of its queue, and yet it does not finish.
-fn all_have_queued(case: &Case, graph: &Graph, ranks: &[Party]) -> Option<Blame> {
+fn all_have_queued(case: &ClassifiedScene, graph: &Graph, ranks: &[Party]) -> Option<Blame> {
     let waiting = graph.waiting();
     let silent = Vec::from_iter(graph.wanted.iter().flat_map(|wanted| &wanted.unknown).map(|&rank| rank as Pid));
     let silent =

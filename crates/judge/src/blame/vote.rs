@@ -2,7 +2,7 @@
 
 use super::graph;
 use crate::activity::Activity;
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::phrases::grouped;
 use crate::threads;
 use hangdog_model::{Pid, Trace, WaitKind};
@@ -29,7 +29,7 @@ enum Concern {
     Unknown,
 }
 
-fn concern(case: &Case, party: &Party) -> Concern {
+fn concern(case: &ClassifiedScene, party: &Party) -> Concern {
     let (process, thread) = case.threads[&party.lead()];
     let on_another = |peer: &Pid| {
         let is_other = |(other, _): &(&hangdog_model::Process, _)| {
@@ -51,7 +51,7 @@ fn concern(case: &Case, party: &Party) -> Concern {
 }
 
 /// The user's frames, without the innermost line, on which a loop is sampled anywhere.
-pub fn place(case: &Case, party: &Party) -> Vec<String> {
+pub fn place(case: &ClassifiedScene, party: &Party) -> Vec<String> {
     let thread = case.threads[&party.lead()].1;
     let loops =
         matches!(case.activity(thread.tid), Activity::Polling | Activity::Spinning) && !threads::stays_in_call(thread);
@@ -61,7 +61,7 @@ pub fn place(case: &Case, party: &Party) -> Vec<String> {
 
 /// Those outside the one largest group, or nobody where there is no such group.
 pub fn minority<K: Clone + Eq + std::hash::Hash>(
-    case: &Case,
+    case: &ClassifiedScene,
     parties: &[Party],
     key: impl Fn(&Party) -> K,
 ) -> Vec<Party> {
@@ -78,12 +78,12 @@ pub fn minority<K: Clone + Eq + std::hash::Hash>(
     if spokes.is_empty() { others } else { spokes }
 }
 
-pub fn is_at_a_barrier(case: &Case, party: &Party) -> bool {
+pub fn is_at_a_barrier(case: &ClassifiedScene, party: &Party) -> bool {
     let thread = case.threads[&party.lead()].1;
     threads::wait_kind(thread) == Some(WaitKind::SharedCondition) && any_has(&thread.stack, Role::Barrier)
 }
 
-fn is_hub(case: &Case, party: &Party, majority: &[Party]) -> bool {
+fn is_hub(case: &ClassifiedScene, party: &Party, majority: &[Party]) -> bool {
     let exchanges = |party: &Party| {
         let (process, thread) = case.threads[&party.lead()];
         crate::calls::call_of(case, process, thread).is_some_and(|call| call.is_point_to_point)
@@ -102,7 +102,7 @@ pub enum Choice {
 }
 
 /// Drops those that wait for another party, and says whether the rest wait for each other.
-pub fn without_victims(case: &Case, parties: &[Party]) -> (Vec<Party>, bool) {
+pub fn without_victims(case: &ClassifiedScene, parties: &[Party]) -> (Vec<Party>, bool) {
     let by_lead: HashMap<Pid, &Party> = parties.iter().map(|party| (party.lead(), party)).collect();
     let by_rank: HashMap<u32, Pid> = parties.iter().filter_map(|party| Some((party.rank?, party.lead()))).collect();
     let edges = |lead: Pid| {
@@ -119,7 +119,7 @@ pub fn without_victims(case: &Case, parties: &[Party]) -> (Vec<Party>, bool) {
 }
 
 /// `suspects` are those of `everyone` who are not known to be victims.
-pub fn choose(case: &Case, suspects: &[Party], everyone: &[Party]) -> Choice {
+pub fn choose(case: &ClassifiedScene, suspects: &[Party], everyone: &[Party]) -> Choice {
     let with = |wanted: Concern| -> Vec<Party> {
         suspects.iter().filter(|party| concern(case, party) == wanted).cloned().collect()
     };

@@ -2,7 +2,7 @@
 
 pub mod queue;
 
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use hangdog_model::{Collective, Exchange, Frame, Process, Thread, library_call, words};
 use hangdog_runtimes::{Role, Roled, any_has, mpi_call};
 use queue::has_answered;
@@ -52,7 +52,7 @@ impl Call {
     }
 }
 
-pub fn call_of(case: &Case, process: &Process, thread: &Thread) -> Option<Call> {
+pub fn call_of(case: &ClassifiedScene, process: &Process, thread: &Thread) -> Option<Call> {
     let library = library_call(&thread.stack);
     if let Some((name, frame)) = library.iter().rev().find_map(|frame| Some((mpi_call(frame)?, frame))) {
         Some(Call::named(name, frame))
@@ -69,7 +69,7 @@ pub fn call_of(case: &Case, process: &Process, thread: &Thread) -> Option<Call> 
 }
 
 /// What the recorders could not show, where ranks wait for devices or in recorded calls.
-pub fn blind_spot(case: &Case) -> Option<String> {
+pub fn blind_spot(case: &ClassifiedScene) -> Option<String> {
     let is_concerned = |process: &&Process| {
         process.rank.is_some() && process.threads.iter().any(|thread| any_has(&thread.stack, Role::RecordedBackend))
     };

@@ -1,6 +1,6 @@
 //! One rank's recorded calls: which it has queued, and which it is waiting for.
 
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use hangdog_model::{Collective, Exchange, Process, Thread, library_call};
 use hangdog_runtimes::{Role, Roled, blocking_call};
 
@@ -24,7 +24,7 @@ pub struct Awaited {
 }
 
 /// The recorded call that a waiting thread is held up by.
-pub fn awaited_call(case: &Case, process: &Process, thread: &Thread) -> Option<Awaited> {
+pub fn awaited_call(case: &ClassifiedScene, process: &Process, thread: &Thread) -> Option<Awaited> {
     let unfinished = || process.collectives.iter().enumerate().filter(|(_, call)| !call.finished);
     unfinished().next()?;
     let oldest = |is_on_device: bool| {

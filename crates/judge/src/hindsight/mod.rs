@@ -8,7 +8,7 @@ pub use looks::{Looks, SeenStall};
 
 use crate::activity::Activity;
 use crate::assess::{Assessment, label};
-use crate::case::Case;
+use crate::classified::ClassifiedScene;
 use crate::failure::{self, Aftermath};
 use crate::printed::speaks_of_giving_up;
 use crate::threads;
@@ -199,7 +199,7 @@ impl<'a> GivingUp<'a> {
     /// A rank that was still stopped or stuck when the first one had failed.
     fn stuck_peers(&self) -> Option<(Finding, Scene)> {
         let scene = self.alarm.after.as_ref().filter(|_| !self.is_signal)?;
-        let case = Case::in_hindsight(scene, self.ignore, self.moment);
+        let case = ClassifiedScene::in_hindsight(scene, self.ignore, self.moment);
         let mut finding = blame::stuck_peers(&case, self.alarm.pid, self.has_timed_out())?;
         if let Some(ending) = scene.ended.iter().rfind(|ending| ending.pid == self.alarm.pid) {
             finding.summary += &format!(", and {} {}", failure::name(scene, ending), failure::fate(ending));
@@ -220,7 +220,7 @@ impl<'a> GivingUp<'a> {
     /// A scene that was taken for work because of the very timeout that then expired.
     fn stall_in_hindsight(&self) -> Option<(Finding, Scene)> {
         let scene = self.last_scene()?;
-        let case = Case::in_hindsight(scene, self.ignore, self.moment);
+        let case = ClassifiedScene::in_hindsight(scene, self.ignore, self.moment);
         let Assessment::Stalled(stall) = case.assess() else { return None };
         let finding = case.diagnose();
         // A wait that ran out unanswered has lasted from when it began.
@@ -233,8 +233,8 @@ impl<'a> GivingUp<'a> {
     }
 
     /// The threads that the job was waiting for when it gave up, if they were at work, and words for that work.
-    fn work(&self, case: &Case) -> Option<(Vec<Pid>, String)> {
-        let later = self.alarm.after.as_ref().map(|after| Case::new(after, self.ignore));
+    fn work(&self, case: &ClassifiedScene) -> Option<(Vec<Pid>, String)> {
+        let later = self.alarm.after.as_ref().map(|after| ClassifiedScene::new(after, self.ignore));
         let works = |thread: &Thread| match case.activity(thread.tid) {
             Activity::Undecided => {
                 let worked_later = later.as_ref().is_some_and(|later| later.activity(thread.tid).acquits());
@@ -263,7 +263,7 @@ impl<'a> GivingUp<'a> {
     /// No hang: the job failed, but the one to look at is the rank that had not finished.
     fn too_short(&self, failure: &Finding) -> Option<Explanation> {
         let scene = self.last_scene()?;
-        let case = Case::in_hindsight(scene, self.ignore, self.moment);
+        let case = ClassifiedScene::in_hindsight(scene, self.ignore, self.moment);
         let (workers, work) = self.work(&case)?;
         let seen = slow::slow_finding(&case, SlowCause::Unknown, String::new(), &workers);
         let (name, clause) = (self.name.as_ref()?, case.clause(&workers, &format!("still {work}")));

@@ -71,7 +71,7 @@ trait Collector {
     /// Forgets what earlier trials have caused.
     fn begin_trial(&mut self) {}
 
-    /// Nothing where the host has no such devices.
+    /// What `doctor` shows of this source, or `None` where the host has no such devices.
     fn source(&mut self) -> Option<Source>;
 }
 

@@ -33,7 +33,8 @@ impl Tenstorrent {
         since.elapsed() > LONGEST_BEAT
     }
 
-    /// Unless the driver lists who has the card open, and they are all the job's.
+    /// Whether others may use the card. They may, unless the driver lists who has it open and all of those are the
+    /// job's.
     fn is_shared(&self, card: u32, job: &Holdings) -> bool {
         let listed = Folder::new(self.roots.proc.join(format!("driver/tenstorrent/{card}"))).text("pids");
         let is_ours = |word: &str| word.parse::<Pid>().is_ok_and(|pid| job.pids.contains(&pid));

@@ -13,7 +13,7 @@ const ALIKE_ON_ALL: [&str; 5] = ["all_reduce", "broadcast", "reduce", "_all_gath
 /// As `python/hangdog/_flight.py` writes it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Answer {
+struct RecorderDump {
     now_ns: i64,
     /// The global ranks of each group, in the order of their ranks within it.
     groups: BTreeMap<String, Vec<u32>>,
@@ -185,9 +185,9 @@ fn telling(entries: &[Entry]) -> Vec<&Entry> {
     kept
 }
 
-/// Nothing for an answer that is cut off or malformed.
+/// Reads the shim's dump of a flight recorder. One that is cut off or malformed gives `None`.
 pub fn parse(text: &[u8]) -> Option<Vec<Collective>> {
-    let answer: Answer = serde_json::from_slice(text).ok()?;
+    let answer: RecorderDump = serde_json::from_slice(text).ok()?;
     let mut entries: Vec<Entry> = answer.recorders.into_iter().flat_map(close_batches).collect();
     entries.sort_by_key(|entry| entry.time_created_ns);
     finish_overtaken(&mut entries);

@@ -29,7 +29,7 @@ pub fn read_recorders(scene: &mut Scene, channel: &Path, seconds: f64) {
     }
 }
 
-/// Without blocking, which a full backlog would do for ever.
+/// Connects to a rank's shim without blocking, which a full backlog would do for ever.
 fn connect(path: &Path, pid: Pid) -> Option<UnixStream> {
     use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;

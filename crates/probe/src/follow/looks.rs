@@ -85,7 +85,7 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
     }
 }
 
-/// Nothing for a pipe, a socket or a device, where reading takes something away.
+/// A descriptor's position in its file. A pipe, a socket or a device, where reading takes something away, has none.
 fn position_in_file(memory: &Memory, descriptor: u64) -> Option<u64> {
     let (tid, descriptor) = (memory.live_tid, descriptor as i32);
     std::fs::metadata(format!("/proc/{tid}/fd/{descriptor}")).ok().filter(std::fs::Metadata::is_file)?;

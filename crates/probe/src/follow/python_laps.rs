@@ -246,7 +246,7 @@ impl Follower for LapWatch {
             None => {
                 // A spin that is stopped at each call would only ever be sampled there, so every other stretch runs free.
                 let runs_free =
-                    self.period.is_zero() && self.samples != samples && samples % 2 == 0 && !tracee.is_in_call;
+                    self.period.is_zero() && self.samples != samples && samples.is_multiple_of(2) && !tracee.is_in_call;
                 tracee.resume(if runs_free { Resume::Run } else { Resume::ToSyscall });
                 Turn::Acted
             }

@@ -119,7 +119,8 @@ impl Stepper {
         }
     }
 
-    /// Nothing where the burst goes on, else whether it was completed.
+    /// Deals with a system call that is about to run. Gives `None` where the burst goes on, else whether it was
+    /// completed.
     fn before_syscall(&mut self, at: &Registers) -> Option<bool> {
         use libc::*;
         match at.rax as i64 {

@@ -259,16 +259,14 @@ impl Tracee {
 
     /// Whether the next x86 instruction enters the kernel, or copies the flag that steps it, or cannot be read.
     pub fn is_at_the_last_step(&self) -> bool {
-        let mut code = 0u64;
-        let is_read = self.whereabouts().is_some_and(|[pc, ..]| {
+        #[cfg(target_arch = "x86_64")]
+        if let Some([pc, ..]) = self.whereabouts() {
+            let mut code = 0u64;
             // SAFETY: it writes one word.
-            unsafe { self.request_through(libc::PTRACE_PEEKTEXT as _, pc as usize, &raw mut code) }.is_ok()
-        });
-        !is_read
-            || matches!(
-                code.to_le_bytes(),
-                [0x0f, 0x05, ..] | [0xcd | 0xcc | 0x9c | 0x9d, ..] | [0x66 | 0x48, 0x9c | 0x9d, ..]
-            )
+            let read = unsafe { self.request_through(libc::PTRACE_PEEKTEXT as _, pc as usize, &raw mut code) };
+            return read.is_err() || super::x86::ends_stepping(code);
+        }
+        true
     }
 
     fn owed_signal(&self) -> usize {
@@ -353,7 +351,7 @@ impl Tracee {
         self.set_breakpoints(&[address])
     }
 
-    /// Nothing where the thread was stopped in its own code.
+    /// The system call that the thread was stopped in, or `None` if it was in its own code.
     pub fn call(&self) -> Option<StoppedCall> {
         let at = self.registers().filter(|at| at.orig_rax as i64 >= 0)?;
         let arguments = [at.rdi, at.rsi, at.rdx, at.r10, at.r8, at.r9];
@@ -401,7 +399,7 @@ impl Tracee {
         [registers.pc, registers.sp, registers.regs[29], registers.regs[30]]
     }
 
-    /// Only clears. A thread cannot run on past a breakpoint here without being stepped, which is not done.
+    /// Clears the breakpoints and sets none. Here a thread cannot run on past one without being stepped.
     pub fn set_breakpoints(&mut self, addresses: &[u64]) -> bool {
         if addresses.is_empty() && self.has_breakpoints() {
             self.write_breakpoint(self.breakpoints[0], false);

@@ -33,12 +33,22 @@ pub fn will_restart(at: &Registers) -> bool {
 
 /// Stepping would show our trap flag to the program, or leave the thread's instruction stream.
 pub fn is_unsafe_to_step(instruction: &Instruction) -> bool {
-    matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popfq | Mnemonic::Sysenter)
-        || !matches!(instruction.mnemonic(), Mnemonic::Syscall)
-            && matches!(
-                instruction.flow_control(),
-                FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
-            )
+    matches!(
+        instruction.mnemonic(),
+        Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popf | Mnemonic::Popfq | Mnemonic::Sysenter
+    ) || !matches!(instruction.mnemonic(), Mnemonic::Syscall)
+        && matches!(
+            instruction.flow_control(),
+            FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
+        )
+}
+
+/// Whether the instruction that starts with these eight bytes enters the kernel or is unsafe to step.
+pub fn ends_stepping(code: u64) -> bool {
+    let mut bytes = [0; 16];
+    bytes[..8].copy_from_slice(&code.to_le_bytes());
+    let instruction = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
+    instruction.mnemonic() == Mnemonic::Syscall || is_unsafe_to_step(&instruction)
 }
 
 /// Whether a stopped thread was copying or combining data, as a large transfer does and polling does not.

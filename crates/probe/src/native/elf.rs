@@ -247,7 +247,7 @@ impl Binary {
     }
 }
 
-/// Without parameters, template arguments or the suffixes of a compiler's clones.
+/// A function's name without parameters, template arguments or the suffixes of a compiler's clones.
 fn plain_name(name: &str) -> String {
     let mut plain = String::new();
     let mut depth = 0;

@@ -20,7 +20,7 @@ impl Interpreter {
         catch_unwind(AssertUnwindSafe(|| PythonSpy::new(memory.pid, &config))).ok()?.ok().map(Interpreter)
     }
 
-    /// Nothing for a version whose objects are not known.
+    /// Where the interpreter keeps its objects, or `None` for a version whose layout is not known.
     pub fn runtime(&self) -> Option<Runtime> {
         let layout = Layout::of(self.0.version.major, self.0.version.minor)?;
         Some(Runtime { layout, address: self.0.addresses.interpreter_address as u64 })
@@ -51,7 +51,7 @@ impl Interpreter {
     }
 }
 
-/// Without those below where a helper process began: the parent's from the fork, or a line of start-up code.
+/// A stack without the frames below where a helper process began: the parent's from the fork, or start-up code.
 pub fn own_frames(frames: &[py_spy::Frame]) -> &[py_spy::Frame] {
     let begins = |frame: &py_spy::Frame| python_has(&frame.filename, &frame.name, Role::BeginsProcess);
     &frames[..frames.iter().position(begins).unwrap_or(frames.len())]

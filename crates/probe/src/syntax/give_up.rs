@@ -83,7 +83,7 @@ struct Moment<'a> {
 }
 
 impl Moment<'_> {
-    /// Only comparisons of order count, since an equality may hold between now and then.
+    /// Whether a test holds now. Only comparisons of order count, since an equality may hold between now and then.
     fn truth(&self, test: &Expr, depth: u32) -> Option<bool> {
         match test {
             Expr::UnaryOp(it) if it.op == UnaryOp::Not => Some(!self.truth(&it.operand, depth)?),

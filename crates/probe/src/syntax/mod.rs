@@ -126,7 +126,7 @@ fn expects_an_error(statement: &Stmt) -> bool {
 }
 
 impl Syntax {
-    /// Nothing for a file that does not parse.
+    /// Parses a file's text, or gives `None` if it is not Python.
     pub fn parse(text: Rc<str>) -> Option<Syntax> {
         let body = ruff_python_parser::parse_module(&text).ok()?.into_suite();
         let after_breaks = text.match_indices('\n').map(|(at, _)| TextSize::new(at as u32 + 1));

@@ -13,7 +13,8 @@ pub struct Routine {
 }
 
 impl Routine {
-    /// Nothing for code with any other branch. `scope` is the body of the function that it is in.
+    /// Reads code as a routine, unless it has a branch of another form. `scope` is the body of the function that it is
+    /// in.
     pub(super) fn of(code: &[Stmt], scope: &[Stmt]) -> Option<Routine> {
         let (counters, mut routine) = (Counters::find(code, scope), Routine::default());
         let (mut is_listed, mut assigned) = (true, Vec::new());

@@ -41,7 +41,7 @@ pub struct Syscall {
 }
 
 impl Syscall {
-    /// Nothing where the thread is running, or we may not look.
+    /// The system call that a thread waits in, or `None` where it is running or we may not look.
     pub fn read(pid: Pid, tid: Pid) -> Option<Syscall> {
         Syscall::parse(&proc::task_text(pid, tid, "syscall")?)
     }

@@ -6,7 +6,7 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::termios::{LocalModes, SpecialCodeIndex, tcgetattr};
 use std::os::unix::fs::FileTypeExt;
 
-/// Nothing where there is none, or before Linux 5.6, which cannot lend a descriptor.
+/// A socket's own timeout, if it has one. Linux before 5.6 cannot lend a descriptor, so none is seen there.
 pub fn seconds(pid: Pid, fd: i32, writing: bool) -> Option<f64> {
     let link = format!("/proc/{pid}/fd/{fd}");
     let is_socket = std::fs::metadata(&link).ok()?.file_type().is_socket();

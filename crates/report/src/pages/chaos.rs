@@ -2,11 +2,11 @@
 
 use super::rate_cells;
 use crate::document::{Block, Cell, Section};
-use crate::{Dossier, shares};
+use crate::{ReportData, shares};
 use hangdog_model::words::counted;
 
-pub fn section(dossier: &Dossier) -> Option<Section> {
-    let chaos = dossier.summary.chaos.as_ref().filter(|chaos| chaos.recipes_tried > 0 || chaos.recipe.is_some())?;
+pub fn section(data: &ReportData) -> Option<Section> {
+    let chaos = data.summary.chaos.as_ref().filter(|chaos| chaos.recipes_tried > 0 || chaos.recipe.is_some())?;
     let arms =
         [("with the recipe", chaos.failures, chaos.trials), ("left alone", chaos.plain_failures, chaos.plain_trials)];
     // The trials that a recipe was chosen on flatter it, so they get no interval.

@@ -2,22 +2,22 @@
 
 use super::opening::finding_badge;
 use super::{devices, role, share_cell, who};
-use crate::Dossier;
+use crate::ReportData;
 use crate::charts::columns::{Column, Columns};
 use crate::charts::{Unit, stack_tree, timeline, waits, wrong_map};
+use crate::data::{DETAILED_FINDINGS, Exhibit};
 use crate::document::{Block, Cell, Section};
-use crate::dossier::{DETAILED_FINDINGS, Exhibit};
 use crate::text;
 use crate::wording;
 use hangdog_model::{Culprit, Finding, FindingGroup, Mismatch, Verdict, telling_frame, words};
 
 const MOST_BINS: u64 = 40;
 
-fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
-    let (finding, counts) = (&group.first, dossier.summary.counts);
+fn facts(group: &FindingGroup, data: &ReportData) -> Option<Block> {
+    let (finding, counts) = (&group.first, data.summary.counts);
     let trials = counts.chances_of(finding.verdict);
     // A search picks its trials, so their share is no rate.
-    let rate = group.rate.filter(|_| dossier.course.plans.is_empty()).map(|rate| format!(": {}", wording::rate(&rate)));
+    let rate = group.rate.filter(|_| data.course.plans.is_empty()).map(|rate| format!(": {}", wording::rate(&rate)));
     let seen = format!(
         "{} of {trials} trials{}; first in trial {}, which is shown",
         group.count,
@@ -36,9 +36,9 @@ fn facts(group: &FindingGroup, dossier: &Dossier) -> Option<Block> {
         None => test.clone(),
     });
 
-    let chaos = dossier.course.chaos.get(&group.first_trial);
+    let chaos = data.course.chaos.get(&group.first_trial);
     let is_loop = counts.total() > 1;
-    let suspect_devices = crate::devices::attributions(group, &dossier.summary);
+    let suspect_devices = crate::devices::attributions(group, &data.summary);
     Block::facts([
         ("Seen in", (is_loop || group.interrupted).then_some(Cell::Text(seen))),
         ("Ended by", finding.ended_by.as_ref().map(Cell::prose)),
@@ -121,48 +121,47 @@ fn iterations(sorted: &[u64], verdict: Verdict) -> Option<Block> {
     Some(Block::Picture { title: "When it strikes".into(), picture: chart.draw(), as_text: caption.clone(), caption })
 }
 
-pub fn timeline(trial: u64, finding: Option<&Finding>, dossier: &Dossier) -> Option<Block> {
-    let Exhibit { scene, timeline } = dossier.exhibits.get(&trial)?;
-    let stalls = dossier.course.chaos.get(&trial).map_or(&[][..], |run| &run.stalls);
+pub fn timeline(trial: u64, finding: Option<&Finding>, data: &ReportData) -> Option<Block> {
+    let Exhibit { scene, timeline } = data.exhibits.get(&trial)?;
+    let stalls = data.course.chaos.get(&trial).map_or(&[][..], |run| &run.stalls);
     let picture = timeline::draw(timeline.as_ref()?, stalls, finding, scene.as_ref())?;
-    let title =
-        if dossier.summary.counts.total() > 1 { format!("Timeline of trial {trial}") } else { "Timeline".into() };
+    let title = if data.summary.counts.total() > 1 { format!("Timeline of trial {trial}") } else { "Timeline".into() };
     Some(Block::picture(title, "Sampled from CPU and I/O counters, in which spinning looks like work.", picture))
 }
 
-fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Section {
+fn section(group: &FindingGroup, data: &ReportData, is_headline: bool) -> Section {
     let finding = &group.first;
-    let scene = dossier.exhibits.get(&group.first_trial).and_then(|exhibit| exhibit.scene.as_ref());
+    let scene = data.exhibits.get(&group.first_trial).and_then(|exhibit| exhibit.scene.as_ref());
     let stacks = stack_tree::draw(finding, scene).map(|picture| Block::Picture {
         title: "Stacks".into(),
         caption: "Outermost call first. The tree branches where threads part ways.".into(),
         picture,
         as_text: wording::table("", &text::stack_rows(finding)),
     });
-    let stress = dossier.summary.stress.as_ref();
+    let stress = data.summary.stress.as_ref();
     let map = stress
         .filter(|_| finding.verdict == Verdict::Wrong)
         .and_then(|it| wrong_map::draw(it.ranks, &it.wrong_results));
     let lines = Some(finding.last_lines.clone()).filter(|lines| !lines.is_empty());
-    let evidence = group.evidence.as_ref().map(|folder| std::path::Path::new(&dossier.summary.record).join(folder));
+    let evidence = group.evidence.as_ref().map(|folder| std::path::Path::new(&data.summary.record).join(folder));
     let files = Some(group.evidence_files.join(", ")).filter(|files| !files.is_empty());
-    let on_hang = dossier.on_hang_lines.get(&group.first_trial).cloned();
+    let on_hang = data.on_hang_lines.get(&group.first_trial).cloned();
     let blocks = [
         (!is_headline).then(|| Block::Text(finding.summary.clone())),
-        facts(group, dossier),
+        facts(group, data),
         finding.mismatch.as_ref().and_then(mismatch),
         map.map(|map| {
             Block::picture("Wrong data by rank and epoch", "A run ends soon after its first wrong result.", map)
         }),
         stacks,
         waits::draw(finding).map(|graph| Block::picture("Who waits for whom", "", graph)),
-        timeline(group.first_trial, Some(finding), dossier)
-            .filter(|_| !dossier.has_own_ranks() || finding.verdict == Verdict::Hang),
+        timeline(group.first_trial, Some(finding), data)
+            .filter(|_| !data.has_own_ranks() || finding.verdict == Verdict::Hang),
         culprits(finding),
         devices::readings(finding),
         devices::cores(finding),
         sites(group),
-        dossier.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),
+        data.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),
         lines.map(|lines| Block::Output { title: "The end of its output", lines }),
         on_hang.map(|lines| Block::Output { title: "The end of what --on-hang printed", lines }),
         Block::facts([
@@ -174,9 +173,8 @@ fn section(group: &FindingGroup, dossier: &Dossier, is_headline: bool) -> Sectio
     Section { title: finding.signature.to_string(), badge: Some(finding_badge(finding)), blocks }
 }
 
-pub fn sections(dossier: &Dossier) -> Vec<Section> {
-    let (findings, leads) =
-        (&dossier.summary.findings, dossier.summary.answer.is_none() && !dossier.expects_failures());
+pub fn sections(data: &ReportData) -> Vec<Section> {
+    let (findings, leads) = (&data.summary.findings, data.summary.answer.is_none() && !data.expects_failures());
     let row = |group: &FindingGroup| {
         let finding = &group.first;
         let summary = Cell::Text(words::clipped(&finding.summary, 200));
@@ -185,6 +183,6 @@ pub fn sections(dossier: &Dossier) -> Vec<Section> {
     let overview = Block::table("", &["Verdict", "Signature", "Trials", "The first of them"], findings.iter().map(row));
     let overview = Section::of("Kinds of failure", overview.filter(|_| findings.len() > 1));
     let detailed =
-        findings.iter().take(DETAILED_FINDINGS).map(|group| section(group, dossier, leads && findings.len() == 1));
+        findings.iter().take(DETAILED_FINDINGS).map(|group| section(group, data, leads && findings.len() == 1));
     overview.into_iter().chain(detailed).collect()
 }

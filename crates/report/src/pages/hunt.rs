@@ -1,11 +1,11 @@
 //! The steps of a hunt, each with what it came to.
 
 use super::opening::answer_badge;
-use crate::Dossier;
+use crate::ReportData;
 use crate::document::{Block, Cell, Section};
 use hangdog_model::answer::{AnswerOutcome, HuntStep};
 
-pub fn section(dossier: &Dossier) -> Option<Section> {
+pub fn section(data: &ReportData) -> Option<Section> {
     let row = |HuntStep { step, answer }: &HuntStep| {
         let confidence = answer.confidence.filter(|_| answer.outcome != AnswerOutcome::Inconclusive);
         let confidence = confidence.map(|share| Cell::Number(crate::wording::confidence(share)));
@@ -18,6 +18,6 @@ pub fn section(dossier: &Dossier) -> Option<Section> {
     };
     Section::of(
         "Steps",
-        Block::table("", &["Step", "Outcome", "What it came to", "Confidence"], dossier.steps().iter().map(row)),
+        Block::table("", &["Step", "Outcome", "What it came to", "Confidence"], data.steps().iter().map(row)),
     )
 }

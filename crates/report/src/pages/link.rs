@@ -2,7 +2,7 @@
 
 use super::stress::{latency, result_cells};
 use super::thousands;
-use crate::Dossier;
+use crate::ReportData;
 use crate::document::{Block, Cell, Section};
 use hangdog_model::{LinkCase, LinkEnd};
 
@@ -18,8 +18,8 @@ fn row(case: &LinkCase) -> Vec<Cell> {
     names.into_iter().chain(result_cells(case.wrong, case.verified_ops)).chain(figures).collect()
 }
 
-pub fn section(dossier: &Dossier) -> Option<Section> {
-    let link = dossier.summary.link.as_ref()?;
+pub fn section(data: &ReportData) -> Option<Section> {
+    let link = data.summary.link.as_ref()?;
     let end = |end: &LinkEnd| {
         let counters = Cell::Text(crate::link::counters(end));
         vec![Cell::Text(format!("rank {}", end.rank)), Cell::code(&end.host), Cell::code(&end.endpoint), counters]

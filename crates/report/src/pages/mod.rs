@@ -12,25 +12,24 @@ mod setting;
 mod stress;
 mod trials;
 
-use crate::Dossier;
+use crate::ReportData;
 use crate::document::{Cell, Document};
 use crate::wording;
 use crate::wording::{role, thousands, who};
 use hangdog_model::{Counts, RateEstimate};
 
-pub fn document(dossier: &Dossier) -> Document {
-    let mut document = opening::opening(dossier);
+pub fn document(data: &ReportData) -> Document {
+    let mut document = opening::opening(data);
     let sections = &mut document.sections;
-    sections.extend(comparison::section(dossier));
-    sections.extend(hunt::section(dossier));
+    sections.extend(comparison::section(data));
+    sections.extend(hunt::section(data));
     // A search was asked about a failure that is known already. Anywhere else, the failure is the news.
-    let [failures, answers] = [findings::sections(dossier), search::sections(dossier)];
-    let in_order = if dossier.expects_failures() { [answers, failures] } else { [failures, answers] };
+    let [failures, answers] = [findings::sections(data), search::sections(data)];
+    let in_order = if data.expects_failures() { [answers, failures] } else { [failures, answers] };
     sections.extend(in_order.into_iter().flatten());
-    sections.extend(chaos::section(dossier));
-    sections.extend(stress::section(dossier).or_else(|| link::section(dossier)));
-    sections
-        .extend([trials::section(dossier), trials::tests(dossier), setting::section(dossier)].into_iter().flatten());
+    sections.extend(chaos::section(data));
+    sections.extend(stress::section(data).or_else(|| link::section(data)));
+    sections.extend([trials::section(data), trials::tests(data), setting::section(data)].into_iter().flatten());
     document
 }
 

@@ -1,7 +1,7 @@
 //! The top of a report: the answer in a sentence, a few figures, and the command that shows it again.
 
 use super::{role, thousands, who};
-use crate::Dossier;
+use crate::ReportData;
 use crate::document::{Badge, Block, Document, Figure, Tone};
 use crate::wording;
 use crate::wording::cautions;
@@ -24,16 +24,14 @@ pub fn answer_badge(answer: &Answer) -> Badge {
 }
 
 /// The verdict in a word, and in a sentence.
-pub fn verdict(dossier: &Dossier) -> (Badge, String) {
-    let (summary, counts) = (&dossier.summary, dossier.summary.counts);
+pub fn verdict(data: &ReportData) -> (Badge, String) {
+    let (summary, counts) = (&data.summary, data.summary.counts);
     let open = |word: &str| Badge { word: word.to_owned(), tone: Tone::Unsure };
     if let Some(answer) = &summary.answer {
-        let was_reproduced =
-            dossier.answer_of(StepName::Reproduce).is_some_and(|it| it.outcome == AnswerOutcome::Found);
-        let badge =
-            dossier.main_finding().filter(|_| was_reproduced).map_or_else(|| answer_badge(answer), finding_badge);
+        let was_reproduced = data.answer_of(StepName::Reproduce).is_some_and(|it| it.outcome == AnswerOutcome::Found);
+        let badge = data.main_finding().filter(|_| was_reproduced).map_or_else(|| answer_badge(answer), finding_badge);
         return (badge, answer.summary.clone());
-    } else if dossier.expects_failures() {
+    } else if data.expects_failures() {
         let trials = words::counted(counts.total(), "trial");
         return (open("no answer"), format!("The search has come to no answer in its {trials} so far."));
     } else if let Some(group) = summary.findings.first().filter(|group| group.interrupted) {
@@ -42,7 +40,7 @@ pub fn verdict(dossier: &Dossier) -> (Badge, String) {
         return (finding_badge(&group.first), group.first.summary.clone());
     }
     let sentence = match (&summary.stress, summary.failure_rate) {
-        _ if counts.total() == 0 && dossier.has_own_ranks() => {
+        _ if counts.total() == 0 && data.has_own_ranks() => {
             return (
                 open("no verdict"),
                 "It has not come to its end. All that was checked before is counted below.".to_owned(),
@@ -84,11 +82,11 @@ fn culprit(finding: &Finding) -> Option<Figure> {
     Some(Figure::new(role(finding), name, place))
 }
 
-fn figures(dossier: &Dossier) -> Vec<Figure> {
-    let (summary, counts) = (&dossier.summary, dossier.summary.counts);
-    let first = dossier.main_finding();
+fn figures(data: &ReportData) -> Vec<Figure> {
+    let (summary, counts) = (&data.summary, data.summary.counts);
+    let first = data.main_finding();
     let answer = summary.answer.as_ref().filter(|answer| answer.outcome != AnswerOutcome::Inconclusive);
-    let is_loop = counts.total() > 1 || dossier.expects_failures();
+    let is_loop = counts.total() > 1 || data.expects_failures();
     let rate = summary.failure_rate.filter(|_| is_loop && !crate::is_search(&summary.command));
     let rate = rate.map(|rate| match counts.failures() {
         0 => Figure::new("Failure rate", format!("under {}", wording::bound(rate.high)), "at 95% confidence"),
@@ -102,7 +100,7 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
             Figure::new(label, wording::percent(rate.estimate), interval)
         }
     });
-    let reproduced = dossier.answer_of(StepName::Reproduce).and_then(|answer| answer.evidence.first());
+    let reproduced = data.answer_of(StepName::Reproduce).and_then(|answer| answer.evidence.first());
     let reproduced = reproduced
         .filter(|sample| sample.failures > 0)
         .map(|sample| Figure::new("Reproduced in", format!("{} of {}", sample.failures, sample.trials), &sample.of));
@@ -117,7 +115,7 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
         Figure::new("Verified exchanges", thousands(link.verified_ops()), format!("over {}", link.transport))
     });
     let confidence = answer.and_then(|answer| answer.confidence);
-    let blame_moves = dossier.answer_of(StepName::Diagnose).is_some_and(|it| it.outcome != AnswerOutcome::Found);
+    let blame_moves = data.answer_of(StepName::Diagnose).is_some_and(|it| it.outcome != AnswerOutcome::Found);
     let figures = [
         first.filter(|_| !blame_moves).and_then(culprit),
         confidence.map(|share| Figure::new("Confidence", wording::confidence(share), "")),
@@ -125,26 +123,26 @@ fn figures(dossier: &Dossier) -> Vec<Figure> {
         is_loop.then(|| Figure::new("Trials", thousands(counts.total()), wording::counts(counts))),
         first.and_then(|it| it.stalled_seconds).map(|time| Figure::new("No progress for", words::duration(time), "")),
     ];
-    let started = dossier
+    let started = data
         .start
         .started
         .strip_suffix('Z')
         .and_then(|time| time.get(..16))
         .map(|time| format!("{} UTC", time.replace('T', " ")));
-    let time = Figure::new("Time spent", words::duration(dossier.seconds), started.unwrap_or_default());
-    figures.into_iter().flatten().chain(stress).chain(link).chain((dossier.seconds > 0.0).then_some(time)).collect()
+    let time = Figure::new("Time spent", words::duration(data.seconds), started.unwrap_or_default());
+    figures.into_iter().flatten().chain(stress).chain(link).chain((data.seconds > 0.0).then_some(time)).collect()
 }
 
-pub fn opening(dossier: &Dossier) -> Document {
-    let (summary, (badge, sentence)) = (&dossier.summary, verdict(dossier));
+pub fn opening(data: &ReportData) -> Document {
+    let (summary, (badge, sentence)) = (&data.summary, verdict(data));
     let (label, text) = match summary.answer.as_ref().and_then(|answer| answer.reproduce.clone()) {
         Some(reproducer) => ("Reproduce", reproducer),
-        None if summary.findings.is_empty() || summary.command == "inspect" || dossier.expects_failures() => {
-            ("Command", dossier.rerun())
+        None if summary.findings.is_empty() || summary.command == "inspect" || data.expects_failures() => {
+            ("Command", data.rerun())
         }
-        None => ("Reproduce", dossier.rerun()),
+        None => ("Reproduce", data.rerun()),
     };
-    let script = dossier.script.clone().map(|text| Block::Command { label: "", text }.folded("What that script runs"));
+    let script = data.script.clone().map(|text| Block::Command { label: "", text }.folded("What that script runs"));
     let verify = summary.answer.as_ref().and_then(|answer| answer.verify.clone());
     let verify = verify.map(|text| Block::Command { label: "After a fix", text });
     let lost = Some(summary.lost).filter(|&lost| lost > 0).map(|lost| words::counted(lost, "trial"));
@@ -157,7 +155,7 @@ pub fn opening(dossier: &Dossier) -> Document {
         badge,
         sentence,
         cautions: cautions(summary).into_iter().chain(lost).collect(),
-        figures: figures(dossier),
+        figures: figures(data),
         lead: [Some(Block::Command { label, text }), script, verify].into_iter().flatten().collect(),
         sections: Vec::new(),
     }

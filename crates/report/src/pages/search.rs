@@ -6,7 +6,7 @@ use crate::charts::columns::{Column, Columns, Parts};
 use crate::charts::lines::{Lines, Point, Series};
 use crate::document::{Badge, Block, Cell, Section, Tone};
 use crate::wording;
-use crate::{Dossier, shares};
+use crate::{ReportData, shares};
 use hangdog_model::answer::{Answer, AnswerOutcome, StepName, Suspect, Workaround};
 use hangdog_model::search::{Factor, Outlook, Stretch, short};
 use hangdog_model::words;
@@ -54,15 +54,15 @@ fn commit_charts(Outlook { stretches }: &Outlook) -> Vec<Block> {
     ]
 }
 
-fn commits(dossier: &Dossier, answer: &Answer) -> Option<Section> {
-    let outlook = dossier.course.outlook.as_ref();
+fn commits(data: &ReportData, answer: &Answer) -> Option<Section> {
+    let outlook = data.course.outlook.as_ref();
     let row = |commit: &str, probability: Option<f64>, subject: &Option<String>| {
         let probability = probability.map(|share| share_cell(share, chance(share)));
         vec![Cell::code(commit), Cell::or_empty(probability), Cell::or_empty(subject.as_ref().map(Cell::prose))]
     };
     let named = answer.suspects.iter().filter(|suspect| answer.commits.contains(&suspect.name));
     let mut rows = Vec::from_iter(named.map(|suspect| row(&suspect.name, suspect.probability, &suspect.note)));
-    if dossier.answer_of(StepName::Bisect).is_none() {
+    if data.answer_of(StepName::Bisect).is_none() {
         let leads = outlook.iter().flat_map(|outlook| &outlook.stretches).filter(|stretch| stretch.subject.is_some());
         rows.extend(leads.map(|stretch| row(&stretch.commit, Some(stretch.probability), &stretch.subject)));
     }
@@ -86,9 +86,9 @@ fn role(factor: &Factor, level: &String, answer: &Answer) -> Cell {
     }
 }
 
-fn factor_table(dossier: &Dossier, factors: &[Factor], answer: &Answer) -> Option<Block> {
+fn factor_table(data: &ReportData, factors: &[Factor], answer: &Answer) -> Option<Block> {
     let row = |(index, factor): (usize, &Factor), (position, level): (usize, &String)| {
-        let rate = dossier.course.rate_at(index, position);
+        let rate = data.course.rate_at(index, position);
         let seen = share_cell(rate.estimate(), format!("{} of {}", rate.failures, rate.trials));
         let name = if position == 0 { &factor.name } else { "" };
         vec![Cell::code(name), Cell::code(level), role(factor, level, answer), seen]
@@ -117,9 +117,9 @@ fn standing(isolated: &Answer, checked: &Answer) -> Answer {
     answer
 }
 
-fn settings(dossier: &Dossier, answer: &Answer) -> Option<Section> {
-    let factors = &dossier.course.plans.iter().find(|plan| plan.search == StepName::Isolate.name())?.factors;
-    Section::of("Settings", factor_table(dossier, factors, answer).into_iter().chain(workarounds(&answer.workarounds)))
+fn settings(data: &ReportData, answer: &Answer) -> Option<Section> {
+    let factors = &data.course.plans.iter().find(|plan| plan.search == StepName::Isolate.name())?.factors;
+    Section::of("Settings", factor_table(data, factors, answer).into_iter().chain(workarounds(&answer.workarounds)))
 }
 
 fn lengths(lengths: &[(usize, bool)]) -> Option<Block> {
@@ -140,8 +140,8 @@ fn lengths(lengths: &[(usize, bool)]) -> Option<Block> {
     Some(Block::picture("Items in each trial", "", chart.draw()))
 }
 
-fn items(dossier: &Dossier, answer: &Answer) -> Option<Section> {
-    let all = &dossier.course.plans.iter().find(|plan| !plan.items.is_empty())?.items;
+fn items(data: &ReportData, answer: &Answer) -> Option<Section> {
+    let all = &data.course.plans.iter().find(|plan| !plan.items.is_empty())?.items;
     let so_far = if answer.outcome == AnswerOutcome::Inconclusive { "Left so far" } else { "Needed" };
     let row = |item: &String| {
         let role = (answer.victim.as_ref() == Some(item)).then(|| Cell::prose("the test that fails"));
@@ -149,18 +149,18 @@ fn items(dossier: &Dossier, answer: &Answer) -> Option<Section> {
     };
     let title = format!("{so_far}, of {}", words::counted(all.len() as u64, "item"));
     let table = Block::table(title, &["Item", "Role"], answer.items.iter().map(row));
-    Section::of("Items", table.into_iter().chain(lengths(&dossier.course.lengths())))
+    Section::of("Items", table.into_iter().chain(lengths(&data.course.lengths())))
 }
 
 /// A hunt's steps, each under its name, and then the answer of the whole.
-fn all_answers(dossier: &Dossier) -> impl Iterator<Item = (&'static str, &Answer)> {
-    let steps = dossier.steps().iter().map(|step| (step.step.name(), &step.answer));
-    steps.chain(dossier.summary.answer.iter().filter(|answer| answer.steps.len() != 1).map(|answer| ("", answer)))
+fn all_answers(data: &ReportData) -> impl Iterator<Item = (&'static str, &Answer)> {
+    let steps = data.steps().iter().map(|step| (step.step.name(), &step.answer));
+    steps.chain(data.summary.answer.iter().filter(|answer| answer.steps.len() != 1).map(|answer| ("", answer)))
 }
 
-fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
+fn evidence(data: &ReportData, answer: &Answer) -> Option<Section> {
     // The samples of a diagnosis are votes on who is to blame, and no failure rates.
-    let weighed = all_answers(dossier).filter(|(step, _)| *step != StepName::Diagnose.name());
+    let weighed = all_answers(data).filter(|(step, _)| *step != StepName::Diagnose.name());
     let samples =
         Vec::from_iter(weighed.flat_map(|(step, answer)| answer.evidence.iter().map(move |sample| (step, sample))));
     let rates = rate_cells(samples.iter().map(|(_, sample)| shares::rate(sample.failures, sample.trials)));
@@ -182,10 +182,10 @@ fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
             Cell::or_empty(suspect.note.as_ref().map(Cell::prose)),
         ]
     };
-    let suspects = all_answers(dossier)
+    let suspects = all_answers(data)
         .flat_map(|(_, answer)| answer.suspects.iter().filter(|it| !answer.commits.contains(&it.name)));
     let suspects = suspects.map(suspect);
-    let ends = dossier.course.plans.iter().find_map(|plan| match &plan.commits[..] {
+    let ends = data.course.plans.iter().find_map(|plan| match &plan.commits[..] {
         [first, second] => Some(format!("{} and {}", short(first), short(second))),
         _ => None,
     });
@@ -201,20 +201,20 @@ fn evidence(dossier: &Dossier, answer: &Answer) -> Option<Section> {
         ]),
         Block::table("Suspects", &["Suspect", "Probability", "Note"], suspects),
     ];
-    let warnings = if dossier.summary.answer.is_some() { &answer.warnings } else { &dossier.course.warnings };
-    let hints = BTreeSet::from_iter(all_answers(dossier).flat_map(|(_, answer)| &answer.hints).chain(&answer.hints));
+    let warnings = if data.summary.answer.is_some() { &answer.warnings } else { &data.course.warnings };
+    let hints = BTreeSet::from_iter(all_answers(data).flat_map(|(_, answer)| &answer.hints).chain(&answer.hints));
     let remarks = Block::remarks("Warning", warnings).chain(Block::remarks("Hint", hints));
     Section::of("Grounds", remarks.chain(blocks.into_iter().flatten()))
 }
 
-pub fn sections(dossier: &Dossier) -> Vec<Section> {
+pub fn sections(data: &ReportData) -> Vec<Section> {
     let none = Answer::default();
-    let of = |search| dossier.answer_of(search).unwrap_or(&none);
+    let of = |search| data.answer_of(search).unwrap_or(&none);
     let sections = [
-        commits(dossier, of(StepName::Bisect)),
-        settings(dossier, &standing(of(StepName::Isolate), of(StepName::Check))),
-        items(dossier, of(StepName::Shrink)),
-        evidence(dossier, dossier.summary.answer.as_ref().unwrap_or(&none)),
+        commits(data, of(StepName::Bisect)),
+        settings(data, &standing(of(StepName::Isolate), of(StepName::Check))),
+        items(data, of(StepName::Shrink)),
+        evidence(data, data.summary.answer.as_ref().unwrap_or(&none)),
     ];
     sections.into_iter().flatten().collect()
 }

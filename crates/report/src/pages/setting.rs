@@ -1,15 +1,15 @@
 //! Where and on what a record was made.
 
-use crate::Dossier;
+use crate::ReportData;
 use crate::document::{Block, Cell, Section};
 
-pub fn section(dossier: &Dossier) -> Option<Section> {
-    let (start, summary) = (&dossier.start, &dossier.summary);
+pub fn section(data: &ReportData) -> Option<Section> {
+    let (start, summary) = (&data.start, &data.summary);
     summary.comparison.is_none().then_some(())?;
     let known = |text: &str| (!text.is_empty()).then(|| Cell::code(text));
     let commit = start.commit.as_ref().map(|commit| format!("{commit}{}", if start.dirty { ", modified" } else { "" }));
     let facts = Block::facts([
-        ("Command", summary.answer.as_ref().and_then(|answer| answer.reproduce.as_ref()).and(known(&dossier.rerun()))),
+        ("Command", summary.answer.as_ref().and_then(|answer| answer.reproduce.as_ref()).and(known(&data.rerun()))),
         ("Profile", start.profile.as_deref().and_then(known)),
         ("Folder", known(&start.folder.to_os_string().to_string_lossy())),
         ("Commit", commit.map(Cell::Code)),

@@ -1,7 +1,7 @@
 //! The cases of `hangdog stress`.
 
 use super::thousands;
-use crate::Dossier;
+use crate::ReportData;
 use crate::charts::Unit;
 use crate::charts::lines::{Lines, Point, Series};
 use crate::document::{Badge, Block, Cell, Section, Tone};
@@ -74,8 +74,8 @@ fn row(case: &CaseResult) -> Vec<Cell> {
         .collect()
 }
 
-pub fn section(dossier: &Dossier) -> Option<Section> {
-    let stress = dossier.summary.stress.as_ref()?;
+pub fn section(data: &ReportData) -> Option<Section> {
+    let stress = data.summary.stress.as_ref()?;
     let mixed = stress.mixed.iter().map(|tally| {
         let mut row = vec![Cell::prose(""); COLUMNS.len()];
         row[0] = Cell::code("mixed");

@@ -1,7 +1,7 @@
 //! How the trials went over time, by slot and by test.
 
 use super::{findings, rate_rows, share_cell};
-use crate::Dossier;
+use crate::ReportData;
 use crate::charts::Unit;
 use crate::charts::columns::{Column, Columns, Parts};
 use crate::charts::lines::{Lines, Point, Series};
@@ -22,8 +22,8 @@ fn mark(verdict: Verdict) -> String {
     if verdict == Verdict::Pass { String::new() } else { verdict.name()[..1].to_uppercase() }
 }
 
-fn over_time(dossier: &Dossier) -> Vec<Block> {
-    let (course, counts) = (&dossier.course, dossier.summary.counts);
+fn over_time(data: &ReportData) -> Vec<Block> {
+    let (course, counts) = (&data.course, data.summary.counts);
     let seen = Vec::from_iter(Verdict::MOST_SEVERE_FIRST.into_iter().filter(|&verdict| counts.of(verdict) > 0));
     let troubles = Vec::from_iter(seen.iter().copied().filter(|&verdict| verdict != Verdict::Pass));
     let key =
@@ -75,13 +75,13 @@ fn hosts(summary: &Summary) -> Option<Block> {
     Block::table("By host", &["Host", "Outcomes", "Lost", "Failure rate"], rows)
 }
 
-pub fn section(dossier: &Dossier) -> Option<Section> {
-    let (summary, is_loop) = (&dossier.summary, dossier.summary.counts.total() > 1);
+pub fn section(data: &ReportData) -> Option<Section> {
+    let (summary, is_loop) = (&data.summary, data.summary.counts.total() > 1);
     let slots = summary.slots.iter().map(|it| (Cell::Text(it.name()), it.counts, it.failure_rate));
-    let pass = dossier.course.first_pass.filter(|_| !dossier.has_own_ranks());
+    let pass = data.course.first_pass.filter(|_| !data.has_own_ranks());
     let blocks = (summary.notes.iter().map(|each| note(each, is_loop)))
-        .chain(if is_loop && summary.comparison.is_none() { over_time(dossier) } else { Vec::new() })
-        .chain(pass.and_then(|trial| findings::timeline(trial, None, dossier)))
+        .chain(if is_loop && summary.comparison.is_none() { over_time(data) } else { Vec::new() })
+        .chain(pass.and_then(|trial| findings::timeline(trial, None, data)))
         .chain(
             hosts(summary).or_else(|| Block::table("By slot", &["Slot", "Outcomes", "Failure rate"], rate_rows(slots))),
         )
@@ -131,12 +131,12 @@ fn growers(tests: &[TestRun]) -> Option<Block> {
     )
 }
 
-pub fn tests(dossier: &Dossier) -> Option<Section> {
-    let tests = &dossier.summary.tests;
+pub fn tests(data: &ReportData) -> Option<Section> {
+    let tests = &data.summary.tests;
     let troubled = Vec::from_iter(tests.iter().filter(|test| test.counts.worst() != Verdict::Pass));
     let passed = Some(tests.len() - troubled.len()).filter(|&count| count > 0);
     let rows = rate_rows(troubled.iter().map(|test| (Cell::code(&test.test), test.counts, test.failure_rate)));
-    let greediest = dossier.course.greediest.as_ref();
+    let greediest = data.course.greediest.as_ref();
     let blocks = [
         passed.map(|count| Block::Text(format!("{} passed every time.", words::counted(count as u64, "test")))),
         Block::table("Tests that did not always pass", &["Test", "Outcomes", "Failure rate"], rows),

@@ -87,7 +87,7 @@ impl Slot<'_> {
         Ok(())
     }
 
-    /// Its failure is noted in the trial, and stops nothing.
+    /// Runs `--on-hang`. Its failure is noted in the trial, and stops nothing.
     pub(super) fn on_hang(&mut self, script: &str, trial: &mut Trial, scene: Option<&Scene>, job: &Job) {
         let mut place = job.clone();
         let (culprits, all) = scene.map(|scene| local_pids(trial, scene)).unwrap_or_default();

@@ -78,7 +78,8 @@ fn runtime_library(maps: &str) -> Option<PathBuf> {
     Some(line[line.find('/')?..].into())
 }
 
-/// Only a script with the library's owner counts: a folder above it, such as `/tmp`, may be open to anyone.
+/// Finds the triage script that belongs to a library. Only a script with the library's owner counts: a folder above it,
+/// such as `/tmp`, may be open to anyone.
 fn tool_beside(library: &Path) -> Option<PathBuf> {
     let owner = fs::metadata(library).ok()?.uid();
     let folders = library.ancestors().skip(1).take(LEVELS);

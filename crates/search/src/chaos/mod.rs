@@ -33,7 +33,8 @@ pub struct Choice {
     pub follows: Option<Lead>,
 }
 
-/// Its state changes only when it is told of a trial, so a record replays by telling alone.
+/// Chooses recipes, and learns which provoke a failure. Its state changes only when it is told of a trial, so a record
+/// replays by telling alone.
 #[derive(Default)]
 pub struct Learner {
     menu: Menu,

@@ -44,8 +44,8 @@ pub struct Lead {
 }
 
 impl Lead {
-    /// Its mean plus so many standard deviations. A further move must earn its place, or it would be thought a cause,
-    /// and so must a longer stall, which every trial pays for.
+    /// Scores a lead: its mean plus so many standard deviations. A further move must earn its place, or it would be
+    /// thought a cause, and so must a longer stall, which every trial pays for.
     pub fn worth(&self, doubts: f64) -> f64 {
         let for_moves =
             if self.recipe.can_be_seen() { 0.5 } else { 0.8f64.powi(self.recipe.0.len().max(1) as i32 - 1) };

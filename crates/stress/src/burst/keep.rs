@@ -8,7 +8,7 @@ use std::ops::Range;
 
 /// Below this, a plain copy leaves the shortest gap between two calls.
 pub const SIFTED_FROM_BYTES: usize = 128 << 10;
-/// Its differences stay in the nearest cache.
+/// The size of a block, chosen so that its differences stay in the nearest cache.
 const BLOCK_BYTES: usize = 8 << 10;
 
 fn apart<'a>(arena: &'a mut [u8], output: &Range<usize>, kept: &Range<usize>) -> [&'a mut [u8]; 2] {

@@ -2,12 +2,12 @@
 
 use super::members::Members;
 use super::message::{Done, HEARTBEAT, Hello, Ready, Report, Setup, ToRank, VERSION, check_shared};
-use super::outcome::{Outcome, Trouble};
+use super::outcome::{StressResult, Trouble};
 use super::rendezvous::Rendezvous;
 use super::schedule::{Next, Schedule};
 use super::stall::{Patience, Stall, diagnose};
 use super::suspects::{GRACE, Suspects};
-use super::tally::{Account, note_wrong};
+use super::tally::{Totals, note_wrong};
 use super::testimony::most_telling;
 use crate::backend::BackendChoice;
 use crate::burst::{Settings, round_bytes};
@@ -16,7 +16,7 @@ use crate::error::{Doing, Error, Result};
 use crate::memory::Budget;
 use crate::plan::{Cases, note_skipped};
 use crate::process::Identity;
-use crate::transport::door::allow_connections;
+use crate::transport::listener::allow_connections;
 use crate::transport::token::secret;
 use hangdog_model::Kind;
 use hangdog_model::{CaseResult, CaseTally, Certainty, Mismatch, StressSummary, words};
@@ -28,7 +28,7 @@ const MESSAGE_COST: usize = 4096;
 /// A call that shows no progress of its own is given time to move its bytes at this rate.
 const SLOWEST_BYTES_PER_SECOND: f64 = 50e6;
 
-pub struct Job {
+pub struct StressJob {
     pub cases: Cases,
     pub backend: BackendChoice,
     pub settings: Settings,
@@ -62,13 +62,14 @@ pub enum Event<'a> {
 pub struct Coordinator {
     members: Members,
     /// For each case that can run, and then for the mixture.
-    accounts: Vec<Account>,
+    accounts: Vec<Totals>,
     earlier_trials: u64,
 }
 
 impl Coordinator {
-    /// Its rows go on from those of an `earlier` trial of the same job.
-    pub fn open(rendezvous: &Rendezvous, ranks: usize, earlier: Option<&Outcome>) -> Result<Self> {
+    /// Opens the rendezvous for these ranks. The rows of results go on from those of an `earlier` trial of the same
+    /// job.
+    pub fn open(rendezvous: &Rendezvous, ranks: usize, earlier: Option<&StressResult>) -> Result<Self> {
         allow_connections(ranks)?;
         let accounts = earlier.map(|outcome| outcome.accounts.clone()).unwrap_or_default();
         let earlier_trials = earlier.map_or(0, |outcome| outcome.earlier_trials + 1);
@@ -76,14 +77,14 @@ impl Coordinator {
     }
 
     /// The ranks stay as they are afterwards, so that they can be looked at, until they are dismissed.
-    pub fn run(&mut self, job: &Job, observer: &mut dyn FnMut(Event) -> ControlFlow<()>) -> Outcome {
+    pub fn run(&mut self, job: &StressJob, on_event: &mut dyn FnMut(Event) -> ControlFlow<()>) -> StressResult {
         let (backend, ranks, skipped) = (job.backend.to_string(), job.settings.ranks as u32, job.cases.skipped.clone());
         let summary = StressSummary { backend, ranks, skipped, ..StressSummary::default() };
         let (members, wrong, during) = (&mut self.members, Vec::new(), None);
         let mut run = Run {
             job,
             members,
-            observer,
+            on_event,
             summary,
             wrong,
             suspects: Suspects::new(job.is_launched),
@@ -104,7 +105,7 @@ impl Coordinator {
         let trouble =
             most_telling(&run.wrong).map(|mismatch| Trouble::Wrong(Box::new(mismatch.clone()))).or(ended.err());
         let ranks = run.members.iter().map(|member| member.hello.identity.clone()).collect();
-        Outcome {
+        StressResult {
             summary: run.summary,
             trouble,
             during: run.during,
@@ -122,9 +123,9 @@ impl Coordinator {
 }
 
 struct Run<'a> {
-    job: &'a Job,
+    job: &'a StressJob,
     members: &'a mut Members,
-    observer: &'a mut dyn FnMut(Event) -> ControlFlow<()>,
+    on_event: &'a mut dyn FnMut(Event) -> ControlFlow<()>,
     summary: StressSummary,
     wrong: Vec<Mismatch>,
     suspects: Suspects,
@@ -153,7 +154,7 @@ impl Run<'_> {
             }
         }
         let (fraction, verified_ops, still_for) = (self.fraction, self.verified_ops, self.members.still_for);
-        let is_cancelled = (self.observer)(Event::Tick { fraction, verified_ops, still_for }).is_break();
+        let is_cancelled = (self.on_event)(Event::Tick { fraction, verified_ops, still_for }).is_break();
         self.suspects.verdict(now, still_for, is_cancelled).map_or(Ok(reports), Err)
     }
 
@@ -178,8 +179,8 @@ impl Run<'_> {
         if still_for.saturating_sub(self.acquitted_at) >= patience {
             let start = Instant::now();
             self.members.send(|_| ToRank::Examining);
-            let is_confirmed = (self.observer)(Event::Stalled(&stall, patience)).is_break();
-            // The observer may have taken seconds, in which the ranks may have gone on.
+            let is_confirmed = (self.on_event)(Event::Stalled(&stall, patience)).is_break();
+            // The caller may have taken seconds, in which the ranks may have gone on.
             if self.members.has_moved_since_last_heard() {
                 return Ok(());
             } else if is_confirmed {
@@ -243,7 +244,7 @@ impl Run<'_> {
     /// The indices of the cases that the back end can run.
     fn set_up(&mut self, earlier_trials: u64) -> Result<Vec<usize>, Trouble> {
         self.gather_ranks()?;
-        let Job { backend, settings, rounds, memory, cases: Cases { runnable: cases, .. }, .. } = self.job;
+        let StressJob { backend, settings, rounds, memory, cases: Cases { runnable: cases, .. }, .. } = self.job;
         let identities = Vec::from_iter(self.members.iter().map(|member| member.hello.identity.clone()));
         let beside =
             |own: &Identity, below: usize| identities[..below].iter().filter(|other| other.is_beside(own)).count();
@@ -289,17 +290,17 @@ impl Run<'_> {
             return Err(usage(crate::plan::nothing_to_run(&lacking)));
         }
         self.summary.skipped.extend(lacking);
-        let _ = (self.observer)(Event::Began(&self.summary));
+        let _ = (self.on_event)(Event::Began(&self.summary));
         Ok(runnable)
     }
 
-    fn run_cases(&mut self, runnable: &[usize], accounts: &mut Vec<Account>) -> Result<(), Trouble> {
-        let Job { settings, budget, rounds, may_shorten, cases: Cases { runnable: cases, .. }, .. } = self.job;
+    fn run_cases(&mut self, runnable: &[usize], accounts: &mut Vec<Totals>) -> Result<(), Trouble> {
+        let StressJob { settings, budget, rounds, may_shorten, cases: Cases { runnable: cases, .. }, .. } = self.job;
         let ranks = settings.ranks;
         let cost = |index: usize| (index, (ranks * (round_bytes(&cases[index], ranks) + ranks * MESSAGE_COST)) as f64);
         let costs = Vec::from_iter(runnable.iter().copied().map(cost));
         let mut schedule = Schedule::new(&costs, *rounds > 1, *budget, *rounds, *may_shorten);
-        accounts.resize(runnable.len() + 1, Account::default());
+        accounts.resize(runnable.len() + 1, Totals::default());
         let (start, mut shown, mut ended) = (Instant::now(), 0, Ok(()));
         let mut summaries = SummaryTimer::new(accounts.len());
         self.verified_ops = accounts.iter().map(|account| account.tally.verified_ops).sum();
@@ -308,7 +309,7 @@ impl Run<'_> {
                 let begun = runnable.iter().zip(&*accounts).filter(|(_, account)| account.tally.verified_ops > 0);
                 let cases = begun.map(|(&case, account)| account.result(&cases[case], ranks)).collect();
                 let mixed = accounts.last().map(|account| account.tally).filter(|tally| tally.verified_ops > 0);
-                let _ = (self.observer)(Event::SoFar(&StressSummary { cases, mixed, ..self.summary.clone() }));
+                let _ = (self.on_event)(Event::SoFar(&StressSummary { cases, mixed, ..self.summary.clone() }));
             }
             match next {
                 Next::Finished(slot) => {
@@ -357,14 +358,14 @@ impl Run<'_> {
     }
 
     /// Adds the row of a case, or of the mixed bursts.
-    fn publish(&mut self, case: Option<&usize>, account: &Account) {
+    fn publish(&mut self, case: Option<&usize>, account: &Totals) {
         let event = match case {
             Some(&case) => Event::Case(
                 self.summary.cases.push_mut(account.result(&self.job.cases.runnable[case], self.job.settings.ranks)),
             ),
             None => Event::Mixed(self.summary.mixed.insert(account.tally)),
         };
-        let _ = (self.observer)(event);
+        let _ = (self.on_event)(event);
     }
 }
 

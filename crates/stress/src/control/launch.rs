@@ -19,7 +19,7 @@ pub struct Launch {
     pub spans_hosts: bool,
     /// Where ranks on several hosts can meet, if the launcher tells enough.
     address: Option<String>,
-    /// The same for all of one job's ranks, where the launcher gives such a thing.
+    /// A name that all of one job's ranks share, where the launcher gives one.
     job: Option<String>,
 }
 

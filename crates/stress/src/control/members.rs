@@ -6,7 +6,7 @@ use crate::clocks::Stopwatch;
 use crate::process::Identity;
 use crate::pulse::{Phase, Position, Pulse};
 use crate::transport::connection::{self, Connection};
-use crate::transport::door::Door;
+use crate::transport::listener::AuthenticatedListener;
 use hangdog_sys::proc;
 use std::io;
 use std::os::fd::AsFd;
@@ -25,7 +25,7 @@ pub struct Member {
 }
 
 pub struct Members {
-    door: Door,
+    listener: AuthenticatedListener,
     /// By rank; all are there once the run has begun.
     pub seats: Vec<Option<Member>>,
     /// For how long no rank has moved or worked.
@@ -40,10 +40,10 @@ pub struct Members {
 }
 
 impl Members {
-    pub fn new(door: Door, ranks: usize) -> Self {
+    pub fn new(listener: AuthenticatedListener, ranks: usize) -> Self {
         let (seats, own) = ((0..ranks).map(|_| None).collect(), Identity::own(0));
         Self {
-            door,
+            listener,
             seats,
             still_for: Duration::ZERO,
             own,
@@ -72,9 +72,11 @@ impl Members {
         let connected = Vec::from_iter(
             self.iter().filter_map(|member| Some((member.hello.identity.rank, member.connection.as_ref()?))),
         );
-        let readable =
-            connection::readable(connected.iter().map(|(_, link)| link.as_fd()).chain(self.door.sockets()), HEARTBEAT)?;
-        let (from_members, from_door) = readable.split_at(connected.len());
+        let readable = connection::readable(
+            connected.iter().map(|(_, link)| link.as_fd()).chain(self.listener.sockets()),
+            HEARTBEAT,
+        )?;
+        let (from_members, from_listener) = readable.split_at(connected.len());
         let speakers =
             Vec::from_iter(connected.iter().zip(from_members).filter(|(_, ready)| **ready).map(|((rank, _), _)| *rank));
         let lap = self.stopwatch.lap();
@@ -85,7 +87,7 @@ impl Members {
             self.send_heartbeats();
         }
         speakers.into_iter().for_each(|rank| self.hear(rank));
-        if from_door.contains(&true) {
+        if from_listener.contains(&true) {
             self.admit();
         }
         Ok(std::mem::take(&mut self.news))
@@ -105,7 +107,8 @@ impl Members {
         self.still_for.is_zero() || !self.news.is_empty()
     }
 
-    /// Not to a silent rank: they would fill its socket and then block us.
+    /// Tells the ranks that we live. A silent rank is left out, since heartbeats would fill its socket and then block
+    /// us.
     fn send_heartbeats(&self) {
         for connection in
             self.iter().filter(|member| member.silent_for < 5 * HEARTBEAT).flat_map(|member| &member.connection)
@@ -116,7 +119,7 @@ impl Members {
 
     /// Whoever is not expected is dropped like any stranger.
     fn admit(&mut self) {
-        for (connection, greeting) in self.door.greetings() {
+        for (connection, greeting) in self.listener.greetings() {
             match greeting {
                 Greeting::Hello(hello) => self.seat(connection, hello),
                 Greeting::Ended(identity, exit) if self.iter().any(|member| member.hello.identity == identity) => {
@@ -159,7 +162,7 @@ impl Members {
     }
 
     pub fn refusals(&self) -> String {
-        self.door.refusals()
+        self.listener.refusals()
     }
 
     pub fn outward_address(&self) -> Option<std::net::IpAddr> {

@@ -15,10 +15,10 @@ mod testimony;
 #[cfg(test)]
 mod tests;
 
-pub use coordinator::{Coordinator, Event, Job};
+pub use coordinator::{Coordinator, Event, StressJob};
 pub use launch::Launch;
 pub(crate) use message::VERSION;
-pub use outcome::{Outcome, Trouble};
+pub use outcome::{StressResult, Trouble};
 pub(crate) use outcome::{culprit, wrong_data};
 pub use rank::{Dismissal, report_end, serve};
 pub use rendezvous::Rendezvous;

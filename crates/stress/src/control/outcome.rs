@@ -2,7 +2,7 @@
 
 use super::message::Failure;
 use super::stall::{Stall, describe};
-use super::tally::Account;
+use super::tally::Totals;
 use crate::error::{Error, Result};
 use crate::process::Identity;
 use crate::pulse::Position;
@@ -17,14 +17,14 @@ pub enum Trouble {
     Failed(usize, Failure),
     /// This rank's process ended without a word.
     Lost(usize),
-    /// The observer ended the run.
+    /// The caller ended the run.
     Cancelled,
     /// It says nothing of the library.
     Own(Error),
 }
 
 #[derive(Debug)]
-pub struct Outcome {
+pub struct StressResult {
     pub summary: StressSummary,
     pub trouble: Option<Trouble>,
     /// The case that was running at the end.
@@ -33,7 +33,7 @@ pub struct Outcome {
     pub epochs: u64,
     /// Those that joined.
     pub ranks: Vec<Identity>,
-    pub(super) accounts: Vec<Account>,
+    pub(super) accounts: Vec<Totals>,
     pub(super) earlier_trials: u64,
 }
 
@@ -67,13 +67,13 @@ pub fn culprit(rank: usize, identity: Option<&Identity>, reason: &str) -> Culpri
     Culprit { host, rank: Some(rank as u32), pid, reason: reason.to_owned(), ..Culprit::default() }
 }
 
-impl Outcome {
+impl StressResult {
     fn culprit(&self, rank: usize, reason: &str, stack: &[Frame]) -> Culprit {
         let known = self.ranks.iter().find(|identity| identity.rank == rank);
         Culprit { stack: stack.to_vec(), ..culprit(rank, known, reason) }
     }
 
-    /// Nothing if the run passed or was cancelled; an error if it could not be made.
+    /// The run's finding. It is `None` if the run passed or was cancelled, and an error if the run could not be made.
     pub fn finding(&self) -> Result<Option<Finding>> {
         let of_rank = |verdict, kind: &str, rank, reason: String, stack: &[Frame]| Finding {
             culprits: vec![self.culprit(rank, &reason, stack)],

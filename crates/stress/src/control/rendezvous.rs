@@ -2,7 +2,7 @@
 
 use crate::error::{Doing, Error, Result};
 use crate::transport::connection::Connection;
-use crate::transport::door::{self, Door};
+use crate::transport::listener::{self, AuthenticatedListener};
 use crate::transport::token::{Token, secret};
 use hangdog_model::words;
 use serde::{Deserialize, Serialize};
@@ -61,8 +61,8 @@ impl Rendezvous {
         })
     }
 
-    pub(crate) fn open(&self) -> Result<Door> {
-        Door::open(&self.listening_address()?, Token::from_environment()).map_err(|cause| {
+    pub(crate) fn open(&self) -> Result<AuthenticatedListener> {
+        AuthenticatedListener::open(&self.listening_address()?, Token::from_environment()).map_err(|cause| {
             let remedy = match (self, cause.kind()) {
                 (Self::Network(_), ErrorKind::AddrNotAvailable) => "; --coordinator has to name rank 0's own host",
                 (Self::Network(_), _) => "; give every rank a --coordinator with another port",
@@ -73,7 +73,7 @@ impl Rendezvous {
     }
 
     pub(crate) fn call_once(&self, greeting: &impl Serialize, limit: Duration) -> Option<Connection> {
-        door::call(&self.address().ok()?, &Token::from_environment(), greeting, [limit; 2]).ok()
+        listener::call(&self.address().ok()?, &Token::from_environment(), greeting, [limit; 2]).ok()
     }
 
     /// Rank 0 may start up to `limit` later than the caller.
@@ -81,9 +81,9 @@ impl Rendezvous {
         let (address, token, start) = (self.address()?, Token::from_environment(), Instant::now());
         loop {
             let left = limit.saturating_sub(start.elapsed());
-            match door::call(&address, &token, greeting, [left.max(LONGEST_PAUSE), left.max(SHORTEST_HANDSHAKE)]) {
+            match listener::call(&address, &token, greeting, [left.max(LONGEST_PAUSE), left.max(SHORTEST_HANDSHAKE)]) {
                 Ok(connection) => return Ok(connection),
-                Err(cause) if door::is_final(&cause) => {
+                Err(cause) if listener::is_final(&cause) => {
                     return Err(Error::Usage(format!("cannot join rank 0 at {self}: {cause}")));
                 }
                 Err(_) if start.elapsed() < limit => {

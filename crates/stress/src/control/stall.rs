@@ -83,7 +83,7 @@ fn in_cycles(mut ranks: Vec<usize>, awaited: impl Fn(usize) -> u64) -> Vec<usize
     }
 }
 
-/// Nothing, if some rank is working or nobody is held up.
+/// Explains a stall from the ranks' signs, or gives `None` if some rank is working or nobody is held up.
 pub fn diagnose(signs: &[Sign], length: Duration) -> Option<Stall> {
     let position = |rank: usize| if let Sign::Answers(position) = signs[rank] { Some(position) } else { None };
     let those = |test: &dyn Fn(usize) -> bool| Vec::from_iter((0..signs.len()).filter(|&rank| test(rank)));

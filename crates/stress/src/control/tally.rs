@@ -74,7 +74,7 @@ impl Histogram {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Account {
+pub struct Totals {
     pub tally: CaseTally,
     undisturbed: Histogram,
     disturbed: Histogram,
@@ -82,7 +82,7 @@ pub struct Account {
     own_times: Vec<Duration>,
 }
 
-impl Account {
+impl Totals {
     /// Takes in one order that every rank has finished. `full` is the length of a burst that is not shortened.
     pub fn add(&mut self, reports: &[Done], elapsed: Duration, order: &Order, full: u32) {
         let &Order { rounds: ordered, bursts, .. } = order;
@@ -142,7 +142,7 @@ mod tests {
             done.disturbed.add(Duration::from_secs(1));
             Done { wrong_epochs: if rank < 2 { vec![7] } else { vec![] }, ..done }
         };
-        let mut account = Account::default();
+        let mut account = Totals::default();
         let order = Order { cases: vec![0], first_burst: 0, bursts: 5, rounds: 58 };
         account.add(&Vec::from_iter((0..4).map(report)), Duration::from_secs(2), &order, 58);
         let row = |op| account.result(&Case { op, dtype: Dtype::F32, bytes: 50_500, detail: String::new() }, 4);

@@ -2,7 +2,7 @@
 
 use super::message::{Done, Order, Report};
 use super::stall::{Sign, diagnose};
-use super::tally::{Account, note_wrong};
+use super::tally::{Totals, note_wrong};
 use crate::case::{Case, Op};
 use crate::fuzz::{damaged_json, seeded};
 use crate::pulse::{Position, Pulse};
@@ -29,7 +29,7 @@ proptest! {
             Ok(Report::Done(done)) => done,
             _ => Done::default(),
         };
-        let (reports, mut account) = (Vec::from_iter(messages.iter().map(as_done)), Account::default());
+        let (reports, mut account) = (Vec::from_iter(messages.iter().map(as_done)), Totals::default());
         for _ in 0..2 {
             account.add(&reports, Duration::ZERO, &Order { cases: vec![0], first_burst: 0, bursts: 1, rounds: 58 }, 58);
         }

@@ -1,7 +1,7 @@
 //! One end's traffic. A group's rows are filled before it and checked after it, with the ends meeting in between,
 //! so that neither end's own work gets into the times.
 
-use super::outcome::Account;
+use super::outcome::EndTotals;
 use super::schedule::{Group, Schedule};
 use crate::arena::private_memory;
 use crate::burst::Injection;
@@ -34,7 +34,7 @@ pub struct Exchanges {
     pub delayed: [Option<u64>; 2],
     pub pulse: Arc<Pulse>,
     /// One for each of the schedule's cases.
-    pub accounts: Arc<Mutex<Vec<Account>>>,
+    pub accounts: Arc<Mutex<Vec<EndTotals>>>,
 }
 
 struct Wire<'a, T> {
@@ -118,7 +118,7 @@ impl Exchanges {
         group: Group,
         first_epoch: u64,
         late_rank: Option<usize>,
-    ) -> Result<(Account, Option<Mismatch>)> {
+    ) -> Result<(EndTotals, Option<Mismatch>)> {
         let (start, checker, bytes) = (Instant::now(), self.checker, self.schedule.bytes(group.rows));
         let slots = (first_epoch..first_epoch + group.slots).zip((0..).step_by(bytes));
         self.pulse.enter(first_epoch, Operation::SendRecv, Phase::Working);
@@ -146,7 +146,7 @@ impl Exchanges {
         // Until the peer has every row, the transport may still be reading them.
         wire.barrier()?;
 
-        let (mut account, mut mismatch) = (Account::default(), None);
+        let (mut account, mut mismatch) = (EndTotals::default(), None);
         times.into_iter().for_each(|(whole, arrival)| account.add_time(whole, arrival));
         for (epoch, at) in slots {
             wire.transport.read(at, bytes, |rows| match checker.check_received(epoch, rows) {

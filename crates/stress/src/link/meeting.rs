@@ -6,7 +6,7 @@ use crate::control::{Rendezvous, VERSION};
 use crate::error::{Doing, Error, Result};
 use crate::process::Identity;
 use crate::transport::connection::{Connection, readable, send};
-use crate::transport::door::Door;
+use crate::transport::listener::AuthenticatedListener;
 use crate::transport::rdma::Endpoint;
 use crate::transport::token::secret;
 use hangdog_model::{LinkShape, LinkTransport, words};
@@ -101,25 +101,25 @@ fn agree(cards: &[Card; 2], rank: usize) -> Result<()> {
 
 /// The first caller whose greeting is `wanted`. `say` hears of those that had another token.
 fn admit<T>(
-    door: &mut Door,
+    listener: &mut AuthenticatedListener,
     limit: Duration,
     wanted: impl Fn(Greeting) -> Option<T>,
     say: &dyn Fn(&str),
 ) -> Result<(Connection, T)> {
     let (start, mut said) = (Instant::now(), false);
     while let Some(left) = limit.checked_sub(start.elapsed()) {
-        readable(door.sockets(), left).doing("wait for rank 1")?;
-        let mut callers = door.greetings().into_iter();
+        readable(listener.sockets(), left).doing("wait for rank 1")?;
+        let mut callers = listener.greetings().into_iter();
         if let Some(peer) = callers.find_map(|(connection, greeting)| Some((connection, wanted(greeting)?))) {
             return Ok(peer);
         }
-        if !said && !door.refusals().is_empty() {
-            say(&format!("still waiting for rank 1{}", door.refusals()));
+        if !said && !listener.refusals().is_empty() {
+            say(&format!("still waiting for rank 1{}", listener.refusals()));
             said = true;
         }
     }
     let waited = words::duration(limit.as_secs_f64());
-    Err(Error::Usage(format!("rank 1 did not join within {waited}{}", door.refusals())))
+    Err(Error::Usage(format!("rank 1 did not join within {waited}{}", listener.refusals())))
 }
 
 fn left(cause: std::io::Error) -> Error {
@@ -130,24 +130,28 @@ struct Found {
     cards: [Card; 2],
     control: Connection,
     /// Rank 0's, for the data connection.
-    door: Option<Door>,
+    listener: Option<AuthenticatedListener>,
 }
 
 fn find_peer(mut own: Card, rendezvous: &Rendezvous, limit: Duration, say: &dyn Fn(&str)) -> Result<Found> {
     if own.identity.rank == 1 {
         let mut control = rendezvous.call(&Greeting::Control(Box::new(own.clone())), limit)?;
         let unheard = |cause| Error::Usage(format!("rank 0 at {rendezvous} did not take this end on: {cause}"));
-        return Ok(Found { cards: [control.await_message(STEP_LIMIT).map_err(unheard)?, own], control, door: None });
+        return Ok(Found {
+            cards: [control.await_message(STEP_LIMIT).map_err(unheard)?, own],
+            control,
+            listener: None,
+        });
     }
-    let mut door = rendezvous.open()?;
+    let mut listener = rendezvous.open()?;
     let card = |greeting| if let Greeting::Control(card) = greeting { Some(*card) } else { None };
-    let (control, theirs) = admit(&mut door, limit, card, say)?;
+    let (control, theirs) = admit(&mut listener, limit, card, say)?;
     if let Rendezvous::Local(_) = rendezvous {
-        door = Rendezvous::loopback(0).open()?;
-        own.loopback_port = door.address().doing("listen for rank 1")?.as_socket().map(|address| address.port());
+        listener = Rendezvous::loopback(0).open()?;
+        own.loopback_port = listener.address().doing("listen for rank 1")?.as_socket().map(|address| address.port());
     }
     send(&control.socket, &own).map_err(left)?;
-    Ok(Found { cards: [own, theirs], control, door: Some(door) })
+    Ok(Found { cards: [own, theirs], control, listener: Some(listener) })
 }
 
 /// Waits up to `limit` for the other end. `seed` counts only at rank 0.
@@ -173,15 +177,15 @@ pub fn meet(
         loopback_port: None,
     };
     let limit = if problem.is_some() { limit.min(COURTESY) } else { limit };
-    let Found { mut cards, mut control, door } =
+    let Found { mut cards, mut control, listener } =
         find_peer(own, rendezvous, limit, say).map_err(|error| problem.unwrap_or(error))?;
     agree(&cards, rank)?;
     let secret = cards[0].secret;
-    let path = match (test.transport, door) {
+    let path = match (test.transport, listener) {
         (LinkTransport::Rdma, _) => Path::Rdma(Endpoint::choose(&test.rdma, Some(control.own_address()))?),
-        (LinkTransport::Tcp, Some(mut door)) => {
+        (LinkTransport::Tcp, Some(mut listener)) => {
             let is_ours = |greeting| matches!(greeting, Greeting::Data { secret: its } if its == secret).then_some(());
-            Path::Tcp(admit(&mut door, STEP_LIMIT, is_ours, say)?.0)
+            Path::Tcp(admit(&mut listener, STEP_LIMIT, is_ours, say)?.0)
         }
         (LinkTransport::Tcp, None) => {
             let place = cards[0].loopback_port.map_or_else(|| rendezvous.clone(), Rendezvous::loopback);
@@ -201,7 +205,7 @@ pub fn meet(
 mod tests {
     use super::*;
     use crate::fuzz::{damaged_json, seeded};
-    use crate::link::outcome::{Account, Ending, Finish, Parting, Standstill, Trouble};
+    use crate::link::outcome::{EndTotals, Ending, FinalReport, Finish, Standstill, Trouble};
     use crate::link::schedule::Schedule;
     use proptest::prelude::*;
 
@@ -212,12 +216,12 @@ mod tests {
         Card { terms, problem, identity, endpoint, soak, deadline, delayed, seed, secret, loopback_port }
     }
 
-    fn parting() -> Parting {
-        let mut account = Account::default();
+    fn final_report() -> FinalReport {
+        let mut account = EndTotals::default();
         account.add_time(Duration::from_micros(30), Duration::from_micros(20));
         (account.verified, account.spent) = (4, Duration::from_secs(1));
         let trouble = Some(Trouble::Stuck(Standstill::Blocked, Duration::from_secs(1)));
-        Parting { trouble, epoch: 5, accounts: vec![account; 2], counters: [("retransmits".to_owned(), 0)].into() }
+        FinalReport { trouble, epoch: 5, accounts: vec![account; 2], counters: [("retransmits".to_owned(), 0)].into() }
     }
 
     #[test]
@@ -232,15 +236,15 @@ mod tests {
 
         #[test]
         fn whatever_the_peer_says_first_and_last_gives_an_outcome(
-            first in damaged_json(card("1.0")), last in damaged_json(parting()),
+            first in damaged_json(card("1.0")), last in damaged_json(final_report()),
         ) {
             let cards = [card("1.0"), serde_json::from_slice(&first).unwrap_or(card("1.0"))];
             prop_assert!(agree(&cards, 0).is_err() || cards[1].terms["the version of hangdog"] == "1.0");
             let (batch_rows, bulk_rows) = (vec![1], vec![9]);
             let shape = LinkShape { hidden: 8, layers: 2, gates: 2, tokens: 1, batch_rows, bulk_rows, bulk_rounds: 1 };
-            let own = Parting { trouble: Some(Trouble::PeerGone), ..parting() };
-            let (schedule, partings) = (&Schedule::new(&shape).unwrap(), [Some(own), serde_json::from_slice(&last).ok()]);
-            let outcome = Finish { rank: 0, schedule, cards: &cards, partings }.outcome(Default::default());
+            let own = FinalReport { trouble: Some(Trouble::PeerGone), ..final_report() };
+            let (schedule, final_reports) = (&Schedule::new(&shape).unwrap(), [Some(own), serde_json::from_slice(&last).ok()]);
+            let outcome = Finish { rank: 0, schedule, cards: &cards, final_reports }.outcome(Default::default());
             prop_assert!(matches!(outcome.ending, Ending::Found(_)) && outcome.summary.verified_ops() <= 8);
         }
     }

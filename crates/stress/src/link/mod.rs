@@ -12,7 +12,7 @@ mod watch;
 mod worker;
 
 pub use meeting::{Meeting, meet};
-pub use outcome::{Ending, Outcome, Stop};
+pub use outcome::{Ending, LinkResult, Stop};
 pub use watch::Progress;
 
 use crate::burst::Injection;

@@ -12,7 +12,7 @@ const GIB: f64 = (1 << 30) as f64;
 
 /// One end's exchanges of one kind and size.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Account {
+pub struct EndTotals {
     pub verified: u64,
     pub wrong: u64,
     pub spent: Duration,
@@ -21,7 +21,7 @@ pub struct Account {
     receiving: Duration,
 }
 
-impl Account {
+impl EndTotals {
     pub fn add_time(&mut self, whole: Duration, arrival: Duration) {
         self.times.add(whole);
         self.receiving += arrival;
@@ -84,11 +84,11 @@ impl Trouble {
 
 /// An end's last word.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Parting {
+pub struct FinalReport {
     pub trouble: Option<Trouble>,
     /// The exchange that it had come to.
     pub epoch: u64,
-    pub accounts: Vec<Account>,
+    pub accounts: Vec<EndTotals>,
     pub counters: BTreeMap<String, u64>,
 }
 
@@ -107,7 +107,7 @@ pub enum Ending {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct LinkResult {
     pub summary: LinkSummary,
     pub ending: Ending,
 }
@@ -117,13 +117,14 @@ pub(super) struct Finish<'a> {
     pub schedule: &'a Schedule,
     pub cards: &'a [Card; 2],
     /// By rank. The peer's may be lacking.
-    pub partings: [Option<Parting>; 2],
+    pub final_reports: [Option<FinalReport>; 2],
 }
 
 impl Finish<'_> {
     fn cases(&self) -> Vec<LinkCase> {
         let case = |(index, (workload, rows))| {
-            let ends: [Option<&Account>; 2] = self.partings.each_ref().map(|end| end.as_ref()?.accounts.get(index));
+            let ends: [Option<&EndTotals>; 2] =
+                self.final_reports.each_ref().map(|end| end.as_ref()?.accounts.get(index));
             let (heard, bytes) = (ends.iter().flatten(), self.schedule.bytes(rows) as u64);
             let mut times = Histogram::default();
             heard.clone().for_each(|account| times.merge(&account.times));
@@ -147,23 +148,23 @@ impl Finish<'_> {
     }
 
     /// `summary` says what was asked for, and gets the rest.
-    pub fn outcome(&self, summary: LinkSummary) -> Outcome {
+    pub fn outcome(&self, summary: LinkSummary) -> LinkResult {
         let end = |rank: usize| {
             let Card { identity, endpoint, .. } = &self.cards[rank];
-            let counters = self.partings[rank].as_ref().map(|parting| parting.counters.clone());
+            let counters = self.final_reports[rank].as_ref().map(|final_report| final_report.counters.clone());
             let (host, pid) = (identity.host.clone(), identity.pid as Pid);
             LinkEnd { rank: rank as u32, host, pid, endpoint: endpoint.clone(), counters }
         };
         let mut summary = LinkSummary { ends: vec![end(0), end(1)], cases: self.cases(), ..summary };
         let troubles = [self.rank, 1 - self.rank].into_iter().filter_map(|witness| {
-            let parting = self.partings[witness].as_ref()?;
-            Some((witness, parting.trouble.as_ref()?, parting.epoch))
+            let final_report = self.final_reports[witness].as_ref()?;
+            Some((witness, final_report.trouble.as_ref()?, final_report.epoch))
         });
         let ending = match troubles.min_by_key(|(_, trouble, _)| trouble.precedence()) {
             Some((witness, trouble, epoch)) => self.ending(&mut summary, witness, trouble, epoch),
             None => Ending::Passed,
         };
-        Outcome { summary, ending }
+        LinkResult { summary, ending }
     }
 
     fn ending(&self, summary: &mut LinkSummary, witness: usize, trouble: &Trouble, epoch: u64) -> Ending {

@@ -6,7 +6,7 @@ use hangdog_model::{ExchangeKind, LinkPlace, LinkShape, words};
 use std::collections::BTreeSet;
 
 const FLOAT_BYTES: u64 = 4;
-/// So that each end is the late one twice.
+/// The fewest phases of a test, so that each end is the late one twice.
 const FEWEST_PHASES: usize = 4;
 
 /// Exchanges that run back to back, each into a slot of its own.
@@ -66,7 +66,7 @@ impl Schedule {
         self.all_groups().map(|group| self.bytes(group.rows).saturating_mul(group.slots as usize)).max().unwrap_or(0)
     }
 
-    /// Nothing for 0, which stands for the set-up.
+    /// Where an exchange stands in the test. Number 0 stands for the set-up, and has no place.
     pub fn place(&self, sequence: u64) -> Option<LinkPlace> {
         let per_phase: u64 = self.groups(1).iter().map(|(group, count)| group.slots * count).sum();
         let (phase, mut index) = (sequence.checked_sub(1)? / per_phase + 1, (sequence - 1) % per_phase);

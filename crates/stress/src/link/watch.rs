@@ -4,7 +4,7 @@
 use super::exchanges::Exchanges;
 use super::gauge::Gauge;
 use super::meeting::{Meeting, Path};
-use super::outcome::{Account, Finish, Outcome, Parting, Standstill, Stop, Trouble};
+use super::outcome::{EndTotals, FinalReport, Finish, LinkResult, Standstill, Stop, Trouble};
 use super::schedule::Schedule;
 use super::worker::Worker;
 use crate::burst::check::Checker;
@@ -44,7 +44,7 @@ pub struct Beat {
 pub enum Word {
     Beat(Beat),
     Share(String),
-    Parting(Box<Parting>),
+    FinalReport(Box<FinalReport>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ pub struct Progress {
     pub still_for: Duration,
 }
 
-struct Watch<'a> {
+struct Deadline<'a> {
     control: Connection,
     line: &'a Line,
     worker: Worker,
@@ -65,7 +65,7 @@ struct Watch<'a> {
     /// Set if the peer is a process of this host.
     peer_pid: Option<u32>,
     peer: Beat,
-    peer_parting: Option<Parting>,
+    peer_final_report: Option<FinalReport>,
     seen: (Position, u64),
     is_finished: bool,
     /// What the transport ended in, which is the verdict only if no cause turns up.
@@ -75,10 +75,10 @@ struct Watch<'a> {
 }
 
 impl Meeting {
-    /// Runs the test. `observer` is called several times a second, and may end it.
+    /// Runs the test. `on_progress` is called several times a second, and may end it.
     ///
     /// The exchanges may be left stuck on a thread of their own, so the process should end soon afterwards.
-    pub fn run(self, observer: &mut dyn FnMut(Progress) -> Option<Stop>) -> Result<Outcome> {
+    pub fn run(self, on_progress: &mut dyn FnMut(Progress) -> Option<Stop>) -> Result<LinkResult> {
         let Meeting { test, rank, cards, control, path } = self;
         let (schedule, line) = (Schedule::new(&test.shape)?, Arc::new(Line::on(&control)?));
         let gauge = match &path {
@@ -93,10 +93,10 @@ impl Meeting {
             injection: test.injection.filter(|injection| injection.rank == rank),
             delayed: cards.each_ref().map(|card| card.delayed),
             pulse: line.pulse.clone(),
-            accounts: Arc::new(Mutex::new(vec![Account::default(); schedule.cases().len()])),
+            accounts: Arc::new(Mutex::new(vec![EndTotals::default(); schedule.cases().len()])),
         };
         let peer = &cards[1 - rank];
-        let mut watch = Watch {
+        let mut watch = Deadline {
             control,
             line: &line,
             worker: Worker::start(exchanges, path, &cards, line.clone())?,
@@ -105,7 +105,7 @@ impl Meeting {
             beat: (test.deadline.min(peer.deadline) / BEATS_PER_DEADLINE).clamp(SHORTEST_BEAT, LONGEST_BEAT),
             peer_pid: peer.identity.is_beside(&cards[rank].identity).then_some(peer.identity.pid),
             peer: Beat::default(),
-            peer_parting: None,
+            peer_final_report: None,
             seen: (Pulse::default().position(), 0),
             is_finished: false,
             failure: None,
@@ -114,22 +114,22 @@ impl Meeting {
         };
         let summary = LinkSummary { transport: test.transport, shape: test.shape, ..LinkSummary::default() };
         let outcome = |own, peers| {
-            let partings = if rank == 0 { [Some(own), peers] } else { [peers, Some(own)] };
-            Finish { rank, schedule: &schedule, cards: &cards, partings }.outcome(summary.clone())
+            let final_reports = if rank == 0 { [Some(own), peers] } else { [peers, Some(own)] };
+            Finish { rank, schedule: &schedule, cards: &cards, final_reports }.outcome(summary.clone())
         };
         let (start, mut summaries) = (Instant::now(), SummaryTimer::new(schedule.cases().len()));
         let ended = watch.until_over(|watch| {
             let so_far =
-                summaries.is_due(start.elapsed()).then(|| Box::new(outcome(watch.parting(None), None).summary));
+                summaries.is_due(start.elapsed()).then(|| Box::new(outcome(watch.final_report(None), None).summary));
             let verified = watch.worker.accounts().iter().map(|account| account.verified).sum();
-            observer(Progress { so_far, verified, still_for: watch.still_for })
+            on_progress(Progress { so_far, verified, still_for: watch.still_for })
         });
-        Ok(outcome(watch.part(ended.err()), watch.peer_parting))
+        Ok(outcome(watch.part(ended.err()), watch.peer_final_report))
     }
 }
 
-impl Watch<'_> {
-    fn until_over(&mut self, mut observer: impl FnMut(&Self) -> Option<Stop>) -> Result<(), Trouble> {
+impl Deadline<'_> {
+    fn until_over(&mut self, mut on_progress: impl FnMut(&Self) -> Option<Stop>) -> Result<(), Trouble> {
         let (mut stopwatch, mut last_beat, mut is_moving) = (Stopwatch::new(2 * self.beat), Instant::now(), true);
         loop {
             let _ = readable([self.control.as_fd()].into_iter(), self.beat);
@@ -144,7 +144,7 @@ impl Watch<'_> {
             }
             self.hear_worker()?;
             self.hear_peer()?;
-            if self.peer_parting.is_some() || self.is_finished && self.peer.is_finished {
+            if self.peer_final_report.is_some() || self.is_finished && self.peer.is_finished {
                 return Ok(());
             }
             if self.has_moved() {
@@ -157,7 +157,7 @@ impl Watch<'_> {
                 (last_beat, is_moving) = (Instant::now(), false);
             }
             self.keep_deadline(peer_state)?;
-            observer(self).map_or(Ok(()), |stop| Err(Trouble::Ended(stop)))?;
+            on_progress(self).map_or(Ok(()), |stop| Err(Trouble::Ended(stop)))?;
         }
     }
 
@@ -179,7 +179,7 @@ impl Watch<'_> {
     /// All that has arrived, which after a suspension may be much, with the peer's last word at the end.
     fn hear_peer(&mut self) -> Result<(), Trouble> {
         let start = Instant::now();
-        while self.peer_parting.is_none() && start.elapsed() < GRACE {
+        while self.peer_final_report.is_none() && start.elapsed() < GRACE {
             let word = match self.control.await_message(Duration::ZERO) {
                 Ok(word) => word,
                 Err(error) if error.kind() == ErrorKind::TimedOut && error.raw_os_error().is_none() => break,
@@ -200,7 +200,7 @@ impl Watch<'_> {
                     self.still_for = if beat.is_moving { Duration::ZERO } else { self.still_for };
                 }
                 Word::Share(text) => drop(self.worker.shares.try_send(text)),
-                Word::Parting(parting) => self.peer_parting = Some(*parting),
+                Word::FinalReport(final_report) => self.peer_final_report = Some(*final_report),
             }
         }
         Ok(())
@@ -239,20 +239,20 @@ impl Watch<'_> {
         Err(Trouble::Stuck(standstill, self.still_for))
     }
 
-    fn parting(&self, trouble: Option<Trouble>) -> Parting {
+    fn final_report(&self, trouble: Option<Trouble>) -> FinalReport {
         let (epoch, accounts) = (self.line.pulse.position().epoch, self.worker.accounts().clone());
-        Parting { trouble, epoch, accounts, counters: self.gauge.counters() }
+        FinalReport { trouble, epoch, accounts, counters: self.gauge.counters() }
     }
 
     /// Gives this end's last word to the peer, and waits for the peer's if one can be expected.
-    fn part(&mut self, trouble: Option<Trouble>) -> Parting {
+    fn part(&mut self, trouble: Option<Trouble>) -> FinalReport {
         let may_answer = !matches!(trouble, Some(Trouble::Stuck(standstill, _)) if standstill != Standstill::Blocked);
-        let parting = self.parting(trouble);
-        self.line.send(&Word::Parting(Box::new(parting.clone())));
+        let final_report = self.final_report(trouble);
+        self.line.send(&Word::FinalReport(Box::new(final_report.clone())));
         let (start, limit) = (Instant::now(), self.deadline.clamp(GRACE, 3 * GRACE));
-        while may_answer && self.hear_peer().is_ok() && self.peer_parting.is_none() && start.elapsed() < limit {
+        while may_answer && self.hear_peer().is_ok() && self.peer_final_report.is_none() && start.elapsed() < limit {
             let _ = readable([self.control.as_fd()].into_iter(), self.beat);
         }
-        parting
+        final_report
     }
 }

@@ -2,7 +2,7 @@
 
 use super::exchanges::Exchanges;
 use super::meeting::{Card, Path};
-use super::outcome::Account;
+use super::outcome::EndTotals;
 use super::watch::Word;
 use crate::error::{Doing, Error, Result};
 use crate::pulse::Phase;
@@ -20,7 +20,7 @@ const SHARES_AHEAD: usize = 2;
 pub struct Worker {
     /// Its number in `/proc`.
     pub thread: Option<u32>,
-    accounts: Arc<Mutex<Vec<Account>>>,
+    accounts: Arc<Mutex<Vec<EndTotals>>>,
     pub shares: SyncSender<String>,
     pub result: Receiver<Result<Option<Mismatch>>>,
 }
@@ -70,7 +70,7 @@ impl Worker {
         Ok(Self { thread: introduced.recv().ok().flatten(), accounts, shares, result })
     }
 
-    pub fn accounts(&self) -> MutexGuard<'_, Vec<Account>> {
+    pub fn accounts(&self) -> MutexGuard<'_, Vec<EndTotals>> {
         self.accounts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

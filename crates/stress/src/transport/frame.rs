@@ -8,7 +8,8 @@ const MAGIC: [u8; 4] = *b"hdg1";
 pub const HEADER_BYTES: usize = 64;
 const NO_FLAG: u32 = u32::MAX;
 
-/// Its body is to be written at `offset` of the receiver's window; a control message's window is the message.
+/// The head of a frame. Its body is to be written at `offset` of the receiver's window; a control message's window is
+/// the message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     pub offset: u64,

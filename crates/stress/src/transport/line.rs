@@ -17,7 +17,7 @@ impl Line {
         Ok(Self { socket: Mutex::new(socket), pulse: Arc::default() })
     }
 
-    /// If the other end is gone, the listening thread finds that out.
+    /// Sends a message. If the other end is gone, the listening thread finds that out.
     pub fn send(&self, message: &impl serde::Serialize) {
         let _ = connection::send(&self.socket.lock().unwrap_or_else(PoisonError::into_inner), message);
     }

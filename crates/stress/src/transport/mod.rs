@@ -3,9 +3,9 @@
 //! That is how GPU collectives and RDMA work, so their races can be planted above any transport here.
 
 pub mod connection;
-pub mod door;
 pub mod frame;
 pub mod line;
+pub mod listener;
 mod pumped;
 pub mod rdma;
 pub mod shm;

@@ -3,8 +3,8 @@
 //! There is no receiving thread. Whoever waits, idles or cannot send takes in what has arrived.
 
 use super::connection::{poll_for, readable};
-use super::door::{self, Door};
 use super::frame::{Decoder, HEADER_BYTES, Header, Piece};
+use super::listener::{self, AuthenticatedListener};
 use super::pumped::{LONGEST_SLEEP, Pumped};
 use super::spin::Spin;
 use super::token::Token;
@@ -72,21 +72,21 @@ pub struct Tcp {
 impl Tcp {
     pub fn connect(world: &mut World, window_bytes: usize) -> Result<Self> {
         let (rank, token) = (world.rank, Token::new(world.secret.to_string().as_bytes()));
-        let mut door =
-            Door::open(&SocketAddr::new(world.address, 0).into(), token.clone()).doing("listen for other ranks")?;
+        let mut listener = AuthenticatedListener::open(&SocketAddr::new(world.address, 0).into(), token.clone())
+            .doing("listen for other ranks")?;
         let own_address =
-            door.address().doing("listen for other ranks")?.as_socket().map(|address| address.to_string());
+            listener.address().doing("listen for other ranks")?.as_socket().map(|address| address.to_string());
         let mut sockets = Vec::from_iter((0..world.ranks).map(|_| None));
         for (peer, address) in world.share(own_address.unwrap_or_default())?.iter().enumerate().take(rank) {
             let dial = || {
                 let address: SocketAddr = address.parse().map_err(std::io::Error::other)?;
-                door::call(&address.into(), &token, &rank, [CONNECT_TIMEOUT; 2])
+                listener::call(&address.into(), &token, &rank, [CONNECT_TIMEOUT; 2])
             };
             sockets[peer] = Some(dial().doing(format_args!("connect to rank {peer} at {address}"))?.socket);
         }
         while sockets[rank + 1..].iter().any(Option::is_none) {
-            readable(door.sockets(), CONNECT_TIMEOUT).doing("wait for other ranks")?;
-            for (connection, caller) in door.greetings::<usize>() {
+            readable(listener.sockets(), CONNECT_TIMEOUT).doing("wait for other ranks")?;
+            for (connection, caller) in listener.greetings::<usize>() {
                 if (rank + 1..world.ranks).contains(&caller) {
                     sockets[caller].get_or_insert(connection.socket);
                 }

@@ -1,10 +1,10 @@
 //! One move of a recipe against one party, on a thread of its own, since ptrace ties a thread to its tracees.
 
-use super::ambush::{Ambush, Passes, place_of};
+use super::call_move::{CallMove, Passes, place_of};
 use super::cast::Party;
 use super::gate::Gate;
-use super::grip::{Grip, Rest, backoff};
-use super::stakeout::Stakeout;
+use super::spot_move::SpotMove;
+use super::traced::{Rest, TracedThread, backoff};
 use fastrand::Rng;
 use hangdog_model::Pid;
 use hangdog_model::chaos::{ChaosRole, StalledPlace};
@@ -50,7 +50,7 @@ pub struct Actor<'a> {
     /// Each with whether a stall restarts the timeout of the call that it was left in.
     rests: HashMap<Pid, (Rest, bool)>,
     passes: Passes,
-    stakeout: Stakeout<'a>,
+    spot_move: SpotMove<'a>,
     /// Read when it is first needed.
     code: Option<Code>,
     turn: Instant,
@@ -64,7 +64,7 @@ impl<'a> Actor<'a> {
             step,
             role,
             gate,
-            stakeout: Stakeout::new(step.at.as_ref(), rng.fork()),
+            spot_move: SpotMove::new(step.at.as_ref(), rng.fork()),
             rng,
             rests: HashMap::new(),
             passes: Passes::new(),
@@ -79,7 +79,7 @@ impl<'a> Actor<'a> {
         while let Some(party) = self.await_turn() {
             let has_stalled = match self.step.kind {
                 Kind::Stall => self.stall_all(&party).map(|()| true),
-                _ => self.ambush(&party),
+                _ => self.call_move(&party),
             };
             match has_stalled {
                 Some(true) if self.step.every.is_none() => {
@@ -129,9 +129,9 @@ impl<'a> Actor<'a> {
         self.rests.get(&tid).is_none_or(|(rest, _)| rest.is_over(pid, tid))
     }
 
-    fn release(&mut self, mut grip: Grip) -> Option<()> {
-        grip.stop_by(None)?;
-        self.rests.insert(grip.tracee.tid, (Rest::note(&grip), grip.tracee.will_restart_timeout));
+    fn release(&mut self, mut traced: TracedThread) -> Option<()> {
+        traced.stop_by(None)?;
+        self.rests.insert(traced.tracee.tid, (Rest::note(&traced), traced.tracee.will_restart_timeout));
         Some(())
     }
 
@@ -141,18 +141,20 @@ impl<'a> Actor<'a> {
             self.rests.get(&tid).is_some_and(|(_, restarts)| *restarts) && !self.has_stirred(pid, tid)
         };
         let threads = party.threads.iter().filter(|thread| !is_spared(thread));
-        let grips: Vec<Grip> = threads.filter_map(|&(pid, tid)| Grip::take(pid, tid, self.gate)).collect();
-        if !grips.is_empty() {
+        let traced_threads: Vec<TracedThread> =
+            threads.filter_map(|&(pid, tid)| TracedThread::take(pid, tid, self.gate)).collect();
+        if !traced_threads.is_empty() {
             self.gate.stall(party.threads[0].0, party.rank, self.length(), || {});
         }
         // A thread that is slow to stop must not keep the others, one of which it may be waiting for.
-        let (mut waiting, since) = (grips, Instant::now());
+        let (mut waiting, since) = (traced_threads, Instant::now());
         loop {
-            let stopped = waiting.extract_if(.., |grip| grip.tracee.poll().is_some());
-            let mut stopped: Vec<(bool, Grip)> = stopped.map(|mut grip| (grip.cut_call().is_some(), grip)).collect();
+            let stopped = waiting.extract_if(.., |traced| traced.tracee.poll().is_some());
+            let mut stopped: Vec<(bool, TracedThread)> =
+                stopped.map(|mut traced| (traced.cut_call().is_some(), traced)).collect();
             // Nor must one that has a call to finish.
             stopped.sort_by_key(|(is_cut, _)| *is_cut);
-            stopped.into_iter().try_for_each(|(_, grip)| self.release(grip))?;
+            stopped.into_iter().try_for_each(|(_, traced)| self.release(traced))?;
             if waiting.is_empty() {
                 return Some(());
             }
@@ -167,15 +169,17 @@ impl<'a> Actor<'a> {
     }
 
     /// Says whether the thread was stalled.
-    fn ambush(&mut self, party: &Party) -> Option<bool> {
+    fn call_move(&mut self, party: &Party) -> Option<bool> {
         let (pid, tid) = party.threads[0];
-        let Some(mut grip) = Grip::take(pid, tid, self.gate) else { return self.gate.rest(RETRY).then_some(false) };
+        let Some(mut traced) = TracedThread::take(pid, tid, self.gate) else {
+            return self.gate.rest(RETRY).then_some(false);
+        };
         let deadline = self.step.until.map(|until| Instant::now() + until.saturating_sub(self.gate.now()));
         let is_caught = loop {
-            let is_caught = self.spring(&mut grip, deadline)?;
+            let is_caught = self.spring(&mut traced, deadline)?;
             if is_caught {
                 let (length, gate) = (self.length(), self.gate);
-                gate.stall(pid, party.rank, length, || self.note_place(&mut grip, party, length));
+                gate.stall(pid, party.rank, length, || self.note_place(&mut traced, party, length));
                 self.stalls += 1;
             }
             // The next place may be passed before the thread could be taken hold of again.
@@ -184,7 +188,7 @@ impl<'a> Actor<'a> {
                 break is_caught;
             }
         };
-        self.release(grip)?;
+        self.release(traced)?;
         (is_caught || self.gate.rest(RETRY)).then_some(is_caught)
     }
 
@@ -192,22 +196,22 @@ impl<'a> Actor<'a> {
         self.step.kind == Kind::Spot && self.step.at.is_none() && self.step.every.is_some()
     }
 
-    fn spring(&mut self, grip: &mut Grip, deadline: Option<Instant>) -> Option<bool> {
+    fn spring(&mut self, traced: &mut TracedThread, deadline: Option<Instant>) -> Option<bool> {
         if self.step.kind != Kind::Spot {
-            return Ambush { grip, rng: &mut self.rng, not_before: self.turn, deadline, passes: &mut self.passes }
+            return CallMove { traced, rng: &mut self.rng, not_before: self.turn, deadline, passes: &mut self.passes }
                 .spring(self.step.kind, self.step.at.as_ref());
         }
-        let code = self.code.get_or_insert_with(|| Code::of(grip.tracee.pid));
-        let is_caught = self.stakeout.spring(grip, code, deadline);
-        self.gate.state().run.has_own_code |= code.has_own() || self.stakeout.has_seen_lines;
+        let code = self.code.get_or_insert_with(|| Code::of(traced.tracee.pid));
+        let is_caught = self.spot_move.spring(traced, code, deadline);
+        self.gate.state().run.has_own_code |= code.has_own() || self.spot_move.has_seen_lines;
         is_caught
     }
 
-    /// So that a later recipe can stall there alone, and so that such a recipe can be told in lines of source.
-    fn note_place(&mut self, grip: &mut Grip, party: &Party, length: Duration) {
-        let is_at_call = grip.tracee.poll() == Some(Stop::Syscall);
+    /// Notes where a stall was made, so that a later recipe can stall there alone and can be told in lines of source.
+    fn note_place(&mut self, traced: &mut TracedThread, party: &Party, length: Duration) {
+        let is_at_call = traced.tracee.poll() == Some(Stop::Syscall);
         let is_exploring = self.gate.state().run.role == ChaosRole::Explore;
-        let (tracee, Some([pc, ..])) = (&grip.tracee, grip.tracee.whereabouts()) else { return };
+        let (tracee, Some([pc, ..])) = (&traced.tracee, traced.tracee.whereabouts()) else { return };
         if let (Some(place @ Place::Code(..)), Some(code)) = (&self.step.at, &self.code) {
             let site = code.site(pc).map(|site| (place.to_string(), site));
             return self.gate.state().run.sites.extend(site);
@@ -217,7 +221,7 @@ impl<'a> Actor<'a> {
         let code = self.code.get_or_insert_with(|| Code::of(tracee.pid));
         code.refresh(tracee);
         let places = match tracee.call().filter(|_| is_at_call) {
-            _ if self.stakeout.line.is_some() => [self.stakeout.line.clone(), None],
+            _ if self.spot_move.line.is_some() => [self.spot_move.line.clone(), None],
             Some(call) => [place_of(call, tracee.is_in_call), code.caller(tracee, tracee.is_in_call)],
             None => [code.place(pc), None],
         };

@@ -2,7 +2,7 @@
 
 use super::cast::Cast;
 use super::gate::{Gate, Mode, Stalling};
-use super::grip::{Grip, backoff};
+use super::traced::{TracedThread, backoff};
 use crate::sweep::own_pid;
 use fastrand::Rng;
 use hangdog_model::Pid;
@@ -32,7 +32,7 @@ const MOST_TRACED: usize = 512;
 const STARTING: Duration = Duration::from_millis(50);
 
 struct Traced<'a> {
-    grip: Grip<'a>,
+    traced: TracedThread<'a>,
     held: Option<(Instant, Stalling<'a>)>,
 }
 
@@ -86,15 +86,15 @@ impl<'a> Births<'a> {
     /// Those that were born before we traced their parents.
     fn adopt_strays(&mut self) {
         self.cast.refresh();
-        let known: HashSet<Pid> = self.traced.iter().map(|traced| traced.grip.tracee.tid).collect();
+        let known: HashSet<Pid> = self.traced.iter().map(|traced| traced.traced.tracee.tid).collect();
         let room = MOST_TRACED.saturating_sub(known.len());
         let starting =
             crate::sweep::job_tree().into_iter().filter(|&(_, parent)| parent == own_pid()).map(|(pid, _)| (pid, pid));
         for (pid, tid) in
             self.cast.all_threads().into_iter().chain(starting).filter(|(_, tid)| !known.contains(tid)).take(room)
         {
-            if let Some(grip) = Grip::take(pid, tid, self.gate) {
-                self.traced.push(Traced { grip, held: None });
+            if let Some(traced) = TracedThread::take(pid, tid, self.gate) {
+                self.traced.push(Traced { traced, held: None });
             }
         }
     }
@@ -104,7 +104,7 @@ impl<'a> Births<'a> {
         let mut has_served = false;
         for mut traced in std::mem::take(&mut self.traced) {
             let is_due = traced.held.as_ref().is_none_or(|(until, _)| Instant::now() >= *until);
-            let Some(stop) = traced.grip.tracee.poll().filter(|_| is_due) else {
+            let Some(stop) = traced.traced.tracee.poll().filter(|_| is_due) else {
                 self.traced.push(traced);
                 continue;
             };
@@ -113,16 +113,16 @@ impl<'a> Births<'a> {
                 Stop::Gone | Stop::Group => continue,
                 _ if traced.held.take().is_some() => {}
                 Stop::Born(child) => {
-                    self.traced.push(Traced { grip: Grip::of(Tracee::newborn(child), self.gate), held: None })
+                    self.traced.push(Traced { traced: TracedThread::of(Tracee::newborn(child), self.gate), held: None })
                 }
                 Stop::Interrupted | Stop::Exec => {
-                    traced.grip.tracee.report_births(self.is_about_threads());
-                    traced.held = self.delay_for(traced.grip.tracee.tid);
+                    traced.traced.tracee.report_births(self.is_about_threads());
+                    traced.held = self.delay_for(traced.traced.tracee.tid);
                 }
                 _ => {}
             }
             if traced.held.is_none() {
-                traced.grip.resume(Resume::Run);
+                traced.traced.resume(Resume::Run);
             }
             self.traced.push(traced);
         }

@@ -47,7 +47,7 @@ impl<'a> Director<'a> {
         }
     }
 
-    /// Until chaos is over. Gives those that were in the job for more than a moment.
+    /// Directs the moves until chaos is over. Gives the victims that were in the job for more than a moment.
     pub fn run(mut self) -> Vec<Victim> {
         // The actors inherit both. Where a higher priority is allowed, a loaded machine does not make us miss the moment.
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);

@@ -1,14 +1,14 @@
 //! Perturbs the schedule of the keeper's descendants, as a recipe says, and of nothing else.
 
 mod actor;
-mod ambush;
 mod births;
+mod call_move;
 mod cast;
 mod director;
 mod gate;
-mod grip;
 mod scheduling;
-mod stakeout;
+mod spot_move;
+mod traced;
 
 use crate::protocol::ChaosOrder;
 use director::Director;

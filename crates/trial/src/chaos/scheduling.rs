@@ -23,7 +23,8 @@ impl Setting {
         }
     }
 
-    /// Without privileges a priority cannot be raised again, and then stays low for the rest of the trial.
+    /// Changes how a thread is scheduled. Without privileges a priority cannot be raised again, and then stays low for
+    /// the rest of the trial.
     fn apply(&self, tid: Option<process::Pid>) {
         let _ = match self {
             Setting::Cores(cores) => sched_setaffinity(tid, cores),

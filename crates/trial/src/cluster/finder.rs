@@ -3,14 +3,14 @@
 //! Of any other process, only its state and a few variables of its environment are read.
 
 use crate::sweep::{self, own_pid};
-use crate::wire::Mission;
+use crate::wire::RemoteSpec;
 use hangdog_judge::hosts::Arrival;
 use hangdog_model::Pid;
 use hangdog_probe::origin::Origin;
 use hangdog_sys::proc::{self, start_of, uptime};
 use std::collections::{HashMap, HashSet};
 
-/// Until then, a process may yet start the program that it was forked for.
+/// For how long a new process may yet start the program that it was forked for.
 const YOUTH_SECONDS: f64 = 10.0;
 /// A trial's start is known here only to within the delay of a message.
 const SLACK_SECONDS: f64 = 5.0;
@@ -45,7 +45,7 @@ impl Census {
 
 pub struct Finder<'a> {
     census: &'a mut Census,
-    pub mission: Mission,
+    pub spec: RemoteSpec,
     began: f64,
     /// The keeper, if it is on this machine.
     keeper: Option<Pid>,
@@ -59,20 +59,20 @@ fn ancestry(pid: Pid) -> impl Iterator<Item = Pid> {
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(census: &'a mut Census, mission: Mission) -> Finder<'a> {
-        let keeper = (mission.home.0 == proc::machine()).then_some(mission.home.2);
-        let began = uptime() - mission.elapsed_seconds;
-        Finder { census, mission, began, keeper, members: HashMap::new(), arrivals: Vec::new() }
+    pub fn new(census: &'a mut Census, spec: RemoteSpec) -> Finder<'a> {
+        let keeper = (spec.home.0 == proc::machine()).then_some(spec.home.2);
+        let began = uptime() - spec.elapsed_seconds;
+        Finder { census, spec, began, keeper, members: HashMap::new(), arrivals: Vec::new() }
     }
 
     fn claims(&self, known: &Known) -> bool {
-        let (Some(origin), mission) = (&known.origin, &self.mission) else { return false };
+        let (Some(origin), spec) = (&known.origin, &self.spec) else { return false };
         // An older connection may have used the same port.
-        let is_recent = mission.mark.is_none() || known.started > self.began - SLACK_SECONDS;
-        let has_ticket = is_recent && origin.ticket.as_ref().is_some_and(|ticket| mission.tickets.contains(ticket));
-        let has_mark = origin.mark.is_some() && origin.mark == mission.mark;
-        (mission.slurm_job.is_none() || origin.slurm_job == mission.slurm_job)
-            && (has_mark || has_ticket || mission.takes_whole_job)
+        let is_recent = spec.mark.is_none() || known.started > self.began - SLACK_SECONDS;
+        let has_ticket = is_recent && origin.ticket.as_ref().is_some_and(|ticket| spec.tickets.contains(ticket));
+        let has_mark = origin.mark.is_some() && origin.mark == spec.mark;
+        (spec.slurm_job.is_none() || origin.slurm_job == spec.slurm_job)
+            && (has_mark || has_ticket || spec.takes_whole_job)
     }
 
     fn is_hangdogs(&self, pid: Pid) -> bool {

@@ -8,7 +8,7 @@ mod fleet;
 mod post;
 pub(crate) mod prefix;
 pub mod remote;
-pub(crate) mod scout;
+pub(crate) mod remote_examiner;
 pub mod slurm;
 
 pub(crate) use fleet::Fleet;

@@ -2,7 +2,7 @@
 
 use super::remote::{Client, Greeting, Refusal};
 use crate::protocol::Survivor;
-use crate::wire::{Account, Order, Roll};
+use crate::wire::{HostTotals, Order, Roll};
 use hangdog_judge::hosts::Part;
 use hangdog_sys::frames::send;
 use std::ffi::OsString;
@@ -32,7 +32,7 @@ pub struct Heard {
     pub was_asked: bool,
     /// To the latest question. The inner nothing stands for a rank at work.
     pub answer: Option<Option<Part>>,
-    pub account: Option<Account>,
+    pub account: Option<HostTotals>,
     pub survivors: Option<Vec<Survivor>>,
 }
 

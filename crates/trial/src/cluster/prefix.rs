@@ -3,7 +3,7 @@
 //! Whoever examines the job leaves the processes below a prefix to the prefix, and asks it over a unix socket that only
 //! its own user and root may use.
 
-use super::scout::Scout;
+use super::remote_examiner::RemoteExaminer;
 use crate::clock::Clock;
 use crate::examiner::prefixes::address;
 use crate::examiner::{Examiner, Subject};
@@ -35,8 +35,8 @@ pub fn keep_rank(command: &[OsString]) -> io::Result<u8> {
     let child = Command::new(&command[0]).args(&command[1..]).spawn()?.id() as Pid;
     let shared = Shared::new();
     shared.state().clock = Clock::of_the_system();
-    let for_scout = shared.clone();
-    std::thread::spawn(move || serve(&listener, for_scout));
+    let for_examiner = shared.clone();
+    std::thread::spawn(move || serve(&listener, for_examiner));
     let exit = loop {
         let mut exit = None;
         sweep::reap(|pid, status| exit = exit.or((pid == child).then_some(status)));
@@ -57,17 +57,18 @@ pub fn keep_rank(command: &[OsString]) -> io::Result<u8> {
 }
 
 fn serve(listener: &UnixListener, shared: Arc<Shared>) {
-    let mut scout = Scout::new(Examiner::new(Subject::BelowPrefix, None, shared.clone(), Default::default()), true);
+    let mut examiner =
+        RemoteExaminer::new(Examiner::new(Subject::BelowPrefix, None, shared.clone(), Default::default()), true);
     loop {
         shared.state().processes.pids = sweep::job_tree().into_iter().map(|(pid, _)| pid).collect();
-        scout.examiner.tick();
+        examiner.examiner.tick();
         if wait_readable(&[listener.as_fd()], TICK_SECONDS)[0] {
-            let _ = listener.accept().and_then(|(stream, _)| answer(stream, &mut scout));
+            let _ = listener.accept().and_then(|(stream, _)| answer(stream, &mut examiner));
         }
     }
 }
 
-fn answer(mut stream: UnixStream, scout: &mut Scout) -> io::Result<()> {
+fn answer(mut stream: UnixStream, examiner: &mut RemoteExaminer) -> io::Result<()> {
     let asker = rustix::net::sockopt::socket_peercred(&stream)?.uid;
     if asker != rustix::process::geteuid() && !asker.is_root() {
         return Ok(());
@@ -76,6 +77,6 @@ fn answer(mut stream: UnixStream, scout: &mut Scout) -> io::Result<()> {
     stream.set_write_timeout(Some(LONGEST_SILENCE))?;
     let question: Question = receive(&mut stream)?;
     // The asker hangs up when it has no more use for the answer.
-    let answer = scout.answer(&question, &mut || !wait_readable(&[stream.as_fd()], 0.0)[0]);
+    let answer = examiner.answer(&question, &mut || !wait_readable(&[stream.as_fd()], 0.0)[0]);
     send(&mut stream, &answer)
 }

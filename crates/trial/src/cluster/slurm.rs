@@ -32,18 +32,18 @@ fn ask(program: &str, arguments: &[&str]) -> Result<String, String> {
     }
 }
 
-pub struct Job {
+pub struct SlurmJob {
     /// A task of an array has one of its own.
     pub id: String,
     pub state: String,
     pub nodes: String,
 }
 
-pub fn job(name: &str) -> Result<Job, String> {
+pub fn job(name: &str) -> Result<SlurmJob, String> {
     let line = ask("squeue", &["--noheader", "--states=all", "--format=%A %T %N", "--jobs", name])?;
     let mut words = line.split_whitespace().map(str::to_owned);
     let mut next = || words.next().unwrap_or_default();
-    Ok(Job { id: next(), state: next(), nodes: next() })
+    Ok(SlurmJob { id: next(), state: next(), nodes: next() })
 }
 
 /// One that has ended already is left as it is.

@@ -21,7 +21,7 @@ pub enum Task {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct CollectorOrder {
     pub roots: Roots,
     /// Every order has it, since the one that begins a trial is dropped if the child is busy.
     pub trial: u64,
@@ -32,7 +32,7 @@ pub struct Order {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Answer {
+pub struct CollectorReply {
     pub survey: Survey,
     pub sources: Vec<Source>,
 }
@@ -54,14 +54,14 @@ pub fn serve() -> io::Result<u8> {
     signals::exit_at_once()
 }
 
-fn work(orders: &Receiver<Order>, mut answers: UnixStream) -> io::Result<()> {
+fn work(orders: &Receiver<CollectorOrder>, mut answers: UnixStream) -> io::Result<()> {
     let (mut collectors, mut last_trial) = (None, None);
-    for Order { roots, trial, task, job, seconds } in orders {
+    for CollectorOrder { roots, trial, task, job, seconds } in orders {
         let collectors = collectors.get_or_insert_with(|| Collectors::new(&roots));
         if last_trial.replace(trial) != Some(trial) {
             collectors.begin_trial();
         }
-        let mut answer = Answer::default();
+        let mut answer = CollectorReply::default();
         match task {
             Task::BeginTrial => {}
             Task::Notice => answer.survey = collectors.notice(&job),

@@ -3,7 +3,7 @@
 //! `sweep::reap` sees only the children of its own thread, so it never takes this one's for a part of the job. They
 //! would pass to the main thread if this one ended, which is why it outlasts them all.
 
-use super::child::{Answer, Order, Task};
+use super::child::{CollectorOrder, CollectorReply, Task};
 use super::{LONGEST_GAP, TrialState, lock};
 use crate::sweep;
 use hangdog_model::Pid;
@@ -49,7 +49,7 @@ impl Default for Settings {
 }
 
 /// Where the answer goes, and until when it is awaited.
-pub type Caller = (Sender<Result<Answer, String>>, Instant);
+pub type Caller = (Sender<Result<CollectorReply, String>>, Instant);
 
 pub struct Errand {
     pub trial: u64,
@@ -170,7 +170,7 @@ impl Work {
         }
     }
 
-    fn carry_out(&mut self, errand: &Errand) -> Result<Answer, String> {
+    fn carry_out(&mut self, errand: &Errand) -> Result<CollectorReply, String> {
         let job = self.holdings(errand);
         let needs_child = match errand.task {
             Task::BeginTrial => self.child.is_some(),
@@ -179,14 +179,15 @@ impl Work {
             Task::Sources => true,
         };
         if !needs_child {
-            return Ok(Answer::default());
+            return Ok(CollectorReply::default());
         }
         self.update_trial(errand, |trial| trial.has_device |= job.has_device());
         let left = errand.caller.as_ref().map(|(_, deadline)| deadline.saturating_duration_since(Instant::now()));
         let left = left.unwrap_or_default();
         // A little is kept back, so that a source's own account of its failure arrives in time.
         let seconds = 0.9 * left.as_secs_f64();
-        let order = Order { roots: self.settings.roots.clone(), trial: errand.trial, task: errand.task, job, seconds };
+        let order =
+            CollectorOrder { roots: self.settings.roots.clone(), trial: errand.trial, task: errand.task, job, seconds };
         let answer = self.exchange(&order, left.max(self.settings.patience));
         match &answer {
             Ok(answer) => self.update_trial(errand, |trial| trial.add_used(&answer.survey)),
@@ -222,7 +223,7 @@ impl Work {
         job
     }
 
-    fn exchange(&mut self, order: &Order, limit: Duration) -> Result<Answer, String> {
+    fn exchange(&mut self, order: &CollectorOrder, limit: Duration) -> Result<CollectorReply, String> {
         let socket = self.socket()?;
         let exchange = || {
             socket.set_write_timeout(Some(limit))?;

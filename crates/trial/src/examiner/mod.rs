@@ -10,10 +10,10 @@ use crate::job_state::Shared;
 use crate::protocol::Judging;
 use crate::sweep::{self, own_pid};
 use crate::wire::{Depth, Question};
-use hangdog_judge::{Case, hosts};
+use hangdog_judge::{ClassifiedScene, hosts};
 use hangdog_model::{Pid, Process, Scene, Spending, Thread, Trace, Wait, WaitKind};
 use hangdog_probe::ranks::Environment;
-use hangdog_probe::{Effort, Observer};
+use hangdog_probe::{Effort, SceneReader};
 use hangdog_runtimes::blocking_call;
 use hangdog_sys::proc;
 use prefixes::Pending;
@@ -36,7 +36,7 @@ const READING_LASTS_SECONDS: f64 = 2.0;
 pub enum Subject {
     /// The descendants of this process, which the keeper lists on the shared state.
     OwnJob,
-    /// The same, for a prefix.
+    /// The descendants of this process, which is a prefix.
     BelowPrefix,
     /// A process that someone else started, with its descendants.
     Foreign(Pid),
@@ -52,7 +52,7 @@ pub struct Examiner {
     /// Where the job's flight recorders listen.
     channel: Option<PathBuf>,
     shared: Arc<Shared>,
-    pub observer: Observer,
+    pub reader: SceneReader,
     outer: Environment,
     /// Each prefix in the last scene with its parent, and the processes below them.
     prefixes: Vec<(Pid, Pid)>,
@@ -67,7 +67,7 @@ impl Examiner {
             Subject::Foreign(pid) => proc::stat(pid).and_then(|stat| Environment::at_exec(stat.ppid)),
             Subject::BelowPrefix => None,
         };
-        let (judging, ignore, observer, prefixes, delegated) = Default::default();
+        let (judging, ignore, reader, prefixes, delegated) = Default::default();
         let outer = outer.unwrap_or_default();
         Examiner {
             subject,
@@ -76,7 +76,7 @@ impl Examiner {
             devices,
             channel,
             shared,
-            observer,
+            reader,
             outer,
             prefixes,
             delegated,
@@ -86,7 +86,7 @@ impl Examiner {
 
     pub fn heed(&mut self, judging: &Judging) {
         if *judging != self.judging {
-            self.observer.heed(&judging.code);
+            self.reader.heed(&judging.code);
             (self.ignore, self.judging) = (judging.ignored(), judging.clone());
         }
     }
@@ -96,8 +96,8 @@ impl Examiner {
         self.shared.state().seen.looks.deadline.map(|(at, _)| at)
     }
 
-    pub fn case<'a>(&'a self, scene: &'a Scene) -> Case<'a> {
-        Case::classified(scene, &self.ignore, self.deadline())
+    pub fn case<'a>(&'a self, scene: &'a Scene) -> ClassifiedScene<'a> {
+        ClassifiedScene::classified(scene, &self.ignore, self.deadline())
     }
 
     pub fn label(&self, scene: &mut Scene) {
@@ -135,7 +135,7 @@ impl Examiner {
             _ => self.shared.state().processes.pids.clone(),
         };
         let now = self.shared.now();
-        let spent = self.observer.tick(now, &pids);
+        let spent = self.reader.tick(now, &pids);
         self.book(now, spent);
         if self.reads_devices() {
             self.devices.notice(&pids);
@@ -149,7 +149,7 @@ impl Examiner {
 
     /// The job has made progress.
     pub fn forget(&mut self) {
-        self.observer.forget();
+        self.reader.forget();
         self.is_fresh = true;
     }
 
@@ -172,7 +172,7 @@ impl Examiner {
             Subject::OwnJob | Subject::Foreign(_) => self.outer.clone(),
             Subject::Listed | Subject::BelowPrefix => self.outer.around(pid),
         };
-        let (mut scene, spent) = self.observer.examine(&own, &outer, &|| shared.now());
+        let (mut scene, spent) = self.reader.examine(&own, &outer, &|| shared.now());
         self.book(shared.now(), spent);
         self.take_in(&mut scene, asked.into_iter().map(|(_, pending)| Some(pending)).collect(), 0.0, &mut || true);
         annotate(&mut scene, &shared.state());
@@ -259,7 +259,7 @@ impl Examiner {
         let question = self.question(Some(depth));
         let asked = self.prefixes.iter().map(|&(prefix, _)| Pending::ask(prefix, &question)).collect();
         scene.processes.retain(|process| !self.delegated.contains(&process.pid));
-        self.observer.complete_stacks(scene, |_| true);
+        self.reader.complete_stacks(scene, |_| true);
         let undecided = self.case(scene).undecided();
         if undecided.is_empty() && depth.has_call {
             let until = deadline.min(self.shared.now() + depth.call_seconds);
@@ -268,13 +268,13 @@ impl Examiner {
             }
         } else if !undecided.is_empty() {
             let effort = Effort { call_seconds: depth.call_seconds, exhaustive: depth.is_last };
-            self.observer.follow(scene, &undecided, effort, &mut || keep_going() && self.shared.now() < deadline);
+            self.reader.follow(scene, &undecided, effort, &mut || keep_going() && self.shared.now() < deadline);
         }
         if !undecided.is_empty() || depth.has_call {
             self.tick();
-            self.observer.refresh_idleness(scene);
+            self.reader.refresh_idleness(scene);
         }
-        let has_traced = self.take_in(scene, asked, depth.call_seconds, keep_going) | self.observer.has_traced();
+        let has_traced = self.take_in(scene, asked, depth.call_seconds, keep_going) | self.reader.has_traced();
         if !self.prefixes.is_empty() {
             annotate(scene, &self.shared.state());
         }
@@ -314,14 +314,14 @@ impl Examiner {
         if self.reads_devices() && !is_covered {
             let mut survey = self.devices.launches(&pids_of(scene), seconds);
             if !survey.launches.is_empty() {
-                self.observer.discount_tcp_bytes();
+                self.reader.discount_tcp_bytes();
             }
             for process in &mut scene.processes {
                 process.launches = survey.launches.remove(&process.pid).unwrap_or_default();
             }
             add_blind_spots(scene, survey.blind_spots);
         }
-        self.observer.compare_collectives(scene);
+        self.reader.compare_collectives(scene);
     }
 }
 

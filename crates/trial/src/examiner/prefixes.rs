@@ -1,6 +1,6 @@
 //! Asks `hangdog rank` for the scene of the processes below it.
 
-use crate::wire::{Answer, Question};
+use crate::wire::{HostScene, Question};
 use hangdog_judge::hosts::Unpacker;
 use hangdog_model::{Pid, Scene};
 use hangdog_sys::frames::{receive, send};
@@ -21,7 +21,7 @@ pub fn address(pid: Pid) -> io::Result<SocketAddr> {
 pub(crate) struct Pending(UnixStream);
 
 impl Pending {
-    /// Nothing if `pid` is no prefix, or cannot answer.
+    /// Puts a question to a prefix. Gives `None` if `pid` is no prefix, or cannot answer.
     pub fn ask(pid: Pid, question: &Question) -> Option<Pending> {
         proc::stat(pid).filter(|stat| stat.state != 'T')?;
         let mut stream = UnixStream::connect_addr(&address(pid).ok()?).ok()?;
@@ -35,7 +35,7 @@ impl Pending {
             (Instant::now() < deadline && keep_going()).then_some(())?;
         }
         self.0.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
-        let answer: Answer = receive(&mut self.0).ok()?;
+        let answer: HostScene = receive(&mut self.0).ok()?;
         Some((Unpacker::default().unpack(answer.scene?), answer.has_traced))
     }
 }

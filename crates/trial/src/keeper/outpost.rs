@@ -8,12 +8,12 @@ use super::exits::Connector;
 use super::lineage::Lineage;
 use super::marks::Marks;
 use crate::cluster::finder::{Census, Finder};
-use crate::cluster::scout::Scout;
+use crate::cluster::remote_examiner::RemoteExaminer;
 use crate::devices::Devices;
 use crate::examiner::{Examiner, Subject};
 use crate::job_state::Shared;
 use crate::sweep::Sweep;
-use crate::wire::{Account, Mission, News, Order, Question, Report, Roll};
+use crate::wire::{HostTotals, News, Order, Question, RemoteSpec, Report, Roll};
 use hangdog_judge::hosts::Arrival;
 use hangdog_model::{Ending, Pid};
 use hangdog_sys::frames::send;
@@ -74,22 +74,22 @@ pub(super) fn serve(supervisor: SupervisorPipe) -> std::io::Result<()> {
     let mut line = Line { supervisor, reports, last_order: Instant::now(), devices: Devices::default() };
     let (mut census, connector, mut channel, mut next) = (Census::default(), Connector::open(), None, None);
     while !line.supervisor.must_end() {
-        let Some(Order::Begin(number, mission)) = next.take().or_else(|| line.wait(&[], 10.0).0) else { continue };
-        let keepers = mission.channel.as_ref().map(|folder| PathBuf::from(folder.to_os_string()));
+        let Some(Order::Begin(number, spec)) = next.take().or_else(|| line.wait(&[], 10.0).0) else { continue };
+        let keepers = spec.channel.as_ref().map(|folder| PathBuf::from(folder.to_os_string()));
         // Processes on the keeper's own host speak to the keeper.
-        if let Some(folder) = keepers.as_ref().filter(|_| channel.is_none() && mission.home.1 != proc::hostname()) {
+        if let Some(folder) = keepers.as_ref().filter(|_| channel.is_none() && spec.home.1 != proc::hostname()) {
             channel = Channel::on_another_host(folder).ok();
         }
         let recorders = channel.as_ref().map(|channel| channel.folder().to_owned()).or(keepers);
         let tools = (&mut census, connector.as_ref(), channel.as_ref());
-        next = Duty::new(&mut line, number, *mission, tools, recorders).run();
+        next = RemoteTrial::new(&mut line, number, *spec, tools, recorders).run();
     }
     line.devices.close();
     Ok(())
 }
 
 /// One trial.
-struct Duty<'a> {
+struct RemoteTrial<'a> {
     line: &'a mut Line,
     number: u64,
     finder: Finder<'a>,
@@ -100,7 +100,7 @@ struct Duty<'a> {
     questions: mpsc::Sender<(u64, Question, Vec<Arrival>)>,
     /// The number of the question whose answer is still wanted.
     wanted: Arc<AtomicU64>,
-    scout: std::thread::JoinHandle<()>,
+    examiner: std::thread::JoinHandle<()>,
     told: Roll,
     paused: Vec<(Pid, Pid)>,
     /// When the trial began or a new client appeared. Processes are looked for more often just after.
@@ -109,47 +109,48 @@ struct Duty<'a> {
     buffer: Vec<u8>,
 }
 
-impl<'a> Duty<'a> {
+impl<'a> RemoteTrial<'a> {
     fn new(
         line: &'a mut Line,
         number: u64,
-        mission: Mission,
+        spec: RemoteSpec,
         (census, connector, channel): (&'a mut Census, Option<&'a Connector>, Option<&'a Channel>),
         recorders: Option<PathBuf>,
-    ) -> Duty<'a> {
+    ) -> RemoteTrial<'a> {
         let (shared, wanted, (questions, asked)) = (Shared::new(), Arc::new(AtomicU64::new(0)), mpsc::channel());
-        let (for_scout, still_wanted, reports) = (shared.clone(), wanted.clone(), line.reports.clone());
-        let tick = Duration::from_secs_f64(mission.tick_seconds);
+        let (for_examiner, still_wanted, reports) = (shared.clone(), wanted.clone(), line.reports.clone());
+        let tick = Duration::from_secs_f64(spec.tick_seconds);
         line.devices.begin_trial();
         let devices = line.devices.clone();
-        let scout = std::thread::spawn(move || {
-            let mut scout = Scout::new(Examiner::new(Subject::Listed, recorders, for_scout, devices), false);
+        let examiner = std::thread::spawn(move || {
+            let mut examiner =
+                RemoteExaminer::new(Examiner::new(Subject::Listed, recorders, for_examiner, devices), false);
             loop {
                 match asked.recv_timeout(tick) {
                     Ok((number, question, arrivals)) => {
                         let mut answer =
-                            scout.answer(&question, &mut || still_wanted.load(Ordering::Relaxed) == number);
+                            examiner.answer(&question, &mut || still_wanted.load(Ordering::Relaxed) == number);
                         answer.arrivals = arrivals;
-                        reports.send(&Report::Answer(number, Box::new(answer)));
+                        reports.send(&Report::HostScene(number, Box::new(answer)));
                     }
-                    Err(RecvTimeoutError::Timeout) => scout.examiner.tick(),
+                    Err(RecvTimeoutError::Timeout) => examiner.examiner.tick(),
                     Err(RecvTimeoutError::Disconnected) => return,
                 }
             }
         });
         let mut lineage = Lineage::new(connector);
         lineage.has_arrivals = true;
-        Duty {
+        RemoteTrial {
             line,
             number,
-            finder: Finder::new(census, mission),
+            finder: Finder::new(census, spec),
             lineage,
             channel,
             marks: Marks::default(),
             shared,
             questions,
             wanted,
-            scout,
+            examiner,
             told: Roll::default(),
             paused: Vec::new(),
             alerted: 0.0,
@@ -173,7 +174,7 @@ impl<'a> Duty<'a> {
         self.scan();
         drop(std::mem::replace(&mut self.questions, mpsc::channel().0));
         let deadline = Instant::now() + RELEASE_DEADLINE;
-        while !self.scout.is_finished() && Instant::now() < deadline {
+        while !self.examiner.is_finished() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
         if let Some(Order::End { has_grace }) = last {
@@ -210,7 +211,7 @@ impl<'a> Duty<'a> {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Tickets(tickets) => {
-                self.finder.mission.tickets.extend(tickets);
+                self.finder.spec.tickets.extend(tickets);
                 self.alerted = self.shared.now();
                 self.scan();
             }
@@ -220,8 +221,8 @@ impl<'a> Duty<'a> {
                 let _ = self.questions.send((number, question, self.finder.arrivals.clone()));
             }
             Order::Desist => self.wanted.store(0, Ordering::Relaxed),
-            Order::Account { with_timeline } => self.account(with_timeline),
-            Order::Pause if self.finder.mission.mark.is_some() => {
+            Order::HostTotals { with_timeline } => self.account(with_timeline),
+            Order::Pause if self.finder.spec.mark.is_some() => {
                 self.wanted.store(0, Ordering::Relaxed);
                 self.paused = super::pause(&mut self.shared.state().clock, self.finder.tree());
             }
@@ -235,7 +236,7 @@ impl<'a> Duty<'a> {
         let mut state = self.shared.state();
         let renewed = self.lineage.scan(&mut state, &tree);
         self.channel.iter().for_each(|channel| self.marks.read_pages(&mut state, channel));
-        let (now, tick) = (state.clock.now(), self.finder.mission.tick_seconds);
+        let (now, tick) = (state.clock.now(), self.finder.spec.tick_seconds);
         self.next_scan = now + ((now - self.alerted) / 4.0).max(SHORTEST_SCAN_SECONDS).min(tick);
         state.processes.tree = tree;
         drop(state);
@@ -289,17 +290,17 @@ impl<'a> Duty<'a> {
         self.send_news(true);
         let state = &mut *self.shared.state();
         let timeline = with_timeline.then(|| self.lineage.timeline(state, state.clock.now())).flatten();
-        let account = Account {
+        let account = HostTotals {
             lanes: timeline.unwrap_or_default().lanes,
             tests: std::mem::take(&mut self.marks.tests),
             failed_test: self.marks.failed_test.take(),
             devices: self.line.devices.used(),
         };
-        self.line.reports.send(&Report::Account(self.number, Box::new(account)));
+        self.line.reports.send(&Report::HostTotals(self.number, Box::new(account)));
     }
 
     fn end_job(&mut self, has_grace: bool) {
-        let is_ours = self.finder.mission.mark.is_some();
+        let is_ours = self.finder.spec.mark.is_some();
         let mut living =
             || Vec::from_iter(self.finder.tree().into_iter().filter(|&(pid, _)| is_ours && proc::is_alive(pid)));
         let (mut tree, mut hurries) = (living(), !has_grace);

@@ -44,7 +44,7 @@ impl Watcher<'_> {
         // The tick was a moment before now.
         let is_fresh = |idle: f64| now - idle > stall.scene.at_seconds + 0.5;
         let deadline = stall.deadline.filter(|&deadline| deadline <= now);
-        if local.any(|&(pid, tid)| is_fresh(self.examiner.observer.idle_seconds(pid, tid))) {
+        if local.any(|&(pid, tid)| is_fresh(self.examiner.reader.idle_seconds(pid, tid))) {
             stall.is_open = false;
         } else {
             stall.lasted_until = now;
@@ -69,7 +69,7 @@ impl Watcher<'_> {
         let since = last.as_ref().map_or(-1.0, |scene| scene.at_seconds);
         let expiry = last.and_then(|scene| hindsight::next_expiry(&scene, (since + LEAD_SECONDS).max(now)));
         let is_about_to_expire = expiry.is_some_and(|expiry| expiry - now <= LEAD_SECONDS);
-        if is_about_to_expire || self.examiner.observer.has_new_timed_wait(since, NOTABLE_WAIT_SECONDS) {
+        if is_about_to_expire || self.examiner.reader.has_new_timed_wait(since, NOTABLE_WAIT_SECONDS) {
             let cpu_before = clock::own_cpu_seconds();
             let scene = self.examiner.glance();
             self.examiner.forget();

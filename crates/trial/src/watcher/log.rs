@@ -1,7 +1,7 @@
 //! The file of `--log`: a line for each look, so that a missed hang can be explained.
 
 use crate::protocol::Judging;
-use hangdog_judge::{Case, Ruling};
+use hangdog_judge::{ClassifiedScene, Ruling};
 use hangdog_model::{Finding, OsText, words};
 use std::fs::File;
 use std::io::Write;
@@ -24,8 +24,8 @@ impl Log {
     }
 
     /// `case` is missing where another host has said only that a rank is at work.
-    pub fn acquittal(&self, at_seconds: f64, case: Option<&Case>) {
-        self.line(at_seconds, || match case.map(Case::sign_of_work) {
+    pub fn acquittal(&self, at_seconds: f64, case: Option<&ClassifiedScene>) {
+        self.line(at_seconds, || match case.map(ClassifiedScene::sign_of_work) {
             Some(Some(sign)) => format!("at work: {sign}"),
             Some(None) => {
                 "not shown to wait: a thread could not be followed, or a part of the job is unseen".to_owned()

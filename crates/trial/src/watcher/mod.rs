@@ -147,7 +147,7 @@ impl<'a> Watcher<'a> {
     /// Says whether the next tick should come soon.
     fn tick(&mut self) -> bool {
         self.examiner.tick();
-        self.settings.fleet.follow_clients(&self.examiner.observer, false)
+        self.settings.fleet.follow_clients(&self.examiner.reader, false)
     }
 
     /// The job has made progress.
@@ -235,7 +235,7 @@ impl<'a> Watcher<'a> {
             !(state.is_over || state.clock.is_paused() || has_marked || state.urgent > urgent)
         };
         shared.state().seen.examinations += 1;
-        self.settings.fleet.follow_clients(&self.examiner.observer, true);
+        self.settings.fleet.follow_clients(&self.examiner.reader, true);
         let is_abroad = self.ask_abroad(depth.is_last.then_some(depth));
         let mut scene = self.examiner.glance();
         if !is_abroad {

@@ -3,7 +3,7 @@
 use super::Seen;
 use hangdog_model::inventory::Health;
 use hangdog_model::{Pid, Scene};
-use hangdog_probe::Observer;
+use hangdog_probe::SceneReader;
 use hangdog_sys::proc;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
@@ -22,14 +22,14 @@ fn examine(command: &mut Command) -> io::Result<(String, Scene)> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let (mut line, pid) = (String::new(), child.id() as Pid);
     let read = child.stdout.take().map(|output| BufReader::new(output.take(1000)).read_line(&mut line));
-    let (own, mut observer) = (std::process::id() as Pid, Observer::default());
+    let (own, mut reader) = (std::process::id() as Pid, SceneReader::default());
     // A version manager's shim may start the real interpreter as its child.
     let tree = [vec![(pid, own)], proc::descendants(pid)].concat();
-    let (mut scene, _) = observer.examine(&tree, &|_| Default::default(), &|| 0.0);
+    let (mut scene, _) = reader.examine(&tree, &|_| Default::default(), &|| 0.0);
     // Taking stacks for incomplete has them read again through ptrace.
     scene.processes.iter_mut().flat_map(|process| &mut process.threads).for_each(|thread| thread.stack_is_cut = true);
-    observer.complete_stacks(&mut scene, |_| true);
-    drop(observer);
+    reader.complete_stacks(&mut scene, |_| true);
+    drop(reader);
     let _ = child.kill();
     child.wait()?;
     read.transpose()?;

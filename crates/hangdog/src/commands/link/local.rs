@@ -6,7 +6,7 @@ use hangdog_model::exit_code;
 use hangdog_runner::Cancel;
 use hangdog_runner::Invocation;
 use hangdog_stress::control::Rendezvous;
-use hangdog_stress::link::{Outcome, Progress, Test, meet};
+use hangdog_stress::link::{LinkResult, Progress, Test, meet};
 use hangdog_sys::error::{Error, Result};
 use hangdog_sys::helper::Role;
 use hangdog_sys::proc;
@@ -34,7 +34,7 @@ pub struct EndOrders {
 #[derive(Serialize, Deserialize)]
 enum News {
     Progress(Progress),
-    Over(Box<Outcome>),
+    Over(Box<LinkResult>),
     Failed { code: u8, message: String },
 }
 
@@ -58,7 +58,7 @@ pub fn serve(options: &Options, test: &Test, EndOrders { rank, seed, meeting }: 
 struct End(Child);
 
 impl End {
-    /// Its last news is `None`.
+    /// Starts one end of the link as a child, and passes on its news. The last of that is `None`.
     fn start(invocation: &Invocation, orders: &EndOrders, news: Sender<Option<News>>) -> std::io::Result<End> {
         let mut command = Role::LinkEnd.command(orders);
         command.args(&invocation.arguments);
@@ -82,7 +82,12 @@ impl Drop for End {
 }
 
 /// The account of the end that finishes first, which holds the other's too if that could give one.
-pub fn both_ends(invocation: &Invocation, seed: u64, deadline: Duration, show: &dyn Fn(Progress)) -> Result<Outcome> {
+pub fn both_ends(
+    invocation: &Invocation,
+    seed: u64,
+    deadline: Duration,
+    show: &dyn Fn(Progress),
+) -> Result<LinkResult> {
     let (meeting, (sender, news)) = (Rendezvous::unique(), channel());
     let start = |rank| End::start(invocation, &EndOrders { rank, seed, meeting: meeting.clone() }, sender.clone());
     let ends = [start(0)?, start(1)?];

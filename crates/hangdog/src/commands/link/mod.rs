@@ -14,7 +14,7 @@ use hangdog_report::text;
 use hangdog_runner::Invocation;
 use hangdog_runner::{Cancel, Session, random_seed};
 use hangdog_stress::control::{Launch, Rendezvous};
-use hangdog_stress::link::{Ending, Meeting, Outcome, Progress, Stop, Test, meet};
+use hangdog_stress::link::{Ending, LinkResult, Meeting, Progress, Stop, Test, meet};
 use hangdog_stress::{Action, Injection};
 use hangdog_sys::error::{Error, Result};
 use hangdog_sys::helper::Assignment;
@@ -97,14 +97,14 @@ fn exchange(
     start: Instant,
     cancel: &Cancel,
     show: &dyn Fn(Progress),
-) -> Result<Outcome> {
-    let mut observer = |progress| {
+) -> Result<LinkResult> {
+    let mut on_event = |progress| {
         show(progress);
         let spent = start.elapsed().saturating_sub(cancel.suspended()).as_secs_f64();
         let is_late = options.timeout.is_some_and(|limit| spent > limit);
         cancel.signal().map(Stop::Signal).or(is_late.then_some(Stop::TimedOut))
     };
-    Ok(meeting.run(&mut observer)?)
+    Ok(meeting.run(&mut on_event)?)
 }
 
 fn with_progress<T>(session: &Session, work: impl FnOnce(&dyn Fn(Progress)) -> T) -> T {
@@ -119,7 +119,7 @@ fn with_progress<T>(session: &Session, work: impl FnOnce(&dyn Fn(Progress)) -> T
     })
 }
 
-/// Nothing if it passed.
+/// The finding for a test that ended so, or `None` if it passed.
 fn verdict(ending: Ending) -> Result<Option<Finding>> {
     match ending {
         Ending::Passed => Ok(None),
@@ -141,8 +141,8 @@ fn harmless(Injection { action, rank, epoch }: Injection, exchanges: u64) -> Opt
 }
 
 /// Ends the record, prints the table and the verdict, and gives the exit code.
-fn conclude(session: &Recording, invocation: &Invocation, test: &Test, outcome: Result<Outcome>) -> Result<u8> {
-    let record = |Outcome { summary, ending }: Outcome| {
+fn conclude(session: &Recording, invocation: &Invocation, test: &Test, outcome: Result<LinkResult>) -> Result<u8> {
+    let record = |LinkResult { summary, ending }: LinkResult| {
         let trial = |finding: Option<Finding>| {
             let missed = test.injection.filter(|_| finding.is_none());
             let notes = Vec::from_iter(missed.and_then(|injection| harmless(injection, summary.verified_ops())));

@@ -9,7 +9,7 @@ use super::member::RankOrders;
 use super::{Options, stacks};
 use hangdog_model::{Event, Exit, Finding, SlowCause, Verdict, exit_code, words};
 use hangdog_runner::Invocation;
-use hangdog_stress::control::{Coordinator, Job, Launch, Rendezvous, Trouble, report_end};
+use hangdog_stress::control::{Coordinator, Launch, Rendezvous, StressJob, Trouble, report_end};
 use hangdog_sys::error::{Error, Result};
 use hangdog_sys::helper::Role;
 use hangdog_sys::signals::end_with_parent;
@@ -21,7 +21,7 @@ use std::time::Duration;
 /// How long rank 0's child gets to end, once it has been dismissed.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub fn run(options: &Options, invocation: &Invocation, launch: &Launch, job: Job) -> Result<u8> {
+pub fn run(options: &Options, invocation: &Invocation, launch: &Launch, job: StressJob) -> Result<u8> {
     hangdog_sys::proc::set_own_name(stacks::HELPER);
     let named = options.coordinator.clone().map(Rendezvous::Network);
     let (rank, rendezvous) = (launch.rank, named.map_or_else(|| launch.rendezvous(), Ok)?);

@@ -9,7 +9,7 @@ use hangdog_report::stress as text;
 use hangdog_runner::Invocation;
 use hangdog_runner::evidence;
 use hangdog_stress::Plant;
-use hangdog_stress::control::{Coordinator, Event, Job, Outcome, Stall};
+use hangdog_stress::control::{Coordinator, Event, Stall, StressJob, StressResult};
 use hangdog_sys::error::Result;
 use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
@@ -20,7 +20,7 @@ const LONGEST_CALL: Duration = Duration::from_secs(30);
 
 pub struct Leader {
     pub session: Recording,
-    pub job: Job,
+    pub job: StressJob,
     /// Whether rows are shown as they come. Over several trials they add up, and are shown at the end.
     streams: bool,
     plant: Option<Plant>,
@@ -28,8 +28,8 @@ pub struct Leader {
 }
 
 /// What the coordinator made of a run, and what a look at the ranks' stacks added.
-pub struct Account {
-    pub outcome: Outcome,
+pub struct ExaminedRun {
+    pub outcome: StressResult,
     examined: Option<(Finding, Scene)>,
 }
 
@@ -41,7 +41,7 @@ fn is_acquitted(stall: &Stall, patience: Duration, examined: Option<&Finding>) -
 }
 
 impl Leader {
-    pub fn open(options: &Options, invocation: &Invocation, mut job: Job) -> Result<Leader> {
+    pub fn open(options: &Options, invocation: &Invocation, mut job: StressJob) -> Result<Leader> {
         // The coordinator knows exactly when ranks move, so the keeper is never to call a hang by itself.
         let session = Recording::open(&options.record, invocation, Some(hangdog_judge::Patience::ENDLESS_SECONDS))?;
         job.settings.seed = session.seed;
@@ -59,7 +59,7 @@ impl Leader {
         coordinator: &mut Coordinator,
         is_over: impl Fn() -> bool,
         examine: impl Fn() -> Option<(Finding, Scene)>,
-    ) -> Account {
+    ) -> ExaminedRun {
         let mut examined = None;
         let mut observe = |event: Event, progress: &dyn Fn(String, Duration)| {
             match event {
@@ -82,7 +82,7 @@ impl Leader {
             Continue(())
         };
         let outcome = with_progress(|progress| coordinator.run(&self.job, &mut |event| observe(event, progress)));
-        Account { outcome, examined }
+        ExaminedRun { outcome, examined }
     }
 
     fn show(&self, text: &str) {
@@ -93,7 +93,7 @@ impl Leader {
     }
 
     /// Gives `trial` the coordinator's finding, if it has one, and its notes.
-    pub fn amend(&self, trial: &mut Trial, account: &Account, finding: Option<Finding>) {
+    pub fn amend(&self, trial: &mut Trial, account: &ExaminedRun, finding: Option<Finding>) {
         if let Some(mut finding) = finding {
             if let Some((examined, scene)) = account.examined.as_ref().filter(|_| finding.verdict == Verdict::Hang) {
                 stacks::add(&mut finding, examined, scene);
@@ -120,7 +120,7 @@ impl Leader {
     }
 
     /// Ends the record, prints the verdict, and gives the exit code.
-    pub fn conclude(&self, account: Account, result: Result<()>) -> Result<u8> {
+    pub fn conclude(&self, account: ExaminedRun, result: Result<()>) -> Result<u8> {
         let result = result.and(self.record(account.outcome.summary));
         let summary = self.session.close(&result);
         let text = if self.streams { text::conclusion(&summary) } else { hangdog_report::text_summary(&summary) };

@@ -5,7 +5,7 @@ use crate::units;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use hangdog_model::{Dtype, Workload};
-use hangdog_stress::control::{Job, Launch, Patience};
+use hangdog_stress::control::{Launch, Patience, StressJob};
 use hangdog_stress::plan::{MAX_PLAN_BYTES, MAX_ROUNDS, Plan, Preset, nothing_to_run};
 use hangdog_stress::{Action, BackendChoice, Injection, Plant, Settings, parse_size};
 use hangdog_sys::error::{Error, Result};
@@ -193,8 +193,8 @@ impl Options {
         }
     }
 
-    /// With the seed still to be filled in.
-    pub fn job(&self, backend: BackendChoice, launch: Option<&Launch>) -> Result<Job> {
+    /// The job that these flags describe, with the seed still to be filled in.
+    pub fn job(&self, backend: BackendChoice, launch: Option<&Launch>) -> Result<StressJob> {
         let plan = self.plan()?;
         let (ranks, most) = (self.ranks(&plan, launch)?, backend.max_ranks());
         if ranks > most {
@@ -217,7 +217,7 @@ impl Options {
         }
         let rounds = self.rounds.or(plan.rounds.map(u32::from)).filter(|_| !self.synchronised);
         let jitter = self.jitter == Switch::On && !self.synchronised;
-        Ok(Job {
+        Ok(StressJob {
             cases,
             backend,
             settings: Settings { seed: 0, ranks, jitter, synchronised: self.synchronised, injection: self.inject },

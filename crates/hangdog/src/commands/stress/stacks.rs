@@ -1,6 +1,6 @@
 //! The stacks of a stalled run, taken and judged as `hangdog inspect` would.
 
-use hangdog_judge::{Assessment, Case};
+use hangdog_judge::{Assessment, ClassifiedScene};
 use hangdog_model::{Certainty, Culprit, Finding, Pid, Process, Scene, SlowCause, Verdict};
 use hangdog_runner::Cancel;
 use hangdog_trial::inspect::{Inspection, Target};
@@ -48,7 +48,7 @@ pub fn judged_again((finding, mut scene): (Finding, Scene)) -> (Finding, Scene) 
     // The scene keeps these, since the coordinator knows the ranks by their pids.
     let (mut library, ignore) = (scene.clone(), housekeeping());
     let has_changed = cut_out(&mut library.processes, awaits_python) || had_helpers;
-    let case = Case::new(&library, &ignore);
+    let case = ClassifiedScene::new(&library, &ignore);
     let is_open = finding.cause == Some(SlowCause::Unknown) || finding.verdict == Verdict::Hang && has_changed;
     (if is_open && matches!(case.assess(), Assessment::Stalled(_)) { case.diagnose() } else { finding }, scene)
 }

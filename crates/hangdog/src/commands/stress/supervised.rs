@@ -1,7 +1,7 @@
 //! A run whose ranks hangdog starts itself, as trials under a keeper.
 
 use super::common::own_trial;
-use super::leader::{Account, Leader};
+use super::leader::{ExaminedRun, Leader};
 use super::member::RankOrders;
 use super::{Options, stacks};
 use crate::options::HostOptions;
@@ -9,7 +9,7 @@ use hangdog_model::{OsText, Pid, Trial, Verdict, exit_code};
 use hangdog_runner::Invocation;
 use hangdog_runner::settings::TrialSettings;
 use hangdog_runner::slot::Slot;
-use hangdog_stress::control::{Coordinator, Job, Outcome, Rendezvous, Trouble};
+use hangdog_stress::control::{Coordinator, Rendezvous, StressJob, StressResult, Trouble};
 use hangdog_stress::{BackendChoice, Budget, free_memory, mpi_launcher};
 use hangdog_sys::error::{Error, Result};
 use hangdog_sys::helper::Role;
@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 /// How long the ranks get to end by themselves, before they are told to, and again before they are made to.
 const GRACE: Duration = Duration::from_secs(3);
 
-fn ranks_command(job: &Job, invocation: &Invocation, rendezvous: &Rendezvous) -> Result<hangdog_trial::Job> {
+fn ranks_command(job: &StressJob, invocation: &Invocation, rendezvous: &Rendezvous) -> Result<hangdog_trial::Job> {
     let (launcher, ranks) = match &job.backend {
         BackendChoice::Mpi(mpi) => (mpi_launcher(mpi.library.as_deref(), job.settings.ranks)?, None),
         _ => (Vec::new(), Some(job.settings.ranks as u32)),
@@ -30,7 +30,7 @@ fn ranks_command(job: &Job, invocation: &Invocation, rendezvous: &Rendezvous) ->
     Ok(hangdog_trial::Job { command: words.into_iter().map(OsText::new).collect(), ranks, ..Default::default() })
 }
 
-pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {
+pub fn run(options: &Options, invocation: &Invocation, job: StressJob) -> Result<u8> {
     let ranks = job.settings.ranks;
     Budget { limit: job.memory, free: free_memory(), local_ranks: ranks }
         .arena_bytes(&job.backend, &job.cases.runnable, ranks, job.rounds)
@@ -65,7 +65,7 @@ pub fn run(options: &Options, invocation: &Invocation, job: Job) -> Result<u8> {
 }
 
 /// A trial that ends before its first burst has no rows.
-fn keep_rows(later: &mut Outcome, earlier: Outcome) {
+fn keep_rows(later: &mut StressResult, earlier: StressResult) {
     if later.summary.cases.is_empty() {
         later.summary = earlier.summary;
     }
@@ -77,7 +77,7 @@ fn trial(
     slot: &mut Slot,
     coordinator: Coordinator,
     command: &hangdog_trial::Job,
-) -> Result<(Account, Result<()>)> {
+) -> Result<(ExaminedRun, Result<()>)> {
     let keeper = slot.keeper().map(|keeper| (keeper.pid(), keeper.remote.clone()))?;
     let is_over = AtomicBool::new(false);
 
@@ -106,13 +106,14 @@ fn trial(
     Ok((account, result))
 }
 
-/// Also says whether it was the coordinator that ended the ranks. If not, the keeper knows better how they ended.
+/// Coordinates one trial, and says whether the coordinator ended the ranks. If not, the keeper knows better how they
+/// ended.
 fn lead(
     leader: &Leader,
     mut coordinator: Coordinator,
     (pid, keeper): (Pid, Remote),
     is_over: &AtomicBool,
-) -> (Account, bool) {
+) -> (ExaminedRun, bool) {
     let account =
         leader.lead(&mut coordinator, || is_over.load(Relaxed), || stacks::of_own_job(pid, leader.session.cancel()));
     let ends_within = |time: Duration| {
@@ -138,7 +139,7 @@ fn lead(
     (account, true)
 }
 
-fn amend(leader: &Leader, trial: &mut Trial, account: &Account, is_ours: bool) {
+fn amend(leader: &Leader, trial: &mut Trial, account: &ExaminedRun, is_ours: bool) {
     let keeper_saw_nothing = trial.verdict == Verdict::Pass;
     let finding = account.outcome.finding().ok().flatten().filter(|_| is_ours || keeper_saw_nothing);
     leader.amend(trial, account, finding);

@@ -37,7 +37,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 const XID_EVENTS: u64 = 0x8;
 const SM_CLOCK: c_uint = 1;
-/// As the scope of a field, the sum over all links.
+/// The scope of a field that asks for the sum over all links.
 pub const ALL_LINKS: u32 = u32::MAX;
 /// NVML asks for at most 96 bytes for any text that is read here.
 const TEXT_BYTES: usize = 256;

@@ -25,7 +25,7 @@ impl Host {
         Host { collectors: Collectors::new(&roots), roots, folder }
     }
 
-    /// With the folders above it made.
+    /// The path of a file in the tree, with the folders above it made.
     fn path(&self, file: &str) -> PathBuf {
         let path = self.folder.path().join(file);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -49,7 +49,7 @@ impl Host {
         std::os::unix::fs::symlink(target, links.find(|link| !link.is_symlink()).unwrap()).unwrap();
     }
 
-    /// Without rates, and so without a wait.
+    /// Surveys the devices of these processes without rates, and so without a wait.
     fn notice(&mut self, pids: &[Pid]) -> Survey {
         self.collectors.notice(&Holdings::scan(&self.roots, pids))
     }

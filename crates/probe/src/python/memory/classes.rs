@@ -85,7 +85,7 @@ fn form_of_native(name: &str, base: Option<&Class>) -> Form {
 }
 
 impl Heap<'_> {
-    /// Nothing if there is no object at that address.
+    /// An object's class, or `None` if there is no object at that address.
     pub fn class_of(&self, object: Object) -> Option<Rc<Class>> {
         self.class(self.pointer(object, 8).filter(|_| object.is_multiple_of(8))?)
     }
@@ -95,7 +95,7 @@ impl Heap<'_> {
         self.word(object, 0).is_some_and(|count| (1..1 << 32).contains(&count))
     }
 
-    /// Nothing if there is no class at that address.
+    /// The class at an address, or `None` if there is none.
     pub fn class(&self, address: Object) -> Option<Rc<Class>> {
         if let Some(known) = self.classes.borrow().get(&address) {
             return known.clone();

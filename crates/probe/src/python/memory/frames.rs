@@ -92,7 +92,7 @@ impl Heap<'_> {
         Some(frames)
     }
 
-    /// Nothing once the generator has ended.
+    /// A generator's frame, or `None` once the generator has ended.
     pub fn frame_of_generator(&self, generator: Object) -> Option<LiveFrame> {
         let offset = self.layout.generator_frame;
         self.frame(if self.layout.minor < 11 { self.pointer(generator, offset)? } else { generator + offset })

@@ -76,7 +76,7 @@ impl<'a> Heap<'a> {
         self.word(base, offset).filter(|&pointer| pointer != 0)
     }
 
-    /// Nothing for more than a megabyte.
+    /// Reads the interpreter's memory, and refuses more than a megabyte.
     pub fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         const LONGEST_FROM_PAGES: u64 = 256;
         match length {
@@ -104,7 +104,7 @@ impl<'a> Heap<'a> {
         Some((self.bytes(start, self.word(text, LENGTH)?.checked_mul(width)?)?, width))
     }
 
-    /// Nothing for an object that is no `str`.
+    /// The text of a `str`, or `None` for any other object.
     pub fn text(&self, text: Object) -> Option<Rc<str>> {
         self.class_of(text).filter(|class| class.form == Form::Text)?;
         let (bytes, width) = self.characters(text).filter(|&(_, width)| width > 0)?;

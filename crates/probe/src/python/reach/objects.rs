@@ -3,7 +3,7 @@
 use super::{Obstacle, Purpose, Reach};
 use crate::ownership::is_standard_library;
 use crate::python::memory::{Class, Form, Heap, Object};
-use crate::python::syntax::attributes_in_template;
+use crate::syntax::attributes_in_template;
 use hangdog_runtimes::python_objects::{Nature, is_unused_attribute, nature_of};
 use std::rc::Rc;
 
@@ -42,7 +42,7 @@ fn is_listed_and_has_state(class: &Class) -> bool {
 }
 
 impl Reach<'_> {
-    /// Nothing if the object could not be read.
+    /// Takes in an object's state and what it refers to. Gives `None` if it could not be read.
     pub(super) fn read_object(&mut self, object: Object) -> Option<()> {
         let heap = self.heap;
         let class = heap.class_of(object)?;

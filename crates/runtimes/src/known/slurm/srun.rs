@@ -4,7 +4,7 @@ use hangdog_model::Exit;
 use regex::Regex;
 use std::sync::LazyLock;
 
-/// As the C library describes them.
+/// The signals that `srun` reports, as the C library describes them.
 const SIGNALS: [(&str, i32); 7] = [
     ("Segmentation fault", libc::SIGSEGV),
     ("Aborted", libc::SIGABRT),

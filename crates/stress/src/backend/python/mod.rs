@@ -54,7 +54,7 @@ pub struct PythonOptions {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Answer {
+enum WorkerReply {
     Share(String),
     Ready { library: String, lacks: Vec<Option<String>> },
     Done { seconds: Vec<f64>, rows: Vec<usize>, paused: f64 },
@@ -116,7 +116,8 @@ impl Python {
             "cases": orders::cases(world.cases, ranks), "arena": world.arena_path, "pulse": self.place.path(),
         }));
         let mirror = |_| (0, Operation::SetUp, Phase::Calling);
-        let Answer::Ready { library, lacks } = self.await_python_worker(&world.pulse, world.exchange, mirror)? else {
+        let WorkerReply::Ready { library, lacks } = self.await_python_worker(&world.pulse, world.exchange, mirror)?
+        else {
             return Err(out_of_turn());
         };
         (self.library, self.lacks) = (library, lacks);
@@ -136,7 +137,7 @@ impl Python {
         pulse: &Pulse,
         exchange: Exchange,
         mirror: impl Fn(u64) -> (u64, Operation, Phase),
-    ) -> Result<Answer> {
+    ) -> Result<WorkerReply> {
         loop {
             let has_spoken = !self.channel.buffer().is_empty()
                 || readable([self.channel.get_ref().as_fd()].into_iter(), LOOK_EVERY).doing("wait for Python")?[0];
@@ -152,9 +153,9 @@ impl Python {
             }
             match serde_json::from_str(&line) {
                 _ if !has_spoken => {}
-                Ok(Answer::Share(text)) => self.send(&json!(exchange(text)?)),
-                Ok(Answer::Usage(message)) => return Err(Error::Usage(message)),
-                Ok(Answer::Failed { message, stack }) => return Err(Error::Raised { message, stack }),
+                Ok(WorkerReply::Share(text)) => self.send(&json!(exchange(text)?)),
+                Ok(WorkerReply::Usage(message)) => return Err(Error::Usage(message)),
+                Ok(WorkerReply::Failed { message, stack }) => return Err(Error::Raised { message, stack }),
                 Ok(answer) => return Ok(answer),
                 Err(_) => return Err(out_of_turn()),
             }
@@ -208,7 +209,8 @@ impl Backend for Python {
             let operation = if place & 2 == 0 { Operation::first_of(round.call.op) } else { Operation::Combine };
             (round.epoch, operation, if place & 1 == 0 { Phase::Working } else { Phase::Calling })
         };
-        let Answer::Done { seconds, rows, paused } = self.await_python_worker(burst.pulse, burst.exchange, mirror)?
+        let WorkerReply::Done { seconds, rows, paused } =
+            self.await_python_worker(burst.pulse, burst.exchange, mirror)?
         else {
             return Err(out_of_turn());
         };
@@ -227,7 +229,9 @@ impl Backend for Python {
         self.send(&Value::Null);
         let epoch = pulse.position().epoch;
         let mirror = |_| (epoch, Operation::ShutDown, Phase::Calling);
-        let Answer::Closed {} = self.await_python_worker(pulse, exchange, mirror)? else { return Err(out_of_turn()) };
+        let WorkerReply::Closed {} = self.await_python_worker(pulse, exchange, mirror)? else {
+            return Err(out_of_turn());
+        };
         match self.fate() {
             Error::Ended(Exit::Code(0)) => Ok(()),
             error => Err(error),

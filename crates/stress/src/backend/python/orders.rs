@@ -29,7 +29,8 @@ pub fn cases(cases: &[Case], ranks: usize) -> Value {
     cases.iter().map(|case| describe(case.op, case.dtype, ranks)).collect()
 }
 
-/// With `reuses_output`, every call writes to one buffer, from which its result is copied.
+/// The order that has a Python worker run a burst. With `reuses_output`, every call writes to one buffer, from which
+/// its result is copied.
 pub fn burst(burst: &Burst, reuses_output: bool) -> Value {
     let ends = burst.rounds.iter().flat_map(|round| [round.call.input.end, round.kept.end, round.combined.end]);
     let outputs = burst.rounds.iter().filter(|round| reuses_output && round.routing.is_none());

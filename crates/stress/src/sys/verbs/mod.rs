@@ -132,7 +132,7 @@ impl Device {
         (unsafe { (self.verbs.ibv_query_port)(self.context.0, port, &mut attributes) } == 0).then_some(attributes)
     }
 
-    /// Nothing where the entry is empty.
+    /// An entry of a port's table of addresses, or `None` where it is empty.
     pub fn gid(&self, port: u8, index: u8) -> Option<[u8; 16]> {
         let mut gid = 0;
         // SAFETY: the context is open, and a GID has 16 bytes.

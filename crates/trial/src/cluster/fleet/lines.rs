@@ -4,7 +4,7 @@ use super::{Fleet, State};
 use crate::cluster::post::{Address, Heard, Line, Post};
 use crate::cluster::remote::read_greeting;
 use crate::protocol::HEARTBEAT_SECONDS;
-use crate::wire::{Answer, News, Order, Report};
+use crate::wire::{HostScene, News, Order, Report};
 use hangdog_judge::hosts::Part;
 use hangdog_model::Ending;
 use hangdog_sys::frames::receive;
@@ -126,10 +126,10 @@ impl State {
         let Some(trial) = self.trial.as_ref() else { return };
         match report {
             Report::News(number, news) if number == trial.number => take_news(&mut post.heard, *news, trial),
-            Report::Account(number, account) if number == trial.number => post.heard.account = Some(*account),
+            Report::HostTotals(number, account) if number == trial.number => post.heard.account = Some(*account),
             Report::Ended(number, survivors) if number == trial.number => post.heard.survivors = Some(survivors),
-            Report::Answer(number, answer) if number == self.last_number => {
-                let Answer { scene, arrivals, offers, has_traced } = *answer;
+            Report::HostScene(number, answer) if number == self.last_number => {
+                let HostScene { scene, arrivals, offers, has_traced } = *answer;
                 self.has_traced |= has_traced;
                 let part = scene.map(|packed| Part {
                     scene: self.unpacker.unpack(packed),

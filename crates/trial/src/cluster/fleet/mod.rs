@@ -11,10 +11,10 @@ use super::slurm;
 use crate::job_state::Shared;
 use crate::protocol::Hosts;
 use crate::protocol::Survivor;
-use crate::wire::{Mission, Order};
+use crate::wire::{Order, RemoteSpec};
 use hangdog_judge::hosts::Unpacker;
 use hangdog_model::Pid;
-use hangdog_probe::Observer;
+use hangdog_probe::SceneReader;
 use hangdog_sys::hostlist;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -28,7 +28,7 @@ const SHORTEST_LOSS_SECONDS: f64 = 8.0;
 
 struct Trial {
     number: u64,
-    mission: Mission,
+    spec: RemoteSpec,
     hosts: Hosts,
     shared: Arc<Shared>,
     /// The keeper's own clients, ended or not.
@@ -64,16 +64,16 @@ impl State {
     }
 
     fn begin_order(&self, (_, slurm_job): &Address) -> Option<Order> {
-        let Trial { number, mission, shared, .. } = self.trial.as_ref()?;
-        let mission = Mission { slurm_job: slurm_job.clone(), elapsed_seconds: shared.now(), ..mission.clone() };
-        Some(Order::Begin(*number, Box::new(mission)))
+        let Trial { number, spec, shared, .. } = self.trial.as_ref()?;
+        let spec = RemoteSpec { slurm_job: slurm_job.clone(), elapsed_seconds: shared.now(), ..spec.clone() };
+        Some(Order::Begin(*number, Box::new(spec)))
     }
 
     /// Has the outposts look for the processes that hold these.
     fn add_tickets(&mut self, tickets: impl IntoIterator<Item = String>) {
-        let Some(Trial { mission, .. }) = &mut self.trial else { return };
-        let new: Vec<String> = tickets.into_iter().filter(|ticket| !mission.tickets.contains(ticket)).collect();
-        mission.tickets.extend(new.iter().cloned());
+        let Some(Trial { spec, .. }) = &mut self.trial else { return };
+        let new: Vec<String> = tickets.into_iter().filter(|ticket| !spec.tickets.contains(ticket)).collect();
+        spec.tickets.extend(new.iter().cloned());
         if !new.is_empty() {
             self.tell_all(&Order::Tickets(new));
         }
@@ -98,13 +98,13 @@ impl Fleet {
         !self.state().posts.is_empty()
     }
 
-    pub fn begin(self: &Arc<Self>, hosts: &Hosts, mission: Mission, shared: Arc<Shared>) {
+    pub fn begin(self: &Arc<Self>, hosts: &Hosts, spec: RemoteSpec, shared: Arc<Shared>) {
         let mut state = self.state();
         state.last_number += 1;
         let (offers, clients, own_jobs, blind_spots) = Default::default();
         state.trial = Some(Trial {
             number: state.last_number,
-            mission,
+            spec,
             hosts: hosts.clone(),
             shared,
             offers,
@@ -123,12 +123,12 @@ impl Fleet {
     }
 
     fn add(self: &Arc<Self>, state: &mut State, names: &[String], via: &[String], slurm_job: Option<&str>) {
-        let Some(Trial { hosts: Hosts { program: Some(program), .. }, mission, .. }) = &state.trial else { return };
+        let Some(Trial { hosts: Hosts { program: Some(program), .. }, spec, .. }) = &state.trial else { return };
         let is_own = |job| slurm::allocation().is_some_and(|(own, _)| own == job);
         for host in names {
             state.posts.entry((host.clone(), slurm_job.map(str::to_owned))).or_insert_with(|| Post {
                 command_line: remote::command_line(via, host, program),
-                is_needed: slurm_job.is_none() || mission.takes_whole_job,
+                is_needed: slurm_job.is_none() || spec.takes_whole_job,
                 is_transient: slurm_job.is_some_and(|job| !is_own(job)),
                 ..Post::default()
             });
@@ -150,7 +150,7 @@ impl Fleet {
         }
     }
 
-    /// Nothing while an outpost is still starting. Else a host that is needed and cannot be had, if there is one.
+    /// Whether every host that is needed can be had, or `None` while an outpost is still starting.
     pub fn readiness(&self) -> Option<Result<(), String>> {
         let state = self.state();
         let fatal = state.posts.iter().filter(|(_, post)| !post.is_in_touch()).find_map(|((host, job), post)| {
@@ -174,14 +174,14 @@ impl Fleet {
     }
 
     /// Follows the clients among the keeper's descendants to their hosts. Says whether there is more to come soon.
-    pub fn follow_clients(self: &Arc<Self>, observer: &Observer, reads_all: bool) -> bool {
+    pub fn follow_clients(self: &Arc<Self>, reader: &SceneReader, reads_all: bool) -> bool {
         let state = self.state();
         let Some(trial) = state.trial.as_ref().filter(|trial| trial.hosts.program.is_some()) else { return false };
         let (now, known, has_posts) = (trial.shared.now(), trial.clients.clone(), !state.posts.is_empty());
         let follows_slurm = trial.hosts.names.is_empty();
         drop(state);
         let is_unsettled = |pid: &Pid| known.get(pid).is_none_or(|since| now - since < SETTLING_SECONDS);
-        let clients = observer.clients(|pid, name| (has_posts || name == "srun") && (reads_all || is_unsettled(&pid)));
+        let clients = reader.clients(|pid, name| (has_posts || name == "srun") && (reads_all || is_unsettled(&pid)));
         for (pid, client) in &clients {
             let mut state = self.state();
             let Some(trial) = &mut state.trial else { return false };

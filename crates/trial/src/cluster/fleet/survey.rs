@@ -4,19 +4,19 @@ use super::lines::shift;
 use super::{Fleet, SHORTEST_LOSS_SECONDS, State};
 use crate::cluster::post::{Address, Post, WORRYING_SILENCE_SECONDS};
 use crate::cluster::slurm;
-use crate::wire::{Account, Order, Question};
+use crate::wire::{HostTotals, Order, Question};
 use hangdog_judge::hosts::{self, LostHost, Part, Unpacker};
 use hangdog_model::{Device, Pid, Scene, words};
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(3);
-/// With more hosts, a timeline would be too large to keep or to read.
+/// The most hosts that get a timeline. With more, it would be too large to keep or to read.
 const MOST_HOSTS_WITH_TIMELINES: usize = 32;
 
 impl State {
     fn is_at_home(&self, post: &Post) -> bool {
-        let home = self.trial.as_ref().map(|trial| &trial.mission.home.0);
+        let home = self.trial.as_ref().map(|trial| &trial.spec.home.0);
         post.greeting.as_ref().is_some_and(|greeting| Some(&greeting.machine) == home)
     }
 
@@ -160,7 +160,7 @@ impl Fleet {
         let mut state = self.state();
         let with_timeline = with_timeline && state.posts.len() <= MOST_HOSTS_WITH_TIMELINES;
         state.posts.values_mut().for_each(|post| post.heard.was_asked = post.is_in_touch());
-        state.tell_all(&Order::Account { with_timeline });
+        state.tell_all(&Order::HostTotals { with_timeline });
     }
 
     /// Whether each outpost has given its account. After a failure, one that does not must have had time to be lost.
@@ -174,8 +174,8 @@ impl Fleet {
 
     /// The hosts that the job has had processes on, and their accounts as one. A short-lived task may be missed, so
     /// none are named unless all tasks were seen: a host would else seem to have more of the long trials.
-    pub fn take_accounts(&self) -> (Vec<String>, Account) {
-        let (mut names, mut all) = (Vec::new(), Account::default());
+    pub fn take_accounts(&self) -> (Vec<String>, HostTotals) {
+        let (mut names, mut all) = (Vec::new(), HostTotals::default());
         let mut unseen: HashMap<Option<String>, i64> = HashMap::new();
         for ((host, _), post) in &mut self.state().posts {
             for arrival in &post.heard.roll.arrivals {

@@ -4,7 +4,7 @@ use super::Attempt;
 use crate::cluster::slurm;
 use crate::keeper::channel::Channel;
 use crate::protocol::Survivor;
-use crate::wire::Mission;
+use crate::wire::RemoteSpec;
 use crate::{sweep, watcher};
 use hangdog_judge::hosts;
 use hangdog_model::{Device, Ending, Exit, Finding, Lane, Note, NoteKind, OsText, Scene, Timeline, Verdict};
@@ -70,14 +70,14 @@ impl Attempt<'_> {
     /// Has the outposts that are known to be needed in place, before the trial's clock starts.
     pub(super) fn muster(&mut self, mark: &str) -> Result<(), String> {
         static HOME: LazyLock<(String, String)> = LazyLock::new(|| (proc::machine(), proc::hostname()));
-        let mission = Mission {
+        let spec = RemoteSpec {
             mark: Some(mark.to_owned()),
             home: (HOME.0.clone(), HOME.1.clone(), sweep::own_pid()),
             channel: Some(OsText::new(self.channel.folder())),
             tick_seconds: watcher::tick_seconds(&self.spec.patience.limits([].into_iter())),
-            ..Mission::default()
+            ..RemoteSpec::default()
         };
-        self.fleet.begin(&self.spec.hosts, mission, self.shared.clone());
+        self.fleet.begin(&self.spec.hosts, spec, self.shared.clone());
         self.allocation_ahead().iter().for_each(|(job, nodes)| self.fleet.join_slurm_job(job, nodes));
         if !self.fleet.is_active() {
             return Ok(());

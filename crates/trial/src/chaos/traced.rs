@@ -19,7 +19,7 @@ pub fn backoff(since: Instant) -> Duration {
     (since.elapsed() / 8).clamp(SHORTEST_POLL, LONGEST_POLL)
 }
 
-pub struct Grip<'a> {
+pub struct TracedThread<'a> {
     pub tracee: Tracee,
     gate: &'a Gate,
     has_given_up: bool,
@@ -27,13 +27,13 @@ pub struct Grip<'a> {
     may_cut_call: bool,
 }
 
-impl<'a> Grip<'a> {
-    pub fn of(tracee: Tracee, gate: &'a Gate) -> Grip<'a> {
-        Grip { tracee, gate, has_given_up: false, may_cut_call: false }
+impl<'a> TracedThread<'a> {
+    pub fn of(tracee: Tracee, gate: &'a Gate) -> TracedThread<'a> {
+        TracedThread { tracee, gate, has_given_up: false, may_cut_call: false }
     }
 
     /// Asks a thread to stop, unless it is in a call that would notice.
-    pub fn take(pid: Pid, tid: Pid, gate: &'a Gate) -> Option<Grip<'a>> {
+    pub fn take(pid: Pid, tid: Pid, gate: &'a Gate) -> Option<TracedThread<'a>> {
         let is_free = || {
             let status = proc::read_text(format!("/proc/{pid}/task/{tid}/status")).unwrap_or_default();
             proc::number(&status, "TracerPid") == Some(0) && matches!(proc::field(&status, "State"), Some("R" | "S"))
@@ -48,7 +48,7 @@ impl<'a> Grip<'a> {
             Err(error) if error.raw_os_error() == Some(libc::EPERM) && is_free() => gate.state().was_denied = true,
             Err(_) => {}
         }
-        Some(Grip::of(seized.ok()?, gate))
+        Some(TracedThread::of(seized.ok()?, gate))
     }
 
     /// Waits for the thread's next stop, for as long as chaos may go on and `deadline` allows.
@@ -162,7 +162,7 @@ impl<'a> Grip<'a> {
     }
 }
 
-impl Drop for Grip<'_> {
+impl Drop for TracedThread<'_> {
     /// Lets go of a thread that stops. One that runs is not interrupted for that, but is freed as this thread ends.
     fn drop(&mut self) {
         if self.tracee.has_breakpoints() {
@@ -205,14 +205,14 @@ impl Rest {
     }
 
     /// To be taken while the thread is stopped.
-    pub fn note(grip: &Grip) -> Rest {
-        let sleeps = Rest::read(grip.tracee.pid, grip.tracee.tid).map_or(0, |(sleeps, _)| sleeps);
-        Rest { sleeps: sleeps + u64::from(grip.is_waiting()) }
+    pub fn note(traced: &TracedThread) -> Rest {
+        let sleeps = Rest::read(traced.tracee.pid, traced.tracee.tid).map_or(0, |(sleeps, _)| sleeps);
+        Rest { sleeps: sleeps + u64::from(traced.is_waiting()) }
     }
 
     /// On the way into a call. At the stop on the way out, `is_over` then says whether the call had to wait.
-    pub fn at_entry(grip: &Grip) -> Rest {
-        Rest { sleeps: Rest::read(grip.tracee.pid, grip.tracee.tid).map_or(0, |(sleeps, _)| sleeps) + 1 }
+    pub fn at_entry(traced: &TracedThread) -> Rest {
+        Rest { sleeps: Rest::read(traced.tracee.pid, traced.tracee.tid).map_or(0, |(sleeps, _)| sleeps) + 1 }
     }
 
     pub fn is_over(self, pid: Pid, tid: Pid) -> bool {

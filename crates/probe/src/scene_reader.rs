@@ -39,7 +39,7 @@ enum Count {
 }
 
 #[derive(Default)]
-pub struct Observer {
+pub struct SceneReader {
     globs: CodeGlobs,
     sampler: Sampler,
     tracer: Tracer,
@@ -56,7 +56,7 @@ fn is_musl(mapping: &Mapping) -> bool {
     mapping.file_name().starts_with("ld-musl-") || mapping.path.contains("-linux-musl/")
 }
 
-impl Observer {
+impl SceneReader {
     /// Takes in the user's word on whose code is whose.
     pub fn heed(&mut self, globs: &CodeGlobs) {
         if *globs != self.globs {
@@ -379,7 +379,8 @@ impl Observer {
         };
         let targets: Vec<Target> =
             scene.threads().filter(|(_, thread)| tids.contains(&thread.tid)).map(target).collect();
-        let Observer { spaces, binaries, interpreters: Interpreters { by_pid: interpreters, .. }, sources, .. } = self;
+        let SceneReader { spaces, binaries, interpreters: Interpreters { by_pid: interpreters, .. }, sources, .. } =
+            self;
         let traces =
             self.tracer.follow(&targets, Readers { spaces, binaries, interpreters, sources }, effort, keep_going);
         for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {

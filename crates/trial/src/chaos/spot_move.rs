@@ -4,7 +4,7 @@
 //! A trial takes a random few of these places. So one that is passed once is as likely to be taken as one in a hot
 //! loop, and a window of any length as likely as another.
 
-use super::grip::Grip;
+use super::traced::TracedThread;
 use fastrand::Rng;
 use hangdog_model::recipe::Place;
 use hangdog_probe::{Code, Resume, Stop, Tracee, digest};
@@ -20,7 +20,7 @@ const RETIREMENT: f64 = 0.6;
 /// A thread that makes no system call is stopped this often, to see what lies ahead of it now.
 const GLANCE: Duration = Duration::from_millis(20);
 
-pub struct Stakeout<'a> {
+pub struct SpotMove<'a> {
     only: Option<&'a Place>,
     rng: Rng,
     seed: u64,
@@ -34,10 +34,10 @@ pub struct Stakeout<'a> {
     pub has_seen_lines: bool,
 }
 
-impl<'a> Stakeout<'a> {
-    pub fn new(only: Option<&'a Place>, mut rng: Rng) -> Stakeout<'a> {
+impl<'a> SpotMove<'a> {
+    pub fn new(only: Option<&'a Place>, mut rng: Rng) -> SpotMove<'a> {
         let (seed, share) = (rng.u64(..), DENSEST * (SPARSEST / DENSEST).powf(rng.f64()));
-        Stakeout {
+        SpotMove {
             only,
             rng,
             seed,
@@ -83,20 +83,20 @@ impl<'a> Stakeout<'a> {
     }
 
     /// Leaves the thread stopped, and says whether that is at the place to stall it.
-    pub fn spring(&mut self, grip: &mut Grip, code: &mut Code, deadline: Option<Instant>) -> Option<bool> {
+    pub fn spring(&mut self, traced: &mut TracedThread, code: &mut Code, deadline: Option<Instant>) -> Option<bool> {
         loop {
-            let glance = Some(Instant::now() + GLANCE).filter(|_| !grip.tracee.is_in_call && code.has_own());
-            let stop = match grip.stop_by(glance.into_iter().chain(deadline).min()) {
+            let glance = Some(Instant::now() + GLANCE).filter(|_| !traced.tracee.is_in_call && code.has_own());
+            let stop = match traced.stop_by(glance.into_iter().chain(deadline).min()) {
                 Some(stop) => stop,
                 None if glance.is_none() || deadline.is_some_and(|deadline| Instant::now() > deadline) => return None,
-                None => grip.preempt()?,
+                None => traced.preempt()?,
             };
-            let is_in_call = grip.tracee.is_in_call;
+            let is_in_call = traced.tracee.is_in_call;
             if matches!(stop, Stop::Gone | Stop::Group)
-                || is_in_call && grip.tracee.call().is_some_and(|call| call.is_untraceable())
+                || is_in_call && traced.tracee.call().is_some_and(|call| call.is_untraceable())
             {
                 return Some(false);
-            } else if let Some(key) = self.catch(stop, &grip.tracee, code) {
+            } else if let Some(key) = self.catch(stop, &traced.tracee, code) {
                 self.retired.extend((self.rng.f64() < RETIREMENT).then_some(key));
                 self.is_caught = true;
                 return Some(true);
@@ -104,9 +104,9 @@ impl<'a> Stakeout<'a> {
             // None is left set in a call, which would have to be interrupted to remove it, or in a signal's handler,
             // which may block the trap.
             let is_safe = !is_in_call && !matches!(stop, Stop::Signal(_));
-            let targets = if is_safe { self.targets(code, &grip.tracee) } else { Vec::new() };
-            grip.tracee.set_breakpoints(&targets);
-            grip.resume(Resume::ToSyscall);
+            let targets = if is_safe { self.targets(code, &traced.tracee) } else { Vec::new() };
+            traced.tracee.set_breakpoints(&targets);
+            traced.resume(Resume::ToSyscall);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! A rank that mostly waits is almost never caught running by a stall at a random moment. And the thread waits for
 //! us at each of these places, so they are hit however loaded the machine is.
 
-use super::grip::{Grip, Rest};
+use super::traced::{Rest, TracedThread};
 use fastrand::Rng;
 use hangdog_model::recipe::{Kind, Place};
 use hangdog_probe::{Resume, Stop, StoppedCall};
@@ -25,8 +25,8 @@ pub fn place_of(call: StoppedCall, is_entry: bool) -> Option<Place> {
     call.name().map(str::to_owned).map(if is_entry { Place::Before } else { Place::After })
 }
 
-pub struct Ambush<'a, 'gate> {
-    pub grip: &'a mut Grip<'gate>,
+pub struct CallMove<'a, 'gate> {
+    pub traced: &'a mut TracedThread<'gate>,
     pub rng: &'a mut Rng,
     /// Places are counted before this, and passed.
     pub not_before: Instant,
@@ -34,15 +34,16 @@ pub struct Ambush<'a, 'gate> {
     pub passes: &'a mut Passes,
 }
 
-impl Ambush<'_, '_> {
+impl CallMove<'_, '_> {
     /// Between 1 and `most`, with each order of magnitude as likely as the next.
     fn up_to(&mut self, most: f64) -> f64 {
         most.powf(self.rng.f64())
     }
 
-    /// Not every first pass, since a stall just before a window opens keeps it from opening.
+    /// Whether to stall at a seldom seen place. Not every first pass is taken: a stall just before a window keeps it
+    /// shut.
     fn is_rare_place(&mut self, is_entry: bool) -> bool {
-        let Some([pc, sp, ..]) = self.grip.tracee.whereabouts() else { return false };
+        let Some([pc, sp, ..]) = self.traced.tracee.whereabouts() else { return false };
         if self.passes.len() == MOST_PLACES {
             self.passes.clear();
         }
@@ -56,10 +57,10 @@ impl Ambush<'_, '_> {
         let mut to_skip = if kind == Kind::Wake { 0 } else { self.up_to(MOST_STOPS_SKIPPED) as u32 - 1 };
         let mut entry: Option<Rest> = None;
         loop {
-            match self.grip.stop_by(self.deadline)? {
+            match self.traced.stop_by(self.deadline)? {
                 Stop::Gone | Stop::Group => return Some(false),
                 Stop::Syscall => {
-                    let (call, is_entry) = (self.grip.tracee.call(), self.grip.tracee.is_in_call);
+                    let (call, is_entry) = (self.traced.tracee.call(), self.traced.tracee.is_in_call);
                     let is_due = match kind {
                         Kind::Rare => self.is_rare_place(is_entry),
                         _ if only.is_some() => call.and_then(|call| place_of(call, is_entry)).as_ref() == only,
@@ -69,12 +70,12 @@ impl Ambush<'_, '_> {
                     match entry.take() {
                         None if call.is_some_and(|call| call.is_untraceable()) => return Some(false),
                         None if matches!(kind, Kind::Call | Kind::Rare) && is_due => return Some(true),
-                        None => entry = Some(Rest::at_entry(self.grip)),
+                        None => entry = Some(Rest::at_entry(self.traced)),
                         // A signal is about to be delivered, and the call is not over.
                         Some(_) if call.is_some_and(|call| call.will_restart() || call.has_failed_for_the_stop()) => {}
                         Some(_) if !is_due => {}
                         Some(rest) => match kind {
-                            Kind::Wake if !rest.is_over(self.grip.tracee.pid, self.grip.tracee.tid) => {}
+                            Kind::Wake if !rest.is_over(self.traced.tracee.pid, self.traced.tracee.tid) => {}
                             Kind::Preempt if self.run_a_little()? => return Some(true),
                             Kind::Preempt => continue,
                             Kind::Step => return self.step_a_little(),
@@ -85,20 +86,20 @@ impl Ambush<'_, '_> {
                 }
                 _ => {}
             }
-            self.grip.resume(Resume::ToSyscall);
+            self.traced.resume(Resume::ToSyscall);
         }
     }
 
     /// Says whether the thread was then stopped in its own code, and not by its next call.
     fn run_a_little(&mut self) -> Option<bool> {
-        let start = self.grip.tracee.whereabouts();
+        let start = self.traced.tracee.whereabouts();
         let mut length = SHORTEST_RUN.mul_f64(self.up_to(LONGEST_RUN.div_duration_f64(SHORTEST_RUN)));
         loop {
-            self.grip.resume(Resume::ToSyscall);
+            self.traced.resume(Resume::ToSyscall);
             std::thread::sleep(length);
-            if self.grip.preempt()? != Stop::Interrupted {
+            if self.traced.preempt()? != Stop::Interrupted {
                 return Some(false);
-            } else if self.grip.tracee.whereabouts() != start || length > LONGEST_RUN {
+            } else if self.traced.tracee.whereabouts() != start || length > LONGEST_RUN {
                 return Some(true);
             }
             // It had not yet been given a core.
@@ -106,17 +107,17 @@ impl Ambush<'_, '_> {
         }
     }
 
-    /// The same, by the count of instructions, which reaches windows that are too short to be timed.
+    /// Lets the thread run a few instructions, which reaches windows that are too short to be timed.
     fn step_a_little(&mut self) -> Option<bool> {
-        if !self.grip.tracee.can_be_stepped() {
+        if !self.traced.tracee.can_be_stepped() {
             return Some(true);
         }
         for _ in 0..self.up_to(MOST_STEPS) as u32 {
-            if self.grip.tracee.is_at_the_last_step() {
+            if self.traced.tracee.is_at_the_last_step() {
                 return Some(true);
             }
-            self.grip.resume(Resume::Step);
-            if self.grip.stop_by(None)? != Stop::Trap {
+            self.traced.resume(Resume::Step);
+            if self.traced.stop_by(None)? != Stop::Trap {
                 return Some(false);
             }
         }

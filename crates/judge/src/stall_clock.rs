@@ -40,7 +40,7 @@ pub enum Ruling {
 }
 
 #[derive(Default)]
-pub struct Watch {
+pub struct StallClock {
     last_progress: f64,
     /// Set by an examination, which then decides when the next is due.
     next_look: Option<f64>,
@@ -54,7 +54,7 @@ pub struct Watch {
     longest_gap: f64,
 }
 
-impl Watch {
+impl StallClock {
     /// Takes in the time of the job's latest mark of progress, and says whether it is new.
     pub fn mark(&mut self, at: f64) -> bool {
         let is_new = at > self.last_progress;
@@ -193,10 +193,10 @@ mod tests {
 
     /// When a hang is called, if a stall is found at every look. `stall_at` describes it at each time.
     fn called_at(certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {
-        called_after(Watch::default(), certainty, stall_at)
+        called_after(StallClock::default(), certainty, stall_at)
     }
 
-    fn called_after(mut watch: Watch, certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {
+    fn called_after(mut watch: StallClock, certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {
         std::iter::from_fn(|| {
             let began = watch.due_at(&LIMITS);
             let now = began
@@ -242,14 +242,14 @@ mod tests {
     #[test]
     fn a_spin_on_a_device_gets_a_hundred_times_the_trials_own_waits() {
         let marked = |times: &[f64]| {
-            let mut watch = Watch::default();
+            let mut watch = StallClock::default();
             times.iter().for_each(|&at| watch.time_mark(at));
             called_after(watch, Certainty::Suspected, spin(false))
         };
         assert_eq!(marked(&[1.0, 2.0, 3.0, 4.0]), Some(330.0));
         assert_eq!(marked(&[1.0, 2.0, 12.0, 13.0]), Some(1030.0));
         assert_eq!(marked(&[1.0, 2.0]), Some(14430.0));
-        let mut watch = Watch::default();
+        let mut watch = StallClock::default();
         watch.saw_device_wait_end();
         assert_eq!(called_after(watch, Certainty::Suspected, spin(false)), Some(330.0));
     }

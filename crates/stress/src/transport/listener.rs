@@ -29,7 +29,7 @@ struct Knock<T> {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Answer {
+enum Admission {
     Welcome(Proof),
     WrongToken { listener_has_one: bool },
     NotUnderstood,
@@ -67,20 +67,20 @@ pub fn call(
     let nonces = [connection.await_message(limit).map_err(foreign)?, nonce()];
     send(&connection.socket, &Knock { nonce: nonces[1], proof: token.prove(Side::Caller, nonces), greeting })?;
     let whose = match connection.await_message(limit).map_err(foreign)? {
-        Answer::Welcome(proof) if token.accepts(Side::Listener, nonces, &proof) => {
+        Admission::Welcome(proof) if token.accepts(Side::Listener, nonces, &proof) => {
             connection.trust();
             return Ok(connection);
         }
-        Answer::NotUnderstood => return Err(for_good("it runs another command or version of hangdog")),
-        Answer::WrongToken { listener_has_one: false } => "is set here and not there",
-        Answer::WrongToken { .. } if !token.is_set() => "is set there and not here",
-        Answer::WrongToken { .. } | Answer::Welcome(_) => "is not the same there",
+        Admission::NotUnderstood => return Err(for_good("it runs another command or version of hangdog")),
+        Admission::WrongToken { listener_has_one: false } => "is set here and not there",
+        Admission::WrongToken { .. } if !token.is_set() => "is set there and not here",
+        Admission::WrongToken { .. } | Admission::Welcome(_) => "is not the same there",
     };
     Err(for_good(&format!("refused, since {TOKEN_VARIABLE} {whose}; give every rank the same")))
 }
 
 /// A stranger, however silent, slow or garbled, delays nobody.
-pub struct Door {
+pub struct AuthenticatedListener {
     listener: Socket,
     token: Token,
     waiting: VecDeque<(Connection, Nonce)>,
@@ -88,7 +88,7 @@ pub struct Door {
     refused: Option<IpAddr>,
 }
 
-impl Door {
+impl AuthenticatedListener {
     pub fn open(address: &SockAddr, token: Token) -> io::Result<Self> {
         let listener = Socket::new(address.domain(), Type::STREAM, None)?;
         listener.set_reuse_address(true)?;
@@ -142,11 +142,11 @@ impl Door {
         let nonces = [challenge, knock.nonce];
         let (answer, greeting) = if !self.token.accepts(Side::Caller, nonces, &knock.proof) {
             self.refused = connection.socket.peer_addr().ok().and_then(|from| from.as_socket()).map(|from| from.ip());
-            (Answer::WrongToken { listener_has_one: self.token.is_set() }, None)
+            (Admission::WrongToken { listener_has_one: self.token.is_set() }, None)
         } else if let Ok(greeting) = serde_json::from_value(knock.greeting) {
-            (Answer::Welcome(self.token.prove(Side::Listener, nonces)), Some(greeting))
+            (Admission::Welcome(self.token.prove(Side::Listener, nonces)), Some(greeting))
         } else {
-            (Answer::NotUnderstood, None)
+            (Admission::NotUnderstood, None)
         };
         send(&connection.socket, &answer).ok()?;
         connection.trust();
@@ -164,18 +164,23 @@ mod tests {
 
     const LIMIT: Duration = Duration::from_secs(60);
 
-    fn open(token: &str) -> Door {
-        Door::open(&SocketAddr::from(([127, 0, 0, 1], 0)).into(), Token::new(token.as_bytes())).unwrap()
+    fn open(token: &str) -> AuthenticatedListener {
+        AuthenticatedListener::open(&SocketAddr::from(([127, 0, 0, 1], 0)).into(), Token::new(token.as_bytes()))
+            .unwrap()
     }
 
-    /// What the caller was told, and the greetings that the door passed on meanwhile.
-    fn visit(door: &mut Door, token: &str, greeting: impl Serialize + Sync) -> (Result<(), String>, Vec<u32>) {
-        let (address, mut greetings) = (door.address().unwrap(), Vec::new());
+    /// What the caller was told, and the greetings that the listener passed on meanwhile.
+    fn visit(
+        listener: &mut AuthenticatedListener,
+        token: &str,
+        greeting: impl Serialize + Sync,
+    ) -> (Result<(), String>, Vec<u32>) {
+        let (address, mut greetings) = (listener.address().unwrap(), Vec::new());
         std::thread::scope(|scope| {
             let caller = scope.spawn(|| call(&address, &Token::new(token.as_bytes()), &greeting, [LIMIT; 2]));
             while !caller.is_finished() {
-                readable(door.sockets(), Duration::from_millis(5)).unwrap();
-                greetings.extend(door.greetings::<u32>().into_iter().map(|(_, greeting)| greeting));
+                readable(listener.sockets(), Duration::from_millis(5)).unwrap();
+                greetings.extend(listener.greetings::<u32>().into_iter().map(|(_, greeting)| greeting));
             }
             (caller.join().unwrap().map(drop).map_err(|error| error.to_string()), greetings)
         })
@@ -183,8 +188,8 @@ mod tests {
 
     #[test]
     fn strangers_are_dropped_and_a_member_still_gets_in() {
-        let mut door = open("");
-        let address = door.address().unwrap();
+        let mut listener = open("");
+        let address = listener.address().unwrap();
         let knock = |bytes: &[u8]| {
             let mut stream = TcpStream::connect(address.as_socket().unwrap()).unwrap();
             stream.write_all(bytes).unwrap();
@@ -193,8 +198,8 @@ mod tests {
         let header = |length| Header { length, ..Header::default() }.encode();
         let _silent = Vec::from_iter((0..MAX_WAITING + 20).map(|_| knock(b"")));
         let garbled = [knock(&[b'x'; 100]), knock(&header(u32::MAX)), knock(&[&header(2)[..], b"{]"].concat())];
-        assert_eq!(visit(&mut door, "", 7), (Ok(()), vec![7]));
-        assert!(door.waiting.len() <= MAX_WAITING);
+        assert_eq!(visit(&mut listener, "", 7), (Ok(()), vec![7]));
+        assert!(listener.waiting.len() <= MAX_WAITING);
         for mut stranger in garbled {
             let mut heard = Vec::new();
             let _ = stranger.read_to_end(&mut heard);
@@ -204,14 +209,16 @@ mod tests {
 
     #[test]
     fn only_the_same_token_gets_in_and_the_others_are_told_why() {
-        for (listener, caller, why) in
+        for (token, caller, why) in
             [("a", "b", "is not the same"), ("a", "", "set there and not here"), ("", "b", "set here and not there")]
         {
-            let mut door = open(listener);
-            let (told, greetings) = visit(&mut door, caller, 7);
-            assert!(told.unwrap_err().contains(why) && greetings.is_empty() && door.refusals().contains("127.0.0.1"));
-            assert!(visit(&mut door, listener, "seven").0.unwrap_err().contains("another command"));
-            assert_eq!(visit(&mut door, listener, 8), (Ok(()), vec![8]));
+            let mut listener = open(token);
+            let (told, greetings) = visit(&mut listener, caller, 7);
+            assert!(
+                told.unwrap_err().contains(why) && greetings.is_empty() && listener.refusals().contains("127.0.0.1")
+            );
+            assert!(visit(&mut listener, token, "seven").0.unwrap_err().contains("another command"));
+            assert_eq!(visit(&mut listener, token, 8), (Ok(()), vec![8]));
         }
     }
 
@@ -223,11 +230,11 @@ mod tests {
             knock in crate::fuzz::damaged_json(Knock { nonce: [1, 2], proof: [3; 32], greeting: 7 }),
         ) {
             let name = format!("\0hangdog-test-{:x}", nonce()[0]);
-            let mut door = Door::open(&SockAddr::unix(name).unwrap(), Token::new(b"ours")).unwrap();
-            let caller = Connection::dial(&door.address().unwrap(), LIMIT).unwrap();
+            let mut listener = AuthenticatedListener::open(&SockAddr::unix(name).unwrap(), Token::new(b"ours")).unwrap();
+            let caller = Connection::dial(&listener.address().unwrap(), LIMIT).unwrap();
             let header = Header { length: knock.len() as u32, ..Header::default() }.encode();
             caller.socket.send(&[&header[..], &knock].concat()).unwrap();
-            proptest::prop_assert!(door.greetings::<u32>().is_empty() && door.waiting.is_empty());
+            proptest::prop_assert!(listener.greetings::<u32>().is_empty() && listener.waiting.is_empty());
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct Exhibit {
     pub timeline: Option<Timeline>,
 }
 
-pub struct Dossier {
+pub struct ReportData {
     pub summary: Summary,
     pub start: Start,
     /// The text of the record's `reproduce.sh`, which whoever gets a report may not have.
@@ -35,11 +35,11 @@ pub struct Dossier {
     pub(crate) exhibits: BTreeMap<u64, Exhibit>,
 }
 
-impl Dossier {
-    pub fn new(tally: &Tally, summary: Summary) -> Dossier {
+impl ReportData {
+    pub fn new(tally: &Tally, summary: Summary) -> ReportData {
         let detailed = summary.findings.iter().take(DETAILED_FINDINGS).map(|group| &group.first.signature);
         let slots = summary.slots.len().max(1) as f64;
-        Dossier {
+        ReportData {
             iterations: detailed.map(|signature| (signature.clone(), tally.iterations_of(signature))).collect(),
             start: tally.start.clone().unwrap_or_default(),
             // The clock is written only once a second.
@@ -54,7 +54,7 @@ impl Dossier {
     }
 
     /// Adds the files that a page draws from. `load` is given a trial's number.
-    pub fn with_exhibits(mut self, mut load: impl FnMut(u64) -> Exhibit) -> Dossier {
+    pub fn with_exhibits(mut self, mut load: impl FnMut(u64) -> Exhibit) -> ReportData {
         let firsts = self.summary.findings.iter().take(DETAILED_FINDINGS).map(|group| group.first_trial);
         let pass = self.course.first_pass.filter(|_| self.summary.counts.worst() == Verdict::Pass);
         let masked = |Exhibit { scene, timeline }| Exhibit {

@@ -8,7 +8,7 @@ use hangdog_runtimes::{Program, device_wait, program_is};
 use std::collections::{HashMap, HashSet};
 
 /// A scene, with the activity of each thread.
-pub struct Case<'a> {
+pub struct ClassifiedScene<'a> {
     pub(crate) scene: &'a Scene,
     pub(crate) cast: Cast<'a>,
     pub(crate) threads: HashMap<Pid, (&'a Process, &'a Thread)>,
@@ -21,7 +21,7 @@ pub struct Case<'a> {
     pub(crate) overruled: bool,
 }
 
-impl<'a> Case<'a> {
+impl<'a> ClassifiedScene<'a> {
     pub fn activity(&self, tid: Pid) -> Activity {
         self.ruling(tid).0
     }

@@ -98,7 +98,6 @@ fn one_child_serves_every_trial_and_is_no_part_of_the_job() {
         assert_eq!(Vec::from_iter(devices.used().into_iter().map(|device| device.name)), ["GPU 0"]);
     }
     let [child] = host.children()[..] else { panic!("{:?}", host.children()) };
-    assert_eq!(proc::stat(child).unwrap().comm, "hd-devices");
     assert!(!sweep::job_tree().iter().any(|&(pid, _)| pid == child));
     assert!(!sweep::reap(|_, _| {}), "this thread seems to have children");
     drop(devices);

@@ -93,8 +93,9 @@ impl<'a> ClassifiedScene<'a> {
         let mains_wait = !self.activities.values().any(|(activity, _)| activity.may_be_at_work());
         let may_be_users = |tid: &&Pid| {
             let thread = self.threads[tid].1;
-            as_seen[tid].0.may_be_at_work()
-                && (user_frame(&thread.stack).is_some() || thread.stack.is_empty() || thread.stack_is_cut)
+            // A timer or a pool's worker may be about to call the user's function, with none of it on its stack yet.
+            let is_unknown = thread.python.is_some() || thread.stack.is_empty() || thread.stack_is_cut;
+            as_seen[tid].0.may_be_at_work() && (user_frame(&thread.stack).is_some() || is_unknown)
         };
         let busy = HashSet::from_iter(as_seen.keys().filter(may_be_users).map(|tid| self.threads[tid].0.pid));
         self.overruled |= mains_wait && blame::is_beyond_help(self, &busy);

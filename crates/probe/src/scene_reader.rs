@@ -206,7 +206,7 @@ impl SceneReader {
             own_timeout_seconds: environment.own_timeout_seconds,
             uses_device: descriptors.uses_device(pid),
             is_frozen: proc::is_frozen(pid),
-            has_timer: [libc::SIGALRM, libc::SIGVTALRM]
+            has_timer: [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF]
                 .into_iter()
                 .any(|signal| proc::mask_has(&status, "SigCgt", signal))
                 || proc::mask_has(&status, "SigCgt", libc::SIGXCPU) && proc::has_cpu_limit(pid)

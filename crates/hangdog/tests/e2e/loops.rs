@@ -44,7 +44,8 @@ fn work_that_reads_like_a_poll() {
     let names = "leaves_by_match leaves_by_an_error calls_a_namesake changes_an_alias is_freed_by_a_callback \
         reads_a_clock_elsewhere counts_in_a_file moves_through_a_file prints_until_a_buffer_is_full \
         logs_until_a_filter_objects reads_a_block_of_chatter is_freed_by_a_thread_that_only_logs \
-        waits_out_a_sockets_own_timeout formats_a_property";
+        waits_out_a_sockets_own_timeout formats_a_property is_raised_out_of_a_lock_by_an_alarm \
+        is_freed_from_a_cycle_by_a_timer";
     all_pass(names.split(' ').map(|name| format!("python3 JOBS/disguised.py {name}")));
 }
 

@@ -143,6 +143,34 @@ def waits_out_a_sockets_own_timeout():
         ours.recv(1)
 
 
+def is_raised_out_of_a_lock_by_an_alarm():
+    def expire(*_):
+        raise TimeoutError
+
+    lock = threading.Lock()
+    signal.signal(signal.SIGALRM, expire)
+    signal.setitimer(signal.ITIMER_REAL, LAPS * PAUSE)
+    with contextlib.suppress(TimeoutError), lock:
+        lock.acquire()
+
+
+def is_freed_from_a_cycle_by_a_timer():
+    first, second, both = threading.Lock(), threading.Lock(), threading.Barrier(2)
+
+    def other():
+        with second:
+            both.wait()
+            with first:
+                pass
+
+    threading.Thread(target=other).start()
+    threading.Timer(LAPS * PAUSE, first.release).start()
+    first.acquire()
+    both.wait()
+    with second:
+        pass
+
+
 def formats_a_property():
     lease, template = Lease(), "{0.is_held}"
     while template.format(lease) == "True":

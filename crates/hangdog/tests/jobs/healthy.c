@@ -42,6 +42,18 @@ FN void watches_the_clock(void) {
     for (time_t end = time(NULL) + SECONDS + 1; time(NULL) < end;) {}
 }
 
+FN long slot_since(time_t origin) { return (time(NULL) - origin) / (SECONDS + 2); }
+
+FN void waits_for_the_next_slot(void) {
+    for (time_t origin = time(NULL); slot_since(origin) == 0;) usleep(50000);
+}
+
+FN void polls_a_timer(void) {
+    int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
+    timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = SECONDS + 1}, NULL);
+    for (long rings; read(timer, &rings, sizeof rings) < 0;) usleep(20000);
+}
+
 FN void yields_until_a_time(void) {
     for (double end = now() + SECONDS; now() < end && !flag;) sched_yield();
 }
@@ -195,6 +207,7 @@ FN void steps_through_a_table(void) {
 
 int main(int argc, char **argv) {
     (void)argc;
+    SCENARIO(waits_for_the_next_slot) SCENARIO(polls_a_timer)
     SCENARIO(hashes_in_registers) SCENARIO(converges_in_floats) SCENARIO(scans_zeroes) SCENARIO(watches_the_clock)
     SCENARIO(yields_until_a_time) SCENARIO(sleeps_once) SCENARIO(sleeps_in_a_row) SCENARIO(paces_itself)
     SCENARIO(paces_its_reading) SCENARIO(ticks_on_a_timer) SCENARIO(waits_in_epoll) SCENARIO(pauses_for_an_alarm)

@@ -163,7 +163,7 @@ pub fn is_beyond_help(case: &ClassifiedScene, busy: &HashSet<Pid>) -> bool {
     match blame.kind {
         Kind::CollectiveMismatch => !may_be_answered,
         Kind::DeadPeer => !may_be_answered && all_need_everyone(case, &ranks) && blame.dead.iter().any(Ending::is_bad),
-        Kind::LockCycle => main_is_caught(),
+        Kind::LockCycle => blame.certainty == Certainty::Proven && main_is_caught(),
         _ => false,
     }
 }
@@ -244,7 +244,15 @@ fn lock_cycle(case: &ClassifiedScene) -> Option<Blame> {
         1 => format!("{}, and holds that lock itself", case.clauses(&members)),
         _ => format!("each holds what another needs: {}", case.clauses(&members)),
     };
-    Some(Blame::on_threads(members, summary).proven(Kind::LockCycle))
+    // An alarm's handler can raise a Python thread out of its wait, and is the only timeout that a file lock has.
+    let may_be_interrupted = members.iter().any(|tid| {
+        let (process, thread) = case.threads[tid];
+        let is_python_main = thread.python.is_some() && thread.tid == process.pid;
+        threads::may_get_alarm(process, thread)
+            && (is_python_main || threads::wait_kind(thread) == Some(WaitKind::FileLock))
+    });
+    let blame = Blame::on_threads(members, summary).proven(Kind::LockCycle);
+    Some(if may_be_interrupted { Blame { certainty: Certainty::Suspected, ..blame } } else { blame })
 }
 
 /// Whether each of these threads waits for a known peer and nothing else.

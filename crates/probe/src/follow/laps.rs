@@ -91,6 +91,10 @@ pub struct Burst {
     pub pauses: u32,
     pub sleeps: u32,
     pub reads_clock: bool,
+    /// It writes a log, in which the time may only be a stamp.
+    pub prints: bool,
+    /// It waits for a lock or a descriptor, for which the time may only set a deadline.
+    pub awaits_something: bool,
     pub ended: Option<Instant>,
 }
 
@@ -223,7 +227,11 @@ impl Burst {
         // A float can creep towards the loop's end while what is tested of it, such as its whole part, stays the same.
         let does_work =
             later.sleeps == 0 && later.pauses == 0 && later.computes || later.computes_floats && !later.reads_clock;
-        let repeats = !does_work && before.keys().chain(after.keys()).all(|pc| is_steady(pc) || is_no_exit(pc));
+        // A coarse reading of the clock stays the same for long, and may be all that the loop tests.
+        let may_await_a_time = later.reads_clock && !later.prints && !later.awaits_something;
+        let repeats = !does_work
+            && !may_await_a_time
+            && before.keys().chain(after.keys()).all(|pc| is_steady(pc) || is_no_exit(pc));
         match (repeats || is_polite_spin) && self.has_same_surroundings(later) {
             true if on_shared => Trace::RepeatsOnShared,
             true => Trace::Repeats,

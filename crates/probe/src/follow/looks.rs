@@ -64,6 +64,7 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
         "read" if result == 0 && file().as_os_str().as_encoded_bytes().starts_with(b"pipe:") => {
             Effect::FindsClosed("a pipe")
         }
+        "read" if file().as_os_str() == "anon_inode:[timerfd]" => Effect::Acts,
         "read" if result == 0 && position_in_file(memory, first).is_some() => {
             looks(digest((file(), "end")), Vec::new())
         }

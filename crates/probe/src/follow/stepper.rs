@@ -99,6 +99,7 @@ impl Stepper {
         self.skipping_until = Some(at.rsp + 8);
         self.burst.reads_clock |= kind == Routine::Clock;
         if kind == Routine::Output {
+            self.burst.prints = true;
             self.burst.forget_call();
         }
         // It may write a time or a text through any pointer that it is given.
@@ -143,6 +144,7 @@ impl Stepper {
             SYS_openat | legacy::OPEN | SYS_lseek => self.has_reopened = true,
             SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg => self.has_consumed |= at.rax as i64 > 0,
             number if is_sleep(number, at) => {
+                self.burst.awaits_something |= ![SYS_nanosleep, SYS_clock_nanosleep].contains(&number);
                 self.first_waking.get_or_insert_with(Instant::now);
                 self.burst.slept();
             }

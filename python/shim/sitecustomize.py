@@ -1,7 +1,7 @@
 """Runs first in every Python of a job under `hangdog run`. It must never break one, however old.
 
-It hands over to the `sitecustomize` that it hides, and imports the rest of hangdog only when pytest or
-torch.distributed is imported, or an exception ends the process.
+It hands over to the `sitecustomize` that it hides, and imports the rest of hangdog only in a rank, when pytest or
+torch.distributed is imported, or when an exception ends the process.
 """
 
 import atexit
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from typing import Any  # noqa: F401 (used in type comments, which any Python can parse)
 
 _FOLDER = os.path.dirname(__file__)
+_IS_RANK = any(name in os.environ for name in ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"))
+_has_reported = False
 
 
 def _add_plugin(config):
@@ -51,9 +53,11 @@ def _report_exception(error):
 
 def _report_last_exception(_):
     # type: (None) -> None
+    global _has_reported
     error = getattr(sys, "last_value", None)
     # pytest leaves each failed test's exception there, and reports them itself.
-    if error is not None and "hangdog.pytest_plugin" not in sys.modules:
+    if error is not None and "hangdog.pytest_plugin" not in sys.modules and not _has_reported:
+        _has_reported = True
         _report_exception(error)
 
 
@@ -141,10 +145,19 @@ def _install(_):
         import hangdog_lines
 
         hangdog_lines.install()
-        if "threading" in sys.modules:
-            hangdog_lines.follow_threads(sys.modules["threading"])
-        else:
-            hooks["threading"] = hangdog_lines.follow_threads
+    if "threading" in sys.modules:
+        _watch_threads(sys.modules["threading"])
+    elif _IS_RANK or "hangdog_lines" in sys.modules:
+        hooks["threading"] = _watch_threads
+
+
+def _watch_threads(threading):
+    # type: (Any) -> None
+    if "hangdog_lines" in sys.modules:
+        sys.modules["hangdog_lines"].follow_threads(threading)
+    if _IS_RANK:
+        # A rank that has raised waits for its threads before `atexit` runs, and may wait for ever.
+        threading._register_atexit(_quietly, _report_last_exception, None)
 
 
 def _write_each_line(_):
@@ -152,6 +165,13 @@ def _write_each_line(_):
     """A killed Python would lose the lines in its buffer. The job's own pipes and files keep their buffering."""
     if str(os.fstat(1).st_ino) in os.environ["HANGDOG_OUTPUT"].split():
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def _watch_rank(_):
+    # type: (None) -> None
+    from hangdog import _last
+
+    _last.wait_on_crash()
 
 
 def _hand_over():
@@ -172,3 +192,5 @@ if sys.version_info[:2] >= (3, 8):  # noqa: UP036
     _quietly(_install, None)
 _quietly(_write_each_line, None)
 _hand_over()
+if _IS_RANK:
+    _quietly(_watch_rank, None)

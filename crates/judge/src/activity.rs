@@ -110,6 +110,7 @@ impl Classifier<'_> {
             ThreadState::Dead => (Activity::Dead, Rule::Dead),
             _ if cast.is_ignored(process, thread) => (Activity::Housekeeping, Rule::Ignored),
             _ if cast::is_known_helper(thread) => (Activity::Housekeeping, Rule::Helper),
+            _ if cast.scene.is_over => (Activity::Blocked, Rule::Dumped),
             ThreadState::Stopped => (Activity::Stopped, Rule::Stopped),
             ThreadState::Traced => (Activity::Working, Rule::Traced),
             _ if process.relays && awaits_tasks => (Activity::Listening, Rule::Relay),

@@ -7,15 +7,27 @@ use crate::graph;
 use crate::phrases::{grouped, listed, on_host, process_name};
 use crate::threads;
 use hangdog_model::{Culprit, Pid, Process, StackGroup, Trace, WaitKind, telling_frame, words};
+use hangdog_model::{Ending, Frame, interrupted};
+use hangdog_runtimes::framework_frame;
 use hangdog_runtimes::{Role, any_has, device_wait};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 const MOST_GROUPS: usize = 32;
 /// How many of a group's threads are asked whom they wait for.
 const WAITERS_PER_GROUP: usize = 16;
-const FRAMES_PER_GROUP: usize = 6;
+const LIBRARY_FRAMES_PER_GROUP: usize = 6;
+/// Only a recursion has more of the user's frames.
+const OWN_FRAMES_PER_GROUP: usize = 32;
 /// Any further culprits are given only the frame that says where they are.
 const MOST_WHOLE_STACKS: usize = 1024;
+
+/// The user's frames of a stack, or its innermost telling ones where it has none.
+pub fn shown_frames(stack: &[Frame]) -> impl Iterator<Item = &Frame> {
+    let depth = stack.iter().position(|frame| Some(frame) == telling_frame(stack)).unwrap_or(0);
+    let has_own = stack.iter().any(|frame| frame.user);
+    let most = if has_own { OWN_FRAMES_PER_GROUP } else { LIBRARY_FRAMES_PER_GROUP };
+    stack[depth..].iter().filter(move |frame| frame.user || !has_own).take(most)
+}
 
 impl ClassifiedScene<'_> {
     fn owner(&self, process: &Process) -> String {
@@ -52,6 +64,12 @@ impl ClassifiedScene<'_> {
         listed(&per_process.collect::<Vec<_>>())
     }
 
+    /// The exception that has ended a rank's program, for its main thread. Its frames are gone by the time it waits at exit.
+    fn raised(&self, tid: Pid) -> Option<&hangdog_model::Exception> {
+        let process = self.threads[&tid].0;
+        process.exception.as_ref().filter(|_| tid == process.pid && self.cast.leads_rank(process))
+    }
+
     /// The communication call that a thread waits in.
     fn call(&self, tid: Pid) -> Option<calls::Call> {
         let (process, thread) = self.threads[&tid];
@@ -63,6 +81,9 @@ impl ClassifiedScene<'_> {
         let ((process, thread), activity) = (self.threads[&tid], self.activity(tid));
         let word = match activity {
             _ if let Some(call) = self.call(tid) => return format!("in {call}"),
+            _ if process.is_stand_in() && process.recorder_is_silent => "without a dump",
+            _ if process.is_stand_in() => "in no collective",
+            _ if self.scene.is_over && thread.wait.is_none() => "running or sleeping",
             Activity::Dead => "dead",
             Activity::Stopped if process.is_frozen => "frozen with its control group",
             Activity::Stopped => "stopped",
@@ -149,14 +170,15 @@ impl ClassifiedScene<'_> {
                 true => thread.stack.to_vec(),
                 false => telling_frame(&thread.stack).cloned().into_iter().collect(),
             };
+            let raised = self.raised(id);
             Culprit {
                 host: host.to_owned(),
                 rank: process.rank,
                 pid,
                 tid: Some(tid),
                 reason: reason(id),
-                exception: None,
-                stack,
+                exception: raised.map(|exception| exception.kind.clone()),
+                stack: [stack, raised.map(|exception| exception.stack.clone()).unwrap_or_default()].concat(),
             }
         };
         tids.iter().enumerate().map(culprit).collect()
@@ -170,6 +192,16 @@ impl ClassifiedScene<'_> {
         self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).chain(calls::blind_spot(self)).collect()
     }
 
+    /// Where the ranks were when one crashed, apart from the thread that did.
+    pub(crate) fn beside_a_crash(&self, crashed: &Ending) -> Vec<StackGroup> {
+        let has_crashed = |(process, thread): &(&Process, &hangdog_model::Thread)| {
+            process.pid == crashed.pid && interrupted(&thread.stack).unwrap_or(&thread.stack) == crashed.stack
+        };
+        let threads = Vec::from_iter(self.scene.threads().filter(has_crashed).map(|(_, thread)| thread.tid));
+        let others = self.groups(&threads).into_iter().filter(|group| !group.blamed && group.has_ranks);
+        others.map(|group| StackGroup { waits_for: Vec::new(), ..group }).collect()
+    }
+
     /// The blamed threads, then every other that runs the user's code or leads a rank, folded by place.
     pub fn groups(&self, blamed: &[Pid]) -> Vec<StackGroup> {
         let blamed_set: HashSet<&Pid> = blamed.iter().collect();
@@ -181,12 +213,7 @@ impl ClassifiedScene<'_> {
         );
         let mut others: Vec<_> = others.collect();
         others.sort_by_key(|(process, thread)| (process.rank.is_none(), thread.tid != process.pid));
-        let shown = |tid: &Pid| {
-            let stack = &self.threads[tid].1.stack;
-            let depth = stack.iter().position(|frame| Some(frame) == telling_frame(stack)).unwrap_or(0);
-            let has_own = stack.iter().any(|frame| frame.user);
-            stack[depth..].iter().filter(move |frame| frame.user || !has_own).take(FRAMES_PER_GROUP)
-        };
+        let shown = |tid: &Pid| shown_frames(self.raised(*tid).map_or(&self.threads[tid].1.stack[..], |it| &it.stack));
         let key = |tid: &Pid| {
             // A loop is sampled on any of its lines.
             let loops = matches!(self.activity(*tid), Activity::Spinning | Activity::Polling | Activity::Working);
@@ -212,6 +239,7 @@ impl ClassifiedScene<'_> {
                 blamed,
                 has_ranks,
                 frames,
+                within: framework_frame(&self.threads[&tids[0]].1.stack).cloned(),
                 waits_for: waits_for.into_iter().collect(),
             }
         };

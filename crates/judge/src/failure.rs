@@ -1,16 +1,19 @@
 //! Finds the first process to go, behind a launcher that reaps its ranks and reports only that something failed.
 
+use crate::parting::{Since, Witness};
 use crate::phrases::{on_host, process_name};
 use crate::printed::{exception_in, lacks_memory, lost_a_peer};
 use hangdog_model::{
     Culprit, Ending, Exception, Exit, Finding, Position, Scene, Verdict, signal_name, user_frame, words,
 };
+use hangdog_model::{Frame, Trail, library_call};
+use hangdog_runtimes::{Role, any_has, timeout_in};
 use hangdog_runtimes::{crash_in, srun, unfinalized_rank_in};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// How soon a parent must follow its child for the child's death to be taken as the reason.
 const SOON_SECONDS: f64 = 2.0;
-const SHOWN_LINES: usize = 12;
 /// A complaint further up than this may be one that the job got over.
 const TELLING_LINES: usize = 3;
 
@@ -83,7 +86,7 @@ pub fn fate(ending: &Ending) -> String {
     }
 }
 
-fn raised(exception: &Exception) -> String {
+pub fn raised(exception: &Exception) -> String {
     let site = user_frame(&exception.stack).map(|frame| format!(" in {}", frame.site())).unwrap_or_default();
     let message = exception.message.lines().map(str::trim).find(|line| !line.is_empty());
     let message = message.map(|line| format!(": {}", words::clipped(line, 160))).unwrap_or_default();
@@ -97,9 +100,36 @@ pub fn name(scene: &Scene, ending: &Ending) -> String {
 
 pub fn culprit(scene: &Scene, ending: &Ending) -> Culprit {
     let (host, pid) = scene.locate(ending.pid);
-    let stack = ending.exception.as_ref().map(|exception| exception.stack.clone()).unwrap_or_default();
+    let stack = ending.exception.as_ref().map_or(&ending.stack, |exception| &exception.stack).clone();
     let exception = ending.exception.as_ref().map(|exception| exception.kind.clone());
     Culprit { host: host.to_owned(), rank: ending.rank, pid, tid: None, reason: fate(ending), exception, stack }
+}
+
+/// Whether a process has ended of an error in a call to its peers.
+pub fn failed_in_a_call(ending: &Ending) -> bool {
+    let is_in_one = |stack: &[Frame]| {
+        [Role::RecordedCall, Role::WaitsForPeers].into_iter().any(|role| any_has(library_call(stack), role))
+    };
+    match &ending.exception {
+        Some(exception) => {
+            lost_a_peer(exception) || timeout_in(exception.message.as_bytes()).is_some() || is_in_one(&exception.stack)
+        }
+        None => is_in_one(&ending.stack),
+    }
+}
+
+/// The ranks among these whose trails are known. Of a rank that was started again, the last counts.
+pub fn witnesses<'a>(ended: impl Iterator<Item = &'a Ending>) -> Vec<Witness<'a>> {
+    let last = BTreeMap::from_iter(ended.filter_map(|ending| Some((ending.rank?, (ending, ending.trail.as_deref()?)))));
+    let witness = |(rank, (ending, trail)): (u32, (&Ending, &'a Trail))| {
+        let since = match trail.left_at_seconds {
+            _ if ending.exception.is_some() && failed_in_a_call(ending) => Since::Failed,
+            Some(_) if ending.exception.is_none() => Since::Left("its end".to_owned()),
+            _ => Since::Nothing,
+        };
+        Witness::new(rank, trail, since)
+    };
+    last.into_iter().map(witness).collect()
 }
 
 impl<'a> Aftermath<'a> {
@@ -293,7 +323,5 @@ pub fn explain_failure(aftermath: &Aftermath) -> Finding {
     let of_test = aftermath.failed_test.map(|test| test.position.clone()).unwrap_or_default();
     finding.position = own_position.or(&of_test).or(aftermath.position);
     finding.culprits.push(culprit);
-    finding.last_lines =
-        lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().map(|line| words::clipped(line, 300)).collect();
     finding
 }

@@ -16,11 +16,16 @@ pub fn on_host(scene: &Scene, ids: &[Pid]) -> String {
 
 /// `a`, `a and b`, `a, b and c`, or the first three and a count.
 pub fn listed(items: &[String]) -> String {
+    listed_with(items, "and")
+}
+
+/// A list whose last item follows this word.
+pub fn listed_with(items: &[String], word: &str) -> String {
     match items {
         [] => String::new(),
         [only] => only.clone(),
-        [rest @ .., last] if items.len() <= 4 => format!("{} and {last}", rest.join(", ")),
-        _ => format!("{} and {} more", items[..3].join(", "), items.len() - 3),
+        [rest @ .., last] if items.len() <= 4 => format!("{} {word} {last}", rest.join(", ")),
+        _ => format!("{} {word} {} more", items[..3].join(", "), items.len() - 3),
     }
 }
 

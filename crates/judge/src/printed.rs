@@ -1,6 +1,7 @@
 //! What a failed job and its launcher have printed of the cause.
 
-use hangdog_model::Exception;
+use hangdog_model::{Exception, Finding, Verdict, words};
+use hangdog_runtimes::before_epilogue;
 use regex::Regex;
 use std::sync::LazyLock;
 
@@ -48,6 +49,41 @@ pub fn speaks_of_giving_up(text: &str) -> bool {
         )
     });
     WORDS.is_match(text)
+}
+
+/// Quotes what a failure's culprit printed first of its trouble, or else the last lines before the launcher's epilogue.
+pub fn quote_output(finding: &mut Finding, output: &str) {
+    const SHOWN_LINES: usize = 12;
+    /// A complaint further up than this may be one that the job got over.
+    const LINES_SEARCHED: usize = 400;
+    static OF_A_CRASH: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(concat!(
+            r"terminate called|Fatal Python error|Assertion .* failed|panicked at|ERROR: \w+Sanitizer|\*\*\* ",
+            r"|double free|corrupted |free\(\): |Caught signal",
+        ))
+    });
+    fn lines_of(text: &str) -> Vec<&str> {
+        text.lines().filter(|line| !line.trim().is_empty()).collect()
+    }
+    let mut lines =
+        Some(lines_of(before_epilogue(output))).filter(|it| !it.is_empty()).unwrap_or_else(|| lines_of(output));
+    lines.drain(..lines.len().saturating_sub(LINES_SEARCHED));
+    let (rank, has_crashed) = (finding.culprits.first().and_then(|it| it.rank), finding.verdict == Verdict::Crash);
+    let tag = rank.map(|rank| format!("[rank{rank}]:")).filter(|tag| lines.iter().any(|line| line.starts_with(tag)));
+    let complaint = lines.iter().position(|line| OF_A_CRASH.is_match(line)).filter(|_| has_crashed);
+    match (complaint, tag) {
+        (Some(start), _) => {
+            // A tagged line is of a traceback, which is some other rank's answer to the crash.
+            let own = lines[start..].iter().copied().take_while(|line| !line.starts_with("[rank"));
+            lines = own.take(SHOWN_LINES).collect();
+        }
+        (None, Some(tag)) => lines.retain(|line| line.starts_with(&tag)),
+        (None, None) => {}
+    }
+    let shown = &lines[lines.len().saturating_sub(SHOWN_LINES)..];
+    finding.last_lines =
+        shown.iter().map(|line| words::clipped(line.rsplit('\r').next().unwrap_or(line), 300)).collect();
+    finding.quotes_complaint = complaint.is_some();
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ hangdog_model::named_enum! {
     Rule as "rule" {
         Dead = "dead",
         Ignored = "ignored",
+        Dumped = "dumped",
         Stopped = "stopped",
         Traced = "traced",
         Helper = "known-helper",

@@ -13,7 +13,7 @@ pub struct Collective {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group_label: Option<String>,
     /// Global ranks in the group, in order. Only a group's first call lists them.
-    #[serde(with = "crate::shared_list", skip_serializing_if = "<[u32]>::is_empty")]
+    #[serde(skip_serializing_if = "<[u32]>::is_empty")]
     pub members: Arc<[u32]>,
     /// It was queued on a device, and the call returned at once. A group numbers such calls apart from its others.
     #[serde(skip_serializing_if = "is_default")]
@@ -29,6 +29,9 @@ pub struct Collective {
     /// Only for a send or a receive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exchange: Option<Exchange>,
+    /// Its number among this rank's sends to that peer or receives from it, where the shim has counted them. Else 0.
+    #[serde(skip_serializing_if = "is_default")]
+    pub turn: u64,
     /// It was queued in one batch with the call before it, and does not wait behind that.
     #[serde(skip_serializing_if = "is_default")]
     pub joins_previous: bool,
@@ -47,4 +50,5 @@ pub struct Collective {
 pub enum Exchange {
     SendTo(u32),
     ReceiveFrom(u32),
+    ReceiveFromAny,
 }

@@ -31,6 +31,12 @@ pub struct Finding {
     /// The evidence points to nobody in particular, so the culprits are all those that could not be ruled out.
     #[serde(skip_serializing_if = "is_default")]
     pub singles_nobody_out: bool,
+    /// Where and why the ranks went different ways, if the evidence shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parting: Option<crate::Parting>,
+    /// For a rank that crashed, the last collective of each class of ranks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_calls: Vec<crate::CallLane>,
     /// Everyone who matters, grouped by where they are.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<StackGroup>,
@@ -42,6 +48,9 @@ pub struct Finding {
     pub devices: Vec<crate::DeviceReading>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_lines: Vec<String>,
+    /// Those lines begin with what the crashing process said of its own trouble.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quotes_complaint: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blind_spots: Vec<String>,
 }
@@ -138,6 +147,9 @@ pub struct StackGroup {
     pub has_ranks: bool,
     /// The user's own frames, or the innermost ones where there are none.
     pub frames: Vec<Frame>,
+    /// The innermost telling frame of the framework that the user's line has called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within: Option<Frame>,
     /// The positions of the groups that hold what it waits for, where that is known.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waits_for: Vec<usize>,
@@ -163,6 +175,12 @@ pub struct Ending {
     pub out_of_memory: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exception: Option<Exception>,
+    /// The stack of the thread that got the fatal signal.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<Frame>,
+    /// How it had come to its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trail: Option<std::sync::Arc<crate::Trail>>,
     #[serde(skip_serializing_if = "is_default")]
     pub position: Position,
 }

@@ -35,6 +35,9 @@ pub struct Scene {
     /// A host or a task of the job is missing from it.
     #[serde(skip_serializing_if = "is_default")]
     pub is_partial: bool,
+    /// It was put together from the dumps of a job that is over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_over: bool,
 }
 
 /// Pids collide between hosts, so processes and threads on any but the scene's own go by aliases.
@@ -109,6 +112,12 @@ pub struct Process {
     /// From the flight recorder, in the order of queueing: each group's last finished call, and the unfinished ones.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub collectives: Vec<Collective>,
+    /// How a rank came to where it is. It is read only when the job seems stalled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trail: Option<Arc<crate::Trail>>,
+    /// The exception that has ended its program, though the process has yet to exit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception: Option<crate::Exception>,
     /// It has a flight recorder that did not answer, so what it has queued is unknown.
     #[serde(skip_serializing_if = "is_default")]
     pub recorder_is_silent: bool,
@@ -148,6 +157,22 @@ pub struct Process {
     pub threads: Vec<Thread>,
 }
 
+impl Process {
+    /// Linux gives no pid above 2^22.
+    const FIRST_STAND_IN: Pid = 5_000_000;
+    pub const MOST_STAND_INS: u32 = 1 << 17;
+
+    /// Stands for a rank that has left no core file, so that nothing is known of its process.
+    pub fn stand_in(rank: u32) -> Process {
+        let pid = Process::FIRST_STAND_IN + rank as Pid;
+        Process { pid, rank: Some(rank), threads: vec![Thread { tid: pid, ..Thread::default() }], ..Process::default() }
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        self.rank.is_some_and(|rank| i64::from(self.pid) == i64::from(Process::FIRST_STAND_IN) + i64::from(rank))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Thread {
@@ -162,7 +187,6 @@ pub struct Thread {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
     /// Shared, since the ranks of a large job are at few places.
-    #[serde(with = "crate::shared_list")]
     pub stack: Arc<[Frame]>,
     /// The walk ended before the outermost frame.
     #[serde(skip_serializing_if = "is_default")]

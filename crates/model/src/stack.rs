@@ -25,6 +25,14 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// The function of a frame that stands between a signal's handler and the code that the signal interrupted.
+    pub const SIGNAL: &str = "<signal handler called>";
+
+    /// The last part of its file's path, which is the same however each rank has spelt the rest.
+    pub fn file_name(&self) -> &str {
+        self.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+    }
+
     /// `train.py:21`, or the module's name where there is no line.
     pub fn place(&self) -> String {
         let base_name = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();
@@ -69,4 +77,9 @@ pub fn telling_frame(stack: &[Frame]) -> Option<&Frame> {
 /// The frames below the user's innermost one: the library call that it is making.
 pub fn library_call(stack: &[Frame]) -> &[Frame] {
     &stack[..stack.iter().position(|frame| frame.user).unwrap_or(stack.len())]
+}
+
+/// The frames that a signal has interrupted, if a thread is in the handler of one.
+pub fn interrupted(stack: &[Frame]) -> Option<&[Frame]> {
+    Some(&stack[stack.iter().rposition(|frame| frame.function == Frame::SIGNAL)? + 1..])
 }

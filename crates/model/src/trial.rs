@@ -103,6 +103,8 @@ pub enum NoteKind {
     Unseen,
     Interrupted,
     Watcher,
+    /// Some of the files in a folder of dumps are missing, or could not be read.
+    Dumps,
     #[default]
     #[serde(other)]
     Other,

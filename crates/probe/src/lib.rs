@@ -6,6 +6,8 @@
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 pub mod collectors;
+pub mod dumps;
+mod fatal_signals;
 mod flight;
 mod follow;
 mod interpreters;
@@ -22,15 +24,19 @@ mod shell;
 mod sources;
 mod syntax;
 mod traffic;
+mod trails;
 mod waits;
 mod window;
 
+pub use fatal_signals::FatalSignals;
 pub use flight::read_recorders;
 pub use follow::Effort;
 pub use follow::code::Code;
 pub use follow::tracee::{Resume, Stop, Tracee};
+pub use interpreters::unread as unread_python;
 pub use ownership::{CodeGlobs, Ownership};
 pub use scene_reader::SceneReader;
+pub use trails::of_ending_rank;
 pub use waits::Syscall;
 pub use waits::stopped_call::StoppedCall;
 

@@ -1,11 +1,11 @@
-//! Another process's memory and mappings, read without stopping it.
+//! Another process's memory and mappings: read without stopping it, or from what was saved when it died.
 
 use hangdog_model::Pid;
 use hangdog_sys::proc;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
@@ -42,6 +42,11 @@ impl Mapping {
         })
     }
 
+    /// Memory that can be written, with no file behind it.
+    pub fn anonymous(range: Range<u64>) -> Mapping {
+        Mapping { range, offset: 0, writable: true, executable: false, shared: false, inode: 0, path: String::new() }
+    }
+
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -57,6 +62,24 @@ pub struct Memory {
     pub outer_ids: Option<Rc<HashMap<Pid, Pid>>>,
     /// Empty where access is denied.
     file: Option<Rc<str>>,
+    /// For a process that is gone.
+    saved: Option<Saved>,
+}
+
+/// What is left of a dead process's memory.
+pub struct Saved {
+    pub bytes: Box<dyn Deref<Target = [u8]>>,
+    /// The addresses that were saved, in order, each with where it begins in `bytes`.
+    pub pieces: Vec<(Range<u64>, u64)>,
+}
+
+impl Saved {
+    fn read(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let index = self.pieces.partition_point(|(range, _)| range.end <= address);
+        let (range, offset) = self.pieces.get(index).filter(|(range, _)| range.contains(&address))?;
+        let rest = self.bytes.get(usize::try_from(offset.checked_add(address - range.start)?).ok()?..)?;
+        Some(rest[..length.min(rest.len()).min((range.end - address) as usize)].to_vec())
+    }
 }
 
 impl Memory {
@@ -66,7 +89,37 @@ impl Memory {
         let (live_tid, maps) = found.unwrap_or((pid, String::new()));
         let file = Some(Rc::<str>::from(format!("/proc/{pid}/task/{live_tid}/mem")))
             .filter(|path| File::open(&**path).is_ok());
-        Memory { pid, live_tid, mappings: maps.lines().filter_map(Mapping::parse).collect(), outer_ids: None, file }
+        Memory {
+            pid,
+            live_tid,
+            mappings: maps.lines().filter_map(Mapping::parse).collect(),
+            outer_ids: None,
+            file,
+            saved: None,
+        }
+    }
+
+    /// The memory of a process that is gone. What was not saved of it is read from the files that it had mapped.
+    pub fn of_the_dead(pid: Pid, mappings: Vec<Mapping>, saved: Saved) -> Memory {
+        Memory { pid, live_tid: pid, mappings, outer_ids: None, file: None, saved: Some(saved) }
+    }
+
+    /// Stands for a process of which no memory is left.
+    pub fn none() -> Memory {
+        Memory::of_the_dead(0, Vec::new(), Saved { bytes: Box::new(Vec::new()), pieces: Vec::new() })
+    }
+
+    pub fn is_of_the_dead(&self) -> bool {
+        self.saved.is_some()
+    }
+
+    fn read_mapped_file(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mapping = self.mapping(address).filter(|mapping| !mapping.writable && mapping.inode != 0)?;
+        let mut bytes = vec![0; length.min((mapping.range.end - address) as usize)];
+        let offset = mapping.offset.checked_add(address - mapping.range.start)?;
+        let count = File::open(&mapping.path).ok()?.read_at(&mut bytes, offset).ok()?;
+        bytes.truncate(count);
+        Some(bytes)
     }
 
     /// Our id of a thread or process whose id stands in this memory. Nothing for one that has ended in another namespace.
@@ -89,6 +142,9 @@ impl Memory {
 
     /// As many of the bytes as can be read.
     pub fn read(&self, address: u64, length: usize) -> Vec<u8> {
+        if let Some(saved) = &self.saved {
+            return saved.read(address, length).or_else(|| self.read_mapped_file(address, length)).unwrap_or_default();
+        }
         let mut bytes = vec![0; length];
         let count = LAST_OPENED.with_borrow_mut(|last| {
             let path = self.file.as_ref()?;
@@ -111,6 +167,9 @@ impl Memory {
 
     /// A path under which we can open what the process knows as `path`.
     pub fn reach(&self, path: &str) -> String {
+        if self.is_of_the_dead() {
+            return path.to_owned();
+        }
         let base = if path.starts_with('/') { "root" } else { "cwd/" };
         format!("/proc/{}/task/{}/{base}{path}", self.pid, self.live_tid)
     }

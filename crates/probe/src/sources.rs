@@ -75,6 +75,11 @@ impl Sources {
         source.syntax.get_or_init(|| Syntax::parse(source.text.clone()).map(Rc::new)).clone()
     }
 
+    /// Says when a process that is gone was last alive. A file that was saved later may have other lines.
+    pub fn set_time(&mut self, pid: Pid, time: SystemTime) {
+        self.starts.insert(pid, time);
+    }
+
     /// A job may write one script again and again.
     pub fn forget_what_has_changed(&mut self) {
         let is_current =

@@ -18,6 +18,7 @@ pub mod link;
 mod listing;
 mod markdown;
 mod pages;
+mod parting;
 mod pool;
 mod readings;
 mod secrets;

@@ -9,7 +9,11 @@ use std::fmt::Write;
 const SHOWN_FINDINGS: usize = 6;
 const SHOWN_GROUPS: usize = 8;
 const SHOWN_ROWS: usize = 8;
+/// Only a recursion has more.
+const MOST_OWN_FRAMES: usize = 16;
+const LINES_OF_A_COMPLAINT: usize = 3;
 const LONGEST_CELL: usize = 44;
+
 fn frame_cells(frame: &Frame) -> [String; 3] {
     let cell = |text: &str| words::clipped(&plain(text), LONGEST_CELL);
     [cell(&frame.function), cell(&frame.place()), words::clipped(&plain(frame.source.as_deref().unwrap_or("")), 60)]
@@ -21,7 +25,14 @@ pub(crate) fn stack_rows(finding: &Finding) -> Vec<Vec<String>> {
     for group in finding.groups.iter().take(SHOWN_GROUPS) {
         let mark = if group.blamed { ">" } else { " " };
         rows.push(vec![format!("{mark} {}: {}", plain(&group.who), plain(&group.doing))]);
-        for frame in group.frames.iter().take(if group.blamed { 4 } else { 2 }) {
+        let most = if group.frames.iter().any(|frame| frame.user) {
+            MOST_OWN_FRAMES
+        } else if group.blamed {
+            4
+        } else {
+            2
+        };
+        for frame in group.within.iter().chain(group.frames.iter().take(most)) {
             let [function, place, source] = frame_cells(frame);
             rows.push(vec![format!("    {function}"), place, source]);
         }
@@ -39,11 +50,14 @@ pub(crate) fn stack_rows(finding: &Finding) -> Vec<Vec<String>> {
 
 fn evidence(finding: &Finding) -> String {
     let (mut text, mut rows) = (String::new(), stack_rows(finding));
+    let quoted = |line: &String| vec![format!("  | {}", plain(line))];
     if rows.is_empty() {
-        rows.extend(finding.last_lines.iter().map(|line| vec![format!("  | {}", plain(line))]));
+        rows.extend(finding.last_lines.iter().map(quoted));
+    } else if finding.quotes_complaint {
+        rows.extend(finding.last_lines.iter().take(LINES_OF_A_COMPLAINT).map(quoted));
     }
-    if !rows.is_empty() {
-        text = format!("\n{}", table("  ", &rows));
+    for part in [crate::parting::text(finding), table("  ", &rows)].iter().filter(|part| !part.is_empty()) {
+        text += &format!("\n{part}");
     }
     text += &crate::readings::summary_line(finding);
     finding.blind_spots.iter().take(3).for_each(|spot| text += &format!("  note: {}\n", plain(spot)));

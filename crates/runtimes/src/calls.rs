@@ -115,3 +115,17 @@ mod tests {
         assert_eq!(blocking_call(&stack("0x1@libmpich.so.12 MPI_Testall@libmpich.so.12 main@app")), None);
     }
 }
+
+/// The innermost frame that tells a reader what the framework below the user's line is doing.
+///
+/// Frameworks stand on each other, and the one that the user has called is the one whose words the user knows.
+pub fn framework_frame(stack: &[Frame]) -> Option<&Frame> {
+    fn package(frame: &Frame) -> Option<&str> {
+        frame.file.as_deref()?.rsplit_once("-packages/")?.1.split('/').next()
+    }
+    let below = library_call(stack);
+    let mut telling =
+        below.iter().filter(|frame| frame.python && package(frame).is_some() && !frame.has(Role::Plumbing));
+    let called = package(telling.clone().next_back().filter(|_| below.len() < stack.len())?);
+    telling.find(|frame| package(frame) == called)
+}

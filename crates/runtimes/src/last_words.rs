@@ -18,6 +18,13 @@ pub fn crash_in(output: &str) -> Option<(Option<u32>, i32)> {
     Some((found.name("rank").and_then(|rank| rank.as_str().parse().ok()), found["signal"].parse().ok()?))
 }
 
+/// A job's output up to the line at which its launcher begins to tell of the failure.
+pub fn before_epilogue(output: &str) -> &str {
+    static STARTS: LazyLock<Vec<Regex>> = LazyLock::new(|| compiled(|runtime| runtime.epilogues));
+    let found = STARTS.iter().filter_map(|start| start.find(output)).map(|found| found.start()).min();
+    found.map_or(output, |at| &output[..output[..at].rfind('\n').unwrap_or(0)])
+}
+
 pub fn unfinalized_rank_in(output: &str) -> Option<u32> {
     static REPORTS: LazyLock<Vec<Regex>> = LazyLock::new(|| compiled(|runtime| runtime.unfinalized_reports));
     REPORTS.iter().find_map(|report| report.captures(output))?["rank"].parse().ok()

@@ -14,12 +14,12 @@ pub mod python_objects;
 mod role;
 mod runtime;
 
-pub use calls::{DeviceWait, blocking_call, device_wait, mpi_call, returning_call};
+pub use calls::{DeviceWait, blocking_call, device_wait, framework_frame, mpi_call, returning_call};
 pub use known::slurm::srun;
-pub use last_words::{crash_in, timeout_in, unfinalized_rank_in};
+pub use last_words::{before_epilogue, crash_in, timeout_in, unfinalized_rank_in};
 pub use lookup::{
-    Roled, any_has, is_device_file, is_recorded_variable, is_runtime_binary, packages, program_is, python_has,
-    rank_variables, symbol_has, timeouts,
+    Roled, any_has, is_device_file, is_recorded_variable, is_runtime_binary, names_the_rank, packages, program_is,
+    python_has, rank_variables, symbol_has, timeouts,
 };
 pub use role::Role;
 pub use runtime::{Program, RankVariables, Timeout};

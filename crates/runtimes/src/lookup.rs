@@ -85,3 +85,9 @@ pub fn rank_variables() -> impl Iterator<Item = &'static RankVariables> {
 pub fn timeouts() -> impl Iterator<Item = &'static Timeout> {
     known::ALL.iter().flat_map(|runtime| runtime.timeouts)
 }
+
+/// Whether a name such as `self.trainer.is_global_zero` says which rank a process is.
+pub fn names_the_rank(path: &str) -> bool {
+    let name = path.rsplit('.').next().unwrap_or(path).to_lowercase();
+    known::ALL.iter().flat_map(|runtime| runtime.rank_words).any(|word| pattern::matches(word, &name))
+}

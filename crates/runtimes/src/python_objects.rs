@@ -114,3 +114,16 @@ pub fn clock_of(function: &str) -> Option<(bool, f64)> {
     let (name, units) = name.strip_suffix("_ns").map_or((name, 1.0), |name| (name, 1e9));
     ["time", "monotonic", "perf_counter"].contains(&name).then_some((name == "time", units))
 }
+
+/// The attributes through which a loader or a trainer leads to the size of its data.
+pub const SIZE_ATTRIBUTES: [&str; 9] = [
+    "dataset",
+    "train_dataset",
+    "eval_dataset",
+    "base_dataloader",
+    "tensors",
+    "indices",
+    "num_samples",
+    "batch_size",
+    "max_steps",
+];

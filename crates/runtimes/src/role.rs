@@ -25,6 +25,8 @@ pub enum Role {
     RecordedBackend,
     /// Is a communication call that involves only some ranks, or waits for one that was begun earlier.
     PointToPoint,
+    /// Is a collective of a framework that has no flight recorder, and is named for its operation.
+    NamedCollective,
     /// Takes its rank out of the job's communication for good.
     Leaves,
 
@@ -60,6 +62,8 @@ pub enum Role {
     /// Is a wait on an atomic value, which is all that a tail call may leave of a barrier.
     AtomicWait,
 
+    /// Ends its own process with a signal.
+    Aborts,
     Prints,
     /// Reads another process's output to its end, so that no line before that can free it.
     ReadsToEnd,
@@ -69,6 +73,10 @@ pub enum Role {
     /// Is a timed wait that is compiled into its caller, and compares the clock with a deadline of its own.
     InlineTimedWait,
 
+    /// Only passes a call on, as a decorator does, and so tells a reader nothing.
+    Plumbing,
+    /// Is hangdog's own code in the job, which no report shows.
+    Shim,
     /// Is in the C library or the like, and so says nothing of whose thread this is.
     System,
     /// Is a language's or a library's code that has been linked into the user's binary.

@@ -23,6 +23,10 @@ pub struct Runtime {
     pub timeouts: &'static [Timeout],
     /// Regular expressions for its report of a crash, with the groups `signal` and perhaps `rank`.
     pub crash_reports: &'static [&'static str],
+    /// Regular expressions for the first line of what it prints once one of its ranks has failed.
+    pub epilogues: &'static [&'static str],
+    /// The names under which its users' code asks which rank it is.
+    pub rank_words: &'static [&'static str],
     /// Regular expressions for its report of a `rank` that left without finalising.
     pub unfinalized_reports: &'static [&'static str],
 }
@@ -39,6 +43,8 @@ impl Runtime {
         ranks: &[],
         timeouts: &[],
         crash_reports: &[],
+        epilogues: &[],
+        rank_words: &[],
         unfinalized_reports: &[],
     };
 }

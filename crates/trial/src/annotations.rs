@@ -44,8 +44,13 @@ pub fn add_own_words(scene: &mut Scene, state: &JobState) {
         let rank = told.or(inherited).unwrap_or((process.rank, process.world_size, process.is_ranked_by_slurm));
         (process.rank, process.world_size, process.is_ranked_by_slurm) = rank;
         ranks.insert(process.pid, rank);
+        process.exception = state.said.exceptions.get(&process.pid).cloned().or(process.exception.take());
         process.position = state.said.positions.get(&process.pid).cloned().unwrap_or_default().or(&process.position);
     }
+    // An interpreter that is exiting has no frames to read.
+    let exiting = scene.processes.iter().filter(|process| process.exception.is_some());
+    let needless = Vec::from_iter(exiting.map(|process| hangdog_probe::unread_python(process.pid)));
+    scene.blind_spots.retain(|spot| !needless.contains(spot));
     demote_launchers(&mut scene.processes);
 }
 

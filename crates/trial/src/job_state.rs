@@ -54,6 +54,7 @@ pub struct Seen {
     pub timeline: crate::timeline::Recorder,
     pub watch: StallClock,
     pub looks: Looks,
+    pub last_moments: crate::last_moments::LastMoments,
     /// The last scene that an examination took for work.
     pub acquittal: Option<Arc<Scene>>,
     pub examinations: u32,
@@ -86,7 +87,9 @@ impl JobState {
             },
             ..ending.clone()
         };
-        self.processes.ended.iter().map(with_words).collect()
+        let mut endings = Vec::from_iter(self.processes.ended.iter().map(with_words));
+        endings.iter_mut().for_each(|ending| self.seen.last_moments.add_to(ending));
+        endings
     }
 
     /// Notes a sign that the job has given up, with all that has been seen so far. Says whether it was news.

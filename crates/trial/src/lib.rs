@@ -13,6 +13,7 @@ mod examiner;
 pub mod inspect;
 mod job_state;
 mod keeper;
+mod last_moments;
 mod protocol;
 pub mod sweep;
 mod timeline;

@@ -48,6 +48,8 @@ pub struct Judging {
     /// Regular expressions for the names of what is only housekeeping.
     pub ignore: Vec<String>,
     pub code: CodeGlobs,
+    /// No variable of the job's is read for a report.
+    pub no_values: bool,
     /// The file that each look is logged to.
     pub log: Option<OsText>,
     /// What the trial is called there.
@@ -55,7 +57,7 @@ pub struct Judging {
 }
 
 impl Judging {
-    pub(crate) fn ignored(&self) -> Vec<Regex> {
+    pub fn ignored(&self) -> Vec<Regex> {
         self.ignore.iter().flat_map(|text| Regex::new(text)).collect()
     }
 }

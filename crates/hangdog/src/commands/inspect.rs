@@ -4,23 +4,32 @@ use crate::options::{HostOptions, JudgingOptions, RecordOptions};
 use crate::recording::Recording;
 use crate::{console, units};
 use clap::Args;
-use hangdog_model::{Event, Pid};
+use hangdog_model::{Event, Note, NoteKind, Pid, Trial, Verdict, words};
+use hangdog_probe::dumps::{self, Dumps};
 use hangdog_runner::{Invocation, evidence};
 use hangdog_sys::error::{Error, Result};
 use hangdog_sys::proc;
 use hangdog_trial::Judging;
 use hangdog_trial::cluster::slurm;
 use hangdog_trial::inspect::{Inspection, Target};
+use std::path::{Path, PathBuf};
+
+const LONGEST_NOTE: usize = 2000;
 
 #[derive(Args)]
-#[command(after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job.")]
+#[command(
+    after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job. With --dumps also 1 crashed, and 0 if nothing is amiss."
+)]
 pub struct Options {
     /// The job's topmost process, such as torchrun, mpirun or pytest
-    #[arg(value_parser = clap::value_parser!(Pid).range(1..), required_unless_present = "slurm_job")]
+    #[arg(value_parser = clap::value_parser!(Pid).range(1..), required_unless_present_any = ["slurm_job", "dumps"])]
     pid: Option<Pid>,
     /// Every process of this Slurm job, on all its nodes
     #[arg(long, value_name = "ID", conflicts_with_all = ["pid", "hosts", "local_only"])]
     slurm_job: Option<String>,
+    /// A job that is over: the folder with its flight recorders' dumps or its core files
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["pid", "slurm_job", "hosts", "local_only"])]
+    dumps: Option<PathBuf>,
     /// How long it must show no progress to be called hung
     #[arg(long, value_name = "DUR", value_parser = units::duration, default_value = "2s")]
     patience: f64,
@@ -53,7 +62,35 @@ fn slurm_job(name: &str) -> Result<Target> {
     }
 }
 
-pub fn run(options: Options, invocation: &Invocation) -> Result<u8> {
+/// Diagnoses a job that is over. A file that cannot be read is told of, and the rest still count.
+fn from_dumps(folder: &Path, options: Options, invocation: &Invocation) -> Result<u8> {
+    let judging = options.judging.judging()?;
+    let Dumps { mut scene, errors } = dumps::read(folder, &judging.code, !judging.no_values)
+        .map_err(|error| Error::usage(format!("cannot read {}: {error}", folder.display())))?;
+    if scene.processes.is_empty() {
+        let why = errors.first().map(|error| format!(": {error}")).unwrap_or_default();
+        return Err(Error::usage(format!("{} holds no dump or core file that can be read{why}", folder.display()))
+            .hint("a flight recorder's dump is a file whose name ends in its rank, such as trace_3"));
+    }
+    let session = Recording::open(&options.record, invocation, None)?;
+    let finding = hangdog_judge::dumps::explain(&mut scene, &judging.ignored());
+    let verdict = finding.as_ref().map_or(Verdict::Pass, |finding| finding.verdict);
+    let mut trial = Trial { number: 1, verdict, finding, ..Trial::default() };
+    let silent = words::ranks(scene.processes.iter().filter(|it| it.recorder_is_silent).filter_map(|it| it.rank));
+    let has_gaps = verdict == Verdict::Pass && scene.processes.iter().any(|process| process.recorder_is_silent);
+    let gaps = has_gaps.then(|| format!("no call in the dumps is unfinished, but there is none of {silent}"));
+    let unread = (!errors.is_empty()).then(|| words::clipped(&errors.join("; "), LONGEST_NOTE));
+    let notes = Vec::from_iter(unread.into_iter().chain(gaps));
+    trial.notes.extend((!notes.is_empty()).then(|| Note::new(NoteKind::Dumps, notes.join("; "))));
+    evidence::save_scene(&session, &mut trial, &scene);
+    let result = session.append(&Event::Trial(Box::new(trial)));
+    session.finish(result)
+}
+
+pub fn run(mut options: Options, invocation: &Invocation) -> Result<u8> {
+    if let Some(folder) = options.dumps.take() {
+        return from_dumps(&folder, options, invocation);
+    }
     let target = options.pid.map_or_else(|| slurm_job(options.slurm_job.as_deref().unwrap_or_default()), process)?;
     let name = match &target {
         Target::Process(pid) => format!("pid {pid}"),

@@ -55,6 +55,9 @@ pub struct JudgingOptions {
     /// Files or folders that hold a library's code, which is not blamed
     #[arg(long, value_name = "GLOB", value_parser = units::code_pattern, help_heading = "Judging")]
     library_code: Vec<String>,
+    /// Read none of the job's variables, by which a report says why its ranks parted
+    #[arg(long, help_heading = "Judging")]
+    no_values: bool,
     /// Add a line to this file for each look at the job: what was seen, and by which rule
     #[arg(long, value_name = "FILE", help_heading = "Judging")]
     log: Option<PathBuf>,
@@ -73,6 +76,7 @@ impl JudgingOptions {
         Ok(Judging {
             ignore: self.ignore.iter().map(ToString::to_string).collect(),
             code: CodeGlobs { user: self.user_code, library: self.library_code },
+            no_values: self.no_values,
             log: self.log.map(std::path::absolute).transpose()?.map(OsText::new),
             log_label: String::new(),
         })

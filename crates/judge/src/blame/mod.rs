@@ -3,6 +3,7 @@
 pub mod collectives;
 mod launches;
 mod left_behind;
+mod parted;
 mod parties;
 pub mod recorded;
 mod vote;
@@ -86,7 +87,8 @@ pub fn diagnose(case: &ClassifiedScene) -> Finding {
 }
 
 fn finding(case: &ClassifiedScene, blame: Blame) -> Finding {
-    let mut finding = Finding::new(Verdict::Hang, blame.kind, blame.summary);
+    let (blame, parting) = parted::sharpen(case, blame);
+    let mut finding = Finding { parting, ..Finding::new(Verdict::Hang, blame.kind, blame.summary) };
     finding.singles_nobody_out = blame.singles_nobody_out;
     finding.certainty = Some(blame.certainty);
     let dead = blame.dead.iter().map(|ending| failure::culprit(case.scene, ending));

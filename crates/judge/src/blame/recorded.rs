@@ -125,6 +125,7 @@ fn members<'a>(process: &'a Process, call: &Collective) -> &'a [u32] {
 fn wanted(ranks: &BTreeMap<u32, Rank>, waiter: u32, call: &Collective, members: &[u32]) -> Wanted {
     let partners = match &call.exchange {
         Some(Exchange::SendTo(peer) | Exchange::ReceiveFrom(peer)) => std::slice::from_ref(peer),
+        Some(Exchange::ReceiveFromAny) => &[],
         None => members,
     };
     let mut wanted = Wanted::default();

@@ -3,7 +3,7 @@
 pub mod queue;
 
 use crate::classified::ClassifiedScene;
-use hangdog_model::{Collective, Exchange, Frame, Process, Thread, library_call, words};
+use hangdog_model::{Collective, Frame, Process, Thread, library_call, words};
 use hangdog_runtimes::{Role, Roled, any_has, mpi_call};
 use queue::has_answered;
 
@@ -17,6 +17,8 @@ pub struct Call {
     pub is_point_to_point: bool,
     /// The rank is taking its leave of the others.
     pub leaves: bool,
+    /// A flight recorder shows it.
+    pub is_recorded: bool,
 }
 
 impl std::fmt::Display for Call {
@@ -29,8 +31,7 @@ impl Call {
     pub fn recorded(call: &Collective) -> Call {
         const LONGEST_GROUP_NAME: usize = 12;
         let what = match call.exchange {
-            Some(Exchange::SendTo(peer)) => format!("a send to rank {peer}"),
-            Some(Exchange::ReceiveFrom(peer)) => format!("a receive from rank {peer}"),
+            Some(exchange) => crate::parting::exchange_in_words(exchange),
             None => format!("{} #{}", call.op, call.sequence),
         };
         let words = match &call.group_label {
@@ -38,17 +39,29 @@ impl Call {
             Some(label) => format!("{what} of group {label}"),
             None => format!("{what} of group {}", words::clipped(&call.group, LONGEST_GROUP_NAME)),
         };
-        Call { words, size: call.size.clone(), is_point_to_point: call.exchange.is_some(), leaves: false }
+        Call {
+            words,
+            size: call.size.clone(),
+            is_point_to_point: call.exchange.is_some(),
+            leaves: false,
+            is_recorded: true,
+        }
     }
 
     fn named(words: String, frame: &Frame) -> Call {
         let (is_point_to_point, leaves) = (frame.has(Role::PointToPoint), frame.has(Role::Leaves));
-        Call { words, size: String::new(), is_point_to_point, leaves }
+        Call { words, size: String::new(), is_point_to_point, leaves, is_recorded: false }
     }
 
     /// A wait whose partners are unknown.
     fn unnamed(words: &str) -> Call {
-        Call { words: words.to_owned(), size: String::new(), is_point_to_point: true, leaves: false }
+        Call {
+            words: words.to_owned(),
+            size: String::new(),
+            is_point_to_point: true,
+            leaves: false,
+            is_recorded: false,
+        }
     }
 }
 
@@ -61,6 +74,8 @@ pub fn call_of(case: &ClassifiedScene, process: &Process, thread: &Thread) -> Op
     } else if let Some(awaited) = queue::awaited_call(case, process, thread) {
         Some(Call::recorded(&process.collectives[awaited.index]))
     } else if let Some(frame) = library.iter().rfind(|frame| frame.has(Role::RecordedCall)) {
+        Some(Call::named(frame.bare_name().to_owned(), frame))
+    } else if let Some(frame) = library.iter().rfind(|frame| frame.has(Role::NamedCollective)) {
         Some(Call::named(frame.bare_name().to_owned(), frame))
     } else {
         let is_in_backend = thread.python.is_some() && any_has(library, Role::RecordedBackend);
@@ -76,8 +91,13 @@ pub fn blind_spot(case: &ClassifiedScene) -> Option<String> {
     let concerned = Vec::from_iter(case.scene.processes.iter().filter(is_concerned));
     let silent =
         Vec::from_iter(case.scene.processes.iter().filter(|it| it.recorder_is_silent).filter_map(|it| it.rank));
-    let has_calls = |process: &&Process| process.collectives.iter().any(|call| !call.op.is_empty());
-    if !silent.is_empty() {
+    let has_calls = |process: &&Process| {
+        let history = process.trail.as_ref().and_then(|trail| trail.history.as_ref());
+        process.collectives.iter().any(|call| !call.op.is_empty()) || history.is_some_and(|it| !it.calls.is_empty())
+    };
+    if case.scene.is_over {
+        (!silent.is_empty()).then(|| format!("there is no dump of {}, so its calls are unknown", words::ranks(silent)))
+    } else if !silent.is_empty() {
         let who = words::ranks(silent);
         Some(format!(
             "the flight recorder of {who} did not answer, as when a rank is stopped or keeps the GIL, so what it has queued is unknown"

@@ -28,9 +28,14 @@ pub fn awaited_call(case: &ClassifiedScene, process: &Process, thread: &Thread) 
     let unfinished = || process.collectives.iter().enumerate().filter(|(_, call)| !call.finished);
     unfinished().next()?;
     let oldest = |is_on_device: bool| {
-        let (index, _) = unfinished().find(|(_, call)| call.is_on_device == is_on_device)?;
+        // A send that nobody has waited for may be over, and still count as unfinished.
+        let calls = unfinished().filter(|(_, call)| call.is_on_device == is_on_device);
+        let (index, _) = calls.min_by_key(|(_, call)| call.turn > 0)?;
         Some(Awaited { index, is_certain: false })
     };
+    if process.is_stand_in() {
+        return oldest(true).or_else(|| oldest(false));
+    }
     // On a device the call has returned long since, and the thread waits wherever it next needs a result.
     if case.awaited_runtime(thread.tid).is_some() {
         return oldest(true);
@@ -88,8 +93,16 @@ pub fn standing(own: (u32, &Collective), (peer, process): (u32, &Process), front
         let is_done = numbered().any(|theirs| theirs.finished && is_past(theirs));
         process.collectives[front].is_on_device && !batch(process, front).iter().any(completes) && !is_done
     };
+    // The journal counts each side's calls, and so shows a match even where one side is long past it.
+    let has_had_turn = |theirs: &Collective| {
+        let takes_any =
+            theirs.exchange == Some(Exchange::ReceiveFromAny) && matches!(call.exchange, Some(Exchange::SendTo(_)));
+        takes_any || theirs.turn >= call.turn && is_counterpart(own, (peer, theirs))
+    };
     if !has_answered(process) {
         Standing::Unknown
+    } else if call.turn > 0 {
+        if process.collectives.iter().any(has_had_turn) { Standing::Present } else { Standing::Absent }
     } else if !is_queued {
         Standing::Absent
     } else if call.is_on_device && front.is_some_and(is_held_up) {

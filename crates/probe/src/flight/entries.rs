@@ -36,7 +36,7 @@ struct Dump {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+pub struct Entry {
     record_id: u64,
     /// Its name, and its description.
     process_group: Vec<String>,
@@ -52,11 +52,24 @@ struct Entry {
     input_dtypes: Vec<String>,
     time_created_ns: i64,
     timeout_ms: i64,
+    /// Only the shim's journal counts the sends and receives with each peer.
+    turn: u64,
     #[serde(skip)]
     joins_previous: bool,
 }
 
 impl Entry {
+    /// An entry that says only what kind of call it is.
+    pub fn outline(group: Vec<String>, name: String, sizes: Vec<Vec<i64>>, types: Vec<String>) -> Entry {
+        Entry {
+            process_group: group,
+            profiling_name: name,
+            input_sizes: sizes,
+            input_dtypes: types,
+            ..Entry::default()
+        }
+    }
+
     fn group(&self) -> &str {
         self.process_group.first().map_or("", String::as_str)
     }
@@ -85,13 +98,14 @@ impl Entry {
     }
 
     /// The older NCCL back end ends a batch with an entry of no inputs. Only that one ever finishes.
-    fn closes_batch(&self) -> bool {
+    pub fn closes_batch(&self) -> bool {
         self.op().ends_with("coalesced") && self.input_sizes.is_empty()
     }
 
     fn exchange(&self, members: &[u32]) -> Option<Exchange> {
         let peer = |arrow| members.get(self.profiling_name.split_once(arrow)?.1.parse::<usize>().ok()?).copied();
-        peer("->").map(Exchange::SendTo).or_else(|| peer("<-").map(Exchange::ReceiveFrom))
+        let from_any = self.profiling_name.ends_with(" ?").then_some(Exchange::ReceiveFromAny);
+        peer("->").map(Exchange::SendTo).or_else(|| peer("<-").map(Exchange::ReceiveFrom)).or(from_any)
     }
 
     fn size(&self) -> String {
@@ -101,20 +115,22 @@ impl Entry {
         if must_match { sizes.collect::<Vec<_>>().join(", ") } else { String::new() }
     }
 
-    fn call(&self, members: &[u32], now_ns: i64) -> Collective {
+    pub fn call(&self, members: &[u32], now_ns: i64) -> Collective {
         let inputs = self.input_dtypes.iter().zip(&self.input_sizes).map(|(kind, size)| format!("{kind}{size:?}"));
         let age_seconds = now_ns.saturating_sub(self.time_created_ns) as f64 / 1e9;
         let label =
             self.process_group.get(1).filter(|label| !["", "undefined", "default_pg"].contains(&label.as_str()));
         Collective {
             group: self.group().to_owned(),
-            group_label: label.cloned(),
+            // A device mesh puts a word of its own before the name of each dimension.
+            group_label: label.map(|label| label.strip_prefix("mesh_").unwrap_or(label).to_owned()),
             is_on_device: self.is_on_device(),
             sequence: self.collective_seq_id,
             op: self.public_op().to_owned(),
             inputs: inputs.collect::<Vec<_>>().join(", "),
             size: self.size(),
             exchange: self.exchange(members),
+            turn: self.turn,
             joins_previous: self.joins_previous,
             has_started: self.state == "started",
             finished: self.is_finished(),
@@ -167,7 +183,7 @@ fn finish_overtaken(entries: &mut [Entry]) {
     }
 }
 
-/// The oldest unfinished calls, and of each group the last collective and the last finished one.
+/// The oldest unfinished calls, of each group the last collective and the last finished one, and the journal's counts.
 fn telling(entries: &[Entry]) -> Vec<&Entry> {
     let mut last = HashMap::new();
     for (index, entry) in entries.iter().enumerate().filter(|(_, entry)| !entry.is_p2p) {
@@ -178,7 +194,7 @@ fn telling(entries: &[Entry]) -> Vec<&Entry> {
     for (index, entry) in entries.iter().enumerate() {
         batches += usize::from(!entry.is_finished() && !entry.joins_previous);
         let is_oldest = !entry.is_finished() && batches <= MOST_UNFINISHED_BATCHES && kept.len() < MOST_CALLS;
-        if is_oldest || last.contains(&index) {
+        if is_oldest || last.contains(&index) || entry.turn > 0 && kept.len() < 2 * MOST_CALLS {
             kept.push(entry);
         }
     }
@@ -189,6 +205,10 @@ fn telling(entries: &[Entry]) -> Vec<&Entry> {
 pub fn parse(text: &[u8]) -> Option<Vec<Collective>> {
     let answer: RecorderDump = serde_json::from_slice(text).ok()?;
     let mut entries: Vec<Entry> = answer.recorders.into_iter().flat_map(close_batches).collect();
+    // From torch 2.15 on, gloo's recorder may have the sends and receives itself.
+    if entries.iter().any(|entry| entry.is_p2p && !entry.is_on_device() && entry.turn == 0) {
+        entries.retain(|entry| entry.turn == 0);
+    }
     entries.sort_by_key(|entry| entry.time_created_ns);
     finish_overtaken(&mut entries);
 

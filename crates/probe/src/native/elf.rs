@@ -114,6 +114,8 @@ impl Binary {
             let is_program = memory.mappings.first().is_some_and(|first| first.inode == mapping.inode);
             let mut ways = vec![memory.reach(&mapping.path), format!("/proc/{pid}/map_files/{start:x}-{end:x}")];
             ways.extend(is_program.then(|| format!("/proc/{pid}/exe")));
+            // Another process may have the pid of one that is gone.
+            ways.truncate(if memory.is_of_the_dead() { 1 } else { ways.len() });
             let mut ways = ways.into_iter().filter(|_| mapping.inode != 0 && !mapping.path.starts_with("/dev/zero"));
             ways.find_map(|way| Some((Rc::new(map(&way)?) as _, way)))?
         };
@@ -164,13 +166,15 @@ impl Binary {
         *self.exported.borrow_mut().entry(name).or_insert_with(find)
     }
 
+    /// The address at which a variable is linked.
+    pub fn variable(&self, name: &str) -> Option<u64> {
+        let file = self.file()?;
+        let mut symbols = file.dynamic_symbols().chain(file.symbols());
+        symbols.find(|symbol| symbol.is_definition() && symbol.name() == Ok(name)).map(|symbol| symbol.address())
+    }
+
     fn environ(&self) -> Option<u64> {
-        *self.environ.get_or_init(|| {
-            let file = self.file()?;
-            let mut symbols = file.dynamic_symbols().chain(file.symbols());
-            let is_environ = |name| matches!(name, Ok("environ" | "__environ"));
-            symbols.find(|symbol| symbol.is_definition() && is_environ(symbol.name())).map(|symbol| symbol.address())
-        })
+        *self.environ.get_or_init(|| self.variable("environ").or_else(|| self.variable("__environ")))
     }
 
     fn functions(&self) -> &[Symbol] {

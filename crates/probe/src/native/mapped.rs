@@ -19,7 +19,7 @@ extern "C" fn on_missing_page(signal: libc::c_int, about: *mut libc::siginfo_t, 
     }
 }
 
-pub fn map(path: &str) -> Option<memmap2::Mmap> {
+pub fn map(path: impl AsRef<std::path::Path>) -> Option<memmap2::Mmap> {
     static CATCHES: Once = Once::new();
     CATCHES.call_once(|| {
         // The handler must not be the first to ask.

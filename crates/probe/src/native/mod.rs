@@ -1,7 +1,7 @@
 //! Native stacks: copy, unwind, name.
 
 mod elf;
-mod mapped;
+pub mod mapped;
 mod unwind;
 
 pub use elf::Binaries;

@@ -5,7 +5,7 @@ use crate::memory::Memory;
 use framehop::{CacheNative, ExplicitModuleSectionInfo, FrameAddress, MayAllocateDuringUnwind, Module};
 use framehop::{UnwindRegsNative, Unwinder, UnwinderNative};
 use hangdog_model::Frame;
-use hangdog_runtimes::{Role, any_has};
+use hangdog_runtimes::{Role, Roled, any_has};
 use std::collections::HashSet;
 
 const COPIED_BYTES: u64 = 512 << 10;
@@ -68,6 +68,20 @@ impl Space {
     }
 
     pub fn walk(&mut self, binaries: &Binaries, snapshot: &Snapshot) -> Walk {
+        let mut walk = self.walk_without_signals(binaries, snapshot);
+        if let Some((index, interrupted)) = self.interrupted(&walk, snapshot) {
+            let below = self.walk_without_signals(binaries, &interrupted);
+            walk.frames.truncate(index);
+            walk.places.truncate(index + 1);
+            walk.frames.push(Frame { function: Frame::SIGNAL.to_owned(), ..Frame::default() });
+            walk.frames.extend(below.frames);
+            walk.places.extend(below.places);
+            walk.is_cut = below.is_cut;
+        }
+        walk
+    }
+
+    fn walk_without_signals(&mut self, binaries: &Binaries, snapshot: &Snapshot) -> Walk {
         let (places, is_whole) = self.unwind(binaries, snapshot);
         let mut walk = Walk::default();
         for (address, sp) in places {
@@ -76,6 +90,20 @@ impl Space {
             walk.frames.extend(frames);
         }
         Walk { is_cut: !is_whole || walk.frames.len() < 2, ..walk }
+    }
+
+    /// The frame through which a signal's handler returns, and the registers that the kernel has saved above it.
+    fn interrupted(&self, walk: &Walk, snapshot: &Snapshot) -> Option<(usize, Snapshot)> {
+        /// `mov $SYS_rt_sigreturn, %rax; syscall`
+        const RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+        /// In x86-64's `ucontext_t`, the offsets of rip, rsp and rbp.
+        const REGISTERS: [u64; 3] = [168, 160, 120];
+        let returns = |index: usize| {
+            walk.frames[index].has(Role::System) && self.memory.read(walk.places[index].0, RETURN.len()) == RETURN
+        };
+        let index = (1..walk.frames.len()).filter(|_| cfg!(target_arch = "x86_64")).find(|&index| returns(index))?;
+        let [pc, sp, frame] = REGISTERS.map(|offset| snapshot.word(walk.places[index].1.checked_add(offset)?));
+        Some((index, Snapshot::take(&self.memory, pc?, sp?, Some((frame?, 0)))))
     }
 
     /// Each frame's address and stack pointer, and whether the outermost was reached. No name is looked up.

@@ -59,6 +59,12 @@ pub fn own_frames(frames: &[py_spy::Frame]) -> &[py_spy::Frame] {
 
 /// One stack from both, with each run of Python frames in the place of the native call that evaluates it.
 pub fn interleave(native: &[Frame], python: &[py_spy::Frame], is_users: impl Fn(&str) -> bool) -> Vec<Frame> {
+    let mut stack = with_the_shim(native, python, is_users);
+    stack.retain(|frame| !frame.has(Role::Shim));
+    stack
+}
+
+fn with_the_shim(native: &[Frame], python: &[py_spy::Frame], is_users: impl Fn(&str) -> bool) -> Vec<Frame> {
     let own = own_frames(python).as_ptr_range();
     let convert = |frame: &py_spy::Frame| Frame {
         function: frame.name.clone(),

@@ -5,6 +5,7 @@
 mod give_up;
 mod idle;
 mod locks;
+mod outline;
 mod routine;
 mod uses;
 

@@ -146,9 +146,8 @@ fn section(group: &FindingGroup, data: &ReportData, is_headline: bool) -> Sectio
     let evidence = group.evidence.as_ref().map(|folder| std::path::Path::new(&data.summary.record).join(folder));
     let files = Some(group.evidence_files.join(", ")).filter(|files| !files.is_empty());
     let on_hang = data.on_hang_lines.get(&group.first_trial).cloned();
+    let opening = [(!is_headline).then(|| Block::Text(finding.summary.clone())), facts(group, data)];
     let blocks = [
-        (!is_headline).then(|| Block::Text(finding.summary.clone())),
-        facts(group, data),
         finding.mismatch.as_ref().and_then(mismatch),
         map.map(|map| {
             Block::picture("Wrong data by rank and epoch", "A run ends soon after its first wrong result.", map)
@@ -162,14 +161,16 @@ fn section(group: &FindingGroup, data: &ReportData, is_headline: bool) -> Sectio
         devices::cores(finding),
         sites(group),
         data.iterations.get(&finding.signature).and_then(|sorted| iterations(sorted, finding.verdict)),
-        lines.map(|lines| Block::Output { title: "The end of its output", lines }),
+        lines.map(|lines| Block::Output { title: "From its output", lines }),
         on_hang.map(|lines| Block::Output { title: "The end of what --on-hang printed", lines }),
         Block::facts([
             ("Evidence", evidence.map(|folder| Cell::code(folder.display()))),
             ("Kept there", files.map(Cell::Code)),
         ]),
     ];
-    let blocks = blocks.into_iter().flatten().chain(Block::remarks("Not seen", &finding.blind_spots)).collect();
+    let opening = opening.into_iter().flatten().chain(crate::parting::blocks(finding));
+    let blocks =
+        opening.chain(blocks.into_iter().flatten()).chain(Block::remarks("Not seen", &finding.blind_spots)).collect();
     Section { title: finding.signature.to_string(), badge: Some(finding_badge(finding)), blocks }
 }
 

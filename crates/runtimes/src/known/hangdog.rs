@@ -5,6 +5,12 @@ use super::table::*;
 pub const HANGDOG: Runtime = Runtime {
     name: "hangdog",
     packages: &[("hangdog", "_channel.py")],
-    frames: &[(Helper, Python("*/hangdog/_flight.py", &["_serve"]))],
+    frames: &[
+        (Helper, Python("*/hangdog/_flight.py", &["_serve"])),
+        (Shim, Python("*/hangdog/_flight.py", &["new_process_group", "update_default_pg"])),
+        (Shim, Python("*/hangdog/_journal.py", &["*"])),
+        (Shim, Python("*/hangdog/_last.py", &["*"])),
+        (Shim, Python("*/python/shim/*", &["*"])),
+    ],
     ..Runtime::NONE
 };

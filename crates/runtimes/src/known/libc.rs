@@ -22,6 +22,7 @@ pub const LIBC: Runtime = Runtime {
             Symbols(&["syslog", "strftime", "localtime", "localtime_r", "gmtime", "gmtime_r", "ctime", "ctime_r"]),
         ),
         (ReadsClock, Symbols(&["time", "gettimeofday", "clock_gettime", "clock"])),
+        (Aborts, Symbols(&["abort", "__GI_abort"])),
         (ReadsClock, Libraries(&["[vdso]"])),
         (Pauses, Symbols(&["sleep", "usleep", "nanosleep", "clock_nanosleep", "thrd_sleep", "sched_yield"])),
         (Pauses, Symbols(&["pthread_cond_timedwait", "pthread_cond_clockwait"])),

@@ -16,6 +16,7 @@ mod dashboards;
 mod ds4;
 mod go;
 mod hangdog;
+mod jax;
 mod libc;
 mod mpi;
 mod nccl;
@@ -28,6 +29,7 @@ mod shell;
 pub mod slurm;
 mod tenstorrent;
 mod torch;
+mod trainers;
 
 /// Launchers stand innermost first, which is the order in which their variables are believed.
 pub const ALL: &[&Runtime] = &[
@@ -41,6 +43,7 @@ pub const ALL: &[&Runtime] = &[
     &ds4::DS4,
     &go::GO,
     &hangdog::HANGDOG,
+    &jax::JAX,
     &libc::LIBC,
     &nccl::NCCL,
     &openmp::OPENMP,
@@ -50,4 +53,5 @@ pub const ALL: &[&Runtime] = &[
     &rust::RUST,
     &shell::SHELL,
     &tenstorrent::TT_METAL,
+    &trainers::TRAINERS,
 ];

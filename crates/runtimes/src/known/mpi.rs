@@ -72,5 +72,6 @@ pub const MPI: Runtime = Runtime {
         r"(?s)BAD TERMINATION.*?\(signal (?<signal>\d+)\)",
     ],
     unfinalized_reports: &[r"process rank (?<rank>\d+) with PID \d+ on\s+node \S+ exiting improperly"],
+    epilogues: &[r"(?m)^-{70,}\n(Primary job|mpirun|mpiexec|prterun)", r"(?m)^=+\n= +BAD TERMINATION"],
     ..Runtime::NONE
 };

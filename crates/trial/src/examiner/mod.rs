@@ -284,7 +284,7 @@ impl Examiner {
             if self.shared.now() - began > READING_LASTS_SECONDS {
                 self.read_devices(scene, answer_seconds());
             }
-            self.read_collectives(scene, answer_seconds());
+            self.read_collectives(scene, answer_seconds(), depth.is_last);
         }
         self.note_outer_launcher(scene);
         if depth.is_last {
@@ -304,7 +304,7 @@ impl Examiner {
     }
 
     /// From the flight recorders, and from the communication library where those do not cover every rank.
-    fn read_collectives(&mut self, scene: &mut Scene, seconds: f64) {
+    fn read_collectives(&mut self, scene: &mut Scene, seconds: f64, is_last: bool) {
         if let Some(channel) = &self.channel {
             hangdog_probe::read_recorders(scene, channel, seconds);
         }
@@ -322,6 +322,9 @@ impl Examiner {
             add_blind_spots(scene, survey.blind_spots);
         }
         self.reader.compare_collectives(scene);
+        if is_last || !scene.processes.iter().any(|process| process.has_communicated) {
+            self.reader.read_trails(scene, self.channel.as_deref(), seconds, !self.judging.no_values);
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod watching;
 
 use super::channel::Channel;
 use super::exits::Connector;
+use super::farewells::Farewells;
 use super::lineage::Lineage;
 use super::marks::Marks;
 use super::output::Output;
@@ -20,9 +21,11 @@ use crate::sweep::{self, Sweep};
 use crate::watcher;
 use crate::wire::Order;
 use hangdog_model::{Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Verdict, words};
+use hangdog_probe::FatalSignals;
 use hangdog_probe::Ownership;
 use hangdog_probe::ranks::Environment;
 use hangdog_sys::signals;
+use std::cell::OnceCell;
 use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock};
 
@@ -39,6 +42,9 @@ struct Attempt<'a> {
     channel: &'a Channel,
     fleet: &'a Arc<Fleet>,
     devices: &'a Devices,
+    /// It is opened once a trial lasts long enough to be scanned, and is `None` where the kernel does not allow that.
+    fatal_signals: &'a mut OnceCell<Option<FatalSignals>>,
+    farewells: Farewells,
     /// What the outposts have told of the trial, once it is decided.
     elsewhere: abroad::Accounts,
     shared: Arc<Shared>,
@@ -72,7 +78,9 @@ pub fn run(
     connector: Option<&Connector>,
     fleet: &Arc<Fleet>,
     devices: &Devices,
+    fatal_signals: &mut OnceCell<Option<FatalSignals>>,
 ) -> bool {
+    fatal_signals.get_mut().into_iter().flatten().for_each(FatalSignals::begin_trial);
     devices.begin_trial();
     let mut attempt = Attempt {
         spec,
@@ -80,6 +88,8 @@ pub fn run(
         channel,
         fleet,
         devices,
+        fatal_signals,
+        farewells: Farewells::default(),
         elsewhere: Default::default(),
         lineage: Lineage::new(connector),
         shared: Shared::new(),
@@ -228,12 +238,14 @@ impl Attempt<'_> {
     /// Waits at most `seconds` for anything to happen, and deals with it.
     fn turn(&mut self, seconds: f64) {
         let ((sources, outputs), (pids, ends)) = (self.output.fds(), self.lineage.fds());
-        let fds = [&outputs[..], &ends, &[self.channel.beats.as_fd()]].concat();
+        let farewells = Vec::from_iter(self.channel.farewells.iter().map(AsFd::as_fd).chain(self.farewells.fds()));
+        let fds = [&outputs[..], &farewells, &ends, &[self.channel.beats.as_fd()]].concat();
         let clock = self.shared.state().clock;
         let (request, ready) = self
             .supervisor
             .wait(&fds, if clock.is_paused() { seconds } else { seconds.min(self.next_scan - clock.now()) });
         let (from_outputs, rest) = ready.split_at(sources.len());
+        let (from_farewells, rest) = rest.split_at(farewells.len());
         sources.iter().zip(from_outputs).filter(|(_, ready)| **ready).for_each(|(&index, _)| self.drain(index));
 
         let mut state = self.shared.state();
@@ -266,6 +278,11 @@ impl Attempt<'_> {
         drop(state);
         self.raise_alarms();
         self.take_events();
+        if let Some(listener) = &self.channel.farewells
+            && (from_farewells.contains(&true) || self.farewells.is_holding())
+        {
+            self.farewells.attend(listener, &self.shared, &self.spec.judging);
+        }
         match request {
             Some(Request::Pause) => self.fleet.tell_all(&Order::Pause),
             Some(Request::Resume) => self.fleet.tell_all(&Order::Resume),
@@ -307,9 +324,13 @@ impl Attempt<'_> {
         self.marks.forget_the_dead(&mut state);
         let tick =
             watcher::tick_seconds(&self.spec.patience.limits(state.said.running_tests.values().map(String::as_str)));
-        let is_over = state.is_over;
+        let (is_over, pids) = (state.is_over, state.processes.pids.clone());
         drop(state);
         self.lineage.refresh_all(&renewed);
+        if !is_over {
+            self.fatal_signals.get_or_init(FatalSignals::open);
+            self.fatal_signals.get_mut().into_iter().flatten().for_each(|it| it.notice(&pids, now));
+        }
         self.next_scan = now + (now / 2.0).min(tick.max(clock::rest_after(cpu_before)));
         if now >= self.next_heartbeat {
             self.next_heartbeat = now + HEARTBEAT_SECONDS;

@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 macro_rules! embedded {
@@ -18,6 +19,8 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "hangdog/_beats.py",
     "hangdog/_channel.py",
     "hangdog/_flight.py",
+    "hangdog/_journal.py",
+    "hangdog/_last.py",
     "hangdog/_program.py",
     "hangdog/_stress_api.py",
     "hangdog/pytest_plugin.py"
@@ -30,6 +33,8 @@ pub struct Channel {
     made: PathBuf,
     /// Also open for writing, so that it never ends.
     pub beats: OwnedFd,
+    /// Where a rank says that it is about to end. Only the keeper's own host has one.
+    pub farewells: Option<UnixListener>,
 }
 
 fn write_package(folder: &Path) -> io::Result<()> {
@@ -58,7 +63,11 @@ impl Channel {
             write_package(folder.path()).map(|()| folder)
         };
         let folder = make_in("/dev/shm".into()).or_else(|_| make_in(std::env::temp_dir()))?.keep();
-        Channel::open(folder.clone(), folder)
+        let mut channel = Channel::open(folder.clone(), folder)?;
+        // A socket's path must be short, and that of a temporary folder may not be.
+        let listener = UnixListener::bind(channel.folder.join("last")).ok();
+        channel.farewells = listener.filter(|listener| listener.set_nonblocking(true).is_ok());
+        Ok(channel)
     }
 
     /// The job's processes know only the path of the keeper's channel, so that is made here too, unless the hosts share
@@ -85,7 +94,7 @@ impl Channel {
         rustix::fs::mkfifoat(CWD, &pipe, Mode::RUSR | Mode::WUSR)?;
         let beats = rustix::fs::open(&pipe, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?;
         let _ = rustix::pipe::fcntl_setpipe_size(&beats, PIPE_BYTES);
-        Ok(Channel { folder, made, beats })
+        Ok(Channel { folder, made, beats, farewells: None })
     }
 
     /// False once a hook or a job has removed it, or part of it.

@@ -7,6 +7,7 @@ mod alarms;
 mod attempt;
 mod channel;
 mod exits;
+mod farewells;
 pub(crate) mod launch;
 mod lineage;
 mod marks;
@@ -28,6 +29,7 @@ use hangdog_sys::proc;
 use hangdog_sys::signals::{self, Signals};
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -96,7 +98,7 @@ pub fn serve(role: Role) -> io::Result<u8> {
     }
     let (fleet, devices) = (Arc::new(Fleet::default()), Devices::default());
     let mut tools: Option<(Channel, Option<Connector>)> = None;
-    let mut has_survivors = false;
+    let (mut has_survivors, mut fatal_signals) = (false, OnceCell::new());
     while !supervisor.must_end() {
         match supervisor.wait(&[], 3600.0).0 {
             Some(Request::Trial(spec)) => {
@@ -107,8 +109,15 @@ pub fn serve(role: Role) -> io::Result<u8> {
                 {
                     Ok(made) => {
                         let (channel, connector) = tools.insert(made);
-                        has_survivors =
-                            attempt::run(&spec, &mut supervisor, channel, connector.as_ref(), &fleet, &devices);
+                        has_survivors = attempt::run(
+                            &spec,
+                            &mut supervisor,
+                            channel,
+                            connector.as_ref(),
+                            &fleet,
+                            &devices,
+                            &mut fatal_signals,
+                        );
                     }
                     Err(error) => supervisor.send(&Reply::Exhausted(format!(
                         "no temporary folder could be made in /dev/shm or TMPDIR: {error}"

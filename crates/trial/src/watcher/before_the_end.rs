@@ -98,6 +98,7 @@ impl Watcher<'_> {
         self.log.line(began, || "looking at what is left after a failure or a timeout".to_owned());
         let scene = self.examine(depth).map(Arc::new);
         let mut state = self.shared.state();
+        scene.iter().for_each(|scene| state.seen.last_moments.take_in(scene));
         let is_recent = |alarm: &&mut Alarm| alarm.after.is_none() && alarm.at >= began - LEAD_SECONDS;
         for alarm in state.alarms.iter_mut().filter(is_recent) {
             alarm.after.clone_from(&scene);

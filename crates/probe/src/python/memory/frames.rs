@@ -92,6 +92,19 @@ impl Heap<'_> {
         Some(frames)
     }
 
+    /// The frame behind a frame object, such as a traceback holds.
+    pub fn frame_of_object(&self, object: Object) -> Option<LiveFrame> {
+        self.frame(if self.layout.minor < 11 { object } else { self.pointer(object, 24)? })
+    }
+
+    /// The `pthread_t` of each thread. There is none if this is no interpreter's state.
+    pub fn thread_ids(&self) -> Vec<u64> {
+        let first = self.pointer(self.interpreter, self.layout.first_thread);
+        let states = std::iter::successors(first, |&state| self.pointer(state, 8)).take(MOST_THREADS);
+        let own = states.take_while(|&state| self.word(state, 16) == Some(self.interpreter));
+        own.filter_map(|state| self.word(state, self.layout.thread_id)).collect()
+    }
+
     /// A generator's frame, or `None` once the generator has ended.
     pub fn frame_of_generator(&self, generator: Object) -> Option<LiveFrame> {
         let offset = self.layout.generator_frame;

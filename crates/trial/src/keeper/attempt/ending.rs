@@ -5,7 +5,7 @@ use crate::job_state::Urgent;
 use crate::keeper::alarms;
 use crate::protocol::{Reply, TrialOutcome};
 use crate::sweep;
-use hangdog_judge::{Aftermath, explain_failure, hindsight, hosts, label, memory_growth, outlier_stalls};
+use hangdog_judge::{Aftermath, explain_failure, hindsight, hosts, label, last_moments, memory_growth, outlier_stalls};
 use hangdog_model::{Ending, Exit, Finding, Note, NoteKind, Scene, Trial, Verdict, words};
 use hangdog_sys::proc;
 use std::sync::Arc;
@@ -75,13 +75,15 @@ impl Attempt<'_> {
     pub(super) fn explain(&mut self, exit: Exit, seconds: f64) -> (Finding, Option<Scene>) {
         let mut state = self.shared.state();
         self.lineage.scan(&mut state, &[]);
-        let (ended, position, alarms) = (state.endings(), state.said.job_position.clone(), state.alarms.clone());
+        let (mut ended, position, alarms) = (state.endings(), state.said.job_position.clone(), state.alarms.clone());
+        let at_the_crash = state.seen.last_moments.at_the_crash.take();
         let as_launcher =
             Ending { pid: sweep::own_pid(), exit: Some(exit), ended_seconds: state.clock.now(), ..Ending::default() };
         drop(state);
         if let Some(loss) = self.explain_loss() {
             return (loss, None);
         }
+        self.add_native_stacks(&mut ended);
         let is_only_root = |pid| self.spec.job.ranks.is_none() && matches!(self.roots[..], [(root, _)] if root == pid);
         let root = &ended.iter().rfind(|ending| is_only_root(ending.pid)).cloned().unwrap_or(as_launcher);
         let scene = self.with_endings_abroad(Scene { host: proc::hostname(), ended, ..Scene::default() }, root);
@@ -99,8 +101,27 @@ impl Attempt<'_> {
         let last_words = self.output.last_words(own_rank.filter(|_| self.spec.job.ranks.is_some()));
         let mut failure = explain_failure(&aftermath(&last_words));
         self.name_the_copy(&mut failure, &scene);
+        let log = String::from_utf8_lossy(&self.output.log()).into_owned();
+        let has_own_pipes = own_rank.is_some() && self.spec.job.ranks.is_some();
+        hangdog_judge::quote_output(&mut failure, if has_own_pipes { &last_words } else { &log });
         let explained = hindsight::explain(&aftermath(&last_words), &failure, &alarms, &self.spec.judging.ignored());
-        explained.unwrap_or((failure, None))
+        explained.unwrap_or_else(|| {
+            last_moments::add(&mut failure, &scene, at_the_crash.as_deref());
+            (failure, at_the_crash.map(Arc::unwrap_or_clone))
+        })
+    }
+
+    /// Asks the kernel's record for the stacks of the last few crashes that no shim has held.
+    fn add_native_stacks(&mut self, ended: &mut [Ending]) {
+        const MOST: usize = 8;
+        let Some(fatal_signals) = self.fatal_signals.get_mut().and_then(Option::as_mut) else { return };
+        let lacks_one = |ending: &&mut Ending| ending.stack.is_empty() && ending.signal().is_some();
+        let mut stack_of = |ending: &Ending| fatal_signals.stack(ending.pid, &self.spec.judging.code);
+        for (stack, ending) in
+            ended.iter_mut().rev().filter(lacks_one).filter_map(|it| Some((stack_of(it)?, it))).take(MOST)
+        {
+            ending.stack = stack;
+        }
     }
 
     /// The last scene that was taken for work, ready to be kept.

@@ -1,5 +1,7 @@
 //! Builds a scene of a process tree: first without disturbing it, then, on request, with ptrace.
 
+mod ranks;
+
 use crate::follow::{Effort, Readers, Target, Tracer};
 use crate::interpreters::{self, Interpreters};
 use crate::memory::Mapping;
@@ -26,16 +28,7 @@ use std::rc::Rc;
 #[derive(Default)]
 struct Earlier {
     traffic: HashMap<Pid, Traffic>,
-    /// How many collectives each process had queued on a device.
-    queued: HashMap<(Pid, Count), u64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Count {
-    /// By the communication library.
-    Launched,
-    /// By the flight recorder.
-    Recorded,
+    ranks: ranks::Remembered,
 }
 
 #[derive(Default)]
@@ -419,20 +412,6 @@ impl SceneReader {
             };
             idle >= seconds && self.sampler.last_tick() - idle > since && is_timed()
         })
-    }
-
-    /// Notes which processes have queued collectives on a device since this was last asked.
-    pub fn compare_collectives(&mut self, scene: &mut Scene) {
-        for process in &mut scene.processes {
-            let launched: u64 = process.launches.iter().flat_map(|launches| launches.counts.values()).sum();
-            let on_device = process.collectives.iter().filter(|call| call.is_on_device);
-            let recorded = on_device.map(|call| call.sequence).max().unwrap_or(0);
-            // Either source may fall silent and come back, so only the same ones are compared.
-            for (source, count) in [(Count::Launched, launched), (Count::Recorded, recorded)] {
-                let before = (count > 0).then(|| self.earlier.queued.insert((process.pid, source), count)).flatten();
-                process.has_communicated |= before.is_some_and(|before| count > before);
-            }
-        }
     }
 
     /// Leaves out of the next comparison the TCP bytes moved so far, which our own questions have added to.

@@ -3,6 +3,7 @@
 use crate::classified::ClassifiedScene;
 use crate::parting::{self, Since, Witness};
 use crate::{failure, last_moments};
+use hangdog_model::{CallLane, words};
 use hangdog_model::{
     Certainty, Collective, Ending, Finding, Group, History, Kind, Process, Scene, SlowCause, Verdict, signal_name,
 };
@@ -30,8 +31,10 @@ fn fill_in_members(scene: &mut Scene) -> u32 {
     }
     seen.insert(Group::DEFAULT.to_owned(), (0..size.min(Process::MOST_STAND_INS)).collect());
     let runs = HashMap::<_, _>::from_iter(seen.into_iter().map(|(name, ranks)| (name, Group::runs(ranks))));
-    for group in histories(scene).flat_map(|(_, history)| &mut history.groups).filter(|it| it.members.is_empty()) {
-        group.members.clone_from(&runs[&group.name]);
+    for group in histories(scene).flat_map(|(_, history)| &mut history.groups) {
+        if group.members.is_empty() || group.name == Group::DEFAULT {
+            group.members.clone_from(&runs[&group.name]);
+        }
     }
     size.min(Process::MOST_STAND_INS)
 }
@@ -143,25 +146,43 @@ fn crash(scene: &Scene, first: &Ending) -> Finding {
     finding
 }
 
+fn last_calls(scene: &Scene, first: Option<u32>) -> Vec<CallLane> {
+    let witnesses =
+        scene.processes.iter().filter_map(|it| Some(Witness::new(it.rank?, it.trail.as_ref()?, Since::Nothing)));
+    parting::last_calls(&Vec::from_iter(witnesses), first)
+}
+
+fn unknown(summary: String) -> Finding {
+    Finding { cause: Some(SlowCause::Unknown), ..Finding::new(Verdict::Slow, SlowCause::Unknown, summary) }
+}
+
+/// For dumps in which every call is marked as finished. That shows the job to be well only if every rank has left one.
+fn in_doubt(scene: &Scene) -> Option<Finding> {
+    let silent = Vec::from_iter(scene.processes.iter().filter(|it| it.recorder_is_silent).filter_map(|it| it.rank));
+    let summary = format!(
+        "the dumps show no unfinished call, though gloo marks one that has timed out as finished; if the job hung, look at {}, of which there is no dump",
+        words::ranks(silent.iter().copied())
+    );
+    (!silent.is_empty()).then(|| Finding { last_calls: last_calls(scene, None), ..unknown(summary) })
+}
+
 fn stall(scene: &Scene, ignore: &[Regex]) -> Option<Finding> {
     let case = ClassifiedScene::new(scene, ignore);
     let mains = || scene.processes.iter().map(|process| (process, &process.threads[0]));
     let is_in_a_call = mains().any(|(process, main)| crate::calls::call_of(&case, process, main).is_some());
     let mut cores = mains().filter(|(process, _)| !process.is_stand_in()).peekable();
     if !is_in_a_call && cores.peek().is_none() {
-        return None;
+        return in_doubt(scene);
     }
     let is_running = |(process, main): (&Process, &hangdog_model::Thread)| {
         main.wait.is_none() && crate::calls::call_of(&case, process, main).is_none()
     };
     if !is_in_a_call && cores.any(is_running) {
         let summary = "the job was running when its core files were made, and they cannot show whether it got anywhere";
-        let finding = Finding::new(Verdict::Slow, SlowCause::Unknown, summary.to_owned());
         return Some(Finding {
-            cause: Some(SlowCause::Unknown),
             groups: case.groups(&[]),
             blind_spots: case.blind_spots(),
-            ..finding
+            ..unknown(summary.to_owned())
         });
     }
     let mut finding = case.diagnose();
@@ -171,10 +192,7 @@ fn stall(scene: &Scene, ignore: &[Regex]) -> Option<Finding> {
         finding.certainty = Some(Certainty::Suspected);
     }
     if finding.parting.is_none() {
-        let witnesses =
-            scene.processes.iter().filter_map(|it| Some(Witness::new(it.rank?, it.trail.as_ref()?, Since::Nothing)));
-        finding.last_calls =
-            parting::last_calls(&Vec::from_iter(witnesses), finding.culprits.first().and_then(|it| it.rank));
+        finding.last_calls = last_calls(scene, finding.culprits.first().and_then(|it| it.rank));
     }
     Some(finding)
 }

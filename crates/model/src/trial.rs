@@ -103,7 +103,7 @@ pub enum NoteKind {
     Unseen,
     Interrupted,
     Watcher,
-    /// Some of the files in a folder of dumps are missing, or could not be read.
+    /// Some of the files in a folder of dumps could not be read.
     Dumps,
     #[default]
     #[serde(other)]

@@ -23,15 +23,15 @@ fn difference_in_words(difference: &Difference, is_past: bool) -> String {
 
 /// The sentences on the place of the parting and its branches.
 fn place(parting: &Parting) -> Vec<String> {
-    let when = parting.after.as_ref().map_or("at the first call".to_owned(), |call| format!("after {call}"));
-    let mut lines = vec![format!("the ways parted {when}")];
+    let mut lines = Vec::from_iter(parting.after.iter().map(|call| format!("the ways parted after {call}")));
     for (index, branch) in parting.branches.iter().enumerate() {
         let lead = match index {
             _ if parting.is_at_branch => "at",
             0 => "perhaps at",
             _ => "or at",
         };
-        lines.push(format!("{lead}  {}", quoted(branch)));
+        let start = if lines.is_empty() { "the ways parted " } else { "" };
+        lines.push(format!("{start}{lead}  {}", quoted(branch)));
     }
     lines
 }
@@ -45,7 +45,7 @@ fn is_shown(lane: &CallLane, finding: &Finding) -> bool {
         && finding
             .groups
             .iter()
-            .any(|group| group.blamed == lane.blamed && places(&group.frames) == places(&lane.frames))
+            .any(|group| group.blamed >= lane.blamed && places(&group.frames) == places(&lane.frames))
 }
 
 fn labelled(label: &str, lines: Vec<String>) -> String {

@@ -18,7 +18,7 @@ const LONGEST_NOTE: usize = 2000;
 
 #[derive(Args)]
 #[command(
-    after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job. With --dumps also 1 crashed, and 0 if nothing is amiss."
+    after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job. With --dumps: 1 crashed, 4 cannot tell, 0 nothing amiss."
 )]
 pub struct Options {
     /// The job's topmost process, such as torchrun, mpirun or pytest
@@ -76,12 +76,9 @@ fn from_dumps(folder: &Path, options: Options, invocation: &Invocation) -> Resul
     let finding = hangdog_judge::dumps::explain(&mut scene, &judging.ignored());
     let verdict = finding.as_ref().map_or(Verdict::Pass, |finding| finding.verdict);
     let mut trial = Trial { number: 1, verdict, finding, ..Trial::default() };
-    let silent = words::ranks(scene.processes.iter().filter(|it| it.recorder_is_silent).filter_map(|it| it.rank));
-    let has_gaps = verdict == Verdict::Pass && scene.processes.iter().any(|process| process.recorder_is_silent);
-    let gaps = has_gaps.then(|| format!("no call in the dumps is unfinished, but there is none of {silent}"));
-    let unread = (!errors.is_empty()).then(|| words::clipped(&errors.join("; "), LONGEST_NOTE));
-    let notes = Vec::from_iter(unread.into_iter().chain(gaps));
-    trial.notes.extend((!notes.is_empty()).then(|| Note::new(NoteKind::Dumps, notes.join("; "))));
+    if !errors.is_empty() {
+        trial.notes.push(Note::new(NoteKind::Dumps, words::clipped(&errors.join("; "), LONGEST_NOTE)));
+    }
     evidence::save_scene(&session, &mut trial, &scene);
     let result = session.append(&Event::Trial(Box::new(trial)));
     session.finish(result)

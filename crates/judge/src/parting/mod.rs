@@ -175,13 +175,14 @@ pub fn among_exchanges(witnesses: &[Witness], suspects: &[u32]) -> Option<Parted
     Some(with_last_shared_call(parted))
 }
 
-/// Why ranks with no recorder are in two different calls, each of which its witnesses name.
+/// Why ranks with no recorder are in calls at two different places.
 pub fn by_stacks(witnesses: &[Witness]) -> Option<Parted> {
     let is_in_a_call =
         |it: &Witness| matches!(it.since, Since::Left(_) | Since::Unrecorded(_)) && it.trail.history.is_none();
-    let classes =
-        Some(witnesses).filter(|all| all.iter().all(is_in_a_call)).map(|all| grouped(all, |it| it.since.clone()))?;
-    let ways: [(Since, Vec<&Witness>); 2] = classes.try_into().ok()?;
+    let place =
+        |it: &&Witness| (it.since.clone(), Vec::from_iter(it.trail.scopes.iter().map(|scope| scope.frame.place())));
+    let classes = Some(witnesses).filter(|all| all.iter().all(is_in_a_call)).map(|all| grouped(all, place))?;
+    let ways: [(_, Vec<&Witness>); 2] = classes.try_into().ok()?;
     let parted = explain(&ways.map(|(_, ranks)| Way { ranks, at: None }), &code_of(witnesses));
     Some(parted).filter(|it| !it.parting.branches.is_empty() || !it.parting.values.is_empty())
 }

@@ -104,7 +104,11 @@ fn read_recorder(found: &Found, trails: &mut Trails, sources: &mut Sources) -> R
     }
     let memory = Memory::none();
     sources.set_time(memory.pid, found.written);
-    let history = trails.history(&[dump], &memory, sources);
+    let has_timed_out = crate::flight::history::ends_in_a_timeout(&dump, found.written);
+    let mut history = trails.history(&[dump], &memory, sources);
+    if let Some(last) = history.calls.last_mut() {
+        last.finished &= !has_timed_out;
+    }
     Ok(trails.finish(Some(history), Vec::new(), &memory, sources))
 }
 

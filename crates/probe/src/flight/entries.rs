@@ -89,7 +89,7 @@ impl Entry {
         }
     }
 
-    fn is_on_device(&self) -> bool {
+    pub fn is_on_device(&self) -> bool {
         !["gloo:", "mpi:"].iter().any(|backend| self.profiling_name.starts_with(backend))
     }
 

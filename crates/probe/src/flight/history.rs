@@ -7,6 +7,7 @@ use hangdog_model::{CallKind, CallSite, Frame, Group, History, PastCall};
 use hangdog_runtimes::{Role, Roled};
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::SystemTime;
 
 /// Of each recorder, the latest are kept.
 const MOST_CALLS: usize = 10_000;
@@ -33,6 +34,7 @@ struct Row<'a> {
     id: i64,
     number: i64,
     time: i64,
+    timeout_ms: i64,
     finished: bool,
     /// For the making of a group, the name and the members of that group.
     makes: &'a str,
@@ -57,6 +59,7 @@ impl<'a> Row<'a> {
                 "record_id" => row.id = value.integer(),
                 "collective_seq_id" | "seq_id" => row.number = value.integer(),
                 "time_created_ns" => row.time = value.integer(),
+                "timeout_ms" => row.timeout_ms = value.integer(),
                 "retired" => row.finished |= value.integer() != 0,
                 "state" => row.finished |= value.text() == "completed",
                 "makes" => row.makes = value.text(),
@@ -100,8 +103,11 @@ fn members(dumps: &[Pickle]) -> BTreeMap<String, Vec<u32>> {
             members.insert(name.to_owned(), ranks_in(dump.items(ranks)));
         }
     }
-    // gloo's recorder files its one list under no name, and that list is the last group's.
-    members.retain(|name, ranks| !name.is_empty() && !ranks.is_empty());
+    // gloo's recorder files one list under no name. It is empty once there are subgroups, and until then is of all ranks.
+    members.retain(|_, ranks| !ranks.is_empty());
+    if let Some(all) = members.remove("").filter(|ranks| ranks.iter().copied().eq(0..ranks.len() as u32)) {
+        members.entry(Group::DEFAULT.to_owned()).or_insert(all);
+    }
     members
 }
 
@@ -228,6 +234,18 @@ impl Builder<'_> {
         }
         calls
     }
+}
+
+/// Whether a dump was written just after its last call had run out of time. Nothing else shows that, since gloo marks
+/// a call that has failed as finished.
+pub fn ends_in_a_timeout(dump: &Pickle, written: SystemTime) -> bool {
+    const LONGEST_DELAY_SECONDS: f64 = 30.0;
+    /// A file's time is coarser than the recorder's.
+    const SLACK_SECONDS: f64 = 0.05;
+    let Some(&last) = dump.items(dump.get(dump.root, "entries")).last() else { return false };
+    let (row, written) = (Row::read(dump, last), written.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
+    let delay = written.as_secs_f64() - row.time as f64 / 1e9 - row.timeout_ms as f64 / 1e3;
+    !row.entry(dump).is_on_device() && row.timeout_ms > 0 && (-SLACK_SECONDS..LONGEST_DELAY_SECONDS).contains(&delay)
 }
 
 /// The history in these dumps of one rank.

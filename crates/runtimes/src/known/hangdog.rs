@@ -8,6 +8,8 @@ pub const HANGDOG: Runtime = Runtime {
     frames: &[
         (Helper, Python("*/hangdog/_flight.py", &["_serve"])),
         (Shim, Python("*/hangdog/_flight.py", &["new_process_group", "update_default_pg"])),
+        // The copy that the keeper makes is gone by the time that a core file is read.
+        (LinkedIn, Python("*/.hangdog-*/python/*", &["*"])),
         (Shim, Python("*/hangdog/_journal.py", &["*"])),
         (Shim, Python("*/hangdog/_last.py", &["*"])),
         (Shim, Python("*/python/shim/*", &["*"])),

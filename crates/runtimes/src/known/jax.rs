@@ -7,6 +7,8 @@ pub const JAX: Runtime = Runtime {
     packages: &[("jax", "version.py")],
     frames: &[
         (NamedCollective, Python("*/jax/experimental/multihost_utils.py", &["*"])),
+        (NamedCollective, Python("*/jax/_src/distributed.py", &["shutdown"])),
+        (Leaves, Python("*/jax/_src/distributed.py", &["shutdown"])),
         (Plumbing, Python("*/jax/_src/*", &["*"])),
     ],
     variables: &["JAX_*", "XLA_FLAGS"],

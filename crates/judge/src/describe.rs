@@ -8,7 +8,7 @@ use crate::phrases::{grouped, listed, on_host, process_name};
 use crate::threads;
 use hangdog_model::{Culprit, Pid, Process, StackGroup, Trace, WaitKind, telling_frame, words};
 use hangdog_model::{Ending, Frame, interrupted};
-use hangdog_runtimes::framework_frame;
+use hangdog_runtimes::framework_frames;
 use hangdog_runtimes::{Role, any_has, device_wait};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -239,7 +239,7 @@ impl ClassifiedScene<'_> {
                 blamed,
                 has_ranks,
                 frames,
-                within: framework_frame(&self.threads[&tids[0]].1.stack).cloned(),
+                within: framework_frames(&self.threads[&tids[0]].1.stack).next().cloned(),
                 waits_for: waits_for.into_iter().collect(),
             }
         };

@@ -7,7 +7,7 @@ use crate::parting::{self, Parted};
 use crate::phrases::process_name;
 use crate::printed::lost_a_peer;
 use hangdog_model::{Culprit, Ending, Finding, Scene, StackGroup, Verdict, telling_frame, words};
-use hangdog_runtimes::framework_frame;
+use hangdog_runtimes::framework_frames;
 
 const MOST_GROUPS: usize = 8;
 
@@ -25,7 +25,7 @@ fn crashed_group(first: &Ending) -> Option<StackGroup> {
         blamed: true,
         has_ranks: first.rank.is_some(),
         frames,
-        within: framework_frame(&first.stack).cloned(),
+        within: framework_frames(&first.stack).next().cloned(),
         waits_for: Vec::new(),
     })
 }

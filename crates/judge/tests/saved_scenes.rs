@@ -4,7 +4,7 @@
 
 use flate2::read::GzDecoder;
 use hangdog_judge::{Assessment, ClassifiedScene, explain_slowness};
-use hangdog_model::{Frame, Pid, Process, Scene, SlowCause, Thread, Wait, WaitKind};
+use hangdog_model::{Frame, Parting, Pid, Process, Scene, SlowCause, Thread, Wait, WaitKind};
 use std::collections::BTreeMap;
 use std::fs;
 
@@ -13,6 +13,15 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scenes");
 fn scene(name: &str) -> Scene {
     let file = fs::File::open(format!("{FOLDER}/{name}.json.gz")).unwrap();
     serde_json::from_str(&std::io::read_to_string(GzDecoder::new(file)).unwrap()).unwrap()
+}
+
+fn parting(parting: &Parting) -> Vec<String> {
+    let certainty = if parting.is_at_branch { "at" } else { "perhaps at" };
+    let lanes = parting.lanes.iter().map(|lane| format!("{}: {} in {}", lane.who, lane.call.what, lane.call.site));
+    let branches =
+        parting.branches.iter().map(|it| format!("{certainty} {}", it.source.as_deref().unwrap_or_default()));
+    let values = parting.values.iter().map(|it| format!("{}: {} or {}", it.name, it.sides[0].value, it.sides[1].value));
+    lanes.chain(branches).chain(values).map(|line| format!("parting: {line}")).collect()
 }
 
 /// The assessment and the culprits, and then each process with the rule that each of its threads falls under.
@@ -24,7 +33,9 @@ fn judgement(scene: &Scene) -> String {
         Assessment::Stalled(_) => {
             let finding = case.diagnose();
             let mut lines = vec![format!("{} {}: {}", finding.certainty.unwrap(), finding.signature, finding.summary)];
-            lines.extend(finding.culprits.iter().map(|it| format!("culprit: rank {:?}, {}", it.rank, it.reason)));
+            let who = |rank: Option<u32>| rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
+            lines.extend(finding.culprits.iter().map(|it| format!("culprit: {}{}", who(it.rank), it.reason)));
+            lines.extend(finding.parting.iter().flat_map(parting));
             lines.extend(finding.blind_spots.iter().map(|spot| format!("blind spot: {spot}")));
             lines
         }

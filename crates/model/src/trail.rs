@@ -10,7 +10,7 @@ pub struct Trail {
     /// It is `None` where the rank has no flight recorder, or that did not answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<History>,
-    /// The user's Python frames that the rank is in, innermost first.
+    /// The framework's telling frames and then the user's Python frames that the rank is in, innermost first.
     pub scopes: Vec<Scope>,
     /// The functions that those frames and the history's calls are in. In a scene, only one trail holds each.
     pub outlines: Vec<Outline>,
@@ -75,7 +75,7 @@ impl Group {
 pub struct CallSite {
     /// A digest of the whole Python stack, which is the same on every rank that comes the same way.
     pub id: u64,
-    /// The framework's telling frame if there is one, and then the user's frames, innermost first.
+    /// The framework's telling frames, and then the user's frames, innermost first.
     pub frames: Vec<Frame>,
 }
 
@@ -125,7 +125,7 @@ impl History {
     }
 }
 
-/// One of the user's frames, with the values that its code can see.
+/// A Python frame, with the values that its code can see.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Scope {
@@ -169,10 +169,25 @@ pub struct Branch {
     pub tests: Vec<String>,
     /// The lines that are run on each way out of it. Where two ranges hold a line, the first counts.
     pub arms: Vec<RangeInclusive<u32>>,
-    pub is_loop: bool,
+    pub form: BranchForm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BranchForm {
+    /// It passes over the rest of one round, as `continue` and a handler do. What it tested may be long gone.
+    Skip,
+    /// It leaves a loop or a function.
+    Exit,
+    Loop,
+    Choice,
 }
 
 impl Branch {
+    pub fn is_loop(&self) -> bool {
+        self.form == BranchForm::Loop
+    }
+
     pub fn arm_of(&self, line: u32) -> Option<usize> {
         self.arms.iter().position(|arm| arm.contains(&line))
     }

@@ -6,16 +6,16 @@ use crate::memory::Memory;
 use crate::ownership::{CodeGlobs, Ownership};
 use crate::python::{Heap, Layout, Runtime, values};
 use crate::sources::Sources;
-use hangdog_model::{Frame, History, Outline, Scope, Trail, user_frame};
-use hangdog_runtimes::framework_frame;
+use hangdog_model::{Frame, History, Outline, Scope, Trail};
+use hangdog_runtimes::framework_frames;
 use std::collections::HashSet;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-const MOST_SCOPES: usize = 16;
 const MOST_OUTLINES: usize = 64;
-const MOST_FRAMES_OF_A_SITE: usize = 32;
+/// Of the user's frames in one stack, and of the framework's.
+const MOST_FRAMES: usize = 16;
 
 /// Puts trails together, and remembers what the ranks of one job have in common.
 #[derive(Default)]
@@ -36,13 +36,18 @@ fn mark_and_quote(stack: &mut [Frame], memory: &Memory, sources: &mut Sources) {
     }
 }
 
+/// The framework's telling frames and then the user's Python frames, innermost first.
+fn telling(stack: &[Frame]) -> impl Iterator<Item = &Frame> {
+    let own = stack.iter().filter(|frame| frame.user && frame.python);
+    framework_frames(stack).take(MOST_FRAMES).chain(own.take(MOST_FRAMES))
+}
+
 impl Trails {
     /// The history in a rank's dumps. A group that has no name of the job's is named for the variable that it was put in.
     pub fn history(&mut self, dumps: &[Pickle], memory: &Memory, sources: &mut Sources) -> History {
         let mut describe = |mut stack: Vec<Frame>| {
             mark_and_quote(&mut stack, memory, sources);
-            let own = stack.iter().filter(|frame| frame.user).take(MOST_FRAMES_OF_A_SITE);
-            framework_frame(&stack).into_iter().chain(own).cloned().collect()
+            telling(&stack).cloned().collect()
         };
         let mut history = history::build(dumps, &mut self.sites, &mut describe);
         for group in history.groups.iter_mut().filter(|group| group.label.is_none() && group.made_at != 0) {
@@ -63,7 +68,8 @@ impl Trails {
     ) -> Trail {
         let of_calls = history.iter().flat_map(|history| history.sites.iter().rev()).flat_map(|site| &site.frames);
         let mut outlines = Vec::new();
-        for frame in scopes.iter().map(|scope| &scope.frame).chain(of_calls).filter(|frame| frame.user) {
+        let own = of_calls.filter(|frame| frame.user);
+        for frame in scopes.iter().map(|scope| &scope.frame).chain(own) {
             if outlines.len() < MOST_OUTLINES
                 && self.outlined.insert((frame.file_name().to_owned(), frame.line.unwrap_or(0)))
             {
@@ -88,7 +94,7 @@ fn variable_set_at(frame: &Frame, memory: &Memory, sources: &mut Sources) -> Opt
     name.rsplit('.').next().filter(|name| !["g", "pg", "grp", "group", "_"].contains(name)).map(str::to_owned)
 }
 
-/// The user's frames of a thread's stack, with their values if there is a heap to read them from.
+/// The telling frames of a thread's stack, with their values if there is a heap to read them from.
 pub fn scopes(stack: &[Frame], python: Option<(&Heap, u64)>) -> Vec<Scope> {
     let mut live = python.and_then(|(heap, thread_id)| heap.frames(thread_id)).unwrap_or_default();
     let mut scope = |frame: &Frame| {
@@ -99,7 +105,7 @@ pub fn scopes(stack: &[Frame], python: Option<(&Heap, u64)>) -> Vec<Scope> {
         let values = python.zip(found).map(|((heap, _), found)| values::of_frame(heap, &found));
         Scope { frame: frame.clone(), values: values.unwrap_or_default() }
     };
-    stack.iter().filter(|frame| frame.user && frame.python).take(MOST_SCOPES).map(&mut scope).collect()
+    telling(stack).map(&mut scope).collect()
 }
 
 /// Splits the pickles that a shim has sent one after another.
@@ -123,25 +129,26 @@ pub fn of_ending_rank(
     let &[major, minor] = header.items(header.get(header.root, "python")) else { return None };
     let layout = Layout::of(major.integer() as u64, minor.integer() as u64).filter(|_| with_values);
     let heap = layout.map(|layout| Heap::new(&memory, Runtime { layout, address: 0 }));
-    let mut scope = |&given: &Item| {
-        let field = |key| header.get(given, key);
-        let mut stack = [Frame {
-            function: field("name").text().to_owned(),
-            file: Some(field("filename").text().to_owned()),
-            line: Some(field("line").integer() as u32).filter(|&line| line > 0),
-            python: true,
-            ..Frame::default()
-        }];
-        mark_and_quote(&mut stack, &memory, &mut sources);
-        let frame = user_frame(&stack)?.clone();
-        let values = heap.as_ref().and_then(|heap| match field("globals") {
-            Item::Integer(globals) => Some(values::of_globals(heap, globals as u64)),
-            _ => Some(values::of_frame(heap, &heap.frame_of_object(field("address").integer() as u64)?)),
-        });
-        Some(Scope { frame, values: values.unwrap_or_default() })
+    let given = header.items(header.get(header.root, "frames"));
+    let frame = |&given: &Item| Frame {
+        function: header.get(given, "name").text().to_owned(),
+        file: Some(header.get(given, "filename").text().to_owned()),
+        line: Some(header.get(given, "line").integer() as u32).filter(|&line| line > 0),
+        python: true,
+        ..Frame::default()
     };
-    let scopes =
-        header.items(header.get(header.root, "frames")).iter().filter_map(&mut scope).take(MOST_SCOPES).collect();
+    let mut stack = Vec::from_iter(given.iter().map(frame));
+    mark_and_quote(&mut stack, &memory, &mut sources);
+    let values = |frame: &Frame| {
+        let (heap, given) = (heap.as_ref()?, given[stack.element_offset(frame)?]);
+        Some(match header.get(given, "globals") {
+            Item::Integer(globals) => values::of_globals(heap, globals as u64),
+            _ => values::of_frame(heap, &heap.frame_of_object(header.get(given, "address").integer() as u64)?),
+        })
+    };
+    let scopes = telling(&stack)
+        .map(|frame| Scope { frame: frame.clone(), values: values(frame).unwrap_or_default() })
+        .collect();
     let mut trails = Trails::default();
     let history = (!dumps.is_empty()).then(|| trails.history(dumps, &memory, &mut sources));
     let left_at_seconds = (header.get(header.root, "has_failed").integer() == 0).then_some(0.0);

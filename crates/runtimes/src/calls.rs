@@ -63,6 +63,19 @@ pub fn mpi_call(frame: &Frame) -> Option<String> {
     Some(format!("MPI_{}{}", first.to_ascii_uppercase(), &name[first.len_utf8()..]))
 }
 
+/// The frames that tell a reader what the framework below the user's line is doing, innermost first.
+///
+/// Frameworks stand on each other, and the one that the user has called is the one whose words the user knows.
+pub fn framework_frames(stack: &[Frame]) -> impl Iterator<Item = &Frame> {
+    fn package(frame: &Frame) -> Option<&str> {
+        frame.file.as_deref()?.rsplit_once("-packages/")?.1.split('/').next()
+    }
+    let below = Some(library_call(stack)).filter(|below| below.len() < stack.len()).unwrap_or_default();
+    let telling = below.iter().filter(|frame| frame.python && package(frame).is_some() && !frame.has(Role::Plumbing));
+    let called = telling.clone().next_back().and_then(package);
+    telling.filter(move |frame| package(frame) == called)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,18 +127,4 @@ mod tests {
         assert_eq!(blocking_call(&stack("0x1@libmpich.so.12 MPI_Recv@libmpich.so.12 main@app")), Some(1));
         assert_eq!(blocking_call(&stack("0x1@libmpich.so.12 MPI_Testall@libmpich.so.12 main@app")), None);
     }
-}
-
-/// The innermost frame that tells a reader what the framework below the user's line is doing.
-///
-/// Frameworks stand on each other, and the one that the user has called is the one whose words the user knows.
-pub fn framework_frame(stack: &[Frame]) -> Option<&Frame> {
-    fn package(frame: &Frame) -> Option<&str> {
-        frame.file.as_deref()?.rsplit_once("-packages/")?.1.split('/').next()
-    }
-    let below = library_call(stack);
-    let mut telling =
-        below.iter().filter(|frame| frame.python && package(frame).is_some() && !frame.has(Role::Plumbing));
-    let called = package(telling.clone().next_back().filter(|_| below.len() < stack.len())?);
-    telling.find(|frame| package(frame) == called)
 }

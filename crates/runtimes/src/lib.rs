@@ -14,7 +14,7 @@ pub mod python_objects;
 mod role;
 mod runtime;
 
-pub use calls::{DeviceWait, blocking_call, device_wait, framework_frame, mpi_call, returning_call};
+pub use calls::{DeviceWait, blocking_call, device_wait, framework_frames, mpi_call, returning_call};
 pub use known::slurm::srun;
 pub use last_words::{before_epilogue, crash_in, timeout_in, unfinalized_rank_in};
 pub use lookup::{

@@ -25,7 +25,8 @@ pub enum Role {
     RecordedBackend,
     /// Is a communication call that involves only some ranks, or waits for one that was begun earlier.
     PointToPoint,
-    /// Is a collective of a framework that has no flight recorder, and is named for its operation.
+    /// Is a call that may wait for a collective, in a framework with no flight recorder. It may also wait for work of
+    /// its own, so it is never proof.
     NamedCollective,
     /// Takes its rank out of the job's communication for good.
     Leaves,

@@ -7,6 +7,7 @@ mod chaos;
 mod cluster;
 mod containment;
 mod damaged_records;
+mod dumps;
 mod explaining;
 mod failures;
 #[path = "../../src/fuzz.rs"]
@@ -21,6 +22,7 @@ mod link;
 mod looping;
 mod loops;
 mod output;
+mod parting;
 mod profiles;
 mod python;
 mod recipes;

@@ -91,6 +91,7 @@ def runs_a_microbatch_fewer():
     for number in range(4):
         microbatches = 3 if (RANK, number) == (1, 2) and IS_FAULTY else 4
         pass_on(microbatches, RANK - 1, RANK + 1)
+        time.sleep(3 * ((RANK, number) == (1, 2) and not IS_FAULTY))
         pass_on(microbatches, RANK + 1, RANK - 1)
 
 
@@ -117,6 +118,11 @@ def raises_beside_a_thread():
         threading.Thread(target=threading.Event().wait).start()
         raise ValueError("the shard is empty")
     step()
+
+
+def does_all_of_it():
+    for scenario in (stops_early, skips_one_call_early, takes_the_wrong_group, runs_a_microbatch_fewer, reads_null):
+        scenario()
 
 
 def dumps_at_its_timeout():

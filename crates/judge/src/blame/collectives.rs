@@ -6,6 +6,7 @@ use crate::calls::{Call, call_of, queue};
 use crate::classified::ClassifiedScene;
 use crate::phrases::{grouped, listed};
 use hangdog_model::{Certainty, Pid};
+use hangdog_runtimes::{Role, any_has};
 use std::collections::HashSet;
 
 pub fn call(case: &ClassifiedScene, party: &Party) -> Option<Call> {
@@ -32,7 +33,10 @@ pub fn blame(case: &ClassifiedScene, ranks: &[Party]) -> Option<Blame> {
         let is_named = inside.iter().any(|party| call(case, party).is_some_and(|call| !call.is_point_to_point));
         // A call on a device may only be queued behind a long kernel, in a group of its own.
         let are_on_hosts = inside.iter().all(|party| case.awaited_runtime(party.lead()).is_none());
-        let certainty = if all_seen && is_named && are_on_hosts { Certainty::Proven } else { Certainty::Suspected };
+        let may_compute =
+            inside.iter().any(|party| any_has(&case.threads[&party.lead()].1.stack, Role::NamedCollective));
+        let certainty =
+            if all_seen && is_named && are_on_hosts && !may_compute { Certainty::Proven } else { Certainty::Suspected };
         return Some(mismatch(case, &inside, certainty, |party| call(case, party)));
     }
     let odd = vote::minority(case, &inside, |party| vote::place(case, party));

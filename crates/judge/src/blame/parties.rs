@@ -20,6 +20,10 @@ pub fn ranks(case: &ClassifiedScene) -> Vec<Party> {
     let leaders = case.scene.processes.iter().filter(|process| case.cast.leads_rank(process));
     let party = |leader: &Process| {
         let within = |tid| {
+            // One that is in a call to its peers waits for them, and not for its own threads.
+            if threads::is_in_blocking_call(case.threads[&tid].1) && case.awaited_runtime(tid).is_none() {
+                return Vec::new();
+            }
             let awaited = graph::awaited_or_named(case, tid);
             let is_own = |other: &Pid| case.threads[other].0.rank == leader.rank;
             let is_idle_helper = |other: &Pid| {

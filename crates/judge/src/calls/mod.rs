@@ -76,7 +76,7 @@ pub fn call_of(case: &ClassifiedScene, process: &Process, thread: &Thread) -> Op
     } else if let Some(frame) = library.iter().rfind(|frame| frame.has(Role::RecordedCall)) {
         Some(Call::named(frame.bare_name().to_owned(), frame))
     } else if let Some(frame) = library.iter().rfind(|frame| frame.has(Role::NamedCollective)) {
-        Some(Call::named(frame.bare_name().to_owned(), frame))
+        Some(Call::named(frame.bare_name().rsplit("::").next().unwrap_or_default().to_owned(), frame))
     } else {
         let is_in_backend = thread.python.is_some() && any_has(library, Role::RecordedBackend);
         is_in_backend.then(|| Call::unnamed("a torch.distributed wait"))

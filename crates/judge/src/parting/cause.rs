@@ -3,7 +3,7 @@
 use super::code::{Candidate, Code};
 use super::values::{self, Variable};
 use super::witness::Witness;
-use hangdog_model::{Difference, Frame};
+use hangdog_model::{BranchForm, Difference, Frame};
 use std::collections::HashSet;
 
 const MOST_BRANCHES: usize = 3;
@@ -43,27 +43,28 @@ impl Comparison<'_> {
         variable.differs() && !variable.differs_by_nature(self.code)
     }
 
+    /// The variables of a branch's own function that these names lead to.
+    fn inputs<'b>(&'b self, candidate: &'b Candidate, names: &'b [&str]) -> impl Iterator<Item = &'b Variable<'b>> {
+        self.variables.iter().filter(move |variable| variable.is_in(&candidate.frame) && variable.is_read_by(names))
+    }
+
     fn tests_the_rank(&self, candidate: &Candidate) -> bool {
-        let tests = Vec::from_iter(candidate.branch.tests.iter().map(String::as_str));
-        let holds_it =
-            |variable: &Variable| variable.is_among(&tests) && variable.depth() == 0 && variable.is_the_rank();
-        !self.is_of_one_rank && (candidate.tests_the_rank() || self.variables.iter().any(holds_it))
+        let holds_it = |variable: &Variable| variable.depth() == 0 && variable.is_the_rank();
+        !self.is_of_one_rank && (candidate.tests_the_rank() || self.inputs(candidate, &candidate.tests()).any(holds_it))
     }
 
     fn evidence(&self, candidate: &Candidate) -> Evidence {
-        let inputs = || self.variables.iter().filter(|variable| variable.is_among(&candidate.inputs));
-        let tests = Vec::from_iter(candidate.branch.tests.iter().map(String::as_str));
-        let is_known = |name: &&str| {
-            inputs().any(|it| it.is_among(&[name]) && (it.is_size() || it.depth() == name.matches('.').count()))
-        };
-        let is_direct = |variable: &Variable| variable.is_among(&tests) && self.is_telling(variable);
-        if self.tests_the_rank(candidate) || inputs().any(|it| is_direct(it) && it.is_discrete()) {
+        let tests = candidate.tests();
+        let differing = |names| self.inputs(candidate, names).filter(|variable| self.is_telling(variable));
+        if self.tests_the_rank(candidate) || differing(&tests).any(Variable::is_discrete) {
             Evidence::Strong
-        } else if inputs().any(|it| is_direct(it) || self.is_telling(it) && it.is_discrete()) {
-            Evidence::Weak
-        } else if tests.is_empty() || !tests.iter().all(is_known) {
+        } else if candidate.branch.form == BranchForm::Skip {
             Evidence::Unknown
-        } else if candidate.branch.is_loop {
+        } else if differing(&tests).next().is_some() || differing(&candidate.inputs).any(Variable::is_discrete) {
+            Evidence::Weak
+        } else if tests.is_empty() || tests.iter().any(|&name| self.inputs(candidate, &[name]).next().is_none()) {
+            Evidence::Unknown
+        } else if candidate.branch.is_loop() && !self.inputs(candidate, &tests).any(Variable::differs) {
             Evidence::RuledOut
         } else {
             Evidence::Against
@@ -73,17 +74,19 @@ impl Comparison<'_> {
     /// What the branches test comes first, then what the calls are given, and then whatever else stands out.
     fn values(&self, shown: &[&Candidate], arguments: &[&str], is_at_branch: bool) -> Vec<Difference> {
         let tests = Vec::from_iter(shown.iter().flat_map(|it| &it.branch.tests).map(String::as_str));
+        let may_be_stale = shown.iter().any(|it| it.branch.form == BranchForm::Skip);
         let inputs = Vec::from_iter(shown.iter().flat_map(|it| it.inputs.iter().copied()));
         let tier = |variable: &Variable| {
             let is_tested_rank = variable.is_the_rank() && variable.differs() && !self.is_of_one_rank;
             match self.is_telling(variable) {
-                is_telling if variable.is_among(&tests) && (is_telling || is_tested_rank) => Some(0),
+                true if may_be_stale && !variable.is_discrete() => None,
+                is_telling if variable.is_read_by(&tests) && (is_telling || is_tested_rank) => Some(0),
                 false => None,
                 true if !variable.is_discrete() => None,
-                true if variable.is_among(&inputs) => Some(1),
+                true if variable.is_read_by(&inputs) => Some(1),
                 true if is_at_branch => None,
-                true if variable.is_among(arguments) => Some(2),
-                true => (variable.is_size() || variable.is_alike_within_sides()).then_some(3),
+                true if variable.is_read_by(arguments) => Some(2),
+                true => (variable.is_size() || variable.depth() == 0 && variable.is_alike_within_sides()).then_some(3),
             }
         };
         let mut found = Vec::from_iter(self.variables.iter().filter_map(|variable| Some((tier(variable)?, variable))));
@@ -104,18 +107,37 @@ impl Comparison<'_> {
 }
 
 /// `stacks` are those of the two calls, and `sides` the ranks whose values are compared.
+///
+/// The framework's own code is looked into only where the user's is at the same lines, as under a trainer's one call.
 pub fn find<'a>(
     code: &'a Code<'a>,
     stacks: [&[Frame]; 2],
     sides: [&[&'a Witness<'a>]; 2],
     is_of_one_rank: bool,
 ) -> Cause {
-    let comparison = Comparison { code, variables: values::compare(sides), is_of_one_rank };
+    let own = stacks.map(|stack| &stack[stack.iter().position(|frame| frame.user).unwrap_or(stack.len())..]);
+    let look = |stacks, is_own: bool| {
+        let variables = values::compare(sides).into_iter().filter(|variable| variable.is_users() || !is_own).collect();
+        weigh(&Comparison { code, variables, is_of_one_rank }, stacks)
+    };
+    let cause = look(own, true);
+    let places = |stack: &[Frame]| Vec::from_iter(stack.iter().map(Frame::place));
+    if cause.branches.is_empty() && places(own[0]) == places(own[1]) && places(stacks[0]) != places(stacks[1]) {
+        // A framework tests the rank at every turn, and rightly.
+        return Cause { for_some_ranks: None, ..look(stacks, false) };
+    }
+    cause
+}
+
+fn weigh(comparison: &Comparison, stacks: [&[Frame]; 2]) -> Cause {
+    let Comparison { code, is_of_one_rank, .. } = *comparison;
     let candidates = code.candidates(stacks);
-    let may_differ = |it: &&Candidate| !is_of_one_rank || it.branch.is_loop || !it.tests_the_rank();
+    let may_differ = |it: &&Candidate| !is_of_one_rank || it.branch.is_loop() || !it.tests_the_rank();
     let mut weighed = Vec::from_iter(candidates.iter().filter(may_differ).map(|it| (comparison.evidence(it), it)));
     weighed.retain(|&(evidence, _)| evidence != Evidence::RuledOut);
-    weighed.sort_by_key(|&(evidence, _)| evidence);
+    // A framework has too many branches for a guess among them to help.
+    weighed.retain(|&(evidence, it)| it.frame.user || evidence == Evidence::Strong && !comparison.tests_the_rank(it));
+    weighed.sort_by_key(|&(evidence, candidate)| (evidence, candidate.branch.form));
     let mut places = HashSet::new();
     weighed.retain(|(_, it)| places.insert((it.frame.file_name(), it.branch.line)));
     let best = weighed.first().map(|&(evidence, _)| evidence);
@@ -125,7 +147,7 @@ pub fn find<'a>(
     let shown = Vec::from_iter(weighed.iter().map(|&(_, candidate)| candidate).take(MOST_BRANCHES));
     let is_at_branch = shown.len() == 1 && best <= Some(Evidence::Weak);
     let mut guarded =
-        candidates.iter().filter(|it| !it.branch.is_loop && comparison.tests_the_rank(it)).map(|it| it.holds);
+        candidates.iter().filter(|it| !it.branch.is_loop() && comparison.tests_the_rank(it)).map(|it| it.holds);
     let first = guarded.next().flatten();
     Cause {
         branches: shown.iter().map(|candidate| candidate.as_frame()).collect(),

@@ -21,6 +21,10 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    pub fn tests(&self) -> Vec<&str> {
+        self.branch.tests.iter().map(String::as_str).collect()
+    }
+
     pub fn tests_the_rank(&self) -> bool {
         self.branch.tests.iter().any(|name| names_the_rank(name))
     }
@@ -42,7 +46,7 @@ fn line(frame: &Frame) -> u32 {
 
 impl<'a> Paths<'a> {
     fn of(stacks: [&'a [Frame]; 2]) -> Paths<'a> {
-        let mut inner = stacks.map(|stack| Vec::from_iter(stack.iter().filter(|frame| frame.user)));
+        let mut inner = stacks.map(Vec::from_iter);
         while let [Some(&a), Some(&b)] = [inner[0].last(), inner[1].last()]
             && (a.file_name(), a.bare_name()) == (b.file_name(), b.bare_name())
         {
@@ -70,7 +74,7 @@ impl<'a> Code<'a> {
 
     /// Whether two calls stand in different arms of one test, with neither passed over by an exit.
     pub fn are_alternatives(&self, a: &[Frame], b: &[Frame]) -> bool {
-        let Some([a, b]) = Paths::of([a, b]).fork else { return false };
+        let Some([a, b]) = Paths::of([a, b]).fork.filter(|[frame, _]| frame.user) else { return false };
         let parts_them = |branch: &Branch| {
             let arms = [a, b].map(|frame| branch.arm_of(line(frame)));
             arms == [Some(0), Some(1)] || arms == [Some(1), Some(0)]
@@ -97,7 +101,7 @@ impl<'a> Code<'a> {
     /// The names that the statements of two stacks use, from where those part or else in their innermost frames.
     pub fn arguments(&self, stacks: [&[Frame]; 2]) -> Vec<&'a str> {
         let Paths { fork, inner } = Paths::of(stacks);
-        let innermost = stacks.into_iter().filter_map(hangdog_model::user_frame);
+        let innermost = stacks.into_iter().filter_map(<[Frame]>::first);
         let frames = fork.into_iter().flatten().chain(inner.concat()).chain(innermost);
         frames.flat_map(|frame| self.arguments_at(frame)).collect()
     }
@@ -116,7 +120,7 @@ impl<'a> Code<'a> {
         let decides = |branch: &&Branch| {
             let own = branch.arm_of(line(frame));
             let is_in_statement = branch.arms.first().is_some_and(|arm| arm.contains(&branch.line)) && own == Some(0);
-            !branch.is_loop
+            !branch.is_loop()
                 && (is_in_statement || lines.iter().any(|&line| branch.arm_of(line) == Some(0) && own != Some(0)))
         };
         outline.branches.iter().filter(decides).map(|branch| Code::candidate(outline, branch, frame, None)).collect()
@@ -142,12 +146,10 @@ impl<'a> Code<'a> {
             }
         }
         if fork.is_none() && inner.iter().all(Vec::is_empty) {
-            found.extend(
-                stacks[0].iter().filter(|frame| frame.user).take(2).flat_map(|frame| self.behind_arguments(frame)),
-            );
+            found.extend(stacks[0].iter().take(2).flat_map(|frame| self.behind_arguments(frame)));
         }
         // These go the same way on every rank.
-        let is_fixed = |branch: &Branch| branch.tests == ["__name__"] || branch.is_loop && branch.tests.is_empty();
+        let is_fixed = |branch: &Branch| branch.tests == ["__name__"] || branch.is_loop() && branch.tests.is_empty();
         found.retain(|candidate| !is_fixed(candidate.branch));
         found
     }

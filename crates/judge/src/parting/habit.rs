@@ -43,7 +43,7 @@ pub fn expected(witness: &Witness, at: usize) -> Option<u64> {
 
 /// The place of the send or receive at which a rank left the order of its earlier steps, and that of the call which it
 /// used to make there. The end of an inner loop is no such place until a whole step has shown how long that loop is.
-pub fn departure(witness: &Witness) -> Option<(usize, usize)> {
+fn departure(witness: &Witness) -> Option<(usize, usize)> {
     let is_exchange = |&at: &usize| witness.kind(at).exchange.is_some();
     let places = Vec::from_iter((0..=witness.pending.iter().copied().find(is_exchange)?).filter(is_exchange));
     let calls = Vec::from_iter(places.iter().map(|&at| token(witness, at)));
@@ -55,6 +55,22 @@ pub fn departure(witness: &Witness) -> Option<(usize, usize)> {
         (calls[at - period] != calls[at] && is_of_whole_steps && is_in_last_step)
             .then(|| (places[at], places[at - period]))
     })
+}
+
+/// The place of a collective that a rank waits in and has never made before, where its earlier steps had a send or a
+/// receive, and the place of that.
+fn new_collective(witness: &Witness) -> Option<(usize, usize)> {
+    let at = *witness.pending.first().filter(|&&at| witness.kind(at).exchange.is_none())?;
+    let calls = Vec::from_iter((0..at).map(|at| token(witness, at)));
+    let usual = at - longest_echo(&calls).filter(|echo| echo.length >= echo.period)?.period;
+    (witness.kind(usual).exchange.is_some() && !calls.contains(&token(witness, at))).then_some((at, usual))
+}
+
+/// The one suspect that has left its habit while the others have kept theirs, with where it did and what it used to do.
+pub fn only_one_to_depart<'a>(suspects: &[&'a Witness<'a>]) -> Option<(&'a Witness<'a>, (usize, usize))> {
+    let departures = suspects.iter().filter_map(|&it| Some((it, departure(it).or_else(|| new_collective(it))?)));
+    let [only] = Vec::from_iter(departures)[..] else { return None };
+    Some(only)
 }
 
 #[cfg(test)]

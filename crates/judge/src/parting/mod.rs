@@ -14,7 +14,7 @@ pub use witness::{Since, Witness, exchange_in_words, pending};
 use crate::phrases::grouped;
 use code::Code;
 use fork::Way;
-use hangdog_model::{CallLane, LaneCall, Parting, words};
+use hangdog_model::{CallLane, Frame, LaneCall, Parting, words};
 
 /// How many calls a lane shows on each side of the parting.
 const CALLS_AROUND: usize = 3;
@@ -81,6 +81,11 @@ fn ranks_of(way: &Way) -> Vec<u32> {
     way.ranks.iter().map(|witness| witness.rank).collect()
 }
 
+/// Leaves out all but the innermost of a framework's frames.
+fn shown(frames: Vec<Frame>) -> Vec<Frame> {
+    frames.into_iter().enumerate().filter(|(depth, frame)| frame.user || *depth == 0).map(|(_, frame)| frame).collect()
+}
+
 fn lane(way: &Way, with_size: bool) -> CallLane {
     let (lead, at) = (way.lead(), way.at.unwrap_or(way.lead().len()));
     let calls = |places: std::ops::Range<usize>| places.map(|at| lead.describe(Some(at), false)).collect();
@@ -96,7 +101,7 @@ fn lane(way: &Way, with_size: bool) -> CallLane {
         before: calls(at.saturating_sub(CALLS_AROUND)..at),
         call,
         later: calls(at + 1..lead.len().min(at + 1 + CALLS_AROUND)),
-        frames: lead.frames(way.at),
+        frames: shown(lead.frames(way.at)),
     }
 }
 
@@ -118,7 +123,8 @@ fn put_together(
     let differ_in_size =
         ways[0].call().zip(ways[1].call()).is_some_and(|(a, b)| a.kind.op == b.kind.op && a.kind.what != b.kind.what);
     let lanes = ways.each_ref().map(|way| lane(way, differ_in_size));
-    let cause = cause::find(code, [&lanes[0].frames, &lanes[1].frames], sides, is_of_one_rank);
+    let stacks = ways.each_ref().map(|way| way.lead().frames(way.at));
+    let cause = cause::find(code, [&stacks[0], &stacks[1]], sides, is_of_one_rank);
     let has_gone_on = |way: &Way| way.at.is_some_and(|at| at + 1 < way.lead().len() && !way.lead().is_pending(at));
     let parting = Parting {
         after: None,
@@ -161,12 +167,11 @@ pub fn among_collectives(witnesses: &[Witness]) -> Option<Parted> {
     Some(explain(forks.first()?, &code))
 }
 
-/// Where the one suspect that has left the order of its own sends and receives did so.
+/// Where the one suspect that has left the order of its earlier steps did so, among ranks that send and receive.
 pub fn among_exchanges(witnesses: &[Witness], suspects: &[u32]) -> Option<Parted> {
     let suspects = Some(suspects).filter(|suspects| suspects.len() <= MOST_SUSPECTS)?;
-    let departures =
-        witnesses.iter().filter(|it| suspects.contains(&it.rank)).filter_map(|it| Some((it, habit::departure(it)?)));
-    let [(culprit, (at, usual))] = Vec::from_iter(departures)[..] else { return None };
+    let suspects = Vec::from_iter(witnesses.iter().filter(|witness| suspects.contains(&witness.rank)));
+    let (culprit, (at, usual)) = habit::only_one_to_depart(&suspects)?;
     let ways = [at, usual].map(|at| Way { ranks: vec![culprit], at: Some(at) });
     let others = Vec::from_iter(witnesses.iter().filter(|witness| witness.rank != culprit.rank));
     let (mut parted, _) = put_together(&ways, [&[culprit], &others], &code_of(witnesses), true);

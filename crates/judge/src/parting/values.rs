@@ -3,8 +3,11 @@
 use super::code::{Code, are_related};
 use super::witness::Witness;
 use crate::phrases::{grouped, listed_with};
+use hangdog_model::Scope;
 use hangdog_model::{Difference, Frame, SideValue, Value, words};
 use hangdog_runtimes::names_the_rank;
+use hangdog_runtimes::python_objects::SIZE_ATTRIBUTES;
+use std::collections::HashMap;
 
 /// Of each side, the values of so many ranks are compared.
 const MOST_RANKS: usize = 64;
@@ -20,22 +23,22 @@ pub struct Variable<'a> {
 
 /// The variables that both sides have, innermost first.
 pub fn compare<'a>(sides: [&[&'a Witness<'a>]; 2]) -> Vec<Variable<'a>> {
-    let mut seen = Vec::new();
+    let (mut variables, mut places) = (Vec::new(), HashMap::new());
     for (side, witnesses) in sides.into_iter().enumerate() {
         for witness in witnesses.iter().take(MOST_RANKS) {
-            for scope in &witness.trail.scopes {
-                seen.extend(
-                    scope.values.iter().map(|(path, value)| (&scope.frame, &**path, side, witness.rank, value)),
-                );
+            for Scope { frame, values } in &witness.trail.scopes {
+                for (path, value) in values {
+                    let place = *places.entry((frame.file_name(), frame.bare_name(), path)).or_insert_with(|| {
+                        variables.push(Variable { frame, path, sides: Default::default() });
+                        variables.len() - 1
+                    });
+                    variables[place].sides[side].push((witness.rank, value));
+                }
             }
         }
     }
-    let variable = |(_, all): (_, Vec<(&'a Frame, &'a str, usize, u32, &'a Value)>)| {
-        let of = |side| all.iter().filter(|it| it.2 == side).map(|it| (it.3, it.4)).collect();
-        Variable { frame: all[0].0, path: all[0].1, sides: [of(0), of(1)] }
-    };
-    let all = grouped(seen, |it| (it.0.file_name(), it.0.bare_name(), it.1)).into_iter().map(variable);
-    all.filter(|variable| variable.sides.iter().all(|side| !side.is_empty())).collect()
+    variables.retain(|variable| variable.sides.iter().all(|side| !side.is_empty()));
+    variables
 }
 
 impl<'a> Variable<'a> {
@@ -43,8 +46,18 @@ impl<'a> Variable<'a> {
         self.sides.iter().flatten().map(|&(_, value)| value)
     }
 
-    pub fn is_among(&self, names: &[&str]) -> bool {
-        names.iter().any(|name| are_related(name, self.path))
+    pub fn is_users(&self) -> bool {
+        self.frame.user
+    }
+
+    pub fn is_in(&self, function: &Frame) -> bool {
+        (self.frame.file_name(), self.frame.bare_name()) == (function.file_name(), function.bare_name())
+    }
+
+    /// Whether code that uses these names depends on it. Of what lies inside an object, only its sizes are taken to.
+    pub fn is_read_by(&self, names: &[&str]) -> bool {
+        let is_a_size = self.is_size() || SIZE_ATTRIBUTES.iter().any(|name| self.path.ends_with(name));
+        names.iter().any(|name| are_related(name, self.path) && (is_a_size || self.path.len() <= name.len()))
     }
 
     /// Whether no rank of one side has a value that a rank of the other has.

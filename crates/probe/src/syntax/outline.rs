@@ -1,7 +1,7 @@
 //! The ways through a function: which tests and loops lead to which lines, and which statements set which names.
 
 use super::{Syntax, dotted};
-use hangdog_model::{Branch, Outline, Statement, words};
+use hangdog_model::{Branch, BranchForm, Outline, Statement, words};
 use ruff_python_ast::visitor::{Visitor, walk_expr};
 use ruff_python_ast::{ExceptHandler, Expr, ExprContext, Stmt, StmtFunctionDef};
 use ruff_text_size::{Ranged, TextRange};
@@ -55,11 +55,11 @@ impl Builder<'_> {
         Some(self.syntax.line_of(body.first()?.start())..=self.syntax.line_of(body.last()?.end()))
     }
 
-    fn add(&mut self, at: TextRange, tests: Vec<String>, arms: Vec<Lines>, is_loop: bool) {
+    fn add(&mut self, at: TextRange, tests: Vec<String>, arms: Vec<Lines>, form: BranchForm) {
         let line = self.syntax.line_of(at.start());
         let text = self.syntax.text[self.syntax.line_starts[line as usize - 1].to_usize()..].lines().next();
         let source = words::clipped(text.unwrap_or_default().trim(), 120);
-        self.outline.branches.push(Branch { line, source, tests, arms, is_loop });
+        self.outline.branches.push(Branch { line, source, tests, arms, form });
     }
 
     /// The lines that are passed over if this body is run to its end.
@@ -84,7 +84,7 @@ impl Builder<'_> {
 
     fn add_loop(&mut self, statement: &Stmt, test: &Expr, body: &[Stmt]) {
         let lines = self.syntax.lines(statement.range());
-        self.add(statement.range(), names(test).uses, vec![lines.clone()], true);
+        self.add(statement.range(), names(test).uses, vec![lines.clone()], BranchForm::Loop);
         self.loops.push(lines);
         self.walk(body);
         self.loops.pop();
@@ -95,7 +95,7 @@ impl Builder<'_> {
         found.visit_stmt(statement);
         let lines = self.syntax.lines(statement.range());
         for test in found.conditions {
-            self.add(test.range(), names(test).uses, vec![lines.clone()], false);
+            self.add(test.range(), names(test).uses, vec![lines.clone()], BranchForm::Choice);
         }
         if statement.as_aug_assign_stmt().is_some_and(|it| it.value.is_number_literal_expr()) {
             self.outline.counters.extend(found.sets.clone());
@@ -120,7 +120,12 @@ impl Builder<'_> {
                                 clauses.get(index + 1).map(|next| self.syntax.lines(next.0.cover_offset(choice.end())));
                             let skipped = clauses[index..].iter().find_map(|clause| self.may_skip(clause.2));
                             let arms = [self.span(body), rest, skipped].into_iter().flatten().collect();
-                            self.add(at, names(test).uses, arms, false);
+                            let form = match body.last() {
+                                Some(Stmt::Continue(_)) => BranchForm::Skip,
+                                _ if self.skipped_by(body).is_some() => BranchForm::Exit,
+                                _ => BranchForm::Choice,
+                            };
+                            self.add(at, names(test).uses, arms, form);
                         }
                         self.walk(body);
                     }
@@ -138,7 +143,7 @@ impl Builder<'_> {
                     self.walk(&attempt.body);
                     for ExceptHandler::ExceptHandler(handler) in &attempt.handlers {
                         let arms = [self.span(&handler.body), self.span(&attempt.body), self.skipped_by(&handler.body)];
-                        self.add(handler.range(), Vec::new(), arms.into_iter().flatten().collect(), false);
+                        self.add(handler.range(), Vec::new(), arms.into_iter().flatten().collect(), BranchForm::Skip);
                         self.walk(&handler.body);
                     }
                     self.walk(&attempt.orelse);
@@ -146,10 +151,20 @@ impl Builder<'_> {
                 }
                 Stmt::Match(choice) => {
                     let arms = choice.cases.iter().filter_map(|case| self.span(&case.body)).collect();
-                    self.add(choice.range(), names(&choice.subject).uses, arms, false);
+                    self.add(choice.range(), names(&choice.subject).uses, arms, BranchForm::Choice);
                     choice.cases.iter().for_each(|case| self.walk(&case.body));
                 }
-                Stmt::With(with) => self.walk(&with.body),
+                Stmt::With(with) => {
+                    for test in with.items.iter().flat_map(|item| names(&item.context_expr).conditions) {
+                        self.add(
+                            test.range(),
+                            names(test).uses,
+                            self.span(&with.body).into_iter().collect(),
+                            BranchForm::Choice,
+                        );
+                    }
+                    self.walk(&with.body);
+                }
                 _ => self.add_simple(statement),
             }
         }
@@ -173,7 +188,7 @@ impl Syntax {
         for decorator in function.iter().flat_map(|it| &it.decorator_list) {
             let tests = names(&decorator.expression).uses;
             if tests.iter().any(|name| hangdog_runtimes::names_the_rank(name)) {
-                builder.add(decorator.range(), tests, vec![lines.clone()], false);
+                builder.add(decorator.range(), tests, vec![lines.clone()], BranchForm::Choice);
             }
         }
         builder.walk(function.map_or(&self.body[..], |it| &it.body));

@@ -33,6 +33,7 @@ pub const TORCH: Runtime = Runtime {
         (Plumbing, Python("*torch/distributed/c10d_logger.py", &["*"])),
         (Plumbing, Python("*torch/distributed/_functional_collectives.py", &["*"])),
         (Plumbing, Python("*torch/nn/modules/module.py", &["*"])),
+        (Plumbing, Python("*/_fsdp_collectives.py", &["__call__"])),
         (Plumbing, Python("*torch/autograd/*", &["*"])),
         (Plumbing, Python("*torch/_*.py", &["*"])),
         (Plumbing, Python("*torch/utils/_contextlib.py", &["*"])),

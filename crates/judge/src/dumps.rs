@@ -186,6 +186,12 @@ fn stall(scene: &Scene, ignore: &[Regex]) -> Option<Finding> {
         });
     }
     let mut finding = case.diagnose();
+    // Only the times of the files say that such a call is unfinished, and a slow dump has the same.
+    let is_on_a_device = mains().any(|(process, _)| process.collectives.iter().any(|call| call.is_on_device));
+    if finding.singles_nobody_out && !is_on_a_device && mains().all(|(process, _)| process.is_stand_in()) {
+        let summary = format!("the dumps cannot show whether the last call finished: {}", finding.summary);
+        return Some(Finding { last_calls: last_calls(scene, None), ..unknown(summary) });
+    }
     // Core files are made one after another, so where they disagree the job may only have moved on.
     let has_histories = scene.processes.iter().any(|process| !process.collectives.is_empty());
     if !has_histories && finding.signature.kind() != Some(Kind::LockCycle) {

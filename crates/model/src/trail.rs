@@ -139,6 +139,8 @@ pub struct Scope {
 #[serde(rename_all = "kebab-case")]
 pub enum Value {
     None,
+    /// A variable holds something of which no more is kept than that it is not `None`.
+    Other,
     Flag(bool),
     Integer(i64),
     /// The bits of an `f64`, since JSON has no NaN.

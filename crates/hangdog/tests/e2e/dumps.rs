@@ -70,10 +70,10 @@ fn a_folder_without_dumps_is_refused() {
     scratch.run("inspect --dumps gone").exits(2).says("cannot read gone");
 }
 
-/// Runs a job that writes gloo's dumps when a call has waited for 3 s.
-fn dumped(scenario: &str) -> Scratch {
+/// Runs a job that writes gloo's dumps when a call has waited for so many seconds.
+fn dumped(scenario: &str, seconds: u32) -> Scratch {
     let scratch = Scratch::new();
-    let job = format!("env TIMEOUT=3 python3 JOBS/parting.py dumps_at_its_timeout {scenario}");
+    let job = format!("env TIMEOUT={seconds} python3 JOBS/parting.py dumps_at_its_timeout {scenario}");
     scratch.run(&format!("run --patience 120s --ranks 3 -- {job}"));
     scratch
 }
@@ -81,7 +81,7 @@ fn dumped(scenario: &str) -> Scratch {
 #[test]
 #[ignore = "needs torch"]
 fn gloos_own_dumps_give_the_diagnosis_of_the_live_job() {
-    let scratch = dumped("skips_one_call_early");
+    let scratch = dumped("skips_one_call_early", 3);
     let summary = scratch.run("inspect --json --dumps .").exits(3).json();
     assert_eq!(blamed(&summary), [2]);
     assert_eq!(summary["findings"][0]["parting"]["branches"][0]["source"], "if is_logged:");
@@ -90,7 +90,7 @@ fn gloos_own_dumps_give_the_diagnosis_of_the_live_job() {
 #[test]
 #[ignore = "needs torch"]
 fn the_dumps_of_a_healthy_job_accuse_nobody() {
-    let scratch = dumped("stops_early healthy");
+    let scratch = dumped("stops_early healthy", 600);
     scratch.run("inspect --dumps .").exits(0);
     fs::remove_file(scratch.path("trace_1")).unwrap();
     scratch.run("inspect --dumps .").exits(4).says("rank 1, of which there is no dump");

@@ -52,7 +52,10 @@ fn of_two_ranks_the_one_that_breaks_the_habit_is_blamed_with_its_branch_and_valu
     assert_eq!(told.finding["parting"]["values"][0]["sides"][0], json!({"who": "rank 1", "value": "0.188"}));
     for format in ["markdown", "html"] {
         let page = told.scratch.run(&format!("report --format {format}")).stdout;
-        assert!(["Where they parted", "barrier #5", "0.188 on rank 1"].iter().all(|it| page.contains(it)), "{page}");
+        assert!(
+            ["Values that differ", "all_reduce #3", "0.188 on rank 1"].iter().all(|it| page.contains(it)),
+            "{page}"
+        );
     }
     for file in ["events.jsonl", "trials/1/scene.json", "report.html"] {
         let kept = told.scratch.read(&format!(".hangdog/latest/{file}"));

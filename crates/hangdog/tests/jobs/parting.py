@@ -10,7 +10,7 @@ import time
 import torch
 import torch.distributed as dist
 
-dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=float(os.environ.get("TIMEOUT", 600))))
+dist.init_process_group("gloo")
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 IS_FAULTY = "healthy" not in sys.argv
 
@@ -126,12 +126,16 @@ def does_all_of_it():
 
 
 def dumps_at_its_timeout():
+    dist.barrier()
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=float(os.environ["TIMEOUT"])))
     try:
         globals()[sys.argv[2]]()
     finally:
         with open(f"trace_{RANK}", "wb") as file:
             file.write(torch._C._distributed_c10d._dump_fr_trace())
-        time.sleep(1)
+        # The first rank to end would take the others with it.
+        while not all(os.path.exists(f"trace_{rank}") and os.path.getsize(f"trace_{rank}") for rank in range(SIZE)):
+            time.sleep(0.1)
 
 
 globals()[sys.argv[1]]()

@@ -49,7 +49,10 @@ impl Comparison<'_> {
     }
 
     fn tests_the_rank(&self, candidate: &Candidate) -> bool {
-        let holds_it = |variable: &Variable| variable.depth() == 0 && variable.is_the_rank();
+        // A switch that is set from the rank, such as a logger that only one has, stands for it.
+        let is_from_the_rank = candidate.inputs.iter().any(|name| hangdog_runtimes::names_the_rank(name));
+        let holds_it =
+            |it: &Variable| it.depth() == 0 && it.is_the_rank() || is_from_the_rank && it.is_a_switch() && it.differs();
         !self.is_of_one_rank && (candidate.tests_the_rank() || self.inputs(candidate, &candidate.tests()).any(holds_it))
     }
 

@@ -1,6 +1,6 @@
 //! Which tests and loops in the user's code lead to one of two calls and not to the other.
 
-use hangdog_model::{Branch, Frame, Outline};
+use hangdog_model::{Branch, BranchForm, Frame, Outline};
 use hangdog_runtimes::names_the_rank;
 
 /// How many assignments back the names in a test are followed.
@@ -77,7 +77,7 @@ impl<'a> Code<'a> {
         let Some([a, b]) = Paths::of([a, b]).fork.filter(|[frame, _]| frame.user) else { return false };
         let parts_them = |branch: &Branch| {
             let arms = [a, b].map(|frame| branch.arm_of(line(frame)));
-            arms == [Some(0), Some(1)] || arms == [Some(1), Some(0)]
+            branch.form == BranchForm::Choice && (arms == [Some(0), Some(1)] || arms == [Some(1), Some(0)])
         };
         self.outline(a).is_some_and(|it| it.branches.iter().any(parts_them))
     }

@@ -35,10 +35,11 @@ pub fn token(witness: &Witness, at: usize) -> u64 {
     kind.role ^ kind.what.rotate_left(1) ^ kind.site.rotate_left(2)
 }
 
-/// The call that a rank's earlier steps would have it make at `at`.
+/// The call that a rank's earlier steps would have it make at `at`, if they have been regular.
 pub fn expected(witness: &Witness, at: usize) -> Option<u64> {
     let calls = Vec::from_iter((0..at).map(|at| token(witness, at)));
-    longest_echo(&calls).map(|echo| calls[at - echo.period])
+    // Any calls have some echo by chance, so it must be a good part of them.
+    longest_echo(&calls).filter(|echo| 3 * echo.length >= at).map(|echo| calls[at - echo.period])
 }
 
 /// The place of the send or receive at which a rank left the order of its earlier steps, and that of the call which it

@@ -172,6 +172,14 @@ pub fn among_exchanges(witnesses: &[Witness], suspects: &[u32]) -> Option<Parted
     let suspects = Some(suspects).filter(|suspects| suspects.len() <= MOST_SUSPECTS)?;
     let suspects = Vec::from_iter(witnesses.iter().filter(|witness| suspects.contains(&witness.rank)));
     let (culprit, (at, usual)) = habit::only_one_to_depart(&suspects)?;
+    // Where most ranks have gone to the same collective, it is those that go on sending who have left the rest.
+    let (with_it, rest): (Vec<&Witness>, Vec<&Witness>) =
+        witnesses.iter().partition(|it| it.pending.first().is_some_and(|&own| it.call(own).meets(culprit.call(at))));
+    if culprit.kind(at).exchange.is_none() && with_it.len() > 1 && with_it.len() >= rest.len() {
+        let [other] = Some(&rest[..]).filter(|_| with_it.len() > rest.len())? else { return None };
+        let ways = [with_it, vec![other]].map(|ranks| Way { at: ranks[0].pending.first().copied(), ranks });
+        return Some(explain(&ways, &code_of(witnesses)));
+    }
     let ways = [at, usual].map(|at| Way { ranks: vec![culprit], at: Some(at) });
     let others = Vec::from_iter(witnesses.iter().filter(|witness| witness.rank != culprit.rank));
     let (mut parted, _) = put_together(&ways, [&[culprit], &others], &code_of(witnesses), true);

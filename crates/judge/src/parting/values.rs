@@ -37,7 +37,10 @@ pub fn compare<'a>(sides: [&[&'a Witness<'a>]; 2]) -> Vec<Variable<'a>> {
             }
         }
     }
-    variables.retain(|variable| variable.sides.iter().all(|side| !side.is_empty()));
+    // An object says something only beside a `None`.
+    let is_comparable =
+        |it: &Variable| it.values().any(|it| *it == Value::None) || it.values().all(|it| *it != Value::Other);
+    variables.retain(|variable| variable.sides.iter().all(|side| !side.is_empty()) && is_comparable(variable));
     variables
 }
 
@@ -68,6 +71,10 @@ impl<'a> Variable<'a> {
     /// Floats differ between ranks as a matter of course.
     pub fn is_discrete(&self) -> bool {
         self.values().any(|value| !matches!(value, Value::Float(bits) if f64::from_bits(*bits).is_finite()))
+    }
+
+    pub fn is_a_switch(&self) -> bool {
+        self.values().all(|value| matches!(value, Value::None | Value::Other | Value::Flag(_)))
     }
 
     pub fn is_size(&self) -> bool {
@@ -130,6 +137,7 @@ fn number(value: &Value) -> Option<f64> {
 fn value_in_words(value: &Value, digits: usize, is_named_as_size: bool) -> String {
     match value {
         Value::None => "None".to_owned(),
+        Value::Other => "an object".to_owned(),
         Value::Flag(flag) => if *flag { "True" } else { "False" }.to_owned(),
         Value::Integer(number) => number.to_string(),
         Value::Float(bits) => {

@@ -144,7 +144,8 @@ impl Stepper {
             SYS_openat | legacy::OPEN | SYS_lseek => self.has_reopened = true,
             SYS_read | SYS_readv | SYS_recvfrom | SYS_recvmsg => self.has_consumed |= at.rax as i64 > 0,
             number if is_sleep(number, at) => {
-                self.burst.awaits_something |= ![SYS_nanosleep, SYS_clock_nanosleep].contains(&number);
+                self.burst.awaits_something |=
+                    ![SYS_nanosleep, SYS_clock_nanosleep, SYS_restart_syscall].contains(&number);
                 self.first_waking.get_or_insert_with(Instant::now);
                 self.burst.slept();
             }

@@ -58,6 +58,9 @@ fn gather(heap: &Heap, variables: Vec<(Rc<str>, Object)>, named: &HashSet<Rc<str
             continue;
         }
         let has_fields = heap.class_of(object).is_some_and(|class| class.form == Form::Fields);
+        if has_fields && depth == 0 {
+            values.push((path.clone(), Value::Other));
+        }
         let Some(attributes) = (has_fields && depth < DEEPEST).then(|| heap.attributes(object)).flatten() else {
             continue;
         };

@@ -4,7 +4,7 @@ use super::{Syntax, dotted};
 use hangdog_model::{Branch, BranchForm, Outline, Statement, words};
 use ruff_python_ast::visitor::{Visitor, walk_expr};
 use ruff_python_ast::{ExceptHandler, Expr, ExprContext, Stmt, StmtFunctionDef};
-use ruff_text_size::{Ranged, TextRange};
+use ruff_text_size::{Ranged, TextRange, TextSize};
 use std::ops::RangeInclusive;
 
 const MOST_BRANCHES: usize = 128;
@@ -147,6 +147,12 @@ impl Builder<'_> {
                         self.walk(&handler.body);
                     }
                     self.walk(&attempt.orelse);
+                    // An error on its way out may be what has brought a rank here.
+                    if let Some(arms) = self.span(&attempt.finalbody).zip(self.span(&attempt.body)) {
+                        let before = &self.syntax.text[..attempt.finalbody[0].start().to_usize()];
+                        let keyword = TextSize::new(before.rfind("finally").unwrap_or(before.len()) as u32);
+                        self.add(TextRange::empty(keyword), Vec::new(), vec![arms.0, arms.1], BranchForm::Skip);
+                    }
                     self.walk(&attempt.finalbody);
                 }
                 Stmt::Match(choice) => {

@@ -110,7 +110,7 @@ impl ClassifiedScene<'_> {
     /// The runtime whose device a thread waits for: itself, or through the threads that launch its kernels.
     pub(crate) fn awaited_runtime(&self, tid: Pid) -> Option<&'static str> {
         let (process, thread) = self.threads[&tid];
-        let through_others = || self.device_waiters(process).next().filter(|_| graph::gathers(thread));
+        let through_others = || graph::gathers(thread).then(|| self.device_waiters(process).next()).flatten();
         device_wait(&thread.stack).or_else(|| device_wait(&through_others()?.stack)).map(|wait| wait.runtime)
     }
 

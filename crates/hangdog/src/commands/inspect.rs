@@ -79,6 +79,7 @@ fn from_dumps(folder: &Path, options: Options, invocation: &Invocation) -> Resul
     if !errors.is_empty() {
         trial.notes.push(Note::new(NoteKind::Dumps, words::clipped(&errors.join("; "), LONGEST_NOTE)));
     }
+    hangdog_judge::hosts::thin(&mut scene, &[]);
     evidence::save_scene(&session, &mut trial, &scene);
     let result = session.append(&Event::Trial(Box::new(trial)));
     session.finish(result)

@@ -3,8 +3,10 @@
 mod loss;
 mod packed;
 
+use hangdog_model::Trail;
 pub use loss::{LostHost, explain_loss};
 pub use packed::{Packed, Unpacker};
+use std::sync::Arc;
 
 use hangdog_model::{Connection, Elsewhere, Pid, Process, Scene, Wait, WaitKind, words};
 use hangdog_runtimes::{Program, program_is};
@@ -179,6 +181,7 @@ pub fn follow_connections(scene: &mut Scene) {
 /// Keeps of a scene that is too large to store the keeper's host, those of the culprits, and the first few others.
 pub fn thin(scene: &mut Scene, blamed_hosts: &[&str]) {
     const MOST_HOSTS: usize = 64;
+    shorten_histories(scene);
     if scene.elsewhere.hosts.len() <= MOST_HOSTS {
         return;
     }
@@ -193,4 +196,17 @@ pub fn thin(scene: &mut Scene, blamed_hosts: &[&str]) {
     let hosts = scene.elsewhere.hosts.len();
     scene.blind_spots.push(format!("the stacks of only {MOST_HOSTS} of the {hosts} hosts are kept"));
     scene.is_partial = true;
+}
+
+/// Keeps only the latest calls of each rank, where all of them would make the scene too large to read.
+fn shorten_histories(scene: &mut Scene) {
+    const MOST_CALLS: usize = 128_000;
+    let share = MOST_CALLS / scene.processes.iter().filter(|process| process.trail.is_some()).count().max(1);
+    let is_long = |trail: &&mut Arc<Trail>| trail.history.as_ref().is_some_and(|history| history.calls.len() > share);
+    for trail in scene.processes.iter_mut().flat_map(|process| &mut process.trail).filter(is_long) {
+        if let Some(history) = &mut Arc::make_mut(trail).history {
+            history.calls.drain(..history.calls.len() - share);
+            history.is_whole = false;
+        }
+    }
 }

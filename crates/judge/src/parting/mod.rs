@@ -125,10 +125,10 @@ fn put_together(
     let lanes = ways.each_ref().map(|way| lane(way, differ_in_size));
     let stacks = ways.each_ref().map(|way| way.lead().frames(way.at));
     let cause = cause::find(code, [&stacks[0], &stacks[1]], sides, is_of_one_rank);
-    let has_gone_on = |way: &Way| way.at.is_some_and(|at| at + 1 < way.lead().len() && !way.lead().is_pending(at));
+    let has_gone_on = |way: &Way| way.at.is_some_and(|at| at + 1 < way.lead().len());
     let parting = Parting {
         after: None,
-        is_past: !cause.values.is_empty() && !is_of_one_rank && ways.iter().all(has_gone_on),
+        is_past: !cause.values.is_empty() && !is_of_one_rank && ways.iter().any(has_gone_on),
         lanes: lanes.into(),
         branches: cause.branches,
         is_at_branch: cause.is_at_branch,

@@ -94,13 +94,13 @@ fn ranks_in(items: &[Item]) -> Vec<u32> {
 
 /// The global ranks of each group, in the order of their ranks within it, as the shim or the recorder gives them.
 fn members(dumps: &[Pickle]) -> BTreeMap<String, Vec<u32>> {
-    let mut members = BTreeMap::new();
+    let (mut members, mut budget) = (BTreeMap::new(), 8 << 20);
     for dump in dumps.iter().rev() {
         for (name, config) in dump.pairs(dump.get(dump.root, "pg_config")).take(MOST_GROUPS) {
-            members.insert(name.to_owned(), ranks_of_config(dump, dump.get(config, "ranks")));
+            members.insert(name.to_owned(), ranks_of_config(dump, dump.get(config, "ranks"), &mut budget));
         }
         for (name, ranks) in dump.pairs(dump.get(dump.root, "groups")).take(MOST_GROUPS) {
-            members.insert(name.to_owned(), ranks_in(dump.items(ranks)));
+            members.insert(name.to_owned(), ranks_of_config(dump, ranks, &mut budget));
         }
     }
     // gloo's recorder files one list under no name. It is empty once there are subgroups, and until then is of all ranks.
@@ -111,9 +111,12 @@ fn members(dumps: &[Pickle]) -> BTreeMap<String, Vec<u32>> {
     members
 }
 
-/// The recorder writes a list as its text. One that is too long to have been kept whole gives no ranks.
-fn ranks_of_config(dump: &Pickle, ranks: Item) -> Vec<u32> {
-    let parsed = serde_json::from_str::<Vec<u32>>(ranks.text()).unwrap_or_else(|_| ranks_in(dump.items(ranks)));
+/// The recorder writes a list as its text. `budget` bounds how much is read of all lists, which may share one text.
+fn ranks_of_config(dump: &Pickle, ranks: Item, budget: &mut usize) -> Vec<u32> {
+    let (text, items) = (if let Item::Text(text) = ranks { text } else { "" }, dump.items(ranks));
+    let Some(left) = budget.checked_sub(text.len() + items.len()) else { return Vec::new() };
+    *budget = left;
+    let parsed = serde_json::from_str::<Vec<u32>>(text).unwrap_or_else(|_| ranks_in(items));
     parsed.into_iter().filter(|&rank| i64::from(rank) < MOST_RANKS).collect()
 }
 

@@ -2,9 +2,11 @@
 //!
 //! What a pickle shares stays shared here, so a small file cannot unfold into a large value.
 
+use std::ops::Range;
+
 /// One text is cut to this many bytes, since any number of places may point to it.
 const LONGEST_TEXT: usize = 512;
-const MOST_CONTAINERS: usize = 4 << 20;
+const MOST_VALUES: usize = 16 << 20;
 const MOST_ON_STACK: usize = 4 << 20;
 const CUT_OFF: &str = "it is cut off";
 const DAMAGED: &str = "it is damaged";
@@ -23,7 +25,7 @@ pub enum Item<'a> {
 
 impl<'a> Item<'a> {
     pub fn text(self) -> &'a str {
-        if let Item::Text(text) = self { text } else { "" }
+        if let Item::Text(text) = self { &text[..text.floor_char_boundary(LONGEST_TEXT)] } else { "" }
     }
 
     /// A boolean is 0 or 1, and what is no number is 0.
@@ -35,7 +37,9 @@ impl<'a> Item<'a> {
 #[derive(Default)]
 pub struct Pickle<'a> {
     pub root: Item<'a>,
-    containers: Vec<Vec<Item<'a>>>,
+    /// The part of `items` that each container holds. One list for all spares millions of small allocations.
+    containers: Vec<Range<usize>>,
+    items: Vec<Item<'a>>,
 }
 
 fn take<'a>(bytes: &mut &'a [u8], count: u64) -> Result<&'a [u8], &'static str> {
@@ -49,8 +53,7 @@ fn number(bytes: &mut &[u8], width: u64) -> Result<u64, &'static str> {
 
 fn text<'a>(bytes: &mut &'a [u8], width_of_length: u64) -> Result<Item<'a>, &'static str> {
     let length = number(bytes, width_of_length)?;
-    let all = take(bytes, length)?;
-    Ok(Item::Text(all[..all.len().min(LONGEST_TEXT)].utf8_chunks().next().map_or("", |chunk| chunk.valid())))
+    Ok(Item::Text(take(bytes, length)?.utf8_chunks().next().map_or("", |chunk| chunk.valid())))
 }
 
 impl<'a> Pickle<'a> {
@@ -58,7 +61,8 @@ impl<'a> Pickle<'a> {
     pub fn read(bytes: &mut &'a [u8]) -> Result<Pickle<'a>, &'static str> {
         let mut pickle = Pickle::default();
         let (mut stack, mut marks, mut memo) = (Vec::new(), Vec::new(), Vec::new());
-        while pickle.containers.len() < MOST_CONTAINERS && stack.len().max(marks.len()).max(memo.len()) < MOST_ON_STACK
+        while pickle.containers.len() + pickle.items.len() < MOST_VALUES
+            && stack.len().max(marks.len()).max(memo.len()) < MOST_ON_STACK
         {
             let mut marked = |stack: &Vec<Item>| marks.pop().filter(|&at| at <= stack.len()).ok_or(DAMAGED);
             let last = |stack: &Vec<Item>, count: u8| stack.len().checked_sub(count.into()).ok_or(DAMAGED);
@@ -99,12 +103,12 @@ impl<'a> Pickle<'a> {
                 b'X' => stack.push(text(bytes, 4)?),
                 // MARK, EMPTY_DICT, EMPTY_LIST, EMPTY_TUPLE
                 b'(' => marks.push(stack.len()),
-                b'}' => stack.push(Item::Dictionary(pickle.add(Vec::new()))),
-                b']' | b')' => stack.push(Item::List(pickle.add(Vec::new()))),
+                b'}' => stack.push(Item::Dictionary(pickle.add([]))),
+                b']' | b')' => stack.push(Item::List(pickle.add([]))),
                 // TUPLE, and TUPLE1 to TUPLE3
                 code @ (b't' | 0x85..=0x87) => {
                     let start = if code == b't' { marked(&stack)? } else { last(&stack, code - 0x84)? };
-                    let tuple = pickle.add(stack.split_off(start));
+                    let tuple = pickle.add(stack.drain(start..));
                     stack.push(Item::List(tuple));
                 }
                 // APPEND, SETITEM, APPENDS, SETITEMS
@@ -117,7 +121,7 @@ impl<'a> Pickle<'a> {
                     let Some(&(Item::List(at) | Item::Dictionary(at))) = stack[..start].last() else {
                         return Err(DAMAGED);
                     };
-                    pickle.containers[at].extend(stack.drain(start..));
+                    pickle.append(at, stack.drain(start..));
                 }
                 // STOP
                 b'.' => return Ok(Pickle { root: stack.pop().ok_or(DAMAGED)?, ..pickle }),
@@ -128,7 +132,7 @@ impl<'a> Pickle<'a> {
                 _ => return Err(DAMAGED),
             }
         }
-        Err("it holds more than 4 million values")
+        Err("it holds more than 16 million values")
     }
 
     /// The same data from JSON, which is the other form of a recorder's dump.
@@ -146,29 +150,42 @@ impl<'a> Pickle<'a> {
             Value::Number(number) => Item::Integer(number.as_i64().unwrap_or(0)),
             Value::String(text) => Item::Text(text),
             Value::Array(items) => {
-                let items = items.iter().map(|item| self.convert(item)).collect();
+                let items = Vec::from_iter(items.iter().map(|item| self.convert(item)));
                 Item::List(self.add(items))
             }
             Value::Object(fields) => {
-                let items = fields.iter().flat_map(|(key, value)| [Item::Text(key), self.convert(value)]).collect();
+                let items =
+                    Vec::from_iter(fields.iter().flat_map(|(key, value)| [Item::Text(key), self.convert(value)]));
                 Item::Dictionary(self.add(items))
             }
         }
     }
 
-    fn add(&mut self, items: Vec<Item<'a>>) -> usize {
-        self.containers.push(items);
+    fn add(&mut self, items: impl IntoIterator<Item = Item<'a>>) -> usize {
+        self.containers.push(0..0);
+        self.append(self.containers.len() - 1, items);
         self.containers.len() - 1
+    }
+
+    /// Moves a container to the end, unless it is there, and adds to it.
+    fn append(&mut self, at: usize, items: impl IntoIterator<Item = Item<'a>>) {
+        let held = self.containers[at].clone();
+        if held.end != self.items.len() {
+            self.items.extend_from_within(held.clone());
+        }
+        let start = self.items.len() - held.len();
+        self.items.extend(items);
+        self.containers[at] = start..self.items.len();
     }
 
     /// The items of a list. Anything else has none.
     pub fn items(&self, list: Item) -> &[Item<'a>] {
-        if let Item::List(at) = list { &self.containers[at] } else { &[] }
+        if let Item::List(at) = list { &self.items[self.containers[at].clone()] } else { &[] }
     }
 
     /// The keys and values of a dictionary. Anything else has none.
     pub fn pairs(&self, dictionary: Item) -> impl Iterator<Item = (&'a str, Item<'a>)> {
-        let items = if let Item::Dictionary(at) = dictionary { &self.containers[at][..] } else { &[] };
+        let items = if let Item::Dictionary(at) = dictionary { &self.items[self.containers[at].clone()] } else { &[] };
         items.as_chunks().0.iter().map(|&[key, value]| (key.text(), value))
     }
 

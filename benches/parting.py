@@ -18,41 +18,47 @@ from typing import Any
 HANGDOG = str(Path(sys.argv[1]).resolve())
 RANKS, CALLS, CULPRIT = 1024, 2000, 700
 TRAINING = """
-import sys, time, torch, torch.distributed as dist
+import ctypes, os, signal, sys, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 rank, layers = dist.get_rank(), torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(4)))
 model = torch.nn.parallel.DistributedDataParallel(layers) if sys.argv[1] == "data" else layers
-optimizer, batch, seconds = torch.optim.SGD(model.parameters(), 0.01), torch.ones(16, 64), []
-for _ in range(4000):
+optimizer, batch = torch.optim.SGD(model.parameters(), 0.01), torch.ones(16, 64)
+as_method = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyInstanceMethod_New", ctypes.pythonapi))
+wrapped = {name: getattr(dist.ProcessGroup, name) for name in ("send", "recv")}
+for block in range(1600):
+    is_watched = block % 4 in (1, 2)
+    for name, function in wrapped.items():
+        setattr(dist.ProcessGroup, name, function if is_watched else as_method(function.__wrapped__))
+    if rank == 0:
+        os.kill(os.getppid(), signal.SIGCONT if is_watched else signal.SIGSTOP)
     start = time.perf_counter()
-    if sys.argv[1] == "pipeline":
-        (dist.recv if rank else dist.send)(batch, 1 - rank)
-    model(batch).sum().mul(0).backward()
-    optimizer.step()
-    seconds.append(time.perf_counter() - start)
-if rank == 0:
-    open("seconds", "w").write(str(sorted(seconds)[len(seconds) // 2]))
-dist.destroy_process_group()
+    for _ in range(10):
+        if sys.argv[1] == "pipeline":
+            (dist.recv if rank else dist.send)(batch, 1 - rank)
+        model(batch).sum().mul(0).backward()
+        optimizer.step()
+    if rank == 0:
+        print(time.perf_counter() - start, file=open(f"seconds-{is_watched}", "a"))
+os.kill(os.getppid(), signal.SIGCONT)
 """
 
 
-def step_seconds(prefix: list[str], kind: str) -> float:
-    launch = "for rank in 0 1; do RANK=$rank WORLD_SIZE=2 python3 job.py $0 & done; wait"
-    subprocess.run([*prefix, "sh", "-c", launch, kind], check=True, capture_output=True)
-    return float(Path("seconds").read_text())
-
-
 def training() -> None:
-    """The median step of two ranks, in runs that are watched and plain by turns."""
+    """Blocks of ten steps are watched and unwatched by turns within one run, since two runs differ by far more.
+
+    In an unwatched block the keeper is stopped, and sends and receives go past the shim's journal.
+    """
     Path("job.py").write_text(TRAINING)
     for kind in ["data", "pipeline"]:
-        pairs = [(step_seconds([HANGDOG, "run", "--"], kind), step_seconds([], kind)) for _ in range(9)]
-        ratios = sorted(watched / plain for watched, plain in pairs)
-        plain = statistics.median(plain for _, plain in pairs)
-        spread = f"{ratios[0]:.3f} to {ratios[-1]:.3f}"
-        print(
-            f"{kind}-parallel steps of {plain * 1e6:.0f} us: {statistics.median(ratios):.3f}x when watched ({spread})"
-        )
+        command = [HANGDOG, "run", "--ranks", "2", "--", "python3", "job.py", kind]
+        subprocess.run(command, check=True, capture_output=True)
+        files = [Path(f"seconds-{is_watched}") for is_watched in (True, False)]
+        watched, plain = ([float(line) for line in file.read_text().split()] for file in files)
+        ratio = statistics.median(a / b for a, b in zip(watched, plain))
+        in_all = sum(watched[2:]) / sum(plain[2:])
+        print(f"{kind}-parallel steps of {statistics.median(plain) * 1e5:.0f} us: {ratio:.3f}x, in all {in_all:.3f}x")
+        for file in files:
+            file.unlink()
 
 
 def dump(skips: bool) -> bytes:

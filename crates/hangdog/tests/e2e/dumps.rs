@@ -40,10 +40,11 @@ fn a_rank_without_a_dump_is_blamed_only_if_the_rest_agree() {
 #[test]
 fn a_bad_file_is_told_of_and_the_rest_still_count() {
     let runs_code = b"\x80\x02cos\nsystem\nX\x09\0\0\0touch ran\x85R.";
-    let cases: [(&[u8], &str); 4] = [
+    let cases: [(&[u8], &str); 5] = [
         (runs_code, "it names code to be run"),
         (b"\x80\x02}(X\x07\0\0\0entr", "it is cut off"),
         (b"", "it is empty or damaged"),
+        (b"{\"entries\": [{}]}", "one of its calls has no name or no number"),
         (b"{\"a\": 1}", "it is not the dump of a flight recorder"),
     ];
     let scratch = with_dumps(&[0, 1, 2], 1);

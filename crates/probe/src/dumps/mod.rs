@@ -106,6 +106,10 @@ fn read_recorder(found: &Found, trails: &mut Trails, sources: &mut Sources) -> R
     sources.set_time(memory.pid, found.written);
     let has_timed_out = crate::flight::history::ends_in_a_timeout(&dump, found.written);
     let mut history = trails.history(&[dump], &memory, sources);
+    let is_unnumbered = |call: &hangdog_model::PastCall| call.number == 0 && history.kind(call).exchange.is_none();
+    if history.kinds.iter().any(|kind| kind.op.is_empty()) || history.calls.iter().any(is_unnumbered) {
+        return Err("one of its calls has no name or no number".to_owned());
+    }
     if let Some(last) = history.calls.last_mut() {
         last.finished &= !has_timed_out;
     }

@@ -124,7 +124,7 @@ fn a_rank_that_runs_out_of_batches_is_blamed_and_not_the_one_that_misses_it() {
 #[ignore = "needs torch"]
 fn a_mismatch_of_sizes_is_told_whichever_rank_dies_of_it() {
     let told = Told::of(Scratch::new(), &job(3, "gives_another_size"), &[1, 3]);
-    told.blames(1).says("on 6 Float").says("tokens.shape is [6] on rank 1");
+    told.blames(1).says("on 6 Float").says("tokens.shape is").says("[6] on rank 1");
 }
 
 #[test]

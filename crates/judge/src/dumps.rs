@@ -67,6 +67,30 @@ fn reopen_what_timed_out(scene: &mut Scene) {
     }
 }
 
+/// gloo marks a call as finished only after it has woken the caller, who may have made the dump by then. So if all members
+/// of a group have come equally far, a call that has finished for one of them has for all.
+fn close_what_peers_finished(scene: &mut Scene) {
+    let is_gloos = |kind: &hangdog_model::CallKind| !kind.is_on_device && kind.exchange.is_none();
+    let mut lasts = HashMap::<String, BTreeSet<u64>>::new();
+    let mut finished = BTreeSet::new();
+    for (_, history) in histories(scene) {
+        for (index, group) in history.groups.iter().enumerate() {
+            let calls = history.calls.iter().filter(|it| history.kind(it).group == index && is_gloos(history.kind(it)));
+            let latest = Vec::from_iter(calls.rev().take(MOST_UNFINISHED));
+            lasts.entry(group.name.clone()).or_default().insert(latest.first().map_or(0, |call| call.number));
+            finished.extend(latest.iter().filter(|call| call.finished).map(|call| (group.name.clone(), call.number)));
+        }
+    }
+    for (_, history) in histories(scene) {
+        for at in parting::pending(history, false) {
+            let (call, kind) = (history.calls[at], history.kind(&history.calls[at]));
+            let group = history.groups[kind.group].name.clone();
+            history.calls[at].finished =
+                is_gloos(kind) && lasts[&group].len() == 1 && finished.contains(&(group, call.number));
+        }
+    }
+}
+
 /// A rank's calls in the form in which a live recorder gives them.
 fn latest_calls(history: &History, members: &mut HashMap<Vec<(u32, u32)>, Arc<[u32]>>) -> Vec<Collective> {
     let pending = parting::pending(history, false);
@@ -107,6 +131,7 @@ fn latest_calls(history: &History, members: &mut HashMap<Vec<(u32, u32)>, Arc<[u
 /// Makes the scene like one of a live job, with a process for each rank that has left nothing.
 fn complete(scene: &mut Scene) {
     let size = fill_in_members(scene);
+    close_what_peers_finished(scene);
     reopen_what_timed_out(scene);
     let mut members = HashMap::new();
     for process in &mut scene.processes {

@@ -65,6 +65,19 @@ fn a_bad_file_is_told_of_and_the_rest_still_count() {
 }
 
 #[test]
+fn a_call_that_gloo_has_marked_on_one_rank_only_has_finished() {
+    let scratch = with_dumps(&[], 0);
+    for rank in 0..4 {
+        let text = dump(&["all_reduce", "barrier"]).replace("nccl:", "gloo:");
+        let text = if rank == 2 { text.replace("false", "true") } else { text };
+        scratch.write(&format!("dumps/trace_{rank}.json"), text);
+    }
+    scratch.run("inspect --dumps dumps").exits(0);
+    fs::remove_file(scratch.path("dumps/trace_1.json")).unwrap();
+    scratch.run("inspect --dumps dumps").exits(4).says("rank 1, of which there is no dump");
+}
+
+#[test]
 fn a_folder_without_dumps_is_refused() {
     let scratch = with_dumps(&[], 0);
     scratch.run("inspect --dumps dumps").exits(2).says("holds no dump or core file");

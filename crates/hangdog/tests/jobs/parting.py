@@ -3,6 +3,7 @@
 import ctypes
 import datetime
 import os
+import pickle
 import sys
 import threading
 import time
@@ -130,6 +131,9 @@ def dumps_at_its_timeout():
     dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=float(os.environ["TIMEOUT"])))
     try:
         globals()[sys.argv[2]]()
+        # gloo marks a call as finished a moment after it has returned.
+        while not all(it["retired"] for it in pickle.loads(torch._C._distributed_c10d._dump_fr_trace())["entries"]):
+            time.sleep(0.01)
     finally:
         with open(f"trace_{RANK}", "wb") as file:
             file.write(torch._C._distributed_c10d._dump_fr_trace())

@@ -16,7 +16,7 @@ if FOLDER and os.environ.get("HANGDOG_HOST", _HOST) != _HOST:
     # Pids collide between hosts, so each has a keeper and a folder of its own.
     FOLDER = os.path.join(FOLDER, "on-" + _HOST.replace(".", "_"))
 # A longer write to a pipe may be interleaved with another process's.
-_ATOMIC_BYTES = 4096
+ATOMIC_BYTES = 4096
 _DEEPEST = 16
 
 
@@ -25,7 +25,7 @@ def send(event: str, **fields: object) -> None:
 
     message = {"event": event, "pid": os.getpid(), "at": time.monotonic(), **fields}
     line = b"\x1e" + json.dumps(message, separators=(",", ":")).encode() + b"\n"
-    if not FOLDER or len(line) > _ATOMIC_BYTES:
+    if not FOLDER or len(line) > ATOMIC_BYTES:
         return
     try:
         # Opened each time: a descriptor that stayed open would show in the job's own leak checks.
@@ -52,6 +52,6 @@ def describe(error: BaseException, trace: TracebackType | None) -> dict[str, obj
     except Exception:
         message = ""
     del stack[_DEEPEST:]
-    while stack and len(json.dumps([message, stack])) > _ATOMIC_BYTES - 1200:
+    while stack and len(json.dumps([message, stack])) > ATOMIC_BYTES - 1200:
         stack.pop()
     return {"kind": type(error).__name__, "message": message, "stack": stack}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 from collections.abc import Generator
 from typing import Any
 
@@ -17,6 +18,11 @@ from hangdog import _channel
 _LONGEST_ID = 900
 # Kept, because tests patch these.
 _open, _read, _close = os.open, os.read, os.close
+_all_threads = threading.enumerate
+
+
+def _thread_ids() -> set[int | None]:
+    return {getattr(thread, "native_id", None) for thread in _all_threads()}
 
 
 def _memory_bytes() -> int:
@@ -42,6 +48,11 @@ def _repeat_of(item: pytest.Item) -> str | None:
 class _Reporter:
     def __init__(self) -> None:
         self._outcome = "skipped"
+        self._threads_before: set[int | None] = set()
+
+    def _tell_of_new_threads(self, item: pytest.Item) -> None:
+        for tid in _thread_ids() - self._threads_before - {None}:
+            _channel.send("left", tid=tid, test=item.nodeid[:_LONGEST_ID])
 
     def _enter(self, item: pytest.Item, phase: str, **fields: object) -> None:
         _channel.send("test", test=item.nodeid[:_LONGEST_ID], phase=phase, **fields)
@@ -49,6 +60,7 @@ class _Reporter:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
         self._outcome = "skipped"
+        self._threads_before = _thread_ids()
         self._enter(item, "setup", repeat_of=_repeat_of(item), memory_bytes=_memory_bytes())
         yield
 
@@ -84,6 +96,7 @@ class _Reporter:
         elif report.passed and call.when == "call":
             self._outcome = "passed"
         if call.when == "teardown":
+            self._tell_of_new_threads(item)
             self._enter(item, "after", outcome=self._outcome, memory_bytes=_memory_bytes())
 
 

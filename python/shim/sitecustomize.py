@@ -1,7 +1,7 @@
 """Runs first in every Python of a job under `hangdog run`. It must never break one, however old.
 
 It hands over to the `sitecustomize` that it hides, and imports the rest of hangdog only in a rank, when pytest or
-torch.distributed is imported, or when an exception ends the process.
+torch.distributed is imported, when an exception ends the process or one of its threads, or when it forks among threads.
 """
 
 import atexit
@@ -134,25 +134,31 @@ class _AfterImport:
 
 def _install(_):
     # type: (None) -> None
+    import hangdog_past
+
     hooks = {
+        "asyncio.base_events": hangdog_past.watch_event_loops,
+        "concurrent.futures._base": hangdog_past.watch_futures,
         "_pytest.config": _add_plugin,
         "multiprocessing.process": _watch_workers,
         "torch.distributed.distributed_c10d": _add_flight_recorder,
     }
     sys.meta_path.insert(0, _AfterImport(hooks))
     atexit.register(_quietly, _report_last_exception, None)
+    hangdog_past.watch_forks()
     if "HANGDOG_SHOW_LINES" in os.environ:
         import hangdog_lines
 
         hangdog_lines.install()
     if "threading" in sys.modules:
         _watch_threads(sys.modules["threading"])
-    elif _IS_RANK or "hangdog_lines" in sys.modules:
+    else:
         hooks["threading"] = _watch_threads
 
 
 def _watch_threads(threading):
     # type: (Any) -> None
+    sys.modules["hangdog_past"].watch_threads(threading)
     if "hangdog_lines" in sys.modules:
         sys.modules["hangdog_lines"].follow_threads(threading)
     if _IS_RANK:

@@ -3,15 +3,22 @@
 use crate::cast::{self, Cast};
 use crate::rule::Rule;
 use crate::threads::{
-    expires_at, expiry, is_in_blocking_call, loop_shape, polls, timeout, wait_kind, was_seen_to_poll,
+    self, expires_at, expiry, is_in_blocking_call, loop_shape, polls, timeout, wait_kind, was_seen_to_poll,
 };
-use hangdog_model::{LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Thread, ThreadState, Trace, Wait, WaitKind};
+use hangdog_model::{
+    LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Thread, ThreadState, Timers, Trace, Wait, WaitKind, user_frame,
+};
 use hangdog_runtimes::{Role, any_has, device_wait};
 
 /// A sleep this long that nothing waits for is a watchdog's, or keeps a helper alive.
 const DORMANT_SECONDS: f64 = 300.0;
 const PAGING_FAULTS_PER_SECOND: f64 = 20.0;
 const BUSY_SHARE: f64 = 0.2;
+/// A runtime's heartbeats come in bursts, which can fill much of a short window.
+const BUSY_SHARE_OF_A_RUNTIME: f64 = 0.5;
+/// A runtime's timer that is further off only keeps the program from exiting.
+const FURTHEST_TIMER_SECONDS: f64 = 86400.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
     Dead,
@@ -74,6 +81,8 @@ impl Classifier<'_> {
     pub fn classify(&self) -> Ruling {
         self.by_what_it_is()
             .or_else(|| self.by_its_faults())
+            .or_else(|| self.by_its_runtime())
+            .or_else(|| self.by_its_timers())
             .or_else(|| self.by_following())
             .or_else(|| self.by_its_wait())
             .or_else(|| self.by_its_device_call())
@@ -117,6 +126,9 @@ impl Classifier<'_> {
             _ if process.relays => (Activity::Housekeeping, Rule::Relay),
             _ if process.shell_polls => (Activity::Polling, Rule::ShellPoll),
             _ if is_a_polls_child => (Activity::Housekeeping, Rule::ShellPoll),
+            _ if cast.respawns.iter().any(|pool| pool.takes_in(cast, process, thread)) => {
+                (Activity::Housekeeping, Rule::Doomed)
+            }
             _ => return None,
         })
     }
@@ -125,6 +137,52 @@ impl Classifier<'_> {
     fn by_its_faults(&self) -> Option<Ruling> {
         let per_second = self.thread.usage.major_faults as f64 / self.cast.scene.window_seconds.max(1e-3);
         (per_second >= PAGING_FAULTS_PER_SECOND).then_some((Activity::Working, Rule::DiskOrMemory))
+    }
+
+    /// A runtime's own threads show work only while they are busy, or while the program has a timer set.
+    fn by_its_runtime(&self) -> Option<Ruling> {
+        let thread = self.thread;
+        let timers = thread.python.as_ref().and_then(|python| python.timers);
+        let wanted_share = self.cpu_share() + thread.usage.queued_seconds / self.cast.scene.window_seconds.max(1e-3);
+        if user_frame(&thread.stack).is_some() {
+            None
+        } else if hangdog_runtimes::ticks(thread) && timers.is_none() {
+            // The work that its heartbeats stand for may be going on at the other end.
+            let may_work_elsewhere = thread.python.is_some() && threads::talks_outside(self.process);
+            let is_at_work = wanted_share >= BUSY_SHARE_OF_A_RUNTIME || may_work_elsewhere;
+            let idle = if thread.tid == self.process.pid { Activity::Listening } else { Activity::Housekeeping };
+            Some(if is_at_work { self.advancing(Rule::AtWork) } else { (idle, Rule::RuntimeTicks) })
+        } else {
+            (any_has(&thread.stack, Role::Parked) && thread.sleeps == 0 && !self.is_busy())
+                .then_some((Activity::Listening, Rule::Parked))
+        }
+    }
+
+    fn by_its_timers(&self) -> Option<Ruling> {
+        let thread = self.thread;
+        let is_set = timeout(thread).is_some_and(|seconds| seconds < FURTHEST_TIMER_SECONDS);
+        let gets_data = thread.wait.as_ref().is_some_and(|wait| wait.tcp_bytes > 0) && !hangdog_runtimes::ticks(thread);
+        Some(match (thread.python.as_ref().and_then(|python| python.timers), thread.trace) {
+            (None, None) if is_set && any_has(&thread.stack, Role::KeepsTimers) && !cast::is_unplaced(thread) => {
+                self.advancing(Rule::AwaitsTimer)
+            }
+            (Some(Timers::Lead), _) if self.thread.wait.as_ref().is_some_and(|wait| self.was_given_up(wait)) => {
+                return None;
+            }
+            (Some(Timers::Lead), _) => self.advancing(Rule::AwaitsTimer),
+            (Some(Timers::Tick(_)), _) if gets_data || self.is_busy() => self.advancing(Rule::AtWork),
+            (Some(Timers::Tick(_)), None) => (Activity::Undecided, Rule::ToFollow),
+            (Some(Timers::Tick(_)), Some(Trace::Repeats)) => match self.as_python_poll() {
+                (Activity::Polling, _) if self.may_write_what_is_awaited() => self.advancing(Rule::AtWork),
+                (Activity::Polling, _) => (Activity::Polling, Rule::TasksTick),
+                other => other,
+            },
+            _ => return None,
+        })
+    }
+
+    fn may_write_what_is_awaited(&self) -> bool {
+        self.cast.waits_on_files && self.thread.python.as_ref().is_some_and(|python| python.uses_files)
     }
 
     fn by_following(&self) -> Option<Ruling> {
@@ -219,12 +277,14 @@ impl Classifier<'_> {
 
     fn by_its_known_loop(&self) -> Option<Ruling> {
         let Classifier { cast, process, thread, .. } = *self;
-        let may_write_awaited_file = cast.waits_on_files && thread.python.as_ref().is_some_and(|it| it.uses_files);
         Some(match loop_shape(thread)? {
             LoopShape::Poll => self.as_python_poll(),
             LoopShape::Chore if self.may_print_what_is_awaited() => self.advancing(Rule::MaySpeak),
-            LoopShape::Chore if !cast.is_on_main_path(process, thread) && !may_write_awaited_file => {
+            LoopShape::Chore if !cast.is_on_main_path(process, thread) && !self.may_write_what_is_awaited() => {
                 (Activity::Housekeeping, Rule::PythonChore)
+            }
+            LoopShape::Retry if any_has(&thread.stack, Role::RetriesUntil) && threads::talks_outside(process) => {
+                return None;
             }
             LoopShape::Retry if !self.is_busy() && self.only_times_out() => (Activity::Polling, Rule::PythonRetry),
             _ => return None,

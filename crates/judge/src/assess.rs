@@ -2,7 +2,7 @@
 
 use crate::activity::{Activity, Classifier};
 use crate::blame::{self};
-use crate::cast::Cast;
+use crate::cast::{self, Cast};
 use crate::classified::ClassifiedScene;
 use crate::devices;
 use crate::graph;
@@ -70,7 +70,12 @@ impl<'a> ClassifiedScene<'a> {
         for process in &scene.processes {
             process.rank.into_iter().for_each(|rank| by_rank.entry(rank).or_default().push(process));
         }
-        let holds_locks = |thread: &Thread| thread.python.as_ref().is_some_and(|python| !python.holds_locks.is_empty());
+        let holds_locks = |thread: &Thread| {
+            thread
+                .python
+                .as_ref()
+                .is_some_and(|python| !python.holds_locks.is_empty() || !python.holds_locks_at.is_empty())
+        };
         let lock_holders = scene.threads().filter(|(_, thread)| holds_locks(thread)).collect();
         let mut case = ClassifiedScene { scene, cast, threads, activities, by_rank, lock_holders, overruled: false };
         case.set_aside_what_cannot_help();
@@ -106,14 +111,17 @@ impl<'a> ClassifiedScene<'a> {
 
     pub(crate) fn moves_data(&self, process: &Process) -> bool {
         let is_ignored = process.threads.iter().all(|thread| self.activity(thread.tid) == Activity::Housekeeping);
-        let keepers = process.threads.iter().filter(|thread| any_has(&thread.stack, Role::KeepsAlive));
-        let keep_alives = || keepers.flat_map(|thread| &thread.wait).map(|wait| wait.tcp_bytes).sum();
+        let keepers = || process.threads.iter().filter(|thread| any_has(&thread.stack, Role::KeepsAlive));
+        let keep_alives = || keepers().flat_map(|thread| &thread.wait).map(|wait| wait.tcp_bytes).sum();
+        // Such a loop carries the payload too, but is then busy.
+        let only_ticks = || keepers().any(|thread| self.ruling(thread.tid).1 == Rule::RuntimeTicks);
         let is_payload = |bytes: u64| {
             bytes >= TCP_PAYLOAD_BYTES && bytes as f64 >= TCP_PAYLOAD_BYTES_PER_SECOND * process.tcp_seconds
         };
         is_payload(process.tcp_bytes)
             && is_payload(process.tcp_bytes.saturating_sub(keep_alives()))
             && !self.cast.is_launcher(process)
+            && !only_ticks()
             && !is_ignored
             && !self.overruled
     }
@@ -194,7 +202,9 @@ impl<'a> ClassifiedScene<'a> {
                 stall.devices_are_still &= !on_device || self.cast.with_still_devices.contains(&process.pid);
                 let is_outside = thread.wait.as_ref().is_some_and(|wait| wait.outside);
                 let is_in_driver = kind == Some(WaitKind::Device) && on_device || device_wait(&thread.stack).is_some();
-                stall.on_unseen |= is_outside && !is_in_driver && (is_main || thread.tid == process.pid);
+                stall.on_unseen |= is_outside
+                    && !is_in_driver
+                    && (is_main || thread.tid == process.pid || cast::hides_its_main_path(process));
             }
             stall.in_call |= threads::stays_in_call(thread);
             stall.spins |= activity == Activity::Spinning;
@@ -210,6 +220,11 @@ impl<'a> ClassifiedScene<'a> {
         let heeds_alarm = activity == Activity::Stopped || activity.is_waiting() && activity != Activity::Listening;
         if heeds_alarm && threads::may_get_alarm(process, thread) && !threads::stays_in_call(thread) {
             return SHORT_TIMEOUT_SECONDS;
+        }
+        if let Some(seconds) = threads::lap_of_tasks(thread) {
+            return 1.1 * seconds;
+        } else if let Some(pool) = self.cast.respawns.iter().find(|pool| pool.owner == thread.tid) {
+            return pool.oldest_doomed_seconds;
         }
         // A script may mean to sit out its `timeout`. Around the whole job, that can only end in failure.
         let planned = process.timer_seconds.filter(|&seconds| seconds <= SHORT_TIMEOUT_SECONDS && parent.is_some());

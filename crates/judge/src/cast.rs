@@ -1,5 +1,6 @@
 //! The parts that processes and threads play in a job: ranks, launchers, helpers and listeners.
 
+use crate::respawns::{self, Respawning};
 use crate::threads;
 use hangdog_model::{Frame, LoopShape, Pid, Process, Scene, Thread, Trace, Wait, WaitKind, user_frame};
 use hangdog_runtimes::{Program, Role, Roled, any_has, program_is};
@@ -40,6 +41,12 @@ pub fn is_unplaced(thread: &Thread) -> bool {
     thread.stack.is_empty() || thread.stack_is_cut && thread.stack.iter().all(|frame| frame.has(Role::System))
 }
 
+/// Whether a runtime runs the program on threads of its own choosing, so that the job may end with any of them.
+pub fn hides_its_main_path(process: &Process) -> bool {
+    let is_its_own = |frame: &Frame| frame.has(Role::Parked) || frame.has(Role::KeepsTimers);
+    process.threads.iter().any(|thread| thread.python.is_none() && thread.stack.iter().any(is_its_own))
+}
+
 fn may_await_file(process: &Process, thread: &Thread) -> bool {
     let polls_files = thread.python.as_ref().map_or(thread.wait.is_some(), |python| python.uses_files);
     let is_on_file = |wait: &Wait| match wait.on {
@@ -49,7 +56,7 @@ fn may_await_file(process: &Process, thread: &Thread) -> bool {
         _ => false,
     };
     process.shell_polls
-        || thread.trace == Some(Trace::Repeats) && polls_files
+        || thread.trace == Some(Trace::Repeats) && polls_files && threads::lap_of_tasks(thread).is_none()
         || thread.wait.as_ref().is_some_and(is_on_file)
 }
 
@@ -68,6 +75,8 @@ pub struct Cast<'a> {
     pub with_still_devices: HashSet<Pid>,
     /// Some thread may be waiting for a file to appear or to change.
     pub waits_on_files: bool,
+    /// The pools whose workers die as fast as they are started.
+    pub respawns: Vec<Respawning<'a>>,
     /// Processes with a thread that polls, and those with a heartbeat. What they print shows nothing.
     with_polls: HashSet<Pid>,
     with_heartbeats: HashSet<Pid>,
@@ -96,6 +105,7 @@ impl<'a> Cast<'a> {
             is_heartbeat(process, thread) || threads::loop_shape(thread) == Some(LoopShape::Chore)
         });
         let mut cast = Cast {
+            respawns: respawns::find(scene),
             with_polls,
             with_heartbeats,
             scene,

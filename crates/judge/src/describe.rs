@@ -1,20 +1,15 @@
-//! Threads in words: who they are, what they do, and which of them are at the same place.
+//! Threads in words: who they are, and what they do.
 
 use crate::activity::Activity;
 use crate::calls;
 use crate::classified::ClassifiedScene;
 use crate::graph;
 use crate::phrases::{grouped, listed, on_host, process_name};
-use crate::threads;
-use hangdog_model::{Culprit, Pid, Process, StackGroup, Trace, WaitKind, telling_frame, words};
-use hangdog_model::{Ending, Frame, interrupted};
-use hangdog_runtimes::framework_frames;
-use hangdog_runtimes::{Role, any_has, device_wait};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use crate::{tasks, threads};
+use hangdog_model::{Culprit, Frame, Pid, Process, Trace, WaitKind, telling_frame, words};
+use hangdog_runtimes::{Role, any_has, awaited_in, device_wait};
+use std::collections::HashSet;
 
-const MOST_GROUPS: usize = 32;
-/// How many of a group's threads are asked whom they wait for.
-const WAITERS_PER_GROUP: usize = 16;
 const LIBRARY_FRAMES_PER_GROUP: usize = 6;
 /// Only a recursion has more of the user's frames.
 const OWN_FRAMES_PER_GROUP: usize = 32;
@@ -65,7 +60,7 @@ impl ClassifiedScene<'_> {
     }
 
     /// The exception that has ended a rank's program, for its main thread. Its frames are gone by the time it waits at exit.
-    fn raised(&self, tid: Pid) -> Option<&hangdog_model::Exception> {
+    pub(crate) fn raised(&self, tid: Pid) -> Option<&hangdog_model::Exception> {
         let process = self.threads[&tid].0;
         process.exception.as_ref().filter(|_| tid == process.pid && self.cast.leads_rank(process))
     }
@@ -86,6 +81,9 @@ impl ClassifiedScene<'_> {
             _ if self.scene.is_over && thread.wait.is_none() => "running or sleeping",
             Activity::Dead => "dead",
             Activity::Stopped if process.is_frozen => "frozen with its control group",
+            Activity::Stopped if let Some(signal) = process.past.stopped_by => {
+                return format!("stopped by {}", hangdog_model::signal_name(signal));
+            }
             Activity::Stopped => "stopped",
             Activity::Working if threads::wait_kind(thread) == Some(WaitKind::Disk) => "waiting for the disk",
             Activity::Working if threads::wait_kind(thread) == Some(WaitKind::PageFault) => "waiting for memory",
@@ -99,7 +97,16 @@ impl ClassifiedScene<'_> {
             Activity::Spinning if let Some(closed) = thread.python.as_ref().and_then(|it| it.reads_closed.as_ref()) => {
                 return format!("spinning on {closed} that its peer has closed");
             }
+            Activity::Spinning | Activity::Polling
+                if let Some(peer) = thread.python.as_ref().and_then(|it| it.refused_by.as_ref()) =>
+            {
+                return format!("being refused a connection to {peer}");
+            }
             Activity::Spinning => "spinning",
+            Activity::Polling if threads::lap_of_tasks(thread).is_some() => "idle in its event loop",
+            Activity::Polling if threads::wait_kind(thread) == Some(WaitKind::FileLock) => {
+                return self.waiting_for(tid);
+            }
             Activity::Polling if thread.trace == Some(Trace::RepeatsOnShared) => "polling shared memory",
             Activity::Polling if !threads::retries(thread) => "polling",
             _ => return self.waiting_for(tid),
@@ -119,21 +126,26 @@ impl ClassifiedScene<'_> {
         let Some(wait) = &thread.wait else { return "waiting".to_owned() };
         let detail = |fallback: &str| wait.detail.clone().unwrap_or_else(|| fallback.to_owned());
         let is_in = |role| any_has(hangdog_model::library_call(&thread.stack), role);
+        let wanted_lock = thread.python.as_ref().and_then(|python| python.wants_lock.as_deref());
+        let awaited = awaited_in(&thread.stack);
         match wait.on {
             WaitKind::Lock => {
-                let lock = thread.python.as_ref().and_then(|python| python.wants_lock.as_deref()).unwrap_or("a lock");
+                let lock = wanted_lock.or(awaited).unwrap_or("a lock");
                 format!("waiting for {lock}{}", wait.detail.as_ref().map(|why| format!(" ({why})")).unwrap_or_default())
             }
+            WaitKind::Write => format!("writing to {}", detail("a descriptor")),
+            WaitKind::Join => "waiting for a thread to end".to_owned(),
             _ if is_in(Role::Queue) => "waiting on a queue".to_owned(),
+            WaitKind::SharedCondition if let Some(lock) = wanted_lock => format!("waiting for {lock}"),
             _ if is_in(Role::EventLoop) => "idle in its event loop".to_owned(),
             WaitKind::Gil => "waiting for the GIL".to_owned(),
-            WaitKind::Join => "waiting for a thread to end".to_owned(),
+            _ if let Some(awaited) = awaited => format!("waiting for {awaited}"),
+            _ if is_in(Role::Parked) => "idle".to_owned(),
             WaitKind::Condition => "waiting on a condition".to_owned(),
             WaitKind::SharedCondition => "waiting on shared memory".to_owned(),
             WaitKind::Child if process.relays => "waiting for what it has started".to_owned(),
             WaitKind::Child => format!("waiting for {}", detail("a child to exit")),
             WaitKind::Read => format!("reading {}", detail("a descriptor")),
-            WaitKind::Write => format!("writing to {}", detail("a descriptor")),
             WaitKind::Select => format!("waiting on {}", detail("several descriptors")),
             WaitKind::FileLock => format!("waiting for the lock on {}", detail("a file")),
             WaitKind::Signal => "waiting for a signal".to_owned(),
@@ -145,6 +157,11 @@ impl ClassifiedScene<'_> {
 
     /// `waiting on a queue in next_batch (loader.py:20)`
     pub(crate) fn doing_where(&self, tid: Pid) -> String {
+        let thread = self.threads[&tid].1;
+        let leads = tasks::leads(thread);
+        if !leads.is_empty() && self.activity(tid).is_waiting() {
+            return format!("idle, and {}", tasks::clauses(thread, &leads));
+        }
         let (doing, frame) = (self.doing(tid), telling_frame(&self.threads[&tid].1.stack));
         let link = if self.call(tid).is_some() { "from" } else { "in" };
         frame.map_or(doing.clone(), |frame| format!("{doing} {link} {}", frame.site()))
@@ -166,8 +183,9 @@ impl ClassifiedScene<'_> {
         let culprit = |(index, &id): (usize, &Pid)| {
             let (process, thread) = self.threads[&id];
             let ((host, pid), (_, tid)) = (self.scene.locate(process.pid), self.scene.locate(id));
+            let of_tasks = tasks::leads(thread).into_iter().flat_map(|lead| &thread.tasks[lead].stack);
             let stack = match index < MOST_WHOLE_STACKS {
-                true => thread.stack.to_vec(),
+                true => of_tasks.chain(thread.stack.iter()).cloned().collect(),
                 false => telling_frame(&thread.stack).cloned().into_iter().collect(),
             };
             let raised = self.raised(id);
@@ -190,59 +208,5 @@ impl ClassifiedScene<'_> {
         let unseen = unseen
             .map(|count| format!("{} could not be seen, and may be the cause", words::counted(count.into(), "rank")));
         self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).chain(calls::blind_spot(self)).collect()
-    }
-
-    /// Where the ranks were when one crashed, apart from the thread that did.
-    pub(crate) fn beside_a_crash(&self, crashed: &Ending) -> Vec<StackGroup> {
-        let has_crashed = |(process, thread): &(&Process, &hangdog_model::Thread)| {
-            process.pid == crashed.pid && interrupted(&thread.stack).unwrap_or(&thread.stack) == crashed.stack
-        };
-        let threads = Vec::from_iter(self.scene.threads().filter(has_crashed).map(|(_, thread)| thread.tid));
-        let others = self.groups(&threads).into_iter().filter(|group| !group.blamed && group.has_ranks);
-        others.map(|group| StackGroup { waits_for: Vec::new(), ..group }).collect()
-    }
-
-    /// The blamed threads, then every other that runs the user's code or leads a rank, folded by place.
-    pub fn groups(&self, blamed: &[Pid]) -> Vec<StackGroup> {
-        let blamed_set: HashSet<&Pid> = blamed.iter().collect();
-        let others = self.with(|activity| !matches!(activity, Activity::Dead | Activity::Housekeeping)).filter(
-            |(process, thread)| {
-                let is_main = thread.tid == process.pid && !self.cast.is_launcher(process);
-                !blamed_set.contains(&thread.tid) && (is_main || hangdog_model::user_frame(&thread.stack).is_some())
-            },
-        );
-        let mut others: Vec<_> = others.collect();
-        others.sort_by_key(|(process, thread)| (process.rank.is_none(), thread.tid != process.pid));
-        let shown = |tid: &Pid| shown_frames(self.raised(*tid).map_or(&self.threads[tid].1.stack[..], |it| &it.stack));
-        let key = |tid: &Pid| {
-            // A loop is sampled on any of its lines.
-            let loops = matches!(self.activity(*tid), Activity::Spinning | Activity::Polling | Activity::Working);
-            let sites = shown(tid)
-                .enumerate()
-                .map(|(depth, frame)| if loops && depth == 0 { frame.function.clone() } else { frame.site() });
-            (blamed_set.contains(tid), self.doing(*tid), sites.collect::<Vec<_>>())
-        };
-        let all = blamed.iter().copied().chain(others.iter().map(|(_, thread)| thread.tid));
-        let mut groups = grouped(all, key);
-        groups.truncate(MOST_GROUPS);
-        let members = groups.iter().enumerate().flat_map(|(at, (_, tids))| tids.iter().map(move |&tid| (tid, at)));
-        let group_of: HashMap<Pid, usize> = members.collect();
-        let group = |((blamed, doing, _), tids): ((bool, String, _), Vec<Pid>)| {
-            let awaited = tids.iter().take(WAITERS_PER_GROUP).flat_map(|&tid| graph::awaited_or_named(self, tid));
-            let waits_for: BTreeSet<usize> = awaited.filter_map(|tid| group_of.get(&tid).copied()).collect();
-            let frames = shown(&tids[0]).cloned().collect();
-            let has_ranks =
-                tids.iter().any(|tid| self.threads[tid].0.pid == *tid && self.threads[tid].0.rank.is_some());
-            StackGroup {
-                who: self.who(&tids),
-                doing,
-                blamed,
-                has_ranks,
-                frames,
-                within: framework_frames(&self.threads[&tids[0]].1.stack).next().cloned(),
-                waits_for: waits_for.into_iter().collect(),
-            }
-        };
-        groups.into_iter().map(group).collect()
     }
 }

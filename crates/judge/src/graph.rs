@@ -2,8 +2,8 @@
 
 use crate::activity::Activity;
 use crate::classified::ClassifiedScene;
-use crate::threads;
-use hangdog_model::{Pid, Process, Thread, WaitKind, library_call, user_frame};
+use crate::{tasks, threads};
+use hangdog_model::{Pid, Process, PythonFacts, Thread, WaitKind, library_call, user_frame};
 use hangdog_runtimes::{Role, any_has};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
@@ -21,10 +21,13 @@ pub fn awaited(case: &ClassifiedScene, tid: Pid) -> Vec<Pid> {
     };
     let (process, thread) = case.threads[&tid];
     // Where a process holds both ends of a pipe, any of its threads may be the other party.
-    let is_vague = |peer: &&Pid| {
-        **peer == process.pid
-            && process.threads.len() > 1
-            && matches!(threads::wait_kind(thread), Some(WaitKind::Read | WaitKind::Write))
+    // The same goes for the lock on a file, among the threads that run the user's code.
+    let is_vague = |peer: &&Pid| match threads::wait_kind(thread).filter(|_| **peer == process.pid) {
+        Some(WaitKind::Read | WaitKind::Write) => process.threads.len() > 1,
+        Some(WaitKind::FileLock) => {
+            tid != process.pid || process.threads[1..].iter().any(|it| user_frame(&it.stack).is_some())
+        }
+        _ => false,
     };
     peers.filter(|peer| !is_vague(peer)).filter_map(live_thread).collect()
 }
@@ -34,9 +37,19 @@ pub fn awaited_or_named(case: &ClassifiedScene, tid: Pid) -> Vec<Pid> {
     let known = awaited(case, tid);
     match wanted_python_lock(case.threads[&tid].1) {
         _ if !known.is_empty() || !case.activity(tid).is_waiting() => known,
+        _ if let Some(holders) = holders_by_address(case, tid) => holders,
         Some(wanted) => python_lock_holders(case, tid, wanted),
         None => latecomers(case, tid),
     }
+}
+
+/// The threads that are inside a `with` or past an `acquire` of the very lock that `tid` wants, if there are any.
+fn holders_by_address(case: &ClassifiedScene, tid: Pid) -> Option<Vec<Pid>> {
+    let (process, thread) = case.threads[&tid];
+    let wanted = thread.python.as_ref()?.wants_lock_at?;
+    let holds = |other: &Thread| other.python.as_ref().is_some_and(|python| python.holds_locks_at.contains(&wanted));
+    let holders = case.lock_holders.iter().filter(|(owner, other)| owner.pid == process.pid && holds(other));
+    Some(Vec::from_iter(holders.map(|(_, other)| other.tid))).filter(|holders| !holders.is_empty())
 }
 
 fn wanted_python_lock(thread: &Thread) -> Option<&str> {
@@ -48,12 +61,21 @@ fn wanted_python_lock(thread: &Thread) -> Option<&str> {
 fn python_lock_holders(case: &ClassifiedScene, tid: Pid, wanted: &str) -> Vec<Pid> {
     let (process, thread) = case.threads[&tid];
     let is_shared = threads::wait_kind(thread) == Some(WaitKind::SharedCondition);
+    let has_address = thread.python.as_ref().is_some_and(|python| python.wants_lock_at.is_some());
     let host = case.scene.locate(tid).0;
     let is_within_reach =
         |owner: &Process| owner.pid == process.pid || is_shared && case.scene.locate(owner.pid).0 == host;
     let holders = |matches: &dyn Fn(&Thread, &str) -> bool| {
         let holds = |other: &Thread| {
-            other.python.iter().flat_map(|python| &python.holds_locks).any(|lock| matches(other, lock))
+            // Where every name could be looked up, none of them is the wanted lock.
+            let is_unsure =
+                |python: &&PythonFacts| !has_address || python.holds_locks_at.len() < python.holds_locks.len();
+            other
+                .python
+                .iter()
+                .filter(is_unsure)
+                .flat_map(|python| &python.holds_locks)
+                .any(|lock| matches(other, lock))
         };
         let holders = case.lock_holders.iter().filter(|(owner, other)| is_within_reach(owner) && holds(other));
         Some(Vec::from_iter(holders.map(|(_, other)| other.tid))).filter(|holders| !holders.is_empty())
@@ -89,14 +111,19 @@ pub fn is_idle_on_queue(thread: &Thread) -> bool {
 /// The threads in the user's code that have not come to the barrier, future or exit at which `tid` waits.
 fn latecomers(case: &ClassifiedScene, tid: Pid) -> Vec<Pid> {
     let (process, thread) = case.threads[&tid];
-    if !gathers(thread) {
+    let awaits_pool = tasks::leads(thread).into_iter().any(|lead| thread.tasks[lead].awaits_pool);
+    if !gathers(thread) && !awaits_pool {
         return Vec::new();
     }
     let is_late = |other: &&Thread| {
         let is_stuck = matches!(case.activity(other.tid), Activity::Blocked | Activity::Spinning | Activity::Polling)
             && threads::wait_kind(other) != Some(WaitKind::Join);
-        let starves_its_pool = is_pool_worker(other) && !is_pool_worker(thread) && is_in(thread, Role::Future);
-        is_stuck && user_frame(&other.stack).is_some() && (!gathers(other) || starves_its_pool)
+        let starves_its_pool =
+            is_pool_worker(other) && !is_pool_worker(thread) && (awaits_pool || is_in(thread, Role::Future));
+        is_stuck
+            && (is_pool_worker(other) || !awaits_pool)
+            && user_frame(&other.stack).is_some()
+            && (!gathers(other) || starves_its_pool)
     };
     let is_idle = |other: &&Thread| is_idle_on_queue(other) || case.activity(other.tid) == Activity::Polling;
     let (idle, busy): (Vec<&Thread>, Vec<&Thread>) = process.threads.iter().filter(is_late).partition(is_idle);

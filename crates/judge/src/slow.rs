@@ -63,10 +63,8 @@ fn cause(spent: &Spending) -> (SlowCause, String) {
     } else if queued >= 0.5 && queued >= 3.0 * cpu {
         (SlowCause::Starved, format!("ready to run, but given {} of a core", percent(cpu)))
     } else if on_disk >= 0.3 || bytes >= 50e6 || bytes >= 4096.0 && cpu + queued < 0.3 {
-        (
-            SlowCause::Io,
-            format!("{} a second, waiting for the disk {} of the time", words::bytes(bytes as u64), percent(on_disk)),
-        )
+        let waiting = (on_disk >= 0.01).then(|| format!(", waiting for the disk {} of the time", percent(on_disk)));
+        (SlowCause::Io, format!("{} a second{}", words::bytes(bytes as u64), waiting.unwrap_or_default()))
     } else if cpu + queued >= 0.3 {
         (SlowCause::Computing, format!("using {} of a core", percent(cpu)))
     } else {
@@ -158,6 +156,7 @@ pub(crate) fn work_on_device(case: &ClassifiedScene) -> Option<(Vec<Pid>, String
 pub(crate) fn slow_finding(case: &ClassifiedScene, cause: SlowCause, summary: String, workers: &[Pid]) -> Finding {
     let mut finding = Finding::new(Verdict::Slow, cause, summary);
     finding.cause = Some(cause);
+    finding.reasons = crate::reasons::of_slowness(case);
     finding.culprits = case.culprits(workers, |_| in_words(cause).to_owned());
     finding.groups = case.groups(workers);
     let of_workers = workers.iter().flat_map(|tid| case.cast.ancestry(case.threads[tid].0));

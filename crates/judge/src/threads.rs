@@ -1,6 +1,6 @@
 //! What a thread's wait, loop and trace say about it, apart from any other thread.
 
-use hangdog_model::{LoopShape, Process, Thread, Trace, WaitKind};
+use hangdog_model::{LoopShape, Process, Thread, Timers, Trace, WaitKind};
 use hangdog_runtimes::blocking_call;
 
 /// How far from the moment at which a job gave up a wait may expire, and still be the one that made it.
@@ -27,12 +27,25 @@ pub fn was_seen_to_poll(thread: &Thread) -> bool {
 /// Whether a Python thread repeats a timed wait for something, as opposed to looking and sleeping.
 pub fn retries(thread: &Thread) -> bool {
     let awaits_something = wait_kind(thread).is_some_and(|kind| ![WaitKind::Sleep, WaitKind::Gil].contains(&kind));
-    loop_shape(thread) == Some(LoopShape::Retry) || was_seen_to_poll(thread) && awaits_something
+    loop_shape(thread) == Some(LoopShape::Retry)
+        || was_seen_to_poll(thread) && awaits_something && lap_of_tasks(thread).is_none()
 }
 
 /// Whether a Python thread looks again and again, and at most sleeps between.
 pub fn polls(thread: &Thread) -> bool {
     loop_shape(thread) == Some(LoopShape::Poll) || was_seen_to_poll(thread) && !retries(thread)
+}
+
+/// For an event loop whose timers may only tick: how long its slowest task takes to go round.
+pub fn lap_of_tasks(thread: &Thread) -> Option<f64> {
+    let Timers::Tick(seconds) = thread.python.as_ref()?.timers? else { return None };
+    Some(seconds)
+}
+
+/// Whether a process has a connection that leads out of the job.
+pub fn talks_outside(process: &Process) -> bool {
+    let mut waits = process.threads.iter().flat_map(|thread| &thread.wait);
+    !process.connections.is_empty() || waits.any(|wait| !wait.connections.is_empty())
 }
 
 pub fn timeout(thread: &Thread) -> Option<f64> {

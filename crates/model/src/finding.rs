@@ -34,6 +34,9 @@ pub struct Finding {
     /// Where and why the ranks went different ways, if the evidence shows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parting: Option<crate::Parting>,
+    /// Sentences on why nobody will end the wait: a fork, an earlier death, who holds a pipe or a lock.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<String>,
     /// For a rank that crashed, the last collective of each class of ranks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub last_calls: Vec<crate::CallLane>,

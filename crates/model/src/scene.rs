@@ -153,6 +153,8 @@ pub struct Process {
     /// Pages of shared memory that changed over the same time.
     #[serde(skip_serializing_if = "is_default")]
     pub shared_pages_changed: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub past: crate::Past,
     /// The main thread comes first.
     pub threads: Vec<Thread>,
 }
@@ -195,6 +197,12 @@ pub struct Thread {
     pub python: Option<PythonFacts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    /// The suspended tasks of the event loop that it is idle in, or its process's goroutines.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<crate::Tasks>,
+    /// The test that started it, and has ended without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left_by_test: Option<String>,
     /// What the judge took it to be doing, and by which rule. This is for people, and is never read back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub judged: Option<String>,
@@ -248,6 +256,23 @@ pub struct Wait {
     /// A peer's address, the state of a queue, or the kernel function.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// The first few pipes and sockets that it waits on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ends: Vec<OpenEnd>,
+}
+
+/// A pipe or a socket that a thread waits on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OpenEnd {
+    pub descriptor: i32,
+    /// `a full pipe`
+    pub state: String,
+    /// The first few of the job's processes that hold the other end, which the waiter's own may be one of.
+    pub holders: Vec<Pid>,
+    /// The names of processes outside the job that hold it, where none inside does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub strangers: Vec<String>,
 }
 
 /// One end of a TCP connection.
@@ -317,6 +342,20 @@ pub struct PythonFacts {
     pub wants_lock: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holds_locks: Vec<String>,
+    /// The addresses of those locks, where their names could be looked up. One lock may go by many names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wants_lock_at: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds_locks_at: Vec<u64>,
+    /// The address that its loop tries to connect to on every lap, and is refused by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused_by: Option<String>,
+    /// For a worker, a number that it shares with the others of its pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<u64>,
+    /// For a thread that is idle in an event loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timers: Option<crate::Timers>,
 }
 
 /// What is known of the loop that a Python thread is in, before it has been watched.

@@ -57,7 +57,8 @@ fn labelled(label: &str, lines: Vec<String>) -> String {
 pub fn text(finding: &Finding) -> String {
     let last = |lane: &CallLane| format!("{}: {}", lane.who, call_in_words(&lane.call));
     let Some(parting) = &finding.parting else {
-        return labelled("last", finding.last_calls.iter().map(last).collect());
+        return labelled("why", finding.reasons.clone())
+            + &labelled("last", finding.last_calls.iter().map(last).collect());
     };
     let mut lines = place(parting);
     lines.extend(parting.values.iter().map(|difference| difference_in_words(difference, parting.is_past)));
@@ -65,7 +66,7 @@ pub fn text(finding: &Finding) -> String {
         let callers = lane.frames.iter().filter(|frame| frame.user).skip(1).take(2);
         lines.push(last(lane) + &String::from_iter(callers.map(|frame| format!(", from {}", frame.site()))));
     }
-    labelled("why", lines)
+    labelled("why", [lines, finding.reasons.clone()].concat())
 }
 
 /// One row for each class of ranks, with the calls that are marked in one column.

@@ -1,8 +1,17 @@
 //! Every thread of a scene, in full, for when the summary is not enough.
 
 use crate::wording::plain;
-use hangdog_model::{Scene, words};
+use hangdog_model::{Frame, Scene, words};
 use std::fmt::Write;
+
+fn frames(stack: &[Frame], indent: &str) -> String {
+    let line_of = |frame: &Frame| {
+        let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let place = frame.file.as_ref().or(frame.module.as_ref()).map_or("", String::as_str);
+        format!("{indent}{}\n", plain(&format!("{}  {place}{line}", frame.function)))
+    };
+    stack.iter().map(line_of).collect()
+}
 
 pub fn stacks(scene: &Scene) -> String {
     let mut text = String::new();
@@ -31,16 +40,17 @@ pub fn stacks(scene: &Scene) -> String {
             if let Some(judged) = &thread.judged {
                 let _ = writeln!(text, "    judged: {}", plain(judged));
             }
-            for frame in thread.stack.iter() {
-                let line = frame.line.map(|line| format!(":{line}")).unwrap_or_default();
-                let place = frame.file.as_ref().or(frame.module.as_ref()).map_or("", String::as_str);
-                let _ = writeln!(text, "    {}", plain(&format!("{}  {place}{line}", frame.function)));
-            }
+            text += &frames(&thread.stack, "    ");
             text += if thread.stack_is_cut && !thread.stack.is_empty() {
                 "    (native frames may be missing)\n"
             } else {
                 ""
             };
+            for tasks in &thread.tasks {
+                let more =
+                    if tasks.count > 1 { format!(", and {} more like it", tasks.count - 1) } else { String::new() };
+                text += &format!("    {}{more}:\n{}", plain(&tasks.name), frames(&tasks.stack, "      "));
+            }
         }
         text += "\n";
     }

@@ -18,8 +18,8 @@ pub use calls::{DeviceWait, blocking_call, device_wait, framework_frames, mpi_ca
 pub use known::slurm::srun;
 pub use last_words::{before_epilogue, crash_in, timeout_in, unfinalized_rank_in};
 pub use lookup::{
-    Roled, any_has, is_device_file, is_recorded_variable, is_runtime_binary, names_the_rank, packages, program_is,
-    python_has, rank_variables, symbol_has, timeouts,
+    Roled, any_has, awaited_in, clue_paths, is_device_file, is_recorded_variable, is_runtime_binary, names_the_rank,
+    packages, program_is, python_has, rank_variables, symbol_has, ticks, timeouts, unread_frames,
 };
-pub use role::Role;
+pub use role::{Clue, Role};
 pub use runtime::{Program, RankVariables, Timeout};

@@ -2,9 +2,9 @@
 
 use crate::known;
 use crate::pattern::{self, Frames, Site};
-use crate::role::Role;
+use crate::role::{Clue, Role};
 use crate::runtime::{Program, RankVariables, Runtime, Timeout};
-use hangdog_model::Frame;
+use hangdog_model::{Frame, Thread, library_call};
 use std::sync::LazyLock;
 
 type Entry = (&'static Runtime, &'static Frames);
@@ -26,10 +26,14 @@ fn giver(site: Site, role: Role) -> Option<&'static Runtime> {
     entries.find(|(runtime, frames)| frames.hold(site, runtime.libraries)).map(|&(runtime, _)| runtime)
 }
 
+fn site_of(frame: &Frame) -> Site<'_> {
+    let (file, module) = (frame.file.as_deref().unwrap_or_default(), frame.module.as_deref().unwrap_or_default());
+    Site { function: &frame.function, file, module, is_python: frame.python }
+}
+
 /// The runtime in whose table a frame has this role.
 pub(crate) fn runtime_giving(frame: &Frame, role: Role) -> Option<&'static Runtime> {
-    let (file, module) = (frame.file.as_deref().unwrap_or_default(), frame.module.as_deref().unwrap_or_default());
-    giver(Site { function: &frame.function, file, module, is_python: frame.python }, role)
+    giver(site_of(frame), role)
 }
 
 pub trait Roled {
@@ -54,6 +58,37 @@ pub fn symbol_has(module: &str, function: &str, role: Role) -> bool {
 /// For a Python function that is not yet a `Frame`.
 pub fn python_has(file: &str, function: &str, role: Role) -> bool {
     giver(Site { function, file, is_python: true, ..Site::default() }, role).is_some()
+}
+
+/// The dotted paths at which a Python function's frame may keep a clue.
+pub fn clue_paths<'a>(file: &'a str, function: &'a str, wanted: Clue) -> impl Iterator<Item = &'a str> {
+    let site = Site { function, file, is_python: true, ..Site::default() };
+    let clues = known::ALL.iter().flat_map(|runtime| runtime.clues);
+    clues.filter(move |(clue, frames, _)| *clue == wanted && frames.hold(site, &[])).map(|&(_, _, path)| path)
+}
+
+/// What the library call of a stack waits for. The outermost frame that says so speaks in the user's own terms.
+pub fn awaited_in(stack: &[Frame]) -> Option<&'static str> {
+    let says = |frame: &Frame, runtime: &Runtime| {
+        runtime.awaited.iter().find(|(_, frames)| frames.hold(site_of(frame), runtime.libraries)).map(|it| it.0)
+    };
+    // A frame that is in no file is the program's own, compiled as it runs.
+    let call = library_call(stack).split(|frame| !frame.python && frame.module.is_none()).next()?;
+    call.iter().rev().find_map(|frame| known::ALL.iter().find_map(|runtime| says(frame, runtime)))
+}
+
+/// Whether a thread is one of a runtime's own periodic loops, by its frames or by its name.
+pub fn ticks(thread: &Thread) -> bool {
+    let has_named_it = |runtime: &&Runtime| {
+        runtime.ticking_threads.iter().any(|name| pattern::matches(name, &thread.name))
+            && thread.stack.iter().any(|frame| pattern::is_among(runtime.libraries, site_of(frame).module))
+    };
+    any_has(&thread.stack, Role::Ticks) || known::ALL.iter().any(has_named_it)
+}
+
+/// What to tell the user, if this binary is a runtime whose programs' frames cannot be read.
+pub fn unread_frames(path: &str) -> Option<&'static str> {
+    known::ALL.iter().find_map(|runtime| runtime.unread_frames.filter(|_| pattern::is_among(runtime.libraries, path)))
 }
 
 pub fn is_runtime_binary(path: &str) -> bool {

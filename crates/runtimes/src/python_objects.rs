@@ -30,6 +30,11 @@ const NATURES: &[(Nature, &[&str])] = &[
     (Private, &["time.sleep", "time.struct_time", "sys.exit", "posix.getp*id", "posix.fspath"]),
     (Clock, &["time.*", "posix.times", "posix.*random", "posix.getloadavg", "random.SystemRandom"]),
     (Clock, &["threading.active_count", "threading.enumerate", "_thread._count", "builtins.id"]),
+    // The collector empties a weak reference at a moment of its own choosing.
+    (Clock, &["builtins.weak*", "weakref.ReferenceType", "weakref.*ProxyType"]),
+    (Private, &["asyncio.tasks.sleep", "asyncio.tasks.wait*", "asyncio.tasks._wait", "asyncio.timeouts.timeout"]),
+    (Private, &["asyncio.locks.wait", "asyncio.queues.get", "asyncio.*.__repr__", "asyncio.*.__str__"]),
+    (Private, &["asyncio.tasks.all_tasks", "_asyncio.all_tasks"]),
     (Reflects, &["builtins.*etattr", "builtins.delattr", "builtins.hasattr", "builtins.vars", "builtins.dir"]),
     (Reflects, &["operator.attrgetter", "operator.methodcaller"]),
     (Clock, &["logging.handlers.Timed*", "logging.*LogRecord", "resource.getrusage"]),
@@ -54,6 +59,19 @@ const NATURES: &[(Nature, &[&str])] = &[
 
 /// The methods by which `datetime` reads the clock.
 pub const CLOCK_METHODS: [&str; 3] = ["now", "utcnow", "today"];
+
+/// The methods by which code wakes or starts a task of asyncio. Its locks, queues and events all call the first.
+pub const WAKING_METHODS: [&str; 9] = [
+    "set_result",
+    "set_exception",
+    "cancel",
+    "create_task",
+    "call_soon",
+    "call_soon_threadsafe",
+    "call_later",
+    "call_at",
+    "run_in_executor",
+];
 
 /// The attributes by which a filter or a handler of `logging` reads the clock.
 pub const TIMES_OF_A_LOG_RECORD: [&str; 3] = ["created", "relativeCreated", "msecs"];
@@ -83,6 +101,7 @@ const UNUSED_ATTRIBUTES: &[(&str, &[&str])] = &[
     ("sys", &["stdout", "stderr", "__stdout__", "__stderr__"]),
     ("logging.*", &["manager", "stream", "records", "_cache"]),
     ("threading.Thread", &["_target", "_args", "_kwargs", "_stderr", "_invoke_excepthook", "_context"]),
+    ("multiprocessing.util.Finalize", &["_weakref"]),
     ("multiprocessing.process.BaseProcess", &["_target", "_args", "_kwargs", "_config"]),
 ];
 

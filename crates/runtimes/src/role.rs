@@ -35,6 +35,14 @@ pub enum Role {
     Helper,
     /// Is the loop of a helper whose sockets carry only keep-alives and status.
     KeepsAlive,
+    /// Is a runtime's own periodic loop, such as a heartbeat or a collector. It shows progress only while it is busy.
+    Ticks,
+    /// Is where a runtime keeps a thread that has nothing to run.
+    Parked,
+    /// Is a runtime's wait for the program's next timer, which is part of the plan however far off it is.
+    KeepsTimers,
+    /// Is the main loop of a helper process, which is no rank whatever variables it has inherited.
+    ServesParent,
 
     /// Waits for other threads of its process to finish something.
     Gathers,
@@ -49,14 +57,22 @@ pub enum Role {
     RunsTasks,
     /// Is in a library that starts worker processes and waits for them.
     ProcessPool,
+    /// Starts a new worker in the place of each that ends.
+    ReplacesWorkers,
     Queue,
     /// Waits for an item from a queue.
     TakesFromQueue,
     EventLoop,
+    /// Is a task's wait for time to pass.
+    TaskSleeps,
+    /// Is the callback by which a task learns that a pool has done its work.
+    AwaitsPool,
     LocksMutex,
     LocksReadWrite,
     /// Takes a lock that does not record its owner.
     LocksAnonymously,
+    /// Takes such a lock, and wakes now and then only to try it again.
+    RetriesLock,
     /// Waits on a condition variable.
     Condition,
     JoinsThread,
@@ -98,6 +114,29 @@ pub enum Role {
     RunsTimers,
     /// Is a library's Python loop that waits for requests or results, and asks again whenever that wait times out.
     Serves,
-    /// Is a loop of Python's own library that polls a child until the time in its variable `timeout`.
-    PollsChild,
+    /// Is a library's Python loop that looks and sleeps, until someone else acts or its `Clue::Timeout` runs out.
+    PollsUntil,
+    /// Is such a loop that repeats a timed wait instead of sleeping.
+    RetriesUntil,
+}
+
+/// What a library's Python frame keeps in its variables about its wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clue {
+    /// The seconds after which it gives up, or the time at which it does.
+    Timeout,
+    /// The path of the file whose lock it polls for.
+    LockFile,
+    /// The id of the thread that holds the lock that it is taking.
+    Owner,
+    /// The lock, semaphore or condition that a task is taking.
+    TaskLock,
+    /// The task, or the collection of tasks, that a task awaits.
+    Tasks,
+    /// The task that an event loop is run for.
+    MainTask,
+    /// The event loop that a thread runs.
+    EventLoop,
+    /// An object that all the workers of one pool share.
+    Pool,
 }

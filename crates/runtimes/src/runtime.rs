@@ -1,7 +1,7 @@
 //! The form of a runtime's table, and the questions that are asked of all tables at once.
 
 use crate::pattern::Frames;
-use crate::role::Role;
+use crate::role::{Clue, Role};
 
 /// One library, language runtime or launcher.
 pub struct Runtime {
@@ -12,6 +12,14 @@ pub struct Runtime {
     /// Its Python packages. Each is a folder's name and a file in it that tells it from a namesake.
     pub packages: &'static [(&'static str, &'static str)],
     pub frames: &'static [(Role, Frames)],
+    /// Where its frames keep their clues: a variable, and the attributes to take from it.
+    pub clues: &'static [(Clue, Frames, &'static str)],
+    /// What its frames wait for, in words that complete "waiting for ...".
+    pub awaited: &'static [(&'static str, Frames)],
+    /// The names of its threads that only tick, for when their frames have no names.
+    pub ticking_threads: &'static [&'static str],
+    /// For a runtime whose programs' frames cannot be read, a sentence that says how to see them.
+    pub unread_frames: Option<&'static str>,
     /// Processes, by name, that play a part of their own.
     pub programs: &'static [(Program, &'static [&'static str])],
     /// The files through which its accelerators are opened.
@@ -37,6 +45,10 @@ impl Runtime {
         libraries: &[],
         packages: &[],
         frames: &[],
+        clues: &[],
+        awaited: &[],
+        ticking_threads: &[],
+        unread_frames: None,
         programs: &[],
         device_files: &[],
         variables: &[],

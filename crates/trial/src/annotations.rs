@@ -47,6 +47,7 @@ pub fn add_own_words(scene: &mut Scene, state: &JobState) {
         process.exception = state.said.exceptions.get(&process.pid).cloned().or(process.exception.take());
         process.position = state.said.positions.get(&process.pid).cloned().unwrap_or_default().or(&process.position);
     }
+    state.said.pasts.add_to(scene, &state.processes.ended);
     // An interpreter that is exiting has no frames to read.
     let exiting = scene.processes.iter().filter(|process| process.exception.is_some());
     let needless = Vec::from_iter(exiting.map(|process| hangdog_probe::unread_python(process.pid)));

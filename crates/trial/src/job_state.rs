@@ -45,6 +45,7 @@ pub struct Said {
     /// What patience is kept under, for each process that is in a test.
     pub running_tests: HashMap<Pid, String>,
     pub exceptions: HashMap<Pid, Exception>,
+    pub pasts: crate::pasts::Pasts,
 }
 
 /// What watching has shown. It outlives the watcher, so that a fault there costs one look.

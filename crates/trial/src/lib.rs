@@ -14,6 +14,7 @@ pub mod inspect;
 mod job_state;
 mod keeper;
 mod last_moments;
+mod pasts;
 mod protocol;
 pub mod sweep;
 mod timeline;

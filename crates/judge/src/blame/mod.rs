@@ -6,6 +6,7 @@ mod left_behind;
 mod parted;
 mod parties;
 pub mod recorded;
+mod runtimes;
 mod vote;
 
 use crate::graph;
@@ -16,7 +17,7 @@ use crate::activity::Activity;
 use crate::classified::ClassifiedScene;
 use crate::phrases::listed;
 use crate::threads;
-use crate::{devices, failure};
+use crate::{devices, failure, reasons};
 use hangdog_model::{Certainty, Culprit, Ending, Finding, Pid, Position, Process, Verdict, WaitKind};
 use hangdog_runtimes::{Role, any_has};
 use std::collections::{HashMap, HashSet};
@@ -89,6 +90,7 @@ pub fn diagnose(case: &ClassifiedScene) -> Finding {
 fn finding(case: &ClassifiedScene, blame: Blame) -> Finding {
     let (blame, parting) = parted::sharpen(case, blame);
     let mut finding = Finding { parting, ..Finding::new(Verdict::Hang, blame.kind, blame.summary) };
+    finding.reasons = reasons::of_hang(case, blame.kind, &blame.threads, &blame.dead);
     finding.singles_nobody_out = blame.singles_nobody_out;
     finding.certainty = Some(blame.certainty);
     let dead = blame.dead.iter().map(|ending| failure::culprit(case.scene, ending));
@@ -114,11 +116,13 @@ fn find(case: &ClassifiedScene) -> Blame {
     let blame = dead_ranks(case, &ranks, Ending::is_bad)
         .or_else(|| stopped(case, |process| process.rank.is_some() || case.cast.is_launcher(process)))
         .or_else(|| lock_cycle(case))
+        .or_else(|| runtimes::respawning_pool(case))
         .or_else(|| departed_ranks(case, &ranks))
         .or_else(|| recorded::blame(case, &ranks))
         .or_else(|| launches::blame(case, &ranks))
         .or_else(|| faulty_devices(case, &ranks))
         .or_else(|| collectives::blame(case, &ranks))
+        .or_else(|| runtimes::task_cycle(case))
         .unwrap_or_else(|| if ranks.is_empty() { among_processes(case) } else { among_ranks(case, &ranks) });
     // Any other stopped process may be a bystander, and is blamed only for want of a better explanation.
     let is_unexplained = blame.certainty == Certainty::Suspected;

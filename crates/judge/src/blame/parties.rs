@@ -101,7 +101,10 @@ pub fn process_terminals(case: &ClassifiedScene) -> Vec<Terminal> {
         if runs_own_code(thread) && is_caught(thread) {
             caught.entry(process.pid).or_default().push(thread.tid);
         }
-        if thread.tid == process.pid && (runs_own_code(thread) || process.position.is_in_test()) {
+        // Where a runtime has the main thread, the user's code runs on others.
+        let is_foremost =
+            thread.tid == process.pid || runs_own_code(thread) && hangdog_runtimes::ticks(&process.threads[0]);
+        if is_foremost && (runs_own_code(thread) || process.position.is_in_test()) {
             let employers = case.cast.ancestry(process).skip(1).filter(|above| !waits_for_work(case, thread, above));
             employers.for_each(|above| workers.entry(above.pid).or_default().push(thread.tid));
         }
@@ -125,6 +128,10 @@ pub fn process_terminals(case: &ClassifiedScene) -> Vec<Terminal> {
 }
 
 fn waits_for_work(case: &ClassifiedScene, main: &Thread, parent: &Process) -> bool {
-    graph::is_idle_on_queue(main)
-        || threads::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid)
+    // A worker of a test runner that is in a test has its work already. What that test starts is in it too.
+    let in_test = case.cast.ancestry(case.threads[&main.tid].0).take_while(|it| it.position.is_in_test());
+    let runs_a_test = in_test.count() == 1;
+    let reads_parent =
+        || threads::wait_kind(main) == Some(WaitKind::Read) && graph::awaited(case, main.tid).contains(&parent.pid);
+    !runs_a_test && (graph::is_idle_on_queue(main) || reads_parent())
 }

@@ -48,7 +48,9 @@ impl Part {
             [&mut process.pid, &mut process.parent].into_iter().for_each(&mut alias);
             for thread in &mut process.threads {
                 alias(&mut thread.tid);
-                thread.wait.iter_mut().flat_map(|wait| &mut wait.peers).for_each(&mut alias);
+                if let Some(Wait { peers, ends, .. }) = &mut thread.wait {
+                    peers.iter_mut().chain(ends.iter_mut().flat_map(|end| &mut end.holders)).for_each(&mut alias);
+                }
             }
         }
         self.scene.ended.iter_mut().flat_map(|ending| [&mut ending.pid, &mut ending.parent]).for_each(&mut alias);

@@ -19,6 +19,10 @@ pub enum Effect {
     Looks { question: u64, answer: u64 },
     /// It reads nothing from this kind of descriptor, since the other end is closed.
     FindsClosed(&'static str),
+    /// It tries to connect to this address, and has not been answered yet.
+    Connects(String),
+    /// It learns that a connection was refused. The address is given if this is the call that tried it.
+    IsRefused(Option<String>),
     /// It writes to this descriptor.
     Writes(u64),
     /// It changes something, takes something that has arrived, or is not known.
@@ -54,7 +58,11 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
         "lseek" => looks(digest(file()), result.to_ne_bytes().into()),
         "clock_gettime" | "gettimeofday" | "time" | "getrusage" | "sched_getaffinity" => Effect::None,
         "flock" => looks(0, Vec::new()),
-        "socket" | "getsockopt" | "setsockopt" | "getsockname" | "epoll_create1" | "epoll_ctl" => Effect::None,
+        "getsockopt" if third == SO_ERROR as u64 && memory.read_i32(call.arguments[3]) == Some(ECONNREFUSED) => {
+            Effect::IsRefused(None)
+        }
+        "socket" | "getsockopt" | "setsockopt" | "getsockname" | "getpeername" => Effect::None,
+        "epoll_create1" | "epoll_ctl" => Effect::None,
         // Python asks these of each file that it opens.
         "ioctl" if [TCGETS, TCGETS2, FIOCLEX, FIONBIO].contains(&(second as _)) => Effect::None,
         "write" | "writev" => Effect::Writes(first),
@@ -69,7 +77,10 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
             looks(digest((file(), "end")), Vec::new())
         }
         "read" | "readv" | "recvfrom" | "recvmsg" | "accept" | "accept4" if result <= 0 => Effect::None,
-        "connect" if result < 0 => Effect::None,
+        "connect" if result < 0 => match address(&memory.read(second, third.min(128) as usize)) {
+            peer if result == -i64::from(ECONNREFUSED) => Effect::IsRefused(peer),
+            peer => peer.map_or(Effect::None, Effect::Connects),
+        },
         "mkdir" | "mkdirat" | "link" | "linkat" | "symlink" | "symlinkat" if result < 0 => looks(0, Vec::new()),
         "open" | "access" | "readlink" => looks(digest(path(first)), Vec::new()),
         "openat" | "faccessat" | "faccessat2" | "readlinkat" => looks(digest(path(second)), Vec::new()),
@@ -84,6 +95,18 @@ pub fn effect(call: &StoppedCall, memory: &Memory) -> Effect {
         },
         _ => Effect::Acts,
     }
+}
+
+/// A `sockaddr` in words.
+fn address(bytes: &[u8]) -> Option<String> {
+    let (&[low, high], rest) = bytes.split_first_chunk()?;
+    let host: std::net::IpAddr = match i32::from(u16::from_ne_bytes([low, high])) {
+        AF_INET => (*rest.get(2..)?.first_chunk::<4>()?).into(),
+        AF_INET6 => (*rest.get(6..)?.first_chunk::<16>()?).into(),
+        AF_UNIX => return Some(String::from_utf8_lossy(rest).trim_matches('\0').to_owned()),
+        _ => return None,
+    };
+    Some(std::net::SocketAddr::new(host, u16::from_be_bytes(*rest.first_chunk()?)).to_string())
 }
 
 /// A descriptor's position in its file. A pipe, a socket or a device, where reading takes something away, has none.

@@ -8,12 +8,13 @@ mod looks;
 mod python_laps;
 #[cfg(target_arch = "x86_64")]
 mod stepper;
+mod ticks;
 pub mod tracee;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use crate::native::{Binaries, Snapshot, Space, Walk};
-use crate::python::{Interpreter, Loop};
+use crate::python::{Interpreter, Loop, Ticking};
 use crate::sources::Sources;
 use call::CallWatch;
 use hangdog_model::{Pid, Trace};
@@ -35,6 +36,8 @@ pub struct Target {
     pub uses_device: bool,
     /// The Python loop that it is in, if that can be watched.
     pub python_loop: Option<Rc<Loop>>,
+    /// The tasks of the event loop that it is idle in, if their timers may only tick.
+    pub ticking: Option<Rc<Ticking>>,
 }
 
 /// What the followers read the job through.
@@ -108,6 +111,10 @@ pub struct Tracer {
     first_bursts: HashMap<Pid, laps::Burst>,
     /// What each thread's Python loop was seen to repeat.
     habits: HashMap<Pid, Habits>,
+    /// The state in which each thread's event loop was first seen.
+    tick_states: HashMap<Pid, u64>,
+    /// The signal that each stopped process was found stopped by.
+    pub stop_signals: HashMap<Pid, i32>,
     pub denied: bool,
     pub used: bool,
 }
@@ -117,6 +124,8 @@ impl Tracer {
         #[cfg(target_arch = "x86_64")]
         self.first_bursts.clear();
         self.habits.clear();
+        self.tick_states.clear();
+        self.stop_signals.clear();
     }
 
     pub fn habits(&self, tid: Pid) -> Option<&Habits> {
@@ -125,7 +134,9 @@ impl Tracer {
 
     fn seize(&mut self, pid: Pid, tid: Pid) -> Option<Tracee> {
         let tracee = Tracee::seize(pid, tid);
-        self.denied |= tracee.as_ref().is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH));
+        // The kernel also refuses a thread that is exiting, whose memory is gone before it is a zombie.
+        let is_alive = || hangdog_sys::proc::thread_stat(pid, tid).is_some_and(|stat| stat.vsize > 0);
+        self.denied |= tracee.as_ref().is_err_and(|error| error.raw_os_error() != Some(libc::ESRCH) && is_alive());
         self.used |= tracee.is_ok();
         tracee.ok()
     }
@@ -151,7 +162,10 @@ impl Tracer {
         while !waiting.is_empty() && Instant::now() < deadline {
             let stopped: Vec<Tracee> = waiting.extract_if(.., |tracee| tracee.poll().is_some()).collect();
             backoff.pause(!stopped.is_empty());
-            for tracee in stopped {
+            for mut tracee in stopped {
+                if let Some(Stop::Group(signal)) = tracee.poll() {
+                    self.stop_signals.insert(tracee.pid, signal);
+                }
                 taken.extend(spaces.get(&tracee.pid).and_then(|space| Some((tracee.tid, snapshot(space, &tracee)?))));
                 self.leaving.push(tracee);
                 self.release_stragglers();
@@ -204,6 +218,9 @@ fn follower(target: &Target, call_seconds: f64) -> Option<Box<dyn Follower>> {
     if let Some(watch) = CallWatch::new(target, call_seconds) {
         return Some(Box::new(watch));
     }
+    if let Some(watch) = ticks::TickWatch::new(target) {
+        return Some(Box::new(watch));
+    }
     if let Some(watch) = LapWatch::new(target) {
         return Some(Box::new(watch));
     }
@@ -215,5 +232,5 @@ fn follower(target: &Target, call_seconds: f64) -> Option<Box<dyn Follower>> {
 
 /// Whether a stop ends the following, because the job's own business has come in between.
 fn is_foreign(stop: Stop) -> bool {
-    matches!(stop, Stop::Group | Stop::Gone)
+    matches!(stop, Stop::Group(_) | Stop::Gone)
 }

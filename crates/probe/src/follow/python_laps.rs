@@ -35,6 +35,9 @@ pub struct Habits {
     answers: HashMap<u64, HashSet<u64>>,
     /// What it reads although the other end is closed.
     closed: Option<&'static str>,
+    /// The address that it last tried to connect to, and the last that refused it.
+    tried: Option<String>,
+    refused_by: Option<String>,
     /// When a state first came back.
     learned: Option<Instant>,
 }
@@ -43,6 +46,7 @@ impl Habits {
     pub fn add_to(&self, facts: &mut PythonFacts) {
         facts.uses_files |= !self.answers.is_empty();
         facts.reads_closed = self.closed.map(str::to_owned);
+        facts.refused_by.clone_from(&self.refused_by);
     }
 }
 
@@ -98,6 +102,14 @@ impl LapWatch {
             Effect::None | Effect::Writes(1 | 2) => true,
             Effect::FindsClosed(what) => {
                 habits.closed = Some(what);
+                true
+            }
+            Effect::Connects(address) => {
+                habits.tried = Some(address);
+                true
+            }
+            Effect::IsRefused(address) => {
+                habits.refused_by = address.or(habits.tried.take());
                 true
             }
             Effect::Writes(_) => self.watched.is_logging(&context.space.memory),

@@ -19,7 +19,7 @@ pub enum Stop {
     /// The job's own signal, which it must still get.
     Signal(i32),
     /// By SIGSTOP or its kin.
-    Group,
+    Group(i32),
     /// After `report_births`: it has started this process or thread, which is traced too.
     Born(Pid),
     /// After `report_births`: it has started another program.
@@ -178,7 +178,7 @@ impl Tracee {
         let (signal, event) = (status & 0xff, status >> 8);
         match signal {
             libc::SIGTRAP if event == libc::PTRACE_EVENT_STOP => Stop::Interrupted,
-            _ if event == libc::PTRACE_EVENT_STOP => Stop::Group,
+            _ if event == libc::PTRACE_EVENT_STOP => Stop::Group(signal),
             _ if event == libc::PTRACE_EVENT_EXEC => Stop::Exec,
             _ if event != 0 => {
                 let mut child: libc::c_ulong = 0;

@@ -255,7 +255,11 @@ impl Binary {
 fn plain_name(name: &str) -> String {
     let mut plain = String::new();
     let mut depth = 0;
-    let name = name.replace("(anonymous namespace)::", "");
+    // Go writes a method as `sync.(*Mutex).Lock`.
+    let name = match name.split_once(".(*") {
+        Some((package, rest)) => format!("{package}.{}", rest.replacen(')', "", 1)),
+        None => name.replace("(anonymous namespace)::", ""),
+    };
     for (index, character) in name.char_indices() {
         match character {
             '<' | '(' if depth > 0 || index > 0 && !plain.ends_with("operator") => depth += 1,
@@ -288,5 +292,6 @@ mod tests {
         assert_eq!(plain_name("void ns::(anonymous namespace)::run<int>(int) const"), "ns::run");
         assert_eq!(plain_name("await_round.constprop.0"), "await_round");
         assert_eq!(plain_name("main.worker"), "main.worker");
+        assert_eq!(plain_name("sync.(*Mutex).Lock"), "sync.Mutex.Lock");
     }
 }

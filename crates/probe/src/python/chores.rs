@@ -16,8 +16,8 @@ use hangdog_runtimes::{Role, any_has};
 const MOST_CHORES: usize = 32;
 
 /// All that a thread can get at, from now until it ends. Nothing if some of that is hidden.
-fn effects(heap: &Heap, frames: &[LiveFrame], sources: &mut Sources) -> Option<Footprint> {
-    let mut reach = Reach::new(heap, sources, Purpose::Effects);
+pub(super) fn effects(heap: &Heap, frames: &[LiveFrame], is_task: bool, sources: &mut Sources) -> Option<Footprint> {
+    let mut reach = Reach::new(heap, sources, Purpose::Effects).of_task(is_task);
     for frame in frames {
         reach.add_frame(frame);
     }
@@ -41,14 +41,14 @@ fn effects_of_routine(heap: &Heap, reading: &Reading, sources: &mut Sources) -> 
     match &reading.in_loop {
         Some(found) => {
             found.source.routine.as_ref()?;
-            effects(heap, &frames, sources).filter(|effects| found.is_routine(heap, effects))
+            effects(heap, &frames, false, sources).filter(|effects| found.is_routine(heap, effects))
         }
-        None => is_repeating_timer(heap, &frames, sources)?.then(|| effects(heap, &frames, sources))?,
+        None => is_repeating_timer(heap, &frames, sources)?.then(|| effects(heap, &frames, false, sources))?,
     }
 }
 
 /// What a thread waits on: all that its loop reads if it may be polling, and else the objects of its wait.
-fn awaited(heap: &Heap, reading: &Reading, sources: &mut Sources) -> Option<Footprint> {
+pub(super) fn awaited(heap: &Heap, reading: &Reading, sources: &mut Sources) -> Option<Footprint> {
     let frames = heap.frames(reading.thread_id)?;
     let of_loop = reading.in_loop.as_ref().and_then(|found| found.footprint(heap, sources).ok());
     let library = Vec::from_iter(frames.iter().rev().take_while(|frame| is_standard_library(&frame.code.file)));

@@ -1,8 +1,8 @@
-//! The loop that a Python thread is in, and its state at one moment.
+//! The loop that a Python thread or task is in, and its state at one moment.
 //!
 //! A loop whose whole state comes back, lap after lap, will go on until something else acts.
 
-use super::memory::{Heap, LiveFrame, Runtime};
+use super::memory::{Heap, LiveFrame, Object, Runtime};
 use super::reach::{Footprint, Obstacle, Place, Purpose, Reach};
 use super::stacks::own_frames;
 use crate::memory::Memory;
@@ -16,9 +16,23 @@ use py_spy::{Frame, StackTrace};
 /// What is assumed of a loop that does not sleep.
 const SHORTEST_LAP_SECONDS: f64 = 1e-8;
 
+/// Whose frames a loop is among.
+#[derive(Clone, Copy)]
+pub enum Runner {
+    /// With its `pthread_t`.
+    Thread(u64),
+    Task(Object),
+}
+
+impl Runner {
+    fn is_task(self) -> bool {
+        matches!(self, Runner::Task(_))
+    }
+}
+
 pub struct Loop {
     runtime: Runtime,
-    thread_id: u64,
+    runner: Runner,
     /// How many frames there are outside its own.
     depth: usize,
     /// The function of its own frame.
@@ -39,18 +53,26 @@ pub struct LoopState {
 }
 
 /// The innermost frame that is in an open loop, by its place in the stack.
-fn frame_with_loop(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> Option<usize> {
+fn frame_with_loop(frames: &[Frame], runner: Runner, memory: &Memory, sources: &mut Sources) -> Option<usize> {
     frames.iter().position(|frame| {
         let mut syntax = || sources.syntax(memory, &frame.filename);
-        !is_standard_library(&frame.filename) && syntax().is_some_and(|it| it.is_in_open_loop(frame.line as u32))
+        !is_standard_library(&frame.filename)
+            && syntax().is_some_and(|it| it.is_in_open_loop(frame.line as u32, runner.is_task()))
     })
 }
 
 impl Loop {
-    pub fn find(trace: &StackTrace, runtime: Runtime, memory: &Memory, sources: &mut Sources) -> Option<Loop> {
-        let frames = own_frames(&trace.frames);
-        let index = frame_with_loop(frames, memory, sources)?;
-        let depth_of = |index: usize| trace.frames.len() - 1 - index;
+    /// `all` are the runner's frames, innermost first.
+    pub fn find(
+        all: &[Frame],
+        runner: Runner,
+        runtime: Runtime,
+        memory: &Memory,
+        sources: &mut Sources,
+    ) -> Option<Loop> {
+        let frames = own_frames(all);
+        let index = frame_with_loop(frames, runner, memory, sources)?;
+        let depth_of = |index: usize| all.len() - 1 - index;
         let (mut around, mut is_caught) = (Vec::new(), false);
         for (outer, frame) in frames.iter().enumerate().skip(index) {
             if !sources.is_users(memory, &frame.filename) {
@@ -61,9 +83,10 @@ impl Loop {
             around.extend(syntax.and_then(|it| it.outermost_loop(frame.line as u32)).map(|it| (depth_of(outer), it)));
         }
         let frame = &frames[index];
-        let source = sources.syntax(memory, &frame.filename)?.open_loop(frame.line as u32, is_caught)?;
+        let source =
+            sources.syntax(memory, &frame.filename)?.open_loop(frame.line as u32, is_caught, runner.is_task())?;
         let function = frame.name.clone();
-        Some(Loop { runtime, thread_id: trace.thread_id, depth: depth_of(index), function, source, around })
+        Some(Loop { runtime, runner, depth: depth_of(index), function, source, around })
     }
 
     /// Tells it from the thread's other loops.
@@ -77,11 +100,16 @@ impl Loop {
         trace.frames.iter().rev().nth(self.depth).is_some_and(|frame| frame.name == self.function && is_inside(frame))
     }
 
+    fn all_frames(&self, heap: &Heap) -> Option<Vec<LiveFrame>> {
+        match self.runner {
+            Runner::Thread(id) => heap.frames(id),
+            Runner::Task(task) => Some(super::tasks::chain_of_awaits(heap, task)),
+        }
+    }
+
     fn frames(&self, heap: &Heap) -> Result<Vec<LiveFrame>, Obstacle> {
         let is_own = |frame: &LiveFrame| self.function.rsplit('.').next() == Some(&frame.code.name);
-        heap.frames(self.thread_id)
-            .filter(|frames| frames.get(self.depth).is_some_and(is_own))
-            .ok_or(Obstacle::Unreadable)
+        self.all_frames(heap).filter(|frames| frames.get(self.depth).is_some_and(is_own)).ok_or(Obstacle::Unreadable)
     }
 
     fn add_own_uses(&self, reach: &mut Reach, heap: &Heap, frames: &[LiveFrame]) {
@@ -90,7 +118,7 @@ impl Loop {
 
     /// All that the loop can read, or why watching it would be of no use. The thread may be running.
     pub fn footprint(&self, heap: &Heap, sources: &mut Sources) -> Result<Footprint, Obstacle> {
-        let mut reach = Reach::new(heap, sources, Purpose::Laps);
+        let mut reach = Reach::new(heap, sources, Purpose::Laps).of_task(self.runner.is_task());
         self.add_own_uses(&mut reach, heap, &self.frames(heap)?);
         reach.finish().map(|_| reach.footprint)
     }
@@ -106,7 +134,7 @@ impl Loop {
 
     /// Whether the thread is inside `logging`, whose writes are no work.
     pub fn is_logging(&self, memory: &Memory) -> bool {
-        let frames = Heap::new(memory, self.runtime).frames(self.thread_id).unwrap_or_default();
+        let frames = self.all_frames(&Heap::new(memory, self.runtime)).unwrap_or_default();
         frames.last().is_some_and(|frame| python_has(&frame.code.file, &frame.code.name, Role::Prints))
     }
 
@@ -123,7 +151,7 @@ impl Loop {
         let heap = &Heap::new(memory, self.runtime);
         let frames = self.frames(heap)?;
         let place = crate::digest(Vec::from_iter(frames.iter().map(|frame| (frame.code.address, frame.instruction))));
-        let mut reach = Reach::new(heap, sources, Purpose::Laps);
+        let mut reach = Reach::new(heap, sources, Purpose::Laps).of_task(self.runner.is_task());
         reach.note(place);
         reach.add_progress(&frames[self.depth]);
         self.add_own_uses(&mut reach, heap, &frames);

@@ -1,14 +1,15 @@
 //! Turns several samples of an interpreter into facts about each thread.
 
-use super::loops::Loop;
+use super::library_waits::LibraryCall;
+use super::locks;
+use super::loops::{Loop, Runner};
 use super::memory::{Heap, Runtime};
 use super::reach::Obstacle;
 use super::stacks::own_frames;
 use crate::memory::Memory;
-use crate::ownership::is_standard_library;
 use crate::sources::Sources;
-use hangdog_model::{LoopShape, Pid, PythonFacts, SHORT_TIMEOUT_SECONDS};
-use hangdog_runtimes::{Role, python_has};
+use hangdog_model::{LoopShape, Pid, Process, PythonFacts, WaitKind};
+use hangdog_runtimes::{Clue, Role, python_has};
 use py_spy::stack_trace::LocalVariable;
 use py_spy::{Frame, StackTrace};
 use std::collections::HashMap;
@@ -23,6 +24,8 @@ pub struct Reading {
     pub owns_gil: bool,
     /// The thread that it is joining.
     pub joins: Option<Pid>,
+    /// The file whose lock a library polls for on its behalf.
+    pub lock_file: Option<String>,
     /// The loop that it was in at every sample.
     pub in_loop: Option<Rc<Loop>>,
 }
@@ -62,15 +65,21 @@ pub fn read_threads(
     let mut files = last.values().flat_map(|trace| &trace.frames).map(|frame| &frame.filename);
     let hook = files.find_map(|file| sources.is_users(memory, file).then(|| sources.syntax(memory, file)?.hook())?);
     let mut readings = Readings { runtime, hook, ..Readings::default() };
+    let heap = runtime.map(|runtime| Heap::new(memory, runtime));
     for (&tid, trace) in last {
         let (frames, traces) =
             (own_frames(&trace.frames), Vec::from_iter(samples.iter().filter_map(|it| it.get(&tid))));
-        let in_loop =
-            library_loop(frames, memory, sources).map(|it| if hook.is_some() { LoopShape::Advancing } else { it });
-        let mut facts = PythonFacts { in_loop, ..PythonFacts::default() };
+        let live = heap.as_ref().and_then(|heap| heap.frames(trace.thread_id));
+        let live = live.filter(|live| live.len() == trace.frames.len()).unwrap_or_default();
+        let call = LibraryCall::new(frames, &live, heap.as_ref(), memory, sources);
+        let in_loop = call.shape().map(|it| if hook.is_some() { LoopShape::Advancing } else { it });
+        let pool = heap.as_ref().and_then(|heap| live.iter().find_map(|frame| heap.clue(frame, Clue::Pool)));
+        let mut facts = PythonFacts { in_loop, pool, ..PythonFacts::default() };
         facts.moves = traces.iter().any(|other| !places(own_frames(&other.frames)).eq(places(frames)));
-        (facts.wants_lock, facts.holds_locks) = read_locks(frames, memory, sources);
-        let found = runtime.filter(|_| facts.in_loop.is_none()).and_then(|it| Loop::find(trace, it, memory, sources));
+        (facts.wants_lock, facts.holds_locks) = locks::by_name(frames, memory, sources);
+        let found = runtime
+            .filter(|_| facts.in_loop.is_none())
+            .and_then(|it| Loop::find(&trace.frames, Runner::Thread(trace.thread_id), it, memory, sources));
         facts.advanced = found.as_ref().is_some_and(|found| !traces.iter().all(|trace| found.holds(trace)));
         let reading = Reading {
             thread_id: trace.thread_id,
@@ -78,6 +87,7 @@ pub fn read_threads(
             name: trace.thread_name.clone(),
             owns_gil: samples.iter().all(|sample| sample.get(&tid).is_some_and(|trace| trace.owns_gil)),
             joins: thread_object(&trace.frames, Role::JoinsThread).and_then(|object| by_object.get(&object).copied()),
+            lock_file: call.lock_file().filter(|_| in_loop == Some(LoopShape::Poll)),
             in_loop: found.filter(|_| !facts.advanced).map(Rc::new),
             facts,
         };
@@ -90,6 +100,37 @@ pub fn read_threads(
 }
 
 impl Readings {
+    /// Finds the locks that a process's blocked threads want, and who holds them.
+    pub fn find_lock_holders(&self, process: &mut Process, memory: &Memory, sources: &mut Sources) {
+        let Some(heap) = &self.runtime.map(|runtime| Heap::new(memory, runtime)) else { return };
+        let frames_of = |tid: Pid| {
+            let reading = self.threads.get(&tid)?;
+            Some((&reading.frames, heap.frames(reading.thread_id).filter(|live| live.len() == reading.frames.len())?))
+        };
+        let mut is_any_plain = false;
+        for thread in &mut process.threads {
+            let (Some(wait), Some(facts)) = (&mut thread.wait, &mut thread.python) else { continue };
+            let is_blocked = matches!(wait.on, WaitKind::Condition | WaitKind::Lock) && wait.peers.is_empty();
+            let frames = is_blocked.then(|| frames_of(thread.tid)).flatten();
+            let Some(wanted) = frames.and_then(|it| locks::wanted(heap, it.0, &it.1, sources)) else { continue };
+            wait.on = WaitKind::Lock;
+            match wanted.owner.map(|owner| self.threads.iter().find(|(_, other)| other.thread_id == owner)) {
+                Some(Some((&holder, _))) if holder != thread.tid => wait.peers = vec![holder],
+                Some(None) if process.past.fork.is_some() => {
+                    wait.detail = Some("its holder is not in this process".into())
+                }
+                Some(None) => wait.detail = Some("its holder has ended".into()),
+                Some(Some(_)) => {}
+                None => (facts.wants_lock_at, is_any_plain) = (wanted.address, true),
+            }
+        }
+        for thread in process.threads.iter_mut().filter(|_| is_any_plain) {
+            if let Some((facts, (frames, live))) = thread.python.as_mut().zip(frames_of(thread.tid)) {
+                facts.holds_locks_at = locks::held(heap, frames, &live, facts.wants_lock_at, sources);
+            }
+        }
+    }
+
     /// Says in a thread's facts whether its loop can be watched, or else why not.
     pub fn weigh_loop(&self, tid: Pid, facts: &mut PythonFacts, memory: &Memory, sources: &mut Sources) {
         let found = self.threads.get(&tid).and_then(|reading| reading.in_loop.as_ref());
@@ -111,42 +152,4 @@ impl Readings {
 
 fn places(frames: &[Frame]) -> impl Iterator<Item = (&str, i32)> {
     frames.iter().map(|frame| (frame.name.as_str(), frame.line))
-}
-
-fn read_locks(frames: &[Frame], memory: &Memory, sources: &mut Sources) -> (Option<String>, Vec<String>) {
-    // Entering a condition takes its lock one frame further in.
-    let frames = &frames[usize::from(frames.len() > 1 && frames[0].name.ends_with("__enter__"))..];
-    let (mut wanted, mut held) = (None, Vec::new());
-    for (depth, frame) in frames.iter().enumerate().filter(|(_, frame)| !is_standard_library(&frame.filename)) {
-        if depth > 0 && !sources.is_users(memory, &frame.filename) {
-            continue;
-        }
-        let Some(syntax) = sources.syntax(memory, &frame.filename) else { continue };
-        let mut here = syntax.locks_held(frame.line as u32);
-        if depth == 0 {
-            wanted = syntax.lock_wanted(frame.line as u32);
-            if let Some(position) = here.iter().rposition(|lock| Some(lock) == wanted.as_ref()) {
-                here.remove(position);
-            }
-        }
-        held.extend(here);
-    }
-    (wanted, held)
-}
-
-/// The shape of a library's loop that hangdog knows, if the thread is in one and in none of the user's code within it.
-fn library_loop(frames: &[Frame], memory: &Memory, sources: &Sources) -> Option<LoopShape> {
-    frames.iter().take_while(|frame| !sources.is_users(memory, &frame.filename)).find_map(|frame| {
-        let is = |role| python_has(&frame.filename, &frame.name, role);
-        let timeout = || variable(frame, "timeout")?.repr.as_ref()?.parse::<f64>().ok();
-        if is(Role::RunsTimers) {
-            Some(LoopShape::Advancing)
-        } else if is(Role::Serves) {
-            Some(LoopShape::Retry)
-        } else if is(Role::PollsChild) {
-            Some(if timeout() > Some(SHORT_TIMEOUT_SECONDS) { LoopShape::Poll } else { LoopShape::Advancing })
-        } else {
-            None
-        }
-    })
 }

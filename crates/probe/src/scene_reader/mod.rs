@@ -1,14 +1,17 @@
 //! Builds a scene of a process tree: first without disturbing it, then, on request, with ptrace.
 
+mod goroutines;
+mod launchers;
+mod python;
 mod ranks;
 
 use crate::follow::{Effort, Readers, Target, Tracer};
 use crate::interpreters::{self, Interpreters};
-use crate::memory::Mapping;
+use crate::memory::{Mapping, Memory};
 use crate::native::{Binaries, Snapshot, Space, Walk};
 use crate::origin::Client;
 use crate::ownership::{CodeGlobs, Ownership};
-use crate::python::{self, Readings};
+use crate::python::{Loop, Readings, Ticking, interleave, read_threads};
 use crate::ranks::{Environment, Rank};
 use crate::sampler::Sampler;
 use crate::sources::Sources;
@@ -16,9 +19,7 @@ use crate::traffic::Traffic;
 use crate::waits::{Descriptors, Syscall, Waiter};
 use crate::window::{self, Seen};
 use crate::{namespaces, shell};
-use hangdog_model::{
-    LoopShape, Pid, Process, SHORT_TIMEOUT_SECONDS, Scene, Spending, Thread, ThreadState, Wait, WaitKind, words,
-};
+use hangdog_model::{Fork, LoopShape, Past, Pid, Process, Scene, Spending, Thread, ThreadState, words};
 use hangdog_runtimes::{Program, program_is};
 use hangdog_sys::proc;
 use std::collections::{HashMap, HashSet};
@@ -43,10 +44,33 @@ pub struct SceneReader {
     spaces: HashMap<Pid, Space>,
     python: HashMap<Pid, Readings>,
     walks: HashMap<Pid, Walk>,
+    /// For each thread that is idle in an event loop whose timers may only tick.
+    ticking: HashMap<Pid, Rc<Ticking>>,
+    /// The processes whose rank is in no variable that they were started with.
+    self_ranked: HashSet<Pid>,
 }
 
 fn is_musl(mapping: &Mapping) -> bool {
     mapping.file_name().starts_with("ld-musl-") || mapping.path.contains("-linux-musl/")
+}
+
+/// Whether a process has a timer, or a handler for a timer's signal.
+fn has_timer(pid: Pid) -> bool {
+    let status = proc::read_text(format!("/proc/{pid}/status")).unwrap_or_default();
+    let catches = |signal| proc::mask_has(&status, "SigCgt", signal);
+    // Some runtimes catch every signal that can be caught, which says nothing of any one.
+    let catches_all = (libc::SIGRTMIN()..libc::SIGRTMAX()).skip(1).all(catches);
+    let awaits_signal = [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF].into_iter().any(catches)
+        || catches(libc::SIGXCPU) && proc::has_cpu_limit(pid);
+    awaits_signal && !catches_all
+        || proc::read_text(format!("/proc/{pid}/timers")).is_some_and(|timers| !timers.is_empty())
+}
+
+/// What the kernel remembers of how a process began.
+fn past_of(pid: Pid) -> Option<Past> {
+    let stat = proc::stat(pid)?;
+    let fork = (stat.flags & libc::PF_FORKNOEXEC as u32 != 0).then(Fork::default);
+    Some(Past { fork, age_seconds: (proc::uptime() - proc::start_of(&stat)).max(0.0), ..Past::default() })
 }
 
 impl SceneReader {
@@ -99,7 +123,13 @@ impl SceneReader {
         scene.blind_spots.extend(memories().find(|it| it.mappings.iter().any(is_musl)).map(|it| {
             format!("pid {} uses musl, whose locks do not show their owners and whose stacks may be cut short", it.pid)
         }));
+        let unread = |memory: &Memory| {
+            memory.mappings.iter().filter(|it| it.executable).find_map(|it| hangdog_runtimes::unread_frames(&it.path))
+        };
+        scene.blind_spots.extend(memories().find_map(unread).map(str::to_owned));
         self.walks.clear();
+        self.ticking.clear();
+        self.self_ranked.clear();
         self.sources.forget_what_has_changed();
         if self.earlier.traffic.is_empty() {
             self.earlier.traffic = self.read_traffic(&Descriptors::read(&pids));
@@ -119,7 +149,7 @@ impl SceneReader {
             .extend(samples.iter().filter(|(_, all)| all.is_empty()).map(|(&pid, _)| interpreters::unread(pid)));
         let read = |(pid, samples): (Pid, Vec<_>)| {
             let runtime = self.interpreters.by_pid[&pid].runtime();
-            (pid, python::read_threads(&samples, runtime, &self.spaces[&pid].memory, &mut self.sources))
+            (pid, read_threads(&samples, runtime, &self.spaces[&pid].memory, &mut self.sources))
         };
         self.python = samples.into_iter().map(read).collect();
 
@@ -145,12 +175,11 @@ impl SceneReader {
                     (thread.state, thread.wait) = (ThreadState::Stopped, None);
                 }
             }
-            if let Some(readings) = self.python.get(&pid) {
-                python::find_chores(&mut process, readings, &self.spaces[&pid].memory, &mut self.sources);
-            }
+            scene.blind_spots.extend(self.relate_python_threads(&mut process));
             inherited.insert(pid, for_children);
             scene.processes.push(process);
         }
+        launchers::take_away_their_ranks(&mut scene.processes, &self.self_ranked);
         self.compare_traffic(&mut scene, &descriptors);
         self.note_denials(&mut scene);
         (scene, spent)
@@ -184,10 +213,12 @@ impl SceneReader {
         let at_exec = Environment::at_exec(pid).unwrap_or_else(|| inherited.clone());
         let environment = live.unwrap_or_else(|| at_exec.clone());
         let given = environment.rank_given_by(&inherited);
+        if given.is_some() && environment.rank_given_by(&at_exec).is_some() {
+            self.self_ranked.insert(pid);
+        }
         let spawn_index = self.python.get(&pid).and_then(|python| python.spawn_index);
         let spawned = spawn_index.map(|number| Rank { number, world_size: None, is_slurms: false });
         let rank = given.or(inherited_rank).or(spawned);
-        let status = proc::read_text(format!("/proc/{pid}/status")).unwrap_or_default();
         let process = Process {
             pid,
             program: memory.mappings.first().map(|mapping| mapping.path.clone()).unwrap_or_default(),
@@ -199,13 +230,10 @@ impl SceneReader {
             own_timeout_seconds: environment.own_timeout_seconds,
             uses_device: descriptors.uses_device(pid),
             is_frozen: proc::is_frozen(pid),
-            has_timer: [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF]
-                .into_iter()
-                .any(|signal| proc::mask_has(&status, "SigCgt", signal))
-                || proc::mask_has(&status, "SigCgt", libc::SIGXCPU) && proc::has_cpu_limit(pid)
-                || proc::read_text(format!("/proc/{pid}/timers")).is_some_and(|timers| !timers.is_empty()),
+            has_timer: has_timer(pid),
             timer_seconds: shell::time_limit(memory),
             shell_polls: shell::only_polls(memory, &mut self.sources),
+            past: past_of(pid).unwrap_or_default(),
             ..Process::default()
         };
         (process, (environment, rank))
@@ -236,34 +264,8 @@ impl SceneReader {
             };
             thread.wait = Some(waiter.decode(seen.call));
         }
-        self.add_python_facts(pid, &mut thread);
+        self.add_python_facts(pid, &mut thread, descriptors);
         thread
-    }
-
-    fn add_python_facts(&mut self, pid: Pid, thread: &mut Thread) {
-        const GIL_RETRY_SECONDS: f64 = 0.01;
-        let Some(readings) = self.python.get(&pid) else { return };
-        let Some(reading) = readings.threads.get(&thread.tid) else { return };
-        let mut facts = reading.facts.clone();
-        if let Some(wait) = thread.wait.as_mut().filter(|wait| matches!(wait.on, WaitKind::Condition | WaitKind::Lock))
-        {
-            let gil_holder = readings.threads.iter().find(|(tid, other)| other.owns_gil && **tid != thread.tid);
-            let retries = wait.timeout_seconds.is_some_and(|seconds| seconds < GIL_RETRY_SECONDS);
-            if let Some((&holder, _)) = gil_holder.filter(|_| retries) {
-                *wait = Wait { on: WaitKind::Gil, peers: vec![holder], ..Wait::default() };
-            } else if let Some(joined) = reading.joins {
-                (wait.on, wait.peers) = (WaitKind::Join, vec![joined]);
-            } else if facts.wants_lock.is_some() && wait.peers.is_empty() {
-                wait.on = WaitKind::Lock;
-            }
-        }
-        // One that waits with no timeout, or a long one, needs no watching.
-        let is_short = |wait: &Wait| wait.timeout_seconds.is_some_and(|seconds| seconds <= SHORT_TIMEOUT_SECONDS);
-        if thread.wait.as_ref().is_none_or(|wait| is_short(wait) || wait.on == WaitKind::Gil || thread.sleeps > 0) {
-            readings.weigh_loop(thread.tid, &mut facts, &self.spaces[&pid].memory, &mut self.sources);
-        }
-        thread.name = reading.name.clone().unwrap_or(std::mem::take(&mut thread.name));
-        thread.python = Some(facts);
     }
 
     fn set_stack(&mut self, pid: Pid, thread: &mut Thread, snapshot: Option<&Snapshot>) {
@@ -272,7 +274,7 @@ impl SceneReader {
         let walk = snapshot.map_or(unwalked, |snapshot| space.walk(&self.binaries, snapshot));
         let mut stack = match self.python.get(&pid).and_then(|python| python.threads.get(&thread.tid)) {
             Some(reading) => {
-                python::interleave(&walk.frames, &reading.frames, |file| self.sources.is_users(&space.memory, file))
+                interleave(&walk.frames, &reading.frames, |file| self.sources.is_users(&space.memory, file))
             }
             None => walk.frames.clone(),
         };
@@ -284,8 +286,10 @@ impl SceneReader {
 
     fn note_denials(&self, scene: &mut Scene) {
         let is_alive = |process: &&Process| process.threads.iter().any(|thread| thread.state != ThreadState::Dead);
-        let is_closed =
-            |process: &&Process| !self.spaces[&process.pid].memory.is_readable() && proc::stat(process.pid).is_some();
+        let is_closed = |process: &&Process| {
+            !self.spaces[&process.pid].memory.is_readable()
+                && proc::stat(process.pid).is_some_and(|stat| stat.vsize > 0)
+        };
         let closed = scene.processes.iter().filter(is_alive).filter(is_closed).count() as u64;
         let what = match closed {
             0 if self.tracer.denied => "ptrace was denied, so running threads could not be followed".to_owned(),
@@ -317,7 +321,9 @@ impl SceneReader {
             _ => false,
         };
         let incomplete = scene.threads().filter(|(process, thread)| {
-            thread.stack_is_cut && !process.is_frozen && wanted(thread) && is_safe(process.pid, thread)
+            // Only a tracer is told by which signal a process was stopped.
+            let is_stopped = thread.state == ThreadState::Stopped && thread.tid == process.pid;
+            (thread.stack_is_cut || is_stopped) && !process.is_frozen && wanted(thread) && is_safe(process.pid, thread)
         });
         let threads: Vec<(Pid, Pid)> = incomplete.map(|(process, thread)| (process.pid, thread.tid)).collect();
         let snapshots = self.tracer.snapshots(&threads, &self.spaces);
@@ -327,6 +333,8 @@ impl SceneReader {
                     self.set_stack(process.pid, thread, Some(snapshot));
                 }
             }
+            process.past.stopped_by = self.tracer.stop_signals.remove(&process.pid);
+            self.add_goroutines(process);
         }
         if !threads.is_empty() {
             self.settle(&threads);
@@ -348,7 +356,7 @@ impl SceneReader {
         }
     }
 
-    fn loop_to_watch(&self, pid: Pid, thread: &Thread) -> Option<Rc<python::Loop>> {
+    fn loop_to_watch(&self, pid: Pid, thread: &Thread) -> Option<Rc<Loop>> {
         let shape = thread.python.as_ref()?.in_loop?;
         let found = self.python.get(&pid)?.threads.get(&thread.tid)?.in_loop.clone();
         found.filter(|_| matches!(shape, LoopShape::Open | LoopShape::Endless))
@@ -368,6 +376,7 @@ impl SceneReader {
             walk: self.walks.get(&thread.tid).cloned().unwrap_or_default(),
             period_seconds: thread.wait.as_ref().and_then(|wait| wait.timeout_seconds),
             uses_device: process.uses_device,
+            ticking: self.ticking.get(&thread.tid).cloned(),
             python_loop: self.loop_to_watch(process.pid, thread),
         };
         let targets: Vec<Target> =

@@ -30,7 +30,8 @@ impl Syntax {
     pub fn lock_wanted(&self, line: u32) -> Option<String> {
         let around = self.around(line).1;
         let mut on_line = around.iter().rev().take_while(|statement| self.line_of(statement.start()) == line);
-        on_line.find_map(|statement| self.entered(statement).pop().or_else(|| self.receiver(statement, "acquire")))
+        let called = |statement| self.receiver(statement, "acquire").or_else(|| self.receiver(statement, "__enter__"));
+        on_line.find_map(|statement| self.entered(statement).pop().or_else(|| called(statement)))
     }
 
     /// The locks that a frame on `line` has taken and not given back, the one that it wants possibly among them.

@@ -89,14 +89,15 @@ fn each_expression<'a>(body: &'a [Stmt], visit: impl FnMut(&'a Expr)) {
     Each(visit).visit_body(body);
 }
 
-/// Whether a loop goes on until its body or a test says otherwise. One that yields hands control to its caller's loop.
-fn is_open(statement: &Stmt) -> bool {
+/// Whether a loop goes on until its body or a test says otherwise. One that yields hands control to its caller's loop,
+/// and one that awaits holds only its task, and no thread.
+fn is_open(statement: &Stmt, is_task: bool) -> bool {
     let is_unbounded = match statement {
         Stmt::While(_) => true,
         Stmt::For(each) => callee(&each.iter).is_some_and(|name| ["count", "cycle", "iter"].contains(&name)),
         _ => false,
     };
-    let yields = |it: &Expr| matches!(it, Expr::Yield(_) | Expr::YieldFrom(_) | Expr::Await(_));
+    let yields = |it: &Expr| matches!(it, Expr::Yield(_) | Expr::YieldFrom(_)) || it.is_await_expr() && !is_task;
     is_unbounded && !any_over_body(std::slice::from_ref(statement), yields)
 }
 
@@ -159,9 +160,9 @@ impl Syntax {
 
     /// The innermost open loop around a line, unless it is meant to end by an error.
     /// `is_caught` says that a caller may swallow the loop's errors.
-    pub fn open_loop(&self, line: u32, is_caught: bool) -> Option<OpenLoop> {
+    pub fn open_loop(&self, line: u32, is_caught: bool, is_task: bool) -> Option<OpenLoop> {
         let (scope, around) = self.around(line);
-        let depth = around.iter().rposition(|statement| is_open(statement))?;
+        let depth = around.iter().rposition(|statement| is_open(statement, is_task))?;
         if around[..depth].last().copied().is_some_and(expects_an_error) {
             return None;
         }
@@ -177,8 +178,8 @@ impl Syntax {
         })
     }
 
-    pub fn is_in_open_loop(&self, line: u32) -> bool {
-        self.around(line).1.into_iter().any(is_open)
+    pub fn is_in_open_loop(&self, line: u32, is_task: bool) -> bool {
+        self.around(line).1.into_iter().any(|statement| is_open(statement, is_task))
     }
 
     /// Whether an error that is raised on a line may be swallowed in the same function.

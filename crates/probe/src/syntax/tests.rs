@@ -7,7 +7,7 @@ fn parse(source: &str) -> Syntax {
 /// The loop around the line marked `#<`.
 fn open_loop(source: &str) -> Option<OpenLoop> {
     let line = source.lines().position(|line| line.ends_with("#<")).unwrap();
-    parse(source).open_loop(line as u32 + 1, false)
+    parse(source).open_loop(line as u32 + 1, false, false)
 }
 
 /// Whether neither the variable `n` nor `time.time` is among what the loop is watched by.

@@ -2,7 +2,7 @@
 
 use super::sockets::{self, Socket};
 use super::wait;
-use hangdog_model::{Connection, Pid, Wait, WaitKind, words};
+use hangdog_model::{Connection, OpenEnd, Pid, Wait, WaitKind, words};
 use hangdog_sys::proc;
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
@@ -14,6 +14,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 const MOST_CONNECTIONS: usize = 256;
 /// A descriptor that more processes hold than this says nothing of who is awaited.
 const MOST_PEERS: usize = 256;
+
+/// How many holders of one end are named.
+const MOST_NAMED: usize = 8;
 
 /// What is asked of it is read once, however many wait on the same file.
 #[derive(Default)]
@@ -31,6 +34,8 @@ pub struct Descriptors {
     targets: HashMap<Pid, HashMap<i32, String>>,
     holders: HashMap<String, Vec<Holder>>,
     sockets: HashMap<u64, Socket>,
+    /// Those of all other processes. They are read only once a pipe or a lock has no holder in the job.
+    strangers: OnceCell<Box<Descriptors>>,
 }
 
 fn socket_inode(target: &str) -> Option<u64> {
@@ -43,6 +48,14 @@ fn about(pid: Pid, fd: i32) -> String {
 
 impl Descriptors {
     pub fn read(pids: &[Pid]) -> Descriptors {
+        let mut all = Descriptors::without_sockets(pids);
+        if all.holders.keys().any(|target| socket_inode(target).is_some()) {
+            all.sockets = sockets::all();
+        }
+        all
+    }
+
+    fn without_sockets(pids: &[Pid]) -> Descriptors {
         let mut all = Descriptors::default();
         for &pid in pids {
             for fd in proc::numbered_entries(&format!("/proc/{pid}/fd")) {
@@ -52,10 +65,20 @@ impl Descriptors {
                 all.targets.entry(pid).or_default().insert(fd, target);
             }
         }
-        if all.holders.keys().any(|target| socket_inode(target).is_some()) {
-            all.sockets = sockets::all();
-        }
         all
+    }
+
+    /// `cat (pid 12)`, for each process outside the job that holds `target` as `counts` says.
+    fn strangers(&self, target: &str, counts: impl Fn(&&Holder) -> bool) -> Vec<String> {
+        let others =
+            || Vec::from_iter(proc::numbered_entries("/proc").into_iter().filter(|it| !self.targets.contains_key(it)));
+        let all = self.strangers.get_or_init(|| Box::new(Descriptors::without_sockets(&others())));
+        let pids = BTreeSet::from_iter(all.holders_of(target).filter(counts).map(|holder| holder.pid));
+        pids.into_iter()
+            .filter_map(proc::stat)
+            .take(MOST_NAMED)
+            .map(|it| format!("{} (pid {})", it.comm, it.pid))
+            .collect()
     }
 
     fn targets_of(&self, pid: Pid) -> impl Iterator<Item = &String> {
@@ -98,7 +121,7 @@ impl Descriptors {
         };
         let is_fifo = || fs::metadata(format!("/proc/{pid}/fd/{fd}")).is_ok_and(|file| file.file_type().is_fifo());
         if let Some(inode) = socket_inode(target) {
-            self.on_socket(pid, inode, Wait { sockets: vec![inode], ..bare })
+            self.on_socket(pid, fd, inode, Wait { sockets: vec![inode], ..bare })
         } else if target.contains("[timerfd]") {
             Wait { timeout_seconds: timer_seconds(&about(pid, fd)), ..bare }
         } else if target.contains("[pidfd]") {
@@ -113,13 +136,18 @@ impl Descriptors {
                 mode.get_or_init(read) & other_end != 0
             };
             let detail = Some(if writing { "a full pipe" } else { "an empty pipe" }.to_owned());
-            with_peers(pid, self.holders_of(target).filter(is_other_end), Wait { detail, ..bare })
+            let mut wait = with_peers(pid, fd, self.holders_of(target).filter(is_other_end), Wait { detail, ..bare });
+            // Whoever started the job holds its standard streams, which is no news.
+            if let Some(end) = wait.ends.first_mut().filter(|end| end.holders.is_empty() && fd > 2) {
+                end.strangers = self.strangers(target, is_other_end);
+            }
+            wait
         } else {
             Wait { outside: true, detail: Some(target.clone()), ..bare }
         }
     }
 
-    fn on_socket(&self, pid: Pid, inode: u64, bare: Wait) -> Wait {
+    fn on_socket(&self, pid: Pid, fd: i32, inode: u64, bare: Wait) -> Wait {
         let Some(socket) = self.sockets.get(&inode) else { return Wait { outside: true, ..bare } };
         if socket.listens {
             return Wait { detail: Some("a listening socket".to_owned()), outside: true, ..bare };
@@ -129,24 +157,51 @@ impl Descriptors {
         if unread > 0 {
             detail += &format!(", whose peer has left {} unread", words::bytes(unread));
         }
-        let peer = format!("socket:[{}]", socket.peer_inode);
-        let wait = with_peers(pid, self.holders_of(&peer), Wait { detail: Some(detail), ..bare });
+        // A connection that waits to be accepted has no socket at its other end yet.
+        let listener = self.listener_of(socket);
+        if listener.is_some() {
+            detail += ", which has not been accepted";
+        }
+        let peer = format!("socket:[{}]", listener.unwrap_or(socket.peer_inode));
+        let wait = with_peers(pid, fd, self.holders_of(&peer), Wait { detail: Some(detail), ..bare });
         Wait { connections: socket.connection().filter(|_| wait.outside).into_iter().collect(), ..wait }
     }
 
+    /// The inode of the listening socket that a connection was made to, if that is on this host.
+    fn listener_of(&self, connection: &Socket) -> Option<u64> {
+        let remote = connection.remote.filter(|_| connection.is_unaccepted)?;
+        let takes =
+            |local: SocketAddr| local.port() == remote.port() && (local.ip().is_unspecified() || local == remote);
+        self.sockets.iter().find(|(_, it)| it.listens && it.local.is_some_and(takes)).map(|(&inode, _)| inode)
+    }
+
     pub fn file_lock(&self, pid: Pid, fd: i32) -> Wait {
-        let target = self.targets.get(&pid).and_then(|targets| targets.get(&fd)).cloned().unwrap_or_default();
+        self.lock_on(pid, fd, self.targets.get(&pid).and_then(|targets| targets.get(&fd)).map_or("", String::as_str))
+    }
+
+    /// For a process that polls for the lock on the file at `path`, and has it open only now and then.
+    pub fn polled_lock(&self, pid: Pid, path: &str) -> Wait {
+        let folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+        let path = fs::canonicalize(folder.join(path)).unwrap_or_else(|_| folder.join(path));
+        self.lock_on(pid, -1, &path.to_string_lossy())
+    }
+
+    fn lock_on(&self, pid: Pid, fd: i32, target: &str) -> Wait {
         let holds = |other: &&Holder| {
             (other.pid, other.fd) != (pid, fd)
                 && *other.has_lock.get_or_init(|| about(other.pid, other.fd).contains("\nlock:"))
         };
-        let detail = Some(target.clone());
-        with_peers(pid, self.holders_of(&target).filter(holds), Wait { detail, ..wait(WaitKind::FileLock, None) })
+        let bare = Wait { detail: Some(target.to_owned()), ..wait(WaitKind::FileLock, None) };
+        let mut wait = with_peers(pid, fd, self.holders_of(target).filter(holds), bare);
+        if let Some(end) = wait.ends.first_mut().filter(|end| end.holders.is_empty()) {
+            end.strangers = self.strangers(target, holds);
+        }
+        wait
     }
 }
 
 /// A process counts as its own peer only where nobody else is.
-fn with_peers<'a>(pid: Pid, holders: impl Iterator<Item = &'a Holder>, mut bare: Wait) -> Wait {
+fn with_peers<'a>(pid: Pid, fd: i32, holders: impl Iterator<Item = &'a Holder>, mut bare: Wait) -> Wait {
     let mut peers = BTreeSet::new();
     for holder in holders {
         bare.is_on_output |= [1, 2].contains(&holder.fd);
@@ -154,10 +209,12 @@ fn with_peers<'a>(pid: Pid, holders: impl Iterator<Item = &'a Holder>, mut bare:
             return bare;
         }
     }
+    let (state, holders) = (bare.detail.clone().unwrap_or_default(), peers.iter().copied().take(MOST_NAMED).collect());
+    let ends = vec![OpenEnd { descriptor: fd, state, holders, strangers: Vec::new() }];
     if peers.len() > 1 {
         peers.remove(&pid);
     }
-    Wait { outside: peers.is_empty(), peers: peers.into_iter().collect(), ..bare }
+    Wait { outside: peers.is_empty(), peers: peers.into_iter().collect(), ends, ..bare }
 }
 
 fn timer_seconds(about: &str) -> Option<f64> {

@@ -3,8 +3,8 @@
 use super::{Syscall, Waiter, wait};
 use crate::memory::Memory;
 use crate::python::PTHREAD_TID_OFFSET;
-use hangdog_model::{Pid, Wait, WaitKind};
-use hangdog_runtimes::{Role, Roled};
+use hangdog_model::{Pid, Wait, WaitKind, library_call};
+use hangdog_runtimes::{Role, Roled, any_has};
 
 /// The lock that a thread waits for is named within this many frames of the system call.
 const INNERMOST_FRAMES: usize = 4;
@@ -30,6 +30,9 @@ pub fn decode(waiter: &Waiter, call: &Syscall) -> Wait {
     let is_candidate = |tid: &Pid| process_of(tid).is_some_and(|&pid| shared || pid == memory.pid);
     let word = |offset| memory.read_i32(address.wrapping_add(offset)).map(|word| word & TID_MASK);
 
+    if any_has(library_call(waiter.stack), Role::RetriesLock) && !is_in(Role::LocksMutex) {
+        return wait(WaitKind::Lock, None);
+    }
     let (on, owner) = if is_in(Role::LocksMutex) || command == libc::FUTEX_LOCK_PI {
         // Robust and priority-inheriting mutexes keep the owner in the futex word itself.
         (WaitKind::Lock, word(0).filter(|&word| word > 2).or_else(|| word(MUTEX_OWNER_OFFSET)))

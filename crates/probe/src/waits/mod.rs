@@ -15,6 +15,7 @@ use std::collections::HashMap;
 
 const MOST_DESCRIPTORS: usize = 4096;
 const MOST_CONNECTIONS_FOLLOWED: usize = 16;
+const MOST_ENDS_KEPT: usize = 8;
 /// `sleep infinity` and its kin.
 const FOR_EVER_SECONDS: f64 = 365.0 * 86400.0;
 
@@ -176,6 +177,16 @@ impl Waiter<'_> {
             libc::SYS_io_getevents => self.on_other(self.relative(call.arguments[4], 1e9)),
             // Only a socket that lingers blocks here, for a time that can no longer be read.
             libc::SYS_close => self.on_other(Some(SHORT_TIMEOUT_SECONDS)),
+            libc::SYS_openat | legacy::OPEN
+                if self
+                    .wchan()
+                    .is_some_and(|name| ["wait_for_partner", "fifo_open", "pipe_wait"].contains(&&*name)) =>
+            {
+                Wait {
+                    detail: Some("the opening of a named pipe that nobody else has opened".to_owned()),
+                    ..self.on_other(None)
+                }
+            }
             _ => self.guess_from_wchan(),
         }
     }
@@ -285,7 +296,14 @@ impl Waiter<'_> {
             if fds.len() == 1 || one.outside {
                 all.detail = one.detail;
             }
-            all.peers.extend(one.peers);
+            // An event loop is woken through a pair of sockets of its own, which its forked children hold too.
+            let holds_both_ends = one.ends.iter().any(|end| end.holders.contains(&self.memory.pid));
+            let is_own =
+                holds_both_ends && fds.len() > 1 && (!one.sockets.is_empty() || one.peers == [self.memory.pid]);
+            if !is_own || one.on == WaitKind::Write {
+                all.ends.extend(one.ends.into_iter().take(MOST_ENDS_KEPT.saturating_sub(all.ends.len())));
+                all.peers.extend(one.peers);
+            }
             all.sockets.extend(one.sockets);
         }
         // An event loop listens to a pipe of its own, for other threads and signals to wake it by.

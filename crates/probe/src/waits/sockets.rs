@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const STATE_ESTABLISHED: u8 = 1;
 const STATE_LISTEN: u8 = 10;
 const ALL_BUT_TIME_WAIT: u32 = !(1 << 6);
 const INET_DIAG_INFO: u16 = 2;
@@ -25,6 +26,8 @@ pub struct Socket {
     pub is_sending: bool,
     /// 0 where the peer is on another host, or has not been accepted.
     pub peer_inode: u64,
+    /// Its other end is on this host, and no process has accepted it.
+    pub is_unaccepted: bool,
     pub unread_bytes: u64,
     pub payload_bytes: u64,
 }
@@ -53,8 +56,9 @@ pub fn all() -> HashMap<u64, Socket> {
     }
     let by_ends: HashMap<_, u64> = tcp.iter().map(|(inode, socket)| ((socket.local, socket.remote), *inode)).collect();
     for (inode, socket) in tcp {
-        let peer_inode = by_ends.get(&(socket.remote, socket.local)).copied().unwrap_or(0);
-        sockets.insert(inode, Socket { peer_inode, ..socket });
+        let peer = by_ends.get(&(socket.remote, socket.local)).copied();
+        let is_unaccepted = peer == Some(0) && socket.is_unaccepted;
+        sockets.insert(inode, Socket { peer_inode: peer.unwrap_or(0), is_unaccepted, ..socket });
     }
     sockets.remove(&0);
     sockets
@@ -106,6 +110,8 @@ fn parse_tcp(reply: &[u8]) -> Option<(u64, Socket)> {
         remote: end(6, 24),
         is_sending: u32_at(reply, 60)? > 0,
         peer_inode: 0,
+        // So far only that it is established: a peer that has closed its end has no inode either.
+        is_unaccepted: *reply.get(1)? == STATE_ESTABLISHED,
         unread_bytes: u32_at(reply, 56)?,
         payload_bytes: counter(BYTES_ACKED).saturating_add(counter(BYTES_RECEIVED)),
     };

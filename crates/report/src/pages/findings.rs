@@ -168,7 +168,11 @@ fn section(group: &FindingGroup, data: &ReportData, is_headline: bool) -> Sectio
             ("Kept there", files.map(Cell::Code)),
         ]),
     ];
-    let opening = opening.into_iter().flatten().chain(crate::parting::blocks(finding));
+    let opening = opening
+        .into_iter()
+        .flatten()
+        .chain(Block::remarks("Why", &finding.reasons))
+        .chain(crate::parting::blocks(finding));
     let blocks =
         opening.chain(blocks.into_iter().flatten()).chain(Block::remarks("Not seen", &finding.blind_spots)).collect();
     Section { title: finding.signature.to_string(), badge: Some(finding_badge(finding)), blocks }

@@ -27,5 +27,6 @@ pub const LIBC: Runtime = Runtime {
         (Pauses, Symbols(&["sleep", "usleep", "nanosleep", "clock_nanosleep", "thrd_sleep", "sched_yield"])),
         (Pauses, Symbols(&["pthread_cond_timedwait", "pthread_cond_clockwait"])),
     ],
+    awaited: &[("a barrier", Symbols(&["*pthread_barrier_wait*"]))],
     ..Runtime::NONE
 };

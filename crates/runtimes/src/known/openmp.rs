@@ -11,6 +11,7 @@ pub const OPENMP: Runtime = Runtime {
         (Gathers, Libraries(&["libgomp"])),
         (ReadsClock, Symbols(&["omp_get_wtime"])),
     ],
+    awaited: &[("the other threads of its OpenMP team", Libraries(&["libgomp", "libomp", "libiomp5"]))],
     variables: &["OMP_*", "MKL_*", "OPENBLAS_*"],
     ..Runtime::NONE
 };

@@ -4,6 +4,8 @@ use super::table::*;
 
 const INTERPRETER: &[&str] = &["python*", "libpython*"];
 
+const IMPORTER: &str = "*importlib*_bootstrap*";
+
 pub const PYTHON: Runtime = Runtime {
     name: "Python",
     libraries: INTERPRETER,
@@ -16,6 +18,8 @@ pub const PYTHON: Runtime = Runtime {
         (BeginsProcess, Python("*multiprocessing/process.py", &["_bootstrap"])),
         (BeginsProcess, Python("*multiprocessing/resource_tracker.py", &["main"])),
         (BeginsProcess, Python("*multiprocessing/forkserver.py", &["main"])),
+        (Helper, Python("*multiprocessing/resource_tracker.py", &["main"])),
+        (ServesParent, Python("*multiprocessing/resource_tracker.py", &["main"])),
         (BeginsThread, Python("*/threading.py", &["_bootstrap_inner"])),
         (JoinsThread, Python("*/threading.py", &["join"])),
         (Barrier, Python("*", &["Barrier.*"])),
@@ -26,6 +30,9 @@ pub const PYTHON: Runtime = Runtime {
         (Gathers, Python("*/threading.py", &["_shutdown"])),
         (ShutsDown, Python("*/threading.py", &["_shutdown"])),
         (Future, Python("*concurrent/futures/_base.py", &["*"])),
+        (Future, Python("*multiprocessing/pool.py", &["get", "next", "wait"])),
+        (PoolWorker, Python("*multiprocessing/pool.py", &["worker"])),
+        (ReplacesWorkers, Python("*multiprocessing/pool.py", &["_handle_workers"])),
         (PoolWorker, Python("*concurrent/futures/thread.py", &["*"])),
         (RunsTasks, Python("*/concurrent/*", &["*"])),
         (RunsTasks, Python("*/multiprocessing/*", &["*"])),
@@ -34,14 +41,29 @@ pub const PYTHON: Runtime = Runtime {
         (Queue, Python("*/queues.py", &["*"])),
         (TakesFromQueue, Python("*/queue.py", &["get"])),
         (TakesFromQueue, Python("*/queues.py", &["get"])),
-        (EventLoop, Python("*/asyncio/base_events.py", &["*"])),
-        (RunsTimers, Python("*/base_events.py", &["_run_once"])),
         (RunsTimers, Python("*/sched.py", &["run"])),
         (Serves, Python("*/socketserver.py", &["serve_forever"])),
         (Serves, Python("*/managers.py", &["serve_forever"])),
         (Prints, Python("*/logging/__init__.py", &["*"])),
         (ReadsToEnd, Python("*/subprocess.py", &["communicate"])),
-        (PollsChild, Python("*/subprocess.py", &["_wait"])),
+        (PollsUntil, Python("*/subprocess.py", &["_wait"])),
+    ],
+    clues: &[
+        (Clue::Timeout, Python("*/subprocess.py", &["_wait"]), "timeout"),
+        (Clue::Owner, Python(IMPORTER, &["acquire"]), "self.owner"),
+        (Clue::Pool, Python("*concurrent/futures/thread.py", &["_worker"]), "work_queue"),
+        (Clue::Pool, Python("*multiprocessing/pool.py", &["worker"]), "inqueue"),
+    ],
+    awaited: &[
+        ("another thread's import", Python(IMPORTER, &["acquire"])),
+        ("a lock of logging's", Python("*/logging/__init__.py", &["acquire", "_acquireLock"])),
+        ("a barrier", Python("*/threading.py", &["Barrier.*", "_wait", "_enter"])),
+        ("a lock between processes", Python("*multiprocessing/synchronize.py", &["__enter__"])),
+        ("an event or a condition between processes", Python("*multiprocessing/synchronize.py", &["wait"])),
+        ("a process's exit", Python("*multiprocessing/process.py", &["join"])),
+        ("a pool's results", Python("*multiprocessing/pool.py", &["get", "next", "wait"])),
+        ("a future", Python("*concurrent/futures/_base.py", &["result", "exception", "wait", "as_completed"])),
+        ("the threads that hold up its exit", Python("*/threading.py", &["_shutdown"])),
     ],
     variables: &["PYTHONUNBUFFERED", "PYTHONHASHSEED", "CONDA_DEFAULT_ENV"],
     ..Runtime::NONE

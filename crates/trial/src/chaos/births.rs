@@ -110,7 +110,7 @@ impl<'a> Births<'a> {
             };
             has_served = true;
             match stop {
-                Stop::Gone | Stop::Group => continue,
+                Stop::Gone | Stop::Group(_) => continue,
                 _ if traced.held.take().is_some() => {}
                 Stop::Born(child) => {
                     self.traced.push(Traced { traced: TracedThread::of(Tracee::newborn(child), self.gate), held: None })

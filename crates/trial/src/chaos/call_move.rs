@@ -58,7 +58,7 @@ impl CallMove<'_, '_> {
         let mut entry: Option<Rest> = None;
         loop {
             match self.traced.stop_by(self.deadline)? {
-                Stop::Gone | Stop::Group => return Some(false),
+                Stop::Gone | Stop::Group(_) => return Some(false),
                 Stop::Syscall => {
                     let (call, is_entry) = (self.traced.tracee.call(), self.traced.tracee.is_in_call);
                     let is_due = match kind {

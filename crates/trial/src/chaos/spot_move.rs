@@ -92,7 +92,7 @@ impl<'a> SpotMove<'a> {
                 None => traced.preempt()?,
             };
             let is_in_call = traced.tracee.is_in_call;
-            if matches!(stop, Stop::Gone | Stop::Group)
+            if matches!(stop, Stop::Gone | Stop::Group(_))
                 || is_in_call && traced.tracee.call().is_some_and(|call| call.is_untraceable())
             {
                 return Some(false);

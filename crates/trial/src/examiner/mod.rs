@@ -176,6 +176,7 @@ impl Examiner {
         self.book(shared.now(), spent);
         self.take_in(&mut scene, asked.into_iter().map(|(_, pending)| Some(pending)).collect(), 0.0, &mut || true);
         annotate(&mut scene, &shared.state());
+        self.reader.explain_forks(&mut scene);
         self.note_outer_launcher(&mut scene);
         scene
     }

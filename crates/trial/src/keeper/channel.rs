@@ -14,12 +14,14 @@ macro_rules! embedded {
 
 const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "shim/hangdog_lines.py",
+    "shim/hangdog_past.py",
     "shim/sitecustomize.py",
     "hangdog/__init__.py",
     "hangdog/_beats.py",
     "hangdog/_channel.py",
     "hangdog/_flight.py",
     "hangdog/_journal.py",
+    "hangdog/_past.py",
     "hangdog/_last.py",
     "hangdog/_program.py",
     "hangdog/_stress_api.py",

@@ -131,6 +131,7 @@ impl<'a> Lineage<'a> {
             (ending.rank, ending.leads_rank) = (Some(rank.number), true);
         }
         state.said.running_tests.remove(&pid);
+        state.said.pasts.forget(pid);
         state.hints.last_process_change = state.clock.now();
         if state.processes.ended.len() >= MOST_ENDINGS {
             let mut spare = MOST_ENDINGS / 2;

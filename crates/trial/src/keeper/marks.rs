@@ -5,7 +5,7 @@ use super::channel::Channel;
 use super::output::Lines;
 use crate::job_state::JobState;
 use hangdog_judge::{FailedTest, Gap};
-use hangdog_model::{Exception, Pid, Position, TestRun, Verdict, words};
+use hangdog_model::{Death, Exception, Fork, Frame, Pid, Position, TestRun, Verdict, words};
 use hangdog_probe::Ownership;
 use hangdog_probe::namespaces::inner_pid;
 use hangdog_probe::ranks::Rank;
@@ -51,6 +51,18 @@ enum Event {
     Raised {
         exception: Exception,
     },
+    /// An exception has ended one of its threads or tasks.
+    Died(Death),
+    /// It has forked while it had other threads.
+    Forked {
+        child: Pid,
+        fork: Fork,
+    },
+    /// A test has ended, and this thread that it started has not.
+    Left {
+        tid: Pid,
+        test: String,
+    },
     /// The process has set itself a limit on each wait.
     Timeout {
         seconds: f64,
@@ -92,10 +104,14 @@ impl Marks {
         Marks { ownership, ..Marks::default() }
     }
 
-    fn with_origins(&self, mut exception: Exception, at_seconds: f64) -> Exception {
-        for frame in &mut exception.stack {
+    fn mark_users_frames(&self, stack: &mut [Frame]) {
+        for frame in stack {
             frame.user = frame.file.as_deref().is_some_and(|file| self.ownership.is_users_file(file));
         }
+    }
+
+    fn with_origins(&self, mut exception: Exception, at_seconds: f64) -> Exception {
+        self.mark_users_frames(&mut exception.stack);
         Exception { at_seconds, ..exception }
     }
 
@@ -244,6 +260,16 @@ impl Marks {
                     ended_seconds: at,
                 });
             }
+            Event::Died(death) => {
+                state.said.pasts.add_death(pid, Death { exception: self.with_origins(death.exception, at), ..death });
+            }
+            Event::Forked { child, mut fork } => {
+                let stacks = fork.threads.iter_mut().map(|thread| &mut thread.stack).chain([&mut fork.stack]);
+                stacks.for_each(|stack| self.mark_users_frames(stack));
+                let child = if pid == own_pid { child } else { self.outer_pid(state, child) };
+                state.said.pasts.add_fork(child, fork);
+            }
+            Event::Left { tid, test } => state.said.pasts.add_left_thread(tid, test),
             Event::Timeout { seconds } => state.seen.looks.learn_timeout(Some(seconds)),
             Event::Deadline { seconds } => {
                 self.deadlines.remove(&pid);

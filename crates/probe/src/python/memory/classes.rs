@@ -80,6 +80,8 @@ fn form_of_native(name: &str, base: Option<&Class>) -> Form {
         "builtin_function_or_method" => Form::NativeFunction,
         "generator" | "coroutine" | "async_generator" => Form::Generator,
         "BaseException" | "code" | "re.Pattern" | "member_descriptor" | "getset_descriptor" => Form::Fixed,
+        // Only a call of one of the `WAKING_METHODS` changes it.
+        "_asyncio.Future" => Form::Fixed,
         _ => base.map_or(Form::Fields, |base| base.form),
     }
 }

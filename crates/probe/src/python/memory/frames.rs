@@ -97,12 +97,32 @@ impl Heap<'_> {
         self.frame(if self.layout.minor < 11 { object } else { self.pointer(object, 24)? })
     }
 
-    /// The `pthread_t` of each thread. There is none if this is no interpreter's state.
-    pub fn thread_ids(&self) -> Vec<u64> {
+    /// The state of each thread. There is none if this is no interpreter's state.
+    pub fn thread_states(&self) -> impl Iterator<Item = u64> {
         let first = self.pointer(self.interpreter, self.layout.first_thread);
         let states = std::iter::successors(first, |&state| self.pointer(state, 8)).take(MOST_THREADS);
-        let own = states.take_while(|&state| self.word(state, 16) == Some(self.interpreter));
-        own.filter_map(|state| self.word(state, self.layout.thread_id)).collect()
+        states.take_while(|&state| self.word(state, 16) == Some(self.interpreter))
+    }
+
+    /// The `pthread_t` of each thread.
+    pub fn thread_ids(&self) -> Vec<u64> {
+        self.thread_states().filter_map(|state| self.word(state, self.layout.thread_id)).collect()
+    }
+
+    /// The values that a suspended frame has on its stack, lowest first. They are what it awaits, and the exits of the
+    /// `with` blocks that it is in.
+    pub fn stack_of_suspended(&self, frame: &LiveFrame) -> Vec<Object> {
+        let (slots, first) = (frame.address + self.layout.frame.slots, frame.code.variables.len());
+        let count_to = |top: u64| usize::try_from(top.checked_sub(slots)? / 8).ok();
+        let end = match self.layout.minor {
+            ..10 => self.word(frame.address, 72).and_then(count_to),
+            10 => self.int(frame.address, 80).and_then(|depth| Some(first + usize::try_from(depth).ok()?)),
+            11..14 => self.int(frame.address, 64).and_then(|top| usize::try_from(top).ok()),
+            _ => self.word(frame.address, 64).and_then(count_to),
+        };
+        let end = end.unwrap_or(0).min(first + frame.code.stack_size.min(MOST_FRAMES as u64) as usize);
+        let values = (first..end).filter_map(|index| self.slot(frame, index));
+        values.filter(|value| value & TAGS != TAGS).map(|value| value & !TAGS).filter(|&value| value != 0).collect()
     }
 
     /// A generator's frame, or `None` once the generator has ended.

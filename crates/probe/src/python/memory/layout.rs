@@ -18,6 +18,9 @@ pub struct Layout {
     pub generator_frame: u64,
     /// In a class, the keys that its instances share. From 3.11.
     pub shared_keys: u64,
+    /// In a task of asyncio, how far before its coroutine is the flag that says that nobody has read its exception.
+    /// No header has this one: it was found by watching a live task change.
+    pub unread_flag: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +48,9 @@ pub struct CodeLayout {
     pub constants: u64,
     pub file: u64,
     pub name: u64,
+    pub line_table: u64,
+    /// From 3.11, where its instructions begin.
+    pub instructions: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -78,10 +84,13 @@ const V3_8: Layout = Layout {
         constants: 56,
         file: 104,
         name: 112,
+        line_table: 120,
+        instructions: 0,
     },
     function: FunctionLayout { code: 16, globals: 24, values: [32, 40, 48, 72] },
     generator_frame: 16,
     shared_keys: 0,
+    unread_flag: 36,
 };
 
 const V3_7: Layout = Layout {
@@ -94,14 +103,17 @@ const V3_7: Layout = Layout {
         constants: 48,
         file: 96,
         name: 104,
+        line_table: 112,
+        instructions: 0,
     },
     ..V3_8
 };
 
-const V3_9: Layout = Layout { minor: 9, ..V3_8 };
+const V3_9: Layout = Layout { minor: 9, unread_flag: 68, ..V3_8 };
 
 const V3_10: Layout = Layout {
     minor: 10,
+    unread_flag: 68,
     frame: FrameLayout { instruction: 96, slots: 352, ..V3_8.frame },
     function: FunctionLayout { code: 48, globals: 16, values: [56, 64, 72, 88] },
     ..V3_8
@@ -130,9 +142,12 @@ const V3_11: Layout = Layout {
         constants: 24,
         file: 112,
         name: 120,
+        line_table: 136,
+        instructions: 184,
     },
     generator_frame: 80,
     shared_keys: 872,
+    unread_flag: 44,
     ..V3_10
 };
 
@@ -142,15 +157,29 @@ const V3_12: Layout = Layout {
     thread_id: 136,
     innermost_frame: &[56, 0],
     frame: FrameLayout { caller: 8, code: 0, globals: 24, builtins: 32, names: 40, owner: Some(70), ..V3_11.frame },
-    code: CodeLayout { stack_size: 64, first_line: 68, ..V3_11.code },
+    code: CodeLayout { stack_size: 64, first_line: 68, instructions: 192, ..V3_11.code },
     generator_frame: 72,
     shared_keys: 880,
     ..V3_11
 };
 
-const V3_13: Layout = Layout { minor: 13, first_thread: 7344, thread_id: 152, innermost_frame: &[72], ..V3_12 };
+const V3_13: Layout = Layout {
+    minor: 13,
+    first_thread: 7344,
+    thread_id: 152,
+    innermost_frame: &[72],
+    code: CodeLayout { instructions: 200, ..V3_12.code },
+    unread_flag: 20,
+    ..V3_12
+};
 
-const V3_14: Layout = Layout { minor: 14, frame: FrameLayout { slots: 80, owner: Some(74), ..V3_13.frame }, ..V3_13 };
+const V3_14: Layout = Layout {
+    minor: 14,
+    frame: FrameLayout { slots: 80, owner: Some(74), ..V3_13.frame },
+    code: CodeLayout { instructions: 208, ..V3_13.code },
+    unread_flag: 18,
+    ..V3_13
+};
 
 const V3_15: Layout = Layout { minor: 15, first_thread: 7336, thread_id: 176, shared_keys: 888, ..V3_14 };
 

@@ -6,6 +6,8 @@ mod classes;
 mod containers;
 mod frames;
 mod layout;
+mod lines;
+mod paths;
 
 pub use classes::{Class, Form};
 pub use frames::{Code, LiveFrame};
@@ -67,7 +69,7 @@ impl<'a> Heap<'a> {
         self.field(base.checked_add(offset)?).map(i32::from_ne_bytes)
     }
 
-    fn byte(&self, base: u64, offset: u64) -> Option<u8> {
+    pub fn byte(&self, base: u64, offset: u64) -> Option<u8> {
         self.field(base.checked_add(offset)?).map(u8::from_ne_bytes)
     }
 

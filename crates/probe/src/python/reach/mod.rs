@@ -10,7 +10,9 @@ pub use names::Place;
 
 use super::memory::{Heap, Object};
 use crate::sources::Sources;
-use hangdog_runtimes::python_objects::{CLOCK_METHODS, Nature, PROTOCOL_METHODS, TIMES_OF_A_LOG_RECORD};
+use hangdog_runtimes::python_objects::{
+    CLOCK_METHODS, Nature, PROTOCOL_METHODS, TIMES_OF_A_LOG_RECORD, WAKING_METHODS,
+};
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
@@ -26,6 +28,7 @@ pub enum Obstacle {
     /// Native code or `eval`, whose state and effects are hidden.
     Opaque(String),
     Outside(String),
+    Wakes(&'static str),
     TooLarge,
     /// The memory changed while it was read.
     Unreadable,
@@ -37,6 +40,7 @@ impl std::fmt::Display for Obstacle {
             Obstacle::Clock(name) => write!(f, "it uses {name}, which changes by itself"),
             Obstacle::Opaque(name) => write!(f, "it uses {name}, which cannot be seen into"),
             Obstacle::Outside(name) => write!(f, "it uses {name}, which can act on other processes"),
+            Obstacle::Wakes(name) => write!(f, "it uses {name}, which can wake a task"),
             Obstacle::TooLarge => f.write_str("it uses too much to compare"),
             Obstacle::Unreadable => f.write_str("its objects could not be read"),
         }
@@ -77,6 +81,9 @@ pub struct Reach<'a> {
     /// The classes and modules whose members are among those.
     opened: HashSet<Object>,
     has_dates: bool,
+    /// The code is a task's. No system call of it is watched, so it must have no way to act on others unseen.
+    is_task: bool,
+    has_futures: bool,
     /// The variables of the module `sys`.
     system: Option<Object>,
     obstacle: Option<Obstacle>,
@@ -128,10 +135,16 @@ impl<'a> Reach<'a> {
             unwanted: BTreeMap::new(),
             opened: HashSet::new(),
             has_dates: false,
+            is_task: false,
+            has_futures: false,
             system: None,
             obstacle: None,
             footprint: Footprint::default(),
         }
+    }
+
+    pub fn of_task(self, is_task: bool) -> Reach<'a> {
+        Reach { is_task, ..self }
     }
 
     /// Goes on with the same digest, for code of which a glimpse will do.
@@ -156,7 +169,7 @@ impl<'a> Reach<'a> {
         let matters = match obstacle {
             _ if self.purpose == Purpose::Glimpse => false,
             Obstacle::Clock(_) => self.purpose == Purpose::Laps,
-            Obstacle::Outside(_) => self.purpose == Purpose::Effects,
+            Obstacle::Outside(_) => self.purpose == Purpose::Effects || self.is_task,
             _ => true,
         };
         if matters {
@@ -249,6 +262,15 @@ impl<'a> Reach<'a> {
             TIMES_OF_A_LOG_RECORD.into_iter().find(|it| self.footprint.prints && self.wanted.contains(*it))
         {
             self.meet(Obstacle::Clock(format!("a log record's {time}")));
+        }
+        let may_wake = self.is_task || self.has_futures;
+        if let Some(method) =
+            WAKING_METHODS.into_iter().find(|it| may_wake && (self.wants_all || self.wanted.contains(*it)))
+        {
+            self.meet(Obstacle::Wakes(method));
+        }
+        if self.is_task && self.purpose == Purpose::Laps && self.footprint.has_files {
+            self.meet(Obstacle::Outside("a file".to_owned()));
         }
         self.obstacle.clone().map_or(Ok(self.digest.finish()), Err)
     }

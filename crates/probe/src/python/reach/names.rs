@@ -69,15 +69,6 @@ impl<'a> Place<'a> {
         (taken == path.len()).then_some(object)
     }
 
-    /// Any code can come to them through `builtins.__spec__`, whose class is in a module that imports `sys`.
-    fn variables_of_sys(&self) -> Option<Object> {
-        let heap = self.heap;
-        let class = heap.class_of(heap.look_up(*self.namespaces.last()?, "__spec__")?)?;
-        let globals =
-            heap.pointer(heap.look_up(heap.members_of(&class)?, "__init__")?, heap.layout.function.globals)?;
-        heap.pointer(heap.look_up(globals, "sys")?, 16)
-    }
-
     pub fn is_boolean(&self, path: &Path) -> bool {
         self.whole(path).and_then(|object| self.heap.class_of(object)).is_some_and(|it| it.name == "builtins.bool")
     }
@@ -107,7 +98,7 @@ impl Scope for Place<'_> {
 impl Reach<'_> {
     /// Adds all that some code uses, apart from the variables that are `left_out`.
     pub fn add_uses(&mut self, uses: &Uses, place: &Place, left_out: impl Fn(&Rc<str>) -> bool) {
-        self.system = self.system.or_else(|| place.variables_of_sys());
+        self.system = self.system.or_else(|| self.heap.variables_of_sys(*place.namespaces.last()?));
         if uses.imports {
             self.meet(Obstacle::Opaque("import".to_owned()));
         }

@@ -58,7 +58,10 @@ impl Reach<'_> {
             Form::Function => self.pending_functions.push_back(object),
             Form::NativeFunction => self.read_native_function(object)?,
             Form::Generator => heap.frame_of_generator(object).into_iter().for_each(|frame| self.add_frame(&frame)),
-            Form::Fixed => return Some(()),
+            Form::Fixed => {
+                self.has_futures |= native.name.starts_with("_asyncio.");
+                return Some(());
+            }
             Form::Integer => self.note(heap.digits(object)?),
             Form::Float => self.note(heap.word(object, HEADER_BYTES)?),
             Form::Text => {

@@ -1,0 +1,54 @@
+//! Pools that replace their workers without end, because each one dies as it starts.
+
+use crate::cast::Cast;
+use hangdog_model::{Ending, Pid, Process, Scene, Thread};
+use hangdog_runtimes::{Role, any_has};
+
+/// Fewer deaths in a row may be chance.
+const FEWEST_DEATHS: usize = 4;
+const LAG_SECONDS: f64 = 1.0;
+
+pub struct Respawning<'a> {
+    /// The process whose pool it is.
+    pub owner: Pid,
+    /// The workers that have died in the same way, one after another, the last first.
+    pub dead: Vec<&'a Ending>,
+    /// A worker that has lived for longer has got past what killed the others.
+    pub oldest_doomed_seconds: f64,
+}
+
+fn replaces_workers(thread: &Thread) -> bool {
+    any_has(&thread.stack, Role::ReplacesWorkers)
+}
+
+fn of_pool<'a>(scene: &'a Scene, owner: &Process) -> Option<Respawning<'a>> {
+    // A fork server stands between the pool and its workers.
+    let is_worker = |ending: &&Ending| {
+        ending.parent == owner.pid || scene.process(ending.parent).is_some_and(|server| server.parent == owner.pid)
+    };
+    let way = |ending: &'a Ending| ending.exception.as_ref().map(|it| &it.kind).ok_or(ending.exit);
+    let ended = Vec::from_iter(scene.ended.iter().rev().filter(is_worker));
+    let last = *ended.first().filter(|last| last.is_bad())?;
+    let dead = Vec::from_iter(ended.into_iter().take_while(|ending| way(ending) == way(last)));
+    let longest_life = dead.iter().map(|ending| ending.ended_seconds - ending.started_seconds).fold(0.0, f64::max);
+    let oldest_doomed_seconds = 2.0 * longest_life + LAG_SECONDS;
+    let goes_on = scene.at_seconds - last.ended_seconds < oldest_doomed_seconds;
+    (dead.len() >= FEWEST_DEATHS && goes_on).then_some(Respawning { owner: owner.pid, dead, oldest_doomed_seconds })
+}
+
+pub fn find(scene: &Scene) -> Vec<Respawning<'_>> {
+    let owners = scene.processes.iter().filter(|process| process.threads.iter().any(replaces_workers));
+    owners.filter_map(|owner| of_pool(scene, owner)).collect()
+}
+
+impl Respawning<'_> {
+    /// Whether a thread only starts such workers, or belongs to one that is yet to die.
+    pub fn takes_in(&self, cast: &Cast, process: &Process, thread: &Thread) -> bool {
+        let parent = self.dead[0].parent;
+        let is_young_worker = |it: &Process| it.parent == parent && it.past.age_seconds < self.oldest_doomed_seconds;
+        match process.pid == self.owner {
+            true => replaces_workers(thread),
+            false => process.pid == parent || cast.ancestry(cast.by_pid[&process.pid]).any(is_young_worker),
+        }
+    }
+}

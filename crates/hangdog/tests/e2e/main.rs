@@ -25,6 +25,7 @@ mod output;
 mod parting;
 mod profiles;
 mod python;
+mod reasons;
 mod recipes;
 mod record;
 mod released;

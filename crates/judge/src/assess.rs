@@ -155,7 +155,7 @@ impl<'a> ClassifiedScene<'a> {
         } else if let Some(process) = self.scene.processes.iter().find(|process| self.moves_data(process)) {
             Some(format!("{} moves data over TCP", name(process)))
         } else if let Some(process) = self.scene.processes.iter().find(|it| it.has_communicated && !self.overruled) {
-            Some(format!("{} has queued more collectives", name(process)))
+            Some(format!("{} has begun more calls to its peers", name(process)))
         } else {
             let reading = self.device_at_work()?;
             Some(format!("{} is at work: {}", devices::name(self.scene, reading), devices::figures(reading)))

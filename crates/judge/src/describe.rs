@@ -207,6 +207,14 @@ impl ClassifiedScene<'_> {
         let unseen = Some(self.unseen_ranks()).filter(|&count| count > 0);
         let unseen = unseen
             .map(|count| format!("{} could not be seen, and may be the cause", words::counted(count.into(), "rank")));
-        self.scene.blind_spots.iter().take(MOST).cloned().chain(unseen).chain(calls::blind_spot(self)).collect()
+        self.scene
+            .blind_spots
+            .iter()
+            .take(MOST)
+            .cloned()
+            .chain(unseen)
+            .chain(calls::blind_spot(self))
+            .chain(crate::messages::blind_spot(self))
+            .collect()
     }
 }

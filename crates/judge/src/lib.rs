@@ -19,6 +19,7 @@ mod groups;
 pub mod hindsight;
 pub mod hosts;
 pub mod last_moments;
+mod messages;
 mod notes;
 mod parting;
 mod patience;

@@ -26,9 +26,10 @@ fn of_pool<'a>(scene: &'a Scene, owner: &Process) -> Option<Respawning<'a>> {
     let is_worker = |ending: &&Ending| {
         ending.parent == owner.pid || scene.process(ending.parent).is_some_and(|server| server.parent == owner.pid)
     };
-    let way = |ending: &'a Ending| ending.exception.as_ref().map(|it| &it.kind).ok_or(ending.exit);
+    // A pool catches what its tasks raise, so a worker that raised never came to take one. Any other may have used one up.
+    let way = |ending: &'a Ending| ending.exception.as_ref().map(|it| (&it.kind, &it.message));
     let ended = Vec::from_iter(scene.ended.iter().rev().filter(is_worker));
-    let last = *ended.first().filter(|last| last.is_bad())?;
+    let last = *ended.first().filter(|last| way(last).is_some())?;
     let dead = Vec::from_iter(ended.into_iter().take_while(|ending| way(ending) == way(last)));
     let longest_life = dead.iter().map(|ending| ending.ended_seconds - ending.started_seconds).fold(0.0, f64::max);
     let oldest_doomed_seconds = 2.0 * longest_life + LAG_SECONDS;
@@ -37,7 +38,9 @@ fn of_pool<'a>(scene: &'a Scene, owner: &Process) -> Option<Respawning<'a>> {
 }
 
 pub fn find(scene: &Scene) -> Vec<Respawning<'_>> {
-    let owners = scene.processes.iter().filter(|process| process.threads.iter().any(replaces_workers));
+    let starts_them_alike =
+        |it: &Thread| replaces_workers(it) && it.python.iter().all(|it| it.unwatched_because.is_none());
+    let owners = scene.processes.iter().filter(|process| process.threads.iter().any(starts_them_alike));
     owners.filter_map(|owner| of_pool(scene, owner)).collect()
 }
 

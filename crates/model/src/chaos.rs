@@ -39,6 +39,9 @@ pub struct ChaosRun {
     /// A victim of `spot` ran code of the user's own.
     #[serde(skip_serializing_if = "is_default")]
     pub has_own_code: bool,
+    /// The job's calls of MPI were recorded, so that its sends could be made synchronous.
+    #[serde(skip_serializing_if = "is_default")]
+    pub records_mpi: bool,
     /// The victims that a recipe could name, for a trial that was left alone.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cast: Vec<String>,

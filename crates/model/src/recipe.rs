@@ -34,9 +34,11 @@ pub enum Kind {
     Late,
     Squeeze,
     Nice,
+    /// MPI's standard sends wait for their receives.
+    Sync,
 }
 
-const KINDS: [(Kind, &str); 10] = [
+const KINDS: [(Kind, &str); 11] = [
     (Kind::Stall, "stall"),
     (Kind::Wake, "wake"),
     (Kind::Call, "call"),
@@ -47,11 +49,17 @@ const KINDS: [(Kind, &str); 10] = [
     (Kind::Late, "late"),
     (Kind::Squeeze, "squeeze"),
     (Kind::Nice, "nice"),
+    (Kind::Sync, "sync"),
 ];
 
 impl Kind {
     pub fn has_length(self) -> bool {
-        !matches!(self, Kind::Squeeze | Kind::Nice)
+        !self.restricts() && self != Kind::Sync
+    }
+
+    /// It changes how the kernel schedules its victim.
+    pub fn restricts(self) -> bool {
+        matches!(self, Kind::Squeeze | Kind::Nice)
     }
 
     pub fn can_repeat(self) -> bool {
@@ -210,6 +218,7 @@ impl Move {
             Kind::Late => format!("{who} starting {length} late"),
             Kind::Squeeze => format!("{who} on one core"),
             Kind::Nice => format!("{who} at the lowest priority"),
+            Kind::Sync => "MPI's standard sends made synchronous".to_owned(),
         };
         let from = (!self.from.is_zero()).then(|| format!(" from {}", span(self.from, " ")));
         let until = self.until.map(|until| format!(" until {}", span(until, " ")));
@@ -270,6 +279,9 @@ impl FromStr for Move {
             }
         }
         match read {
+            _ if kind == Kind::Sync && read != Move::new(kind, Victim::Each) => {
+                Err("`sync` acts on every rank for the whole trial, and takes nothing after it".to_owned())
+            }
             Move { length, .. } if kind.has_length() && length.is_zero() => {
                 Err(format!("`{name}` needs a length, like for=10ms"))
             }
@@ -294,7 +306,11 @@ impl Recipe {
 
     /// Whether the job can read off what was done to it: its cores, or its priority.
     pub fn can_be_seen(&self) -> bool {
-        self.0.iter().any(|step| !step.kind.has_length())
+        self.0.iter().any(|step| step.kind.restricts())
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.0.iter().any(|step| step.kind == kind)
     }
 
     /// Whether it names an instruction or a line, and so means nothing to another build.
@@ -369,6 +385,7 @@ mod tests {
             ("stall,for=NaNs", "not a duration"),
             ("spot,at=main,for=1ms", "no place"),
             ("spot,at=after-read,for=1ms", "takes no `at=after-read`"),
+            ("sync:rank1", "every rank"),
             ("stall,for=2m", "at most 60s"),
             ("late,for=1s,every=1s", "takes no `every=1s`"),
             ("stall,for=1s,every=0s", "never run"),

@@ -115,13 +115,16 @@ pub struct Process {
     /// How a rank came to where it is. It is read only when the job seems stalled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trail: Option<Arc<crate::Trail>>,
+    /// For a rank of MPI whose calls are recorded. It too is read only then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<Arc<crate::MpiRank>>,
     /// The exception that has ended its program, though the process has yet to exit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exception: Option<crate::Exception>,
     /// It has a flight recorder that did not answer, so what it has queued is unknown.
     #[serde(skip_serializing_if = "is_default")]
     pub recorder_is_silent: bool,
-    /// It has queued collectives on a device since the examination before.
+    /// It has queued collectives on a device, or begun operations of MPI, since the examination before.
     #[serde(skip_serializing_if = "is_default")]
     pub has_communicated: bool,
     /// The shortest time that its variables allow a stall, before the job itself gives up.
@@ -197,6 +200,8 @@ pub struct Thread {
     pub python: Option<PythonFacts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<Box<crate::MpiCall>>,
     /// The suspended tasks of the event loop that it is idle in, or its process's goroutines.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<crate::Tasks>,

@@ -90,6 +90,11 @@ pub struct CallKind {
     /// What all members must give alike: the type and number of its elements, or the ranks of a new group.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub size: String,
+    /// For a collective of MPI, its root, and the bytes that each member gives where those are known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exchange: Option<Exchange>,
     #[serde(skip_serializing_if = "is_default")]

@@ -12,6 +12,7 @@ mod flight;
 mod follow;
 mod interpreters;
 mod memory;
+mod mpi;
 pub mod namespaces;
 mod native;
 pub mod origin;

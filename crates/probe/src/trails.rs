@@ -68,7 +68,7 @@ impl Trails {
     ) -> Trail {
         let of_calls = history.iter().flat_map(|history| history.sites.iter().rev()).flat_map(|site| &site.frames);
         let mut outlines = Vec::new();
-        let own = of_calls.filter(|frame| frame.user);
+        let own = of_calls.filter(|frame| frame.user && frame.python);
         for frame in scopes.iter().map(|scope| &scope.frame).chain(own) {
             if outlines.len() < MOST_OUTLINES
                 && self.outlined.insert((frame.file_name().to_owned(), frame.line.unwrap_or(0)))

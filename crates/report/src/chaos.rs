@@ -3,7 +3,7 @@
 use crate::wording;
 use crate::wording::{BOLD, plain};
 use hangdog_model::chaos::ChaosSummary;
-use hangdog_model::recipe::Recipe;
+use hangdog_model::recipe::{Kind, Recipe};
 use hangdog_model::words::counted;
 use hangdog_search::Rate;
 use hangdog_search::chaos::Scores;
@@ -19,7 +19,8 @@ pub fn sum_up(scores: &Scores) -> Option<ChaosSummary> {
     (summary.plain_failures, summary.plain_trials, summary.signature) = (alone.failures, alone.trials, signature);
     if !recipe.is_plain() {
         (summary.recipe, summary.description) = (Some(recipe.to_string()), Some(recipe.describe_with(&scores.sites)));
-        summary.never_stalled = scores.stalls == 0 && !recipe.can_be_seen();
+        summary.never_stalled =
+            scores.stalls == 0 && !recipe.can_be_seen() && !(recipe.has(Kind::Sync) && scores.records_mpi);
         (summary.failures, summary.trials) = (rate.failures, rate.trials);
         summary.rate = crate::shares::rate(rate.failures, rate.trials).filter(|_| summary.fresh);
     }

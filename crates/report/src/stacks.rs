@@ -1,7 +1,7 @@
 //! Every thread of a scene, in full, for when the summary is not enough.
 
 use crate::wording::plain;
-use hangdog_model::{Frame, Scene, words};
+use hangdog_model::{Frame, MpiOperation, MpiRank, Scene, words};
 use std::fmt::Write;
 
 fn frames(stack: &[Frame], indent: &str) -> String {
@@ -11,6 +11,24 @@ fn frames(stack: &[Frame], indent: &str) -> String {
         format!("{indent}{}\n", plain(&format!("{}  {place}{line}", frame.function)))
     };
     stack.iter().map(line_of).collect()
+}
+
+/// A line for each communicator and each request of a rank of MPI.
+fn ledger(rank: &MpiRank) -> impl Iterator<Item = String> {
+    let communicators = rank.communicators.iter().enumerate().map(|(place, it)| {
+        let (sent, received) = it.flows.iter().fold((0u64, 0u64), |(sent, received), flow| {
+            (sent.saturating_add(flow.sent.0), received.saturating_add(flow.received.0))
+        });
+        format!(
+            "{}: {}, {sent} sent, {received} received",
+            rank.name_of(place),
+            words::counted(it.collectives, "collective")
+        )
+    });
+    let request = |it: &MpiOperation| {
+        format!("request: {}{}", rank.describe(it), if it.is_inactive { ", not started" } else { "" })
+    };
+    communicators.chain(rank.requests.iter().map(request))
 }
 
 pub fn stacks(scene: &Scene) -> String {
@@ -23,6 +41,7 @@ pub fn stacks(scene: &Scene) -> String {
         let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
         let (pid, parent) = (number(process.pid), number(process.parent));
         let _ = writeln!(text, "process {pid} {} (parent {parent}{rank})", plain(&process.name));
+        text.extend(process.mpi.iter().flat_map(|rank| ledger(rank)).map(|line| format!("  {}\n", plain(&line))));
         for thread in &process.threads {
             let wait = thread.wait.as_ref().map(|wait| {
                 let peers: Vec<String> = wait.peers.iter().copied().map(number).collect();
@@ -39,6 +58,10 @@ pub fn stacks(scene: &Scene) -> String {
                 writeln!(text, "  thread {} {}: {}", number(thread.tid), plain(&thread.name), plain(about.trim_end()));
             if let Some(judged) = &thread.judged {
                 let _ = writeln!(text, "    judged: {}", plain(judged));
+            }
+            for (rank, call) in process.mpi.iter().zip(&thread.mpi) {
+                let lines = call.operations.iter().map(|it| format!("    awaits: {}\n", plain(&rank.describe(it))));
+                text.extend(lines);
             }
             text += &frames(&thread.stack, "    ");
             text += if thread.stack_is_cut && !thread.stack.is_empty() {

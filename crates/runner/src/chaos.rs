@@ -54,7 +54,9 @@ impl Schedule {
         }
         match (wish, &self.settled) {
             (Wish::Replay(recipe), _) => with_recipe(job, recipe, ChaosRole::Measure),
-            _ if spent.is_none() => with_recipe(job, &all_round(), ChaosRole::Measure),
+            _ if spent.is_none() => {
+                with_recipe(job, &all_round(hangdog_trial::is_mpi_expected(job)), ChaosRole::Measure)
+            }
             (_, Some(recipe)) if !self.learner.wants_plain(self.asked) => with_recipe(job, recipe, ChaosRole::Measure),
             _ => with_recipe(job, &self.learner.ask(seed, self.asked, |_| true).recipe, ChaosRole::Explore),
         }

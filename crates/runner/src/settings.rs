@@ -16,6 +16,8 @@ pub struct TrialSettings {
     pub progress: Option<String>,
     pub judging: Judging,
     pub shim: bool,
+    /// Whether MPI's calls are recorded. Without it, they are where the job seems to use MPI.
+    pub records_mpi: Option<bool>,
     pub pty: bool,
     pub setup: Option<String>,
     pub reset: Option<String>,

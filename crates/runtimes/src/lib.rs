@@ -15,6 +15,7 @@ mod role;
 mod runtime;
 
 pub use calls::{DeviceWait, blocking_call, device_wait, framework_frames, mpi_call, returning_call};
+pub use known::mpi::{DAEMON_COMMANDS, speaks_of_mpi};
 pub use known::slurm::srun;
 pub use last_words::{before_epilogue, crash_in, timeout_in, unfinalized_rank_in};
 pub use lookup::{

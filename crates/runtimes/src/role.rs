@@ -98,6 +98,8 @@ pub enum Role {
     System,
     /// Is a language's or a library's code that has been linked into the user's binary.
     LinkedIn,
+    /// It is in the library with which hangdog records MPI's calls.
+    RecordsMpi,
     /// Calls a program's `main`.
     StartsProgram,
     /// Is anywhere in the native code of Python's interpreter.
@@ -114,6 +116,8 @@ pub enum Role {
     RunsTimers,
     /// Is a library's Python loop that waits for requests or results, and asks again whenever that wait times out.
     Serves,
+    /// Such a loop is in the middle of a piece of work, whose waits are not the loop's own.
+    HandlesOne,
     /// Is a library's Python loop that looks and sleeps, until someone else acts or its `Clue::Timeout` runs out.
     PollsUntil,
     /// Is such a loop that repeats a timed wait instead of sleeping.
@@ -139,4 +143,7 @@ pub enum Clue {
     EventLoop,
     /// An object that all the workers of one pool share.
     Pool,
+    /// The function that each new worker of a pool runs first, and its arguments.
+    Initializer,
+    InitialArguments,
 }

@@ -14,6 +14,7 @@ pub mod inspect;
 mod job_state;
 mod keeper;
 mod last_moments;
+mod mpi;
 mod pasts;
 mod protocol;
 pub mod sweep;
@@ -38,3 +39,4 @@ pub fn serve(assignment: &Assignment) -> std::io::Result<u8> {
         role => keeper::serve(role),
     }
 }
+pub use mpi::is_expected as is_mpi_expected;

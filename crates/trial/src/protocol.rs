@@ -72,6 +72,8 @@ pub struct Spec {
     pub judging: Judging,
     pub pty: bool,
     pub shim: bool,
+    /// Whether MPI's calls are recorded. Without it, they are where the job seems to use MPI.
+    pub records_mpi: Option<bool>,
     pub forward_output: bool,
     /// Send the log even if the trial passes.
     pub keep_log: bool,

@@ -21,6 +21,8 @@ pub struct RemoteSpec {
     /// The keeper's machine, host name and pid. Its own descendants are its own business.
     pub home: (String, String, Pid),
     pub channel: Option<OsText>,
+    /// Where the job's ranks will look for the recorder of MPI's calls.
+    pub mpi_library: Option<OsText>,
     pub tick_seconds: f64,
 }
 

@@ -99,6 +99,9 @@ pub struct TrialOptions {
     /// Load nothing into the job's Python: no pytest plugin, flight recorder or exceptions
     #[arg(long, help_heading = "Judging")]
     pub no_shim: bool,
+    /// Record the calls of MPI, with a library that is preloaded into the job [default: auto]
+    #[arg(long, value_name = "WHEN", help_heading = "Judging")]
+    pub mpi: Option<When>,
     /// Give the job a terminal for its output, so that it does not buffer it
     #[arg(long, help_heading = "Judging")]
     pub pty: bool,
@@ -126,6 +129,14 @@ pub struct TrialOptions {
     pub each_host: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum When {
+    /// If the command, or a script or a program that it names, speaks of MPI
+    Auto,
+    On,
+    Off,
+}
+
 impl TrialOptions {
     pub fn settings(self) -> Result<TrialSettings> {
         Ok(TrialSettings {
@@ -134,6 +145,7 @@ impl TrialOptions {
             progress: self.progress.map(|pattern| pattern.to_string()),
             judging: self.judging.judging()?,
             shim: !self.no_shim,
+            records_mpi: self.mpi.filter(|&when| when != When::Auto).map(|when| when == When::On),
             pty: self.pty,
             setup: self.setup,
             reset: self.reset,

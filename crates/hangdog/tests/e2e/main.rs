@@ -21,6 +21,7 @@ mod kills;
 mod link;
 mod looping;
 mod loops;
+mod messages;
 mod output;
 mod parting;
 mod profiles;

@@ -118,7 +118,8 @@ fn is_let_run(scratch: &Scratch, job: &str, seconds: u32) {
 #[test]
 fn healthy_pools_and_peers() {
     let names = "a_pool_that_retires_its_workers one_worker_works_while_the_other_cannot_start \
-        a_pool_whose_worker_waits_for_another its_peer_refuses_for_a_while outlives_a_thread_that_died";
+        a_pool_whose_worker_waits_for_another its_peer_refuses_for_a_while outlives_a_thread_that_died \
+        its_workers_can_start_later its_tasks_end_their_workers";
     all_pass(twins("reported_twins.py", names));
 }
 

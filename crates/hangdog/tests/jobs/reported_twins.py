@@ -27,6 +27,29 @@ def one_worker_works_while_the_other_cannot_start():
         pool.map(time.sleep, [SECONDS])
 
 
+def start_after(moment):
+    time.sleep(0.1)
+    if time.time() < moment:
+        raise ConnectionError("too early")
+
+
+def its_workers_can_start_later():
+    with FORK.Pool(1, start_after, (time.time() + SECONDS,)) as pool:
+        pool.map(abs, [1])
+
+
+def exit_soon():
+    time.sleep(0.1)
+    sys.exit(3)
+
+
+def its_tasks_end_their_workers():
+    with FORK.Pool(1) as pool:
+        for _ in range(10 * SECONDS):
+            pool.apply_async(exit_soon)
+        pool.apply(abs, (1,))
+
+
 def waits_for_a_file_lock_whose_holder_works():
     import filelock
 

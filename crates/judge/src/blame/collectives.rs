@@ -28,7 +28,12 @@ pub fn blame(case: &ClassifiedScene, ranks: &[Party]) -> Option<Blame> {
         return Some(absent(case, &outside, &inside));
     }
     let differs = |parties: &[Party]| parties.iter().any(|party| call(case, party) != call(case, &parties[0]));
-    if differs(&inside) {
+    // Whether a message of MPI will ever come depends on arguments that no stack shows.
+    let awaits_message = |party: &Party| {
+        any_has(&case.threads[&party.lead()].1.stack, Role::Mpi)
+            && call(case, party).is_some_and(|it| it.is_point_to_point)
+    };
+    if differs(&inside) && !inside.iter().any(awaits_message) {
         let all_seen = case.unseen_ranks() == 0 && !case.scene.is_partial;
         let is_named = inside.iter().any(|party| call(case, party).is_some_and(|call| !call.is_point_to_point));
         // A call on a device may only be queued behind a long kernel, in a group of its own.

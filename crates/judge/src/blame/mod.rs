@@ -3,6 +3,7 @@
 pub mod collectives;
 mod launches;
 mod left_behind;
+mod messages;
 mod parted;
 mod parties;
 pub mod recorded;
@@ -30,6 +31,10 @@ pub struct Blame {
     summary: String,
     threads: Vec<Pid>,
     dead: Vec<Ending>,
+    /// What more the rule that made it has to say.
+    reasons: Vec<String>,
+    /// It rests on the arguments of MPI's calls, which say more than a comparison of histories can.
+    is_from_messages: bool,
 }
 
 fn leads(parties: &[Party]) -> Vec<Pid> {
@@ -45,6 +50,8 @@ impl Blame {
             summary,
             threads,
             dead: Vec::new(),
+            reasons: Vec::new(),
+            is_from_messages: false,
         }
     }
 
@@ -90,7 +97,7 @@ pub fn diagnose(case: &ClassifiedScene) -> Finding {
 fn finding(case: &ClassifiedScene, blame: Blame) -> Finding {
     let (blame, parting) = parted::sharpen(case, blame);
     let mut finding = Finding { parting, ..Finding::new(Verdict::Hang, blame.kind, blame.summary) };
-    finding.reasons = reasons::of_hang(case, blame.kind, &blame.threads, &blame.dead);
+    finding.reasons = [blame.reasons, reasons::of_hang(case, blame.kind, &blame.threads, &blame.dead)].concat();
     finding.singles_nobody_out = blame.singles_nobody_out;
     finding.certainty = Some(blame.certainty);
     let dead = blame.dead.iter().map(|ending| failure::culprit(case.scene, ending));
@@ -119,6 +126,7 @@ fn find(case: &ClassifiedScene) -> Blame {
         .or_else(|| runtimes::respawning_pool(case))
         .or_else(|| departed_ranks(case, &ranks))
         .or_else(|| recorded::blame(case, &ranks))
+        .or_else(|| messages::blame(case, &ranks))
         .or_else(|| launches::blame(case, &ranks))
         .or_else(|| faulty_devices(case, &ranks))
         .or_else(|| collectives::blame(case, &ranks))

@@ -76,9 +76,16 @@ pub fn sharpen(case: &ClassifiedScene, blame: Blame) -> (Blame, Option<Parting>)
     // Two calls that completed each other are long past, and are not those in which the ranks wait.
     let lanes = &parted.parting.lanes;
     let says_it_all = blame.kind == Kind::CollectiveMismatch && lanes[0].call.what != lanes[1].call.what;
+    let narrows = culprits.len() < blamed.len() && culprits.is_subset(&blamed) && !culprits.is_empty();
+    if blame.is_from_messages && !(narrows && blame.kind == Kind::CollectiveMismatch) {
+        let is_of_the_blamed =
+            parted.ranks.iter().any(|lane| as_set(lane).is_subset(&blamed)) && culprits.is_subset(&blamed);
+        parted.parting.lanes[0].blamed &= culprits == blamed;
+        return (blame, is_of_the_blamed.then_some(parted.parting));
+    }
     if is_open && !parties.is_empty() && (culprits != blamed || !says_it_all) {
-        let sharper =
-            Blame { kind: blame.kind, certainty: blame.certainty, ..Blame::stall(case, &parties, parted.summary()) };
+        let (kind, certainty, reasons) = (blame.kind, blame.certainty, blame.reasons);
+        let sharper = Blame { kind, certainty, reasons, ..Blame::stall(case, &parties, parted.summary()) };
         return (sharper, Some(parted.parting));
     }
     let agrees = culprits.is_subset(&blamed) && (is_open || !culprits.is_empty());

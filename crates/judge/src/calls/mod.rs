@@ -69,6 +69,8 @@ pub fn call_of(case: &ClassifiedScene, process: &Process, thread: &Thread) -> Op
     let library = library_call(&thread.stack);
     if let Some((name, frame)) = library.iter().rev().find_map(|frame| Some((mpi_call(frame)?, frame))) {
         Some(Call::named(name, frame))
+    } else if let Some(call) = &thread.mpi {
+        Some(Call::unnamed(&call.function))
     } else if any_has(library, Role::Mpi) {
         Some(Call::unnamed("an MPI wait"))
     } else if let Some(awaited) = queue::awaited_call(case, process, thread) {

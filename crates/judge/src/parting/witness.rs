@@ -78,7 +78,7 @@ impl<'a> Witness<'a> {
                 group: digest((&group.name, group.members.first(), kind.is_on_device)),
                 role: digest((is_for_all.then_some(&group.name), &group.label, group.made_at, kind.is_on_device)),
                 op: digest(&kind.op),
-                what: digest((&kind.op, &kind.size, kind.exchange)),
+                what: digest((&kind.op, &kind.size, kind.exchange, kind.root)),
                 site: history.sites[kind.site].id,
             }
         };
@@ -144,6 +144,7 @@ impl<'a> Witness<'a> {
             Some(exchange) => return exchange_in_words(exchange),
             None => format!("{} #{}", kind.op, self.history.calls[at].number),
         };
+        let call = call + &kind.root.filter(|_| with_size).map(|root| format!(" with root {root}")).unwrap_or_default();
         let size = if with_size && !kind.size.is_empty() { format!(" on {}", kind.size) } else { String::new() };
         match &*group.name {
             Group::OF_MAKING_GROUPS => format!("{call} for {}", kind.size),

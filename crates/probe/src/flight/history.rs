@@ -180,6 +180,7 @@ impl Builder<'_> {
             size: call.size,
             exchange: call.exchange,
             is_on_device: call.is_on_device,
+            ..CallKind::default()
         };
         if call.group_label.is_some() {
             self.history.groups[group].label = call.group_label;

@@ -35,6 +35,8 @@ fn routine(module: &str, function: &str) -> Option<Routine> {
         (Role::ReadsClock, Routine::Clock),
         (Role::Pauses, Routine::Wait),
         (Role::Polls, Routine::Wait),
+        // Its own count shows whether any of the calls that it passes on does more than poll.
+        (Role::RecordsMpi, Routine::Wait),
     ];
     kinds.into_iter().find_map(|(role, kind)| symbol_has(module, function, role).then_some(kind))
 }

@@ -4,6 +4,7 @@ use super::mapped::map;
 use crate::memory::{Mapping, Memory};
 use crate::ownership::Ownership;
 use hangdog_model::Frame;
+use hangdog_runtimes::{Role, symbol_has};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -91,7 +92,7 @@ impl Binaries {
     /// The address of the C library's `environ`. An executable that uses it has its own copy, which then is the one.
     pub fn environ_address(&self, memory: &Memory) -> Option<u64> {
         let code = || memory.mappings.iter().filter(|mapping| mapping.executable);
-        let is_libc = |name: &str| hangdog_runtimes::symbol_has(name, "", hangdog_runtimes::Role::System);
+        let is_libc = |name: &str| symbol_has(name, "", Role::System);
         code().take(1).chain(code().filter(|mapping| is_libc(mapping.file_name()))).find_map(|mapping| {
             let (binary, bias) = self.at(memory, mapping)?;
             Some(binary.environ()?.wrapping_add(bias))
@@ -204,7 +205,9 @@ impl Binary {
             let table = if symbol.is_dynamic { file.dynamic_symbol_table() } else { file.symbol_table() }?;
             table.symbol_by_index(symbol.index).ok()?.name().ok()
         });
-        let name = names.min_by_key(|name| (name.starts_with('_'), name.len()))?;
+        // One of its names may show a function in the user's binary to be a library's.
+        let is_users = |name| !(self.is_users && symbol_has(&self.path, name, Role::LinkedIn));
+        let name = names.min_by_key(|&name| (name.starts_with('_'), is_users(name), name.len()))?;
         Some(plain_name(&addr2line::demangle_auto(name.split('@').next()?.into(), None)))
     }
 

@@ -54,6 +54,16 @@ pub struct Walk {
     pub is_cut: bool,
 }
 
+/// Where MPI is linked into the user's binary, the frames inside a call are MPI's too. One that has a line, while the call
+/// has none, was compiled by the user, and is a callback.
+fn disown_linked_mpi(frames: &mut [Frame]) {
+    let Some(call) = frames.iter().rposition(|frame| frame.has(Role::LinkedIn) && frame.has(Role::Mpi)) else { return };
+    let (inside, [call, ..]) = frames.split_at_mut(call) else { return };
+    for frame in inside.iter_mut().filter(|frame| frame.module == call.module) {
+        frame.user &= frame.line.is_some() && call.line.is_none();
+    }
+}
+
 /// One process's memory, with the unwinding tables of the binaries that its stacks have led into.
 pub struct Space {
     pub memory: Memory,
@@ -89,6 +99,7 @@ impl Space {
             walk.places.extend(frames.iter().map(|_| (address.address(), sp)));
             walk.frames.extend(frames);
         }
+        disown_linked_mpi(&mut walk.frames);
         Walk { is_cut: !is_whole || walk.frames.len() < 2, ..walk }
     }
 
@@ -122,7 +133,8 @@ impl Space {
         (places, false)
     }
 
-    fn frames(&self, binaries: &Binaries, address: u64) -> Vec<Frame> {
+    /// The frames at one address: more than one where calls were inlined.
+    pub fn frames(&self, binaries: &Binaries, address: u64) -> Vec<Frame> {
         match self.memory.mapping(address).and_then(|mapping| binaries.at(&self.memory, mapping)) {
             Some((binary, bias)) => binary.describe(address.wrapping_sub(bias)),
             None => vec![Frame { function: format!("{address:#x}"), ..Frame::default() }],

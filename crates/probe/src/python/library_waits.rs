@@ -1,6 +1,7 @@
 //! What the frames of a library say of a thread's wait: the loop that it polls in, its lock file, and its pool.
 
 use super::memory::{Form, Heap, LiveFrame};
+use super::reach::{Obstacle, Purpose, Reach};
 use crate::memory::Memory;
 use crate::sources::Sources;
 use hangdog_model::{LoopShape, SHORT_TIMEOUT_SECONDS};
@@ -49,12 +50,21 @@ impl<'a> LibraryCall<'a> {
     pub fn shape(&self) -> Option<LoopShape> {
         let until_timeout = |shape| if self.is_open_ended() { shape } else { LoopShape::Advancing };
         self.named.iter().find_map(|frame| match |role| python_has(&frame.filename, &frame.name, role) {
-            is if is(Role::RunsTimers) => Some(LoopShape::Advancing),
+            is if is(Role::RunsTimers) || is(Role::HandlesOne) => Some(LoopShape::Advancing),
             is if is(Role::Serves) => Some(LoopShape::Retry),
             is if is(Role::PollsUntil) => Some(until_timeout(LoopShape::Poll)),
             is if is(Role::RetriesUntil) => Some(until_timeout(LoopShape::Retry)),
             _ => None,
         })
+    }
+
+    /// For a thread that replaces a pool's workers, why one may start although those before it could not.
+    pub fn what_workers_depend_on(&self, sources: &mut Sources) -> Option<Obstacle> {
+        let (heap, initializer) = self.clue(Clue::Initializer)?;
+        let mut reach = Reach::new(heap, sources, Purpose::Laps).of_task(true);
+        reach.add(initializer);
+        reach.add(self.clue(Clue::InitialArguments)?.1);
+        reach.finish().err()
     }
 
     /// The path of the file whose lock it polls for.

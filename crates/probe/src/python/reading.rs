@@ -75,6 +75,7 @@ pub fn read_threads(
         let in_loop = call.shape().map(|it| if hook.is_some() { LoopShape::Advancing } else { it });
         let pool = heap.as_ref().and_then(|heap| live.iter().find_map(|frame| heap.clue(frame, Clue::Pool)));
         let mut facts = PythonFacts { in_loop, pool, ..PythonFacts::default() };
+        facts.unwatched_because = call.what_workers_depend_on(sources).map(|obstacle| obstacle.to_string());
         facts.moves = traces.iter().any(|other| !places(own_frames(&other.frames)).eq(places(frames)));
         (facts.wants_lock, facts.holds_locks) = locks::by_name(frames, memory, sources);
         let found = runtime

@@ -2,6 +2,7 @@
 
 mod goroutines;
 mod launchers;
+mod mpi;
 mod python;
 mod ranks;
 
@@ -20,7 +21,7 @@ use crate::waits::{Descriptors, Syscall, Waiter};
 use crate::window::{self, Seen};
 use crate::{namespaces, shell};
 use hangdog_model::{Fork, LoopShape, Past, Pid, Process, Scene, Spending, Thread, ThreadState, words};
-use hangdog_runtimes::{Program, program_is};
+use hangdog_runtimes::{Program, Role, Roled, program_is};
 use hangdog_sys::proc;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -30,6 +31,8 @@ use std::rc::Rc;
 struct Earlier {
     traffic: HashMap<Pid, Traffic>,
     ranks: ranks::Remembered,
+    /// How often each thread had tested for a message of MPI in vain.
+    tests_in_vain: HashMap<Pid, u64>,
 }
 
 #[derive(Default)]
@@ -278,6 +281,7 @@ impl SceneReader {
             }
             None => walk.frames.clone(),
         };
+        stack.retain(|frame| !frame.has(Role::RecordsMpi));
         thread.stack_is_cut = walk.is_cut;
         self.sources.quote_lines(&space.memory, &mut stack);
         thread.stack = stack.into();

@@ -25,6 +25,8 @@ enum Count {
     Launched,
     /// By the flight recorder.
     Recorded,
+    /// By the recorder of MPI's calls.
+    OfMpi,
 }
 
 fn latest_calls(process: &Process) -> u64 {
@@ -34,7 +36,7 @@ fn latest_calls(process: &Process) -> u64 {
 
 /// The thread that makes a rank's calls.
 fn communicator(process: &Process) -> &Thread {
-    let communicates = |thread: &&Thread| any_has(&thread.stack, Role::RecordedCall);
+    let communicates = |thread: &&Thread| thread.mpi.is_some() || any_has(&thread.stack, Role::RecordedCall);
     process.threads.iter().find(communicates).unwrap_or(&process.threads[0])
 }
 
@@ -45,8 +47,9 @@ impl SceneReader {
             let launched: u64 = process.launches.iter().flat_map(|launches| launches.counts.values()).sum();
             let on_device = process.collectives.iter().filter(|call| call.is_on_device);
             let recorded = on_device.map(|call| call.sequence).max().unwrap_or(0);
-            // Either source may fall silent and come back, so only the same ones are compared.
-            for (source, count) in [(Count::Launched, launched), (Count::Recorded, recorded)] {
+            let of_mpi = process.mpi.as_ref().map_or(0, |rank| rank.operations_begun);
+            // Each source may fall silent and come back, so only the same ones are compared.
+            for (source, count) in [(Count::Launched, launched), (Count::Recorded, recorded), (Count::OfMpi, of_mpi)] {
                 let before =
                     (count > 0).then(|| self.earlier.ranks.queued.insert((process.pid, source), count)).flatten();
                 process.has_communicated |= before.is_some_and(|before| count > before);
@@ -66,9 +69,7 @@ impl SceneReader {
             (Trails::default(), HashMap::<Pid, _>::from_iter(scene.processes.iter().map(|it| (it.pid, it.rank))));
         for process in &mut scene.processes {
             let leads = process.rank.is_some() && ranks.get(&process.parent) != Some(&process.rank);
-            let (Some(space), Some(python)) = (self.spaces.get(&process.pid), self.python.get(&process.pid)) else {
-                continue;
-            };
+            let Some(space) = self.spaces.get(&process.pid) else { continue };
             if let Some(answer) = answers.remove(&process.pid) {
                 known.remove(&process.pid);
                 let dumps = trails::pickles(answer.as_deref().unwrap_or_default());
@@ -80,10 +81,16 @@ impl SceneReader {
                 let mut groups = history.iter().flat_map(|history| &history.groups);
                 call.group_label = groups.find(|group| group.name == call.group).and_then(|group| group.label.clone());
             }
-            if history.is_some() || leads {
+            let has_recorder = !process.collectives.is_empty() || process.recorder_is_silent;
+            let history = history.or(process.mpi.as_ref().filter(|_| !has_recorder).map(|rank| rank.history.clone()));
+            let python = self.python.get(&process.pid);
+            if history.is_some() || leads && python.is_some() {
                 let thread = communicator(process);
-                let heap = python.runtime.filter(|_| with_values).map(|runtime| Heap::new(&space.memory, runtime));
-                let thread_id = python.threads.get(&thread.tid).map(|reading| reading.thread_id);
+                let heap = python
+                    .and_then(|it| it.runtime)
+                    .filter(|_| with_values)
+                    .map(|runtime| Heap::new(&space.memory, runtime));
+                let thread_id = python.and_then(|it| it.threads.get(&thread.tid)).map(|reading| reading.thread_id);
                 let scopes = trails::scopes(&thread.stack, heap.as_ref().zip(thread_id));
                 process.trail = Some(Arc::new(trails.finish(history, scopes, &space.memory, &mut self.sources)));
             }

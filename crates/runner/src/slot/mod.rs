@@ -242,6 +242,7 @@ impl<'a> Slot<'a> {
             judging: Judging { log_label: format!("trial {number}"), ..self.settings.judging.clone() },
             pty: self.settings.pty,
             shim: self.settings.shim,
+            records_mpi: self.settings.records_mpi,
             forward_output: self.output.is_some(),
             keep_log,
         }

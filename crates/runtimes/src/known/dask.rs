@@ -16,6 +16,7 @@ pub const DASK: Runtime = Runtime {
         (KeepsAlive, Python("*-packages/distributed/compatibility.py", EVENT_LOOPS)),
         (KeepsAlive, Python("*-packages/distributed/nanny.py", &["_run"])),
         (Serves, Python("*-packages/distributed/threadpoolexecutor.py", &["_worker"])),
+        (HandlesOne, Python("*-packages/distributed/_concurrent_futures_thread.py", &["run"])),
         (RetriesUntil, Python(UTILS, &["sync"])),
         (RunsTasks, Python("*-packages/distributed/*", &["*"])),
         (Plumbing, Python(UTILS, &["*"])),

@@ -24,7 +24,7 @@ mod hangdog;
 mod jax;
 mod jvm;
 mod libc;
-mod mpi;
+pub mod mpi;
 mod nccl;
 mod node;
 mod openmp;

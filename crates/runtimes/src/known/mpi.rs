@@ -1,6 +1,8 @@
 //! MPI: Open MPI, MPICH and their kin, with the transports below them and the launchers above.
 
 use super::table::*;
+use regex::bytes::Regex;
+use std::sync::LazyLock;
 
 /// Those that hold the functions of the standard.
 const MPI_LIBRARIES: &[&str] = &["libmpi", "libmpi_*", "libmpich", "libmpich_*", "libmpichfort", "libmpifort"];
@@ -48,6 +50,14 @@ pub const MPI: Runtime = Runtime {
     frames: &[
         (Mpi, Libraries(MPI_LIBRARIES)),
         (WaitsForPeers, Libraries(MPI_LIBRARIES)),
+        // An MPI that is linked into the program is known by these names, which are reserved for it.
+        (Mpi, Symbols(&["PMPI_*"])),
+        (WaitsForPeers, Symbols(&["PMPI_*"])),
+        (MpiCall, Symbols(&["PMPI_*"])),
+        (LinkedIn, Symbols(&["PMPI_*"])),
+        (PointToPoint, Symbols(&["PMPI_*end*", "PMPI_*ecv*", "PMPI_*robe*", "PMPI_Wait*", "PMPI_Test*"])),
+        (NeedsNoPeer, Symbols(&["PMPI_Wtime", "PMPI_File*"])),
+        (Leaves, Symbols(&["PMPI_Finalize"])),
         // Open MPI's MPI_Finalize ends in a jump, which leaves no frame of its own.
         (MpiCall, Native(&["MPI_*", "PMPI_*", "mpi_*", "pmpi_*", "ompi_mpi_finalize"])),
         (Polls, Symbols(&["*MPI_Test*", "*MPI_Iprobe", "*MPI_Improbe"])),
@@ -75,3 +85,14 @@ pub const MPI: Runtime = Runtime {
     epilogues: &[r"(?m)^-{70,}\n(Primary job|mpirun|mpiexec|prterun)", r"(?m)^=+\n= +BAD TERMINATION"],
     ..Runtime::NONE
 };
+
+/// The variables that say how Open MPI 4 and 5 start their daemon on another host, each with that daemon.
+pub const DAEMON_COMMANDS: &[(&str, &str)] =
+    &[("OMPI_MCA_orte_launch_agent", "orted"), ("PRTE_MCA_prte_launch_agent", "prted")];
+
+/// Whether a command, a script or a program names a launcher or a library of MPI.
+pub fn speaks_of_mpi(text: &[u8]) -> bool {
+    const NAMES: &str = r"(?-u)\b(mpirun|mpiexec|orterun|prterun|mpi4py)\b|\blibmpi(ch)?[._]";
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| Regex::new(NAMES).expect("a valid pattern"));
+    PATTERN.is_match(text)
+}

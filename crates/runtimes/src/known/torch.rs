@@ -26,6 +26,7 @@ pub const TORCH: Runtime = Runtime {
         (KeepsAlive, Symbols(STATUS_THREADS)),
         (Serves, Python("*torch/utils/data/dataloader.py", &["_try_get_data"])),
         (Serves, Python("*torch/utils/data/_utils/worker.py", &["_worker_loop"])),
+        (HandlesOne, Python("*torch/utils/data/_utils/fetch.py", &["fetch"])),
         (Serves, Python("*torch/utils/data/_utils/pin_memory.py", &["_pin_memory_loop"])),
         (SpawnsRank, Python("*torch/multiprocessing/spawn.py", &["_wrap"])),
         (LinkedIn, Python("*/bin/torchrun", &["*"])),

@@ -37,6 +37,7 @@ const SHORT_JOB: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Default)]
 pub struct Menu {
     pub cast: Vec<Victim>,
+    pub uses_mpi: bool,
     pub healthy: Option<Duration>,
     /// Stalls this long make the job's own timeouts expire.
     pub too_long: Option<Duration>,
@@ -60,13 +61,18 @@ pub fn choose<T>(options: Vec<(T, f64)>, rng: &mut Rng) -> Option<T> {
     options.into_iter().find(is_reached).map(|(option, _)| option)
 }
 
-/// For a single trial, of which nothing is known.
-pub fn all_round() -> Recipe {
+pub fn synchronous_sends() -> Recipe {
+    Recipe(vec![Move::new(Kind::Sync, Victim::Each)])
+}
+
+/// For a single trial, of which nothing more is known.
+pub fn all_round(uses_mpi: bool) -> Recipe {
     let stalls = |kind, millis| {
         let length = Duration::from_millis(millis);
         Move { length, every: Some(length), ..Move::new(kind, Victim::Each) }
     };
-    Recipe(vec![stalls(Kind::Stall, 30), stalls(Kind::Rare, 10)])
+    let for_mpi = synchronous_sends().0.into_iter().filter(|_| uses_mpi);
+    Recipe([stalls(Kind::Stall, 30), stalls(Kind::Rare, 10)].into_iter().chain(for_mpi).collect())
 }
 
 impl Menu {
@@ -146,6 +152,7 @@ impl Menu {
     pub fn moves(&self) -> Vec<(Move, f64)> {
         let lengths = self.lengths();
         let mut moves = vec![(Move::new(Kind::Squeeze, Victim::Each), 0.5)];
+        moves.extend(self.uses_mpi.then(|| (Move::new(Kind::Sync, Victim::Each), 0.5)));
         for (victim, share) in self.unseen_threads() {
             let long = lengths.iter().filter(|(length, _)| *length >= Duration::from_millis(100));
             moves.extend(
@@ -166,6 +173,9 @@ impl Menu {
     }
 
     fn varied(&self, step: &Move, rng: &mut Rng) -> Vec<(Move, f64)> {
+        if step.kind == Kind::Sync {
+            return Vec::new();
+        }
         let unseen = self.unseen_threads().into_iter().filter(|_| step.kind == Kind::Late);
         let others = self.victims().into_iter().chain(unseen).filter(|(victim, _)| *victim != step.victim);
         let odds = if step.victim.is_group() { 2.0 } else { 0.5 };

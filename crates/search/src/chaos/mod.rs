@@ -13,7 +13,7 @@ use fastrand::Rng;
 use hangdog_model::chaos::Artefact;
 use hangdog_model::recipe::{Kind, LONG_STALL, Recipe, Victim};
 use hangdog_model::{Trial, Verdict};
-use menu::{Menu, choose};
+use menu::{Menu, choose, synchronous_sends};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use suspects::Suspects;
@@ -67,6 +67,7 @@ impl Learner {
             self.menu.healthy = Some(self.menu.healthy.map_or(took, |known| known.min(took)));
         }
         self.has_own_code |= run.has_own_code;
+        self.menu.uses_mpi |= run.records_mpi;
         if let Some(finding) = trial.finding.as_ref().filter(|_| run.artefact.is_none()) {
             self.suspects.add(&finding.signature, &run.places, &self.menu);
         }
@@ -91,6 +92,13 @@ impl Learner {
         };
         let recipe = match leader.as_ref().map(|lead| &lead.recipe) {
             _ if self.wants_plain(number) => Some(Recipe::default()),
+            // One trial mostly settles whether the job lives on buffering. A search hunts a failure that it has seen.
+            None if self.menu.uses_mpi
+                && !self.menu.is_for_a_search
+                && self.scores.tries(&synchronous_sends()) == 0 =>
+            {
+                Some(synchronous_sends())
+            }
             Some(_) if let Some(pinned) = self.pin(mean, &is_wanted, rng) => Some(pinned),
             Some(leader) if rng.f64() < repeat => Some(leader.clone()),
             Some(leader) if rng.f64() < vary && (self.menu.is_for_a_search || !is_a_lottery(leader)) => {

@@ -65,6 +65,7 @@ pub struct Scores {
     pub sites: Sites,
     pub trials: u64,
     pub stalls: u64,
+    pub records_mpi: bool,
     pub artefacts: u64,
     /// The longest that a passing trial has run, stalls aside.
     pub healthy_seconds: Option<f64>,
@@ -77,6 +78,7 @@ impl Scores {
         let recipe: Recipe = run.recipe.parse().ok()?;
         self.trials += 1;
         self.stalls = self.stalls.saturating_add(run.stall_count);
+        self.records_mpi |= run.records_mpi;
         self.sites.extend(run.sites.clone());
         self.artefacts += u64::from(run.artefact.is_some());
         if trial.verdict == Verdict::Pass {

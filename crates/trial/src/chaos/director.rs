@@ -85,7 +85,7 @@ impl<'a> Director<'a> {
             let _ = Builder::new().spawn_scoped(scope, move || Births::new(step, gate, served, seed).act());
         }
         let core = self.rng.u64(..);
-        let restrictive = recipe.0.iter().filter(|step| !step.kind.has_length());
+        let restrictive = recipe.0.iter().filter(|step| step.kind.restricts());
         let mut restrictions: Vec<_> =
             restrictive.filter_map(|step| Some((step, Restriction::new(step.kind, core)?))).collect();
         let mut actors = HashMap::new();

@@ -45,6 +45,11 @@ impl Chaos {
         Ok(chaos)
     }
 
+    /// The job has the recorder of MPI's calls, which is what makes the move `sync`.
+    pub fn note_mpi(&self) {
+        self.0.state().run.records_mpi = true;
+    }
+
     /// Sets up a command that starts a process of the job.
     #[allow(unsafe_code)]
     pub fn prepare(&self, command: &mut Command) {

@@ -322,6 +322,7 @@ impl Examiner {
             }
             add_blind_spots(scene, survey.blind_spots);
         }
+        self.reader.read_mpi(scene);
         self.reader.compare_collectives(scene);
         if is_last || !scene.processes.iter().any(|process| process.has_communicated) {
             self.reader.read_trails(scene, self.channel.as_deref(), seconds, !self.judging.no_values);

@@ -145,6 +145,7 @@ fn own_timeout_seconds(spec: &Spec) -> Option<f64> {
 impl Attempt<'_> {
     fn start(&mut self, mark: &str) -> std::io::Result<()> {
         let chaos = self.spec.job.chaos.as_ref().map(Chaos::start).transpose()?;
+        chaos.iter().filter(|_| crate::mpi::library_for(self.spec).is_some()).for_each(Chaos::note_mpi);
         self.shared.state().chaos = chaos.clone();
         self.shared.state().seen.looks.learn_timeout(own_timeout_seconds(self.spec));
         let mut started = Vec::new();

@@ -3,6 +3,7 @@
 use super::channel::Channel;
 use crate::chaos::Chaos;
 use crate::cluster::remote;
+use crate::mpi;
 use crate::protocol::{Hook, Job, Spec, Stream};
 use hangdog_model::{OsText, Pid};
 use hangdog_probe::origin;
@@ -123,6 +124,7 @@ fn environment(spec: &Spec, channel: &Channel, mark: &str) -> Vec<(String, OsTex
         }
         added.push(("PYTHONPATH", path));
     }
+    added.extend(mpi::library_for(spec).into_iter().flat_map(|library| mpi::variables(&library, spec, &given)));
     let added = added.into_iter().map(|(name, value)| (name.to_owned(), OsText::new(value)));
     spec.job.environment.iter().cloned().chain(added).collect()
 }
@@ -171,9 +173,11 @@ pub fn become_copy(job: &Job) -> io::Result<u8> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["rank", "--"]).args(job.command.iter().map(OsText::to_os_string));
     command.envs(job.environment.iter().map(|(name, value)| (name, value.to_os_string())));
-    let path = job.environment.iter().rfind(|(name, _)| name == "PYTHONPATH").map(|(_, path)| path.to_os_string());
-    if let Some((ours, own)) = path.zip(std::env::var_os("PYTHONPATH").filter(|own| !own.is_empty())) {
-        command.env("PYTHONPATH", [ours, own].join(std::ffi::OsStr::new(":")));
+    for list in ["PYTHONPATH", "LD_PRELOAD"] {
+        let ours = job.environment.iter().rfind(|(name, _)| name == list).map(|(_, path)| path.to_os_string());
+        if let Some((ours, own)) = ours.zip(std::env::var_os(list).filter(|own| !own.is_empty())) {
+            command.env(list, [ours, own].join(std::ffi::OsStr::new(":")));
+        }
     }
     command.env(OUTPUT_VARIABLE, pipe_numbers([io::stdout().as_fd(), io::stderr().as_fd()]));
     // A host that does not share the folder runs the job in the one that it is entered at.

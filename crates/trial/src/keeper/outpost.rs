@@ -80,6 +80,9 @@ pub(super) fn serve(supervisor: SupervisorPipe) -> std::io::Result<()> {
         if let Some(folder) = keepers.as_ref().filter(|_| channel.is_none() && spec.home.1 != proc::hostname()) {
             channel = Channel::on_another_host(folder).ok();
         }
+        if let Some(library) = &spec.mpi_library {
+            crate::mpi::install(std::path::Path::new(&library.to_os_string()));
+        }
         let recorders = channel.as_ref().map(|channel| channel.folder().to_owned()).or(keepers);
         let tools = (&mut census, connector.as_ref(), channel.as_ref());
         next = RemoteTrial::new(&mut line, number, *spec, tools, recorders).run();

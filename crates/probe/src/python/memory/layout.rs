@@ -189,3 +189,19 @@ impl Layout {
         ALL.iter().find(|layout| (major, minor) == (3, layout.minor))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use hangdog_mpi::python::Offsets;
+
+    #[test]
+    fn the_recorder_of_mpi_has_the_same_offsets() {
+        let ours = |&Layout { innermost_frame, frame, code, .. }: &Layout| {
+            assert_eq!(code.name, code.file + 8);
+            let (file, instructions) = (code.file, code.instructions);
+            Offsets { innermost_frame, code: frame.code, instruction: frame.instruction, file, instructions }
+        };
+        (0..30).for_each(|minor| assert_eq!(Layout::of(3, minor).map(ours), Offsets::of(minor)));
+    }
+}

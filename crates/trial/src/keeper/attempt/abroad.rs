@@ -74,6 +74,7 @@ impl Attempt<'_> {
             mark: Some(mark.to_owned()),
             home: (HOME.0.clone(), HOME.1.clone(), sweep::own_pid()),
             channel: Some(OsText::new(self.channel.folder())),
+            mpi_library: crate::mpi::library_for(self.spec).map(OsText::new),
             tick_seconds: watcher::tick_seconds(&self.spec.patience.limits([].into_iter())),
             ..RemoteSpec::default()
         };

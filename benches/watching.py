@@ -41,6 +41,17 @@ for _ in range(10**6):
     dist.all_reduce(gradient)
     torch.cuda.synchronize()
 """
+TORCHRUN = "python3 -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+LASTING = """
+import hangdog, subprocess, time
+for step in range(1, 10**6 + 1):
+    hangdog.beat(f"step-{step}")
+    if step % 100 == 0:
+        subprocess.run(["sleep", "0.005"])
+    if step % 10**5 == 0:
+        open(f"tenths{step // 10**5}", "w").close()
+time.sleep(100)
+"""
 BEATING = """
 import hangdog, timeit
 def step():
@@ -116,6 +127,39 @@ def watching() -> None:
             time.sleep(90)
             share = (cpu_seconds(pids) - before) / (time.monotonic() - start)
         print(f"watching 8 torch ranks, {' '.join(flags) or 'default patience'}: {share:.2%} of a core")
+
+
+@contextmanager
+def under_watch(*job: str) -> Iterator[Callable[[], list[int]]]:
+    """Gives a way to list hangdog's processes."""
+    with subprocess.Popen([HANGDOG, "watch", "--", *job], stderr=subprocess.DEVNULL) as watch:
+        try:
+            yield lambda: [watch.pid, *children(watch.pid)]
+        finally:
+            watch.terminate()
+
+
+def watch() -> None:
+    for stale in Path().glob("ready*"):
+        stale.unlink()
+    Path("train.py").write_text(TRAINING)
+    with under_watch(*TORCHRUN.split(), "--nproc-per-node=8", "train.py") as pids:
+        wait_until(lambda: len(list(Path().glob("ready*"))) == 8)
+        for stretch, length in [("first", 30), ("next", 90)]:
+            before, start = cpu_seconds(pids()), time.monotonic()
+            time.sleep(length)
+            share = (cpu_seconds(pids()) - before) / (time.monotonic() - start)
+            print(f"`watch` on 8 torch ranks, the {stretch} {length} s: {share:.2%} of a core")
+
+
+def watch_for_long() -> None:
+    with under_watch("python3", "-c", LASTING) as pids:
+        for tenths in [1, 5, 10]:
+            wait_until(Path(f"tenths{tenths}").exists)
+            resident = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids())
+            stored = sum(file.stat().st_size for file in Path(".hangdog/latest").iterdir())
+            megabytes = resident * os.sysconf("SC_PAGE_SIZE") / 1e6
+            print(f"`watch` after {tenths}00,000 steps and {tenths},000 children: {megabytes:.1f} MB, {stored} B stored")
 
 
 def cpu_seconds_with_ended(pids: list[int]) -> float:
@@ -206,7 +250,7 @@ def main() -> None:
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for benchmark in [looping, memory, beating, capturing, crowds, watching, watching_nccl]:
+        for benchmark in [looping, memory, beating, capturing, crowds, watching, watching_nccl, watch, watch_for_long]:
             if benchmark.__name__ in sys.argv[2:] or not sys.argv[2:]:
                 benchmark()
                 sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Marks of progress for a job under `hangdog run`, which do nothing anywhere else; and `stress`, for tests.
+"""Marks of progress for a job under hangdog, which do nothing anywhere else; and `stress`, for tests.
 
 PYTEST_DONT_REWRITE
 """

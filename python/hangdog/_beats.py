@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import mmap
 import os
 import struct
@@ -9,12 +10,13 @@ from time import monotonic
 
 from hangdog import _channel
 
-# The time of the beat, its iteration, and its label.
-_LAYOUT = struct.Struct("=dQ240s")
+# The time of the beat, its iteration, its label, and how many beats there have been.
+_LAYOUT = struct.Struct("=dQ240sQ")
 _MOST_LABELS = 4096
 
 _page: mmap.mmap | None = None
 _is_watched = bool(_channel.FOLDER)
+_beats = itertools.count(1)
 _counts: dict[str, int] = {}
 _open_steps: list[tuple[str, int]] = []
 
@@ -58,7 +60,7 @@ def beat(label: str = "", iteration: int | None = None) -> None:
     if page is not None:
         text = str(label)
         number = _count(text) if iteration is None else int(iteration) & 0xFFFFFFFFFFFFFFFF
-        _LAYOUT.pack_into(page, 0, monotonic(), number, text.encode("utf-8", "replace"))
+        _LAYOUT.pack_into(page, 0, monotonic(), number, text.encode("utf-8", "replace"), next(_beats))
 
 
 class step:

@@ -13,6 +13,7 @@ import functools
 import json
 import os
 import pickle
+import select
 import signal
 import socket
 import sys
@@ -21,7 +22,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
-from hangdog import _channel, _journal, _last
+from hangdog import _channel, _journal, _last, _pulse
 
 _ENTRIES = 2000
 _serving_pid = 0
@@ -110,7 +111,15 @@ def _start(c10d: Any) -> None:
 def _serve(listener: socket.socket, c10d: Any) -> None:
     with contextlib.suppress(Exception):
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        pulse = _pulse.listen() if "HANGDOG_WATCH" in os.environ else None
+        waiter = select.poll()
+        for each in filter(None, (listener, pulse)):
+            waiter.register(each, select.POLLIN)
         while True:
+            if pulse and waiter.poll()[0][0] == pulse.fileno():
+                with contextlib.suppress(Exception):
+                    _pulse.answer(pulse, c10d)
+                continue
             with listener.accept()[0] as keeper, contextlib.suppress(Exception):
                 answer = _history if keeper.recv(1) == b"h" else _latest
                 keeper.sendall(answer(c10d), socket.MSG_NOSIGNAL)

@@ -75,6 +75,11 @@ def end_group(turn: int) -> None:
     _unmade.discard(turn)
 
 
+def count() -> int:
+    """How many sends and receives have been begun."""
+    return sum(call.turn for call in list(_last_exchanges.values()))
+
+
 def forget() -> None:
     """The names of groups start again with each default group."""
     for calls in (_exchanges, _last_exchanges, _made):

@@ -1,12 +1,14 @@
-"""Tells the keeper which test is running, how it ended, and how much memory it left behind.
+"""Tells the keeper which test is running, how it ended, and how much memory it left behind. Adds `--hangdog`.
 
 PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+import sys
 import threading
 from collections.abc import Generator
 from typing import Any
@@ -57,6 +59,14 @@ class _Reporter:
     def _enter(self, item: pytest.Item, phase: str, **fields: object) -> None:
         _channel.send("test", test=item.nodeid[:_LONGEST_ID], phase=phase, **fields)
 
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Lists the tests, so that the record can say which of them never ran. xdist's workers all have the same."""
+        draft = os.path.join(_channel.FOLDER, f"{os.getpid()}.tests")
+        with contextlib.suppress(OSError):
+            with open(draft, "w", encoding="utf-8", errors="replace") as file:
+                file.writelines(item.nodeid[:_LONGEST_ID] + "\n" for item in session.items)
+            os.rename(draft, os.path.join(_channel.FOLDER, "collected.tests"))
+
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, Any, None]:
         self._outcome = "skipped"
@@ -100,8 +110,38 @@ class _Reporter:
             self._enter(item, "after", outcome=self._outcome, memory_bytes=_memory_bytes())
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("hangdog")
+    group.addoption("--hangdog", action="store_true", help="fail each hung test with its diagnosis, and go on")
+    group.addoption("--hangdog-patience", metavar="DUR", help="how long a test may show no progress, such as 10s")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    """With `--hangdog`, starts this very command again under `hangdog watch`."""
+    if not config.getoption("hangdog") or _channel.FOLDER:
+        return
+    from hangdog._program import find_program
+
+    try:
+        program = find_program()
+    except FileNotFoundError as error:
+        raise pytest.UsageError(f"--hangdog: {error}") from None
+    patience = config.getoption("hangdog_patience")
+    watch = [program, "watch", "--then", "fail-test", *([f"--patience={patience}"] if patience else []), "--"]
+    command = [sys.executable, *getattr(sys, "orig_argv", ["", *sys.argv])[1:]]
+    capture = config.pluginmanager.getplugin("capturemanager")
+    if capture:
+        capture.stop_global_capturing()
+    os.execv(program, watch + command)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     # The tests of a pytest that a test has started may well be meant to fail.
     is_nested = "PYTEST_CURRENT_TEST" in os.environ
     if _channel.FOLDER and not is_nested:
         config.pluginmanager.register(_Reporter())
+        if os.environ.get("HANGDOG_WATCH") == "fail-test":
+            from hangdog._failing import Failing
+
+            config.pluginmanager.register(Failing(config))

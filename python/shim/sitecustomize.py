@@ -23,11 +23,20 @@ def _add_plugin(config):
 
     def get_config_with_plugin(*args, **kwargs):
         # type: (*Any, **Any) -> Any
+        if os.environ.get("HANGDOG_WATCH") == "fail-test":
+            _quietly(_split_off_a_stand_in, None)
         result = get_config(*args, **kwargs)
         _quietly(_register_plugin, result.pluginmanager)
         return result
 
     config.get_config = get_config_with_plugin
+
+
+def _split_off_a_stand_in(_):
+    # type: (None) -> None
+    from hangdog import _stand_in
+
+    _stand_in.split()
 
 
 def _register_plugin(manager):

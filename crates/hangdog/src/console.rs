@@ -118,6 +118,7 @@ pub fn tell(message: Message) {
         Message::Warning(line) => warn(line),
         Message::Error(error) => _ = report(error),
         Message::Stall(finding, trial) => say(&text::stall(finding, trial)),
+        Message::Hang(finding) => say(&format!("hangdog: {}", text::hang(finding))),
         Message::Found(finding, trial) => {
             say(&format!("{}: {}", text::headline(finding, Some(trial)), plain(&finding.summary)));
         }

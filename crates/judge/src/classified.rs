@@ -3,8 +3,8 @@
 use crate::activity::Activity;
 use crate::cast::Cast;
 use crate::rule::Rule;
-use hangdog_model::{Pid, Process, Scene, Thread};
-use hangdog_runtimes::{Program, device_wait, program_is};
+use hangdog_model::{Pid, Process, Scene, Thread, Wait, WaitKind};
+use hangdog_runtimes::{Program, Role, any_has, device_wait, program_is};
 use std::collections::{HashMap, HashSet};
 
 /// A scene, with the activity of each thread.
@@ -53,6 +53,23 @@ impl<'a> ClassifiedScene<'a> {
     pub(crate) fn device_waiters(&self, process: &'a Process) -> impl Iterator<Item = &'a Thread> {
         let waits = |thread: &&Thread| self.activity(thread.tid).is_waiting() && device_wait(&thread.stack).is_some();
         process.threads.iter().filter(waits)
+    }
+
+    /// Whether the job waits for a person, or for the input that it has been given.
+    pub fn awaits_input(&self) -> bool {
+        let is_input = |wait: &Wait| {
+            let is_on_terminal =
+                |name: &str| name.starts_with("/dev/pts/") || name.starts_with("/dev/tty") || name == "/dev/console";
+            let is_standard = matches!(&wait.ends[..], [only] if only.descriptor == 0);
+            wait.outside
+                && wait.on != WaitKind::Write
+                && (is_standard || wait.detail.as_deref().is_some_and(is_on_terminal))
+        };
+        self.scene.threads().any(|(process, thread)| {
+            let is_the_programs = thread.tid == process.pid && !self.cast.is_launcher(process);
+            any_has(&thread.stack, Role::DebuggersPrompt)
+                || is_the_programs && thread.wait.as_ref().is_some_and(is_input)
+        })
     }
 
     /// How many of the job's ranks are neither among its processes nor known to have ended.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
 const FIRST_LOOK_SECONDS: f64 = 30.0;
-const SUSPECTED_SECONDS: f64 = 5.0 * 60.0;
+pub const SUSPECTED_SECONDS: f64 = 5.0 * 60.0;
 /// Healthy waits for a device or a distant peer have been known to last hours.
 const UNSEEN_SECONDS: f64 = 4.0 * 3600.0;
 const TIGHTEST_SECONDS: f64 = 2.0;
@@ -59,6 +59,11 @@ impl Patience {
 
     pub fn is_endless(&self) -> bool {
         self.explicit_seconds == Some(Patience::ENDLESS_SECONDS)
+    }
+
+    /// The user's word, if there is one.
+    pub fn given(&self) -> Option<f64> {
+        self.explicit_seconds
     }
 
     pub fn new(explicit_seconds: Option<f64>) -> Patience {

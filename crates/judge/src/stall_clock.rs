@@ -83,6 +83,15 @@ impl StallClock {
         [seen, marked].into_iter().flatten().reduce(f64::min).map(|seconds| seconds.max(self.longest_stall))
     }
 
+    pub fn last_look(&self) -> f64 {
+        self.last_look
+    }
+
+    /// Drops a suspicion and learns nothing from it, since the stall was ended from outside.
+    pub fn pardon(&mut self, now: f64) {
+        (self.suspicion, self.last_progress, self.next_look) = (None, now, None);
+    }
+
     /// When the stall that is under suspicion began.
     pub fn onset(&self) -> Option<f64> {
         self.suspicion.as_ref().map(|suspicion| suspicion.onset)

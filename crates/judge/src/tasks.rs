@@ -38,7 +38,10 @@ pub fn leads(thread: &Thread) -> Vec<usize> {
         is_users(tasks) && !tasks.has_timer && !is_in(tasks, Role::Gathers) && !is_in(tasks, Role::TakesFromQueue)
     };
     let gathers = of_main.iter().all(|position| is_in(at(position), Role::Gathers));
-    let late = members(ends_from(thread, |tasks| gathers && is_late(tasks)));
+    // So does a server's, unless they only wait for their clients.
+    let serves = of_main.iter().all(|position| is_in(at(position), Role::AwaitsClient) || !is_users(at(position)));
+    let is_awaited = |tasks: &Tasks| gathers || serves && !is_in(tasks, Role::AwaitsClient);
+    let late = members(ends_from(thread, |tasks| is_awaited(tasks) && is_late(tasks)));
     let untimed = Vec::from_iter(of_main.iter().copied().filter(|position| !at(position).has_timer));
     let main = Vec::from_iter((0..thread.tasks.len()).filter(|position| at(position).is_main));
     let choices = [in_cycles(thread), late, untimed, of_main, main].into_iter();

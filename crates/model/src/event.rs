@@ -19,6 +19,11 @@ pub enum Event {
     /// The last look at a trial that a signal to hangdog cut short. It is in no count or rate.
     Interrupted(Box<Trial>),
     Lost(crate::LostTrial),
+    /// What `watch` has told of its job between two hangs, such as a recovery or a slowdown.
+    Note {
+        at_seconds: f64,
+        note: crate::Note,
+    },
     /// What `--slot-env` gives one slot.
     Slot {
         slot: u32,

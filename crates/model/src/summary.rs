@@ -38,6 +38,9 @@ pub struct Summary {
     pub lost: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestCounts>,
+    /// The tests that were collected, and that no trial came to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unrun_tests: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<NoteGroup>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -129,6 +132,9 @@ pub struct TestCounts {
     pub counts: Counts,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_rate: Option<RateEstimate>,
+    /// What it said when it first failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

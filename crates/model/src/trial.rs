@@ -41,6 +41,9 @@ pub struct Trial {
     pub notes: Vec<Note>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<TestRun>,
+    /// The tests that had been collected, and had not begun when the trial ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unrun_tests: Vec<String>,
     /// On its way from the keeper only: the record keeps it as a file among the evidence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeline: Option<crate::Timeline>,
@@ -64,6 +67,9 @@ pub struct TestRun {
     /// The process's anonymous memory, resident or swapped, when the test ended.
     pub memory_bytes: u64,
     pub growth_bytes: i64,
+    /// For one that failed, its exception.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
 }
 
 impl TestRun {
@@ -105,6 +111,10 @@ pub enum NoteKind {
     Watcher,
     /// Some of the files in a folder of dumps could not be read.
     Dumps,
+    /// These three are told by `watch`.
+    Recovered,
+    Slowdown,
+    Straggler,
     #[default]
     #[serde(other)]
     Other,

@@ -1,7 +1,7 @@
 //! The committed schemas of `--json` are generated from the types that print it.
 
-use hangdog_model::Summary;
 use hangdog_model::inventory::{Checkup, Listing};
+use hangdog_model::{Status, Summary};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 
@@ -17,6 +17,11 @@ fn is_current<T: JsonSchema>(name: &str) -> bool {
 
 #[test]
 fn the_committed_schemas_are_current() {
-    let current = [is_current::<Summary>("summary"), is_current::<Listing>("list"), is_current::<Checkup>("doctor")];
-    assert_eq!(current, [true; 3], "renew them with `RENEW_SCHEMA=1 cargo test --workspace --test schema`");
+    let current = [
+        is_current::<Summary>("summary"),
+        is_current::<Listing>("list"),
+        is_current::<Checkup>("doctor"),
+        is_current::<Status>("status"),
+    ];
+    assert_eq!(current, [true; 4], "renew them with `RENEW_SCHEMA=1 cargo test --workspace --test schema`");
 }

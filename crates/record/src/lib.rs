@@ -7,11 +7,13 @@ mod evidence;
 mod prune;
 mod read;
 mod spare;
+mod status;
 mod write;
 
 pub use evidence::Evidence;
 pub use prune::Stored;
 pub use read::{find, first_start, is_being_written, last_start, list, read};
+pub use status::{read_status, replace_file, write_status};
 pub use write::{Record, write_page};
 
 use std::io;

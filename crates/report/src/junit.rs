@@ -35,20 +35,27 @@ fn of_finding(class: &str, group: &FindingGroup, data: &ReportData) -> TestCase 
     TestCase { details: text::finding(group, &data.summary), ..TestCase::new(class, &group.first.signature, outcome) }
 }
 
+fn class_and_name(test: &str) -> (&str, &str) {
+    test.split_once("::").unwrap_or(("tests", test))
+}
+
+fn of_unrun_test(test: &str) -> TestCase {
+    let (class, name) = class_and_name(test);
+    TestCase::new(class, name, TestResult::Skipped("never ran, since the job ended first".to_owned()))
+}
+
 fn of_test(test: &TestCounts, data: &ReportData) -> TestCase {
-    let (class, name) = test.test.split_once("::").unwrap_or(("tests", &test.test));
+    let (class, name) = class_and_name(&test.test);
     let verdict = test.counts.worst();
     if verdict == Verdict::Pass {
         return TestCase::new(class, name, TestResult::Pass);
     }
     let struck = data.summary.findings.iter().find(|group| group.first.position.test.as_ref() == Some(&test.test));
+    let counts = Some(wording::counts(test.counts)).filter(|_| test.counts.total() > 1 || test.message.is_none());
+    let message = Vec::from_iter(test.message.clone().into_iter().chain(counts)).join("; ");
     TestCase {
         details: struck.map(|group| text::finding(group, &data.summary)).unwrap_or_default(),
-        ..TestCase::new(
-            class,
-            name,
-            TestResult::Failure { kind: verdict.to_string(), message: wording::counts(test.counts) },
-        )
+        ..TestCase::new(class, name, TestResult::Failure { kind: verdict.to_string(), message })
     }
 }
 
@@ -140,9 +147,10 @@ fn counts<'a>(cases: impl Iterator<Item = &'a TestCase>) -> [usize; 4] {
 pub fn junit(data: &ReportData) -> String {
     let (start, class) = (&data.start, format!("hangdog.{}", plain(&data.summary.command)));
     let tests = data.summary.tests.iter().filter(|_| !data.expects_failures());
+    let unrun = data.summary.unrun_tests.iter().filter(|_| !data.expects_failures()).map(|test| of_unrun_test(test));
     let suites = [
         (class.clone(), data.seconds, of_command(&class, data)),
-        (format!("{class}.tests"), 0.0, tests.map(|test| of_test(test, data)).collect()),
+        (format!("{class}.tests"), 0.0, tests.map(|test| of_test(test, data)).chain(unrun).collect()),
         (format!("{class}.cases"), 0.0, of_link(data).chain(of_stress(data)).collect()),
     ];
     let properties = [

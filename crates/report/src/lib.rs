@@ -24,6 +24,7 @@ mod readings;
 mod secrets;
 mod shares;
 mod stacks;
+pub mod status;
 pub mod stress;
 mod tally;
 pub mod text;

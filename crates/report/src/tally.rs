@@ -8,7 +8,7 @@ use hangdog_model::answer::Answer;
 use hangdog_model::search::SearchEvent;
 use hangdog_model::{
     Counts, End, Event, FORMAT, Finding, FindingGroup, Note, NoteGroup, NoteKind, Site, SlotCounts, SlowCause, Spread,
-    Start, StressSummary, Summary, TestCounts, Trial, telling_frame,
+    Start, StressSummary, Summary, TestCounts, Trial, Verdict, telling_frame,
 };
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -48,6 +48,9 @@ pub struct Tally {
     hosts: crate::hosts::HostTally,
     devices: crate::devices::DeviceTally,
     tests: BTreeMap<String, Counts>,
+    test_messages: BTreeMap<String, String>,
+    /// Those that the first trial did not come to, less those that a later one did.
+    unrun_tests: Vec<String>,
     notes: Vec<NoteGroup>,
 }
 
@@ -98,6 +101,7 @@ impl Tally {
                 self.last_number = self.last_number.max(lost.number);
                 self.hosts.add_lost(lost);
             }
+            Event::Note { note, .. } => self.add_note(note, self.last_number.max(1)),
             Event::Slot { slot, environment } => drop(self.slot_environments.insert(*slot, environment.clone())),
             Event::Clock { elapsed_seconds } => self.elapsed_seconds = *elapsed_seconds,
             Event::Stress(stress) => self.stress = Some((**stress).clone()),
@@ -161,10 +165,22 @@ impl Tally {
         self.slots.entry(trial.slot).or_default().add(trial.verdict);
         self.hosts.add(trial);
         self.devices.add(trial);
+        if self.counts.total() == 1 {
+            self.unrun_tests.clone_from(&trial.unrun_tests);
+        } else if !trial.tests.is_empty() {
+            let still = BTreeSet::from_iter(&trial.unrun_tests);
+            self.unrun_tests.retain(|test| still.contains(test));
+        }
         let mut overflow = None;
         for test in &trial.tests {
             if self.tests.len() < MOST_TESTS || self.tests.contains_key(test.key()) {
                 self.tests.entry(test.key().to_owned()).or_default().add(test.verdict);
+                let is_struck =
+                    |it: &&Finding| it.position.test.as_ref() == Some(&test.id) && it.verdict != Verdict::Fail;
+                let message = trial.finding.as_ref().filter(is_struck).map(|it| &it.summary).or(test.message.as_ref());
+                if let Some(message) = message {
+                    self.test_messages.entry(test.key().to_owned()).or_insert_with(|| message.clone());
+                }
             } else {
                 let note = || Note::new(NoteKind::Other, format!("only the first {MOST_TESTS} tests have rates"));
                 overflow.get_or_insert_with(note);
@@ -196,7 +212,12 @@ impl Tally {
         let mut rates = BTreeMap::new();
         let of_test = |(test, &counts): (&String, &Counts)| {
             let rate = rates.entry((counts.failures(), counts.decided())).or_insert_with(|| failure_rate(counts));
-            TestCounts { test: test.clone(), counts, failure_rate: *rate }
+            TestCounts {
+                test: test.clone(),
+                counts,
+                failure_rate: *rate,
+                message: self.test_messages.get(test).cloned(),
+            }
         };
         let mut tests: Vec<TestCounts> = self.tests.iter().map(of_test).collect();
         tests.sort_by_key(|test| Reverse((test.counts.failures(), test.counts.slow)));
@@ -218,6 +239,7 @@ impl Tally {
                 })
                 .collect(),
             tests,
+            unrun_tests: self.unrun_tests.clone(),
             notes: self.notes.clone(),
             answer: self.answer.clone(),
             chaos: crate::chaos::sum_up(&self.chaos),
@@ -226,6 +248,11 @@ impl Tally {
             end: self.end.clone(),
             ..Summary::default()
         };
+        // The hangs of one watched job are no trials of it, and so have no rate.
+        if summary.command == "watch" {
+            summary.failure_rate = None;
+            summary.findings.iter_mut().for_each(|group| group.rate = None);
+        }
         self.hosts.complete(&mut summary);
         self.devices.complete(&mut summary);
         summary.findings.extend(self.interrupted.iter().cloned());

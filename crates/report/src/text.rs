@@ -70,7 +70,7 @@ pub fn headline(finding: &Finding, trial: Option<u64>) -> String {
     let style = BOLD.fg_color(Some(colour.into()));
     let mut line = format!("{style}{}{style:#}", finding.verdict.to_string().to_uppercase());
     line.extend(finding.qualifier().map(|qualifier| format!(" ({qualifier})")));
-    line.extend(trial.map(|trial| format!(" in trial {trial}")));
+    line += &in_trial(trial);
     line.extend(
         finding.stalled_seconds.map(|seconds| format!(", after {} without progress", words::duration(seconds))),
     );
@@ -85,12 +85,16 @@ pub fn headline(finding: &Finding, trial: Option<u64>) -> String {
 }
 
 /// A stall that has not been called a hang. `how` says why not.
-fn stall_headline(finding: &Finding, trial: u64, how: &str) -> String {
+fn stall_headline(finding: &Finding, trial: Option<u64>, how: &str) -> String {
     let style = BOLD.fg_color(Some(AnsiColor::Yellow.into()));
     let qualifier = finding.certainty.map(|certainty| format!(" (a {certainty} hang)")).unwrap_or_default();
     let length =
         finding.stalled_seconds.map(|seconds| format!(" for {}", words::duration(seconds))).unwrap_or_default();
-    format!("{style}STALLED{style:#}{qualifier} in trial {trial}{length}{how}")
+    format!("{style}STALLED{style:#}{qualifier}{}{length}{how}", in_trial(trial))
+}
+
+fn in_trial(trial: Option<u64>) -> String {
+    trial.map(|trial| format!(" in trial {trial}")).unwrap_or_default()
 }
 
 fn with_evidence(headline: String, finding: &Finding) -> String {
@@ -99,12 +103,22 @@ fn with_evidence(headline: String, finding: &Finding) -> String {
     text + &evidence(finding)
 }
 
+/// For text that is not bound for a terminal.
+pub fn without_colour(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+/// A hang of a watched job, with all its evidence.
+pub fn hang(finding: &Finding) -> String {
+    with_evidence(headline(finding, None), finding)
+}
+
 /// A stall that is still going on, or a job that has long been at work in one place.
-pub fn stall(finding: &Finding, trial: u64) -> String {
+pub fn stall(finding: &Finding, trial: Option<u64>) -> String {
     if finding.verdict == Verdict::Slow {
         let length = words::duration(finding.stalled_seconds.unwrap_or(0.0));
-        let rest = format!("in trial {trial} for {length}; it is not shown to be waiting, so the job runs on");
-        return with_evidence(format!("{BOLD}AT ONE PLACE{BOLD:#} {rest}"), finding);
+        let rest = format!("{} for {length}; it is not shown to be waiting, so the job runs on", in_trial(trial));
+        return with_evidence(format!("{BOLD}AT ONE PLACE{BOLD:#}{rest}"), finding);
     }
     with_evidence(stall_headline(finding, trial, "; the job runs on, and may yet recover"), finding)
 }
@@ -112,7 +126,9 @@ pub fn stall(finding: &Finding, trial: u64) -> String {
 /// The first trial that showed it.
 pub fn first_of(group: &FindingGroup, is_loop: bool) -> String {
     let headline = match group.interrupted {
-        true => stall_headline(&group.first, group.first_trial, " when hangdog was interrupted; it is not counted"),
+        true => {
+            stall_headline(&group.first, Some(group.first_trial), " when hangdog was interrupted; it is not counted")
+        }
         false => headline(&group.first, is_loop.then_some(group.first_trial)),
     };
     with_evidence(headline, &group.first)
@@ -188,6 +204,7 @@ pub fn totals(summary: &Summary) -> String {
     }
     let trials = words::counted(all.total(), "trial");
     match (all.total(), summary.failure_rate.filter(|_| has_rates(summary))) {
+        _ if summary.command == "watch" => text += &format!("{BOLD}{}{BOLD:#}\n", words::counted(all.hang, "hang")),
         (0, _) => text += "no trial finished\n",
         (1, _) if summary.end != End::default() || summary.unfinished.is_some() => {
             text += &format!("{BOLD}{trials}{BOLD:#}: {}\n", counts(all));

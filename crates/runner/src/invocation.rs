@@ -29,7 +29,9 @@ pub enum Message<'a> {
     /// An error that cannot be returned, since another is already on its way.
     Error(&'a Error),
     /// A stall that is not yet a hang, or a job that has long been at one place.
-    Stall(&'a Finding, u64),
+    Stall(&'a Finding, Option<u64>),
+    /// A hang of a watched job.
+    Hang(&'a Finding),
     /// The first finding of its kind in a loop.
     Found(&'a Finding, u64),
 }

@@ -15,6 +15,7 @@ pub mod reading;
 mod session;
 pub mod settings;
 pub mod slot;
+pub mod vigil;
 
 pub use cancel::Cancel;
 pub use invocation::{Invocation, Message};

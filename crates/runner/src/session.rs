@@ -117,7 +117,7 @@ impl Session {
     }
 
     /// Shows a stall that is not yet a hang, unless the like has been shown.
-    pub fn show_stall(&self, finding: &Finding, trial: u64) {
+    pub fn show_stall(&self, finding: &Finding, trial: Option<u64>) {
         const MOST_SHOWN: usize = 5;
         let mut state = self.state();
         let without_numbers = finding.summary.replace(|it: char| it.is_ascii_digit(), "");
@@ -154,6 +154,11 @@ impl Session {
 
     pub fn data(&self, unfinished: Option<Unfinished>) -> ReportData {
         reading::data(&self.state().tally, &self.folder, unfinished)
+    }
+
+    /// Renews the page of a record that is still being written.
+    pub(crate) fn renew_page(&self) {
+        let _ = self.write_page(Some(Unfinished::Running));
     }
 
     fn write_page(&self, unfinished: Option<Unfinished>) -> (Summary, hangdog_record::Result<PathBuf>) {

@@ -62,6 +62,8 @@ pub enum Role {
     Queue,
     /// Waits for an item from a queue.
     TakesFromQueue,
+    /// Is a task's wait for a new connection, or for more from one that it has.
+    AwaitsClient,
     EventLoop,
     /// Is a task's wait for time to pass.
     TaskSleeps,
@@ -118,6 +120,8 @@ pub enum Role {
     Serves,
     /// Such a loop is in the middle of a piece of work, whose waits are not the loop's own.
     HandlesOne,
+    /// A debugger waits for its user there.
+    DebuggersPrompt,
     /// Is a library's Python loop that looks and sleeps, until someone else acts or its `Clue::Timeout` runs out.
     PollsUntil,
     /// Is such a loop that repeats a timed wait instead of sleeping.

@@ -19,6 +19,10 @@ hangdog_model::named_enum! {
         Keeper = "here",
         /// Does so for a slot that Slurm has placed on a node.
         PlacedKeeper = "away",
+        /// Starts and watches the job of `watch`, and leaves it running whatever becomes of hangdog.
+        Companion = "companion",
+        /// Shows which signals have been sent to the whole process group of `watch`.
+        Witness = "witness",
         /// Finds and examines a job's processes on another host.
         Outpost = "outpost",
         /// Starts one copy of a job on another host.
@@ -38,7 +42,8 @@ impl Role {
     /// The name under which `ps` shows it.
     pub fn process_name(self) -> &'static str {
         match self {
-            Role::Keeper | Role::PlacedKeeper | Role::Outpost | Role::JobCopy => KEEPER_NAME,
+            Role::Keeper | Role::PlacedKeeper | Role::Companion | Role::Outpost | Role::JobCopy => KEEPER_NAME,
+            Role::Witness => "hd-witness",
             Role::DeviceReader => "hd-devices",
             Role::Inspector => "hd-inspector",
             Role::StressRank | Role::LinkEnd => "hangdog",

@@ -5,6 +5,7 @@
 pub mod error;
 pub mod frames;
 pub mod helper;
+pub mod heritage;
 pub mod hostlist;
 pub mod proc;
 pub mod signals;

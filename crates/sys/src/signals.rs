@@ -56,6 +56,47 @@ pub fn stop_self() {
     unsafe { libc::raise(libc::SIGSTOP) };
 }
 
+/// Stops as the terminal's `signal` stops a process, which its shell then reports. Returns once it has been continued.
+pub fn stop_by(signal: i32) {
+    // SAFETY: all zeroes is the default action, and the one that is put back is the one that was there.
+    unsafe {
+        let (default, mut before): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
+        libc::sigaction(signal, &default, &mut before);
+        libc::raise(signal);
+        libc::sigaction(signal, &before, std::ptr::null_mut());
+    }
+}
+
+/// Sends any signal, by its number.
+pub fn send(pid: i32, signal: i32) {
+    // SAFETY: `kill` has no preconditions.
+    unsafe { libc::kill(pid, signal) };
+}
+
+/// Sends a signal to the main thread of a process.
+pub fn send_to_main_thread(pid: i32, signal: i32) {
+    // SAFETY: `tgkill` has no preconditions.
+    unsafe { libc::syscall(libc::SYS_tgkill, pid, pid, signal) };
+}
+
+/// All that can be caught, but for those that tell of a fault in this program's own code.
+pub fn catchable() -> Vec<i32> {
+    use libc::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP};
+    let all = (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    all.filter(|signal| ![SIGKILL, SIGSTOP, SIGSEGV, SIGBUS, SIGFPE, SIGILL].contains(signal)).collect()
+}
+
+/// The signal that has stopped a child, if it is stopped now.
+pub fn stop_signal_of(child: i32) -> Option<i32> {
+    // SAFETY: all zeroes is a valid `siginfo_t`, which `waitid` fills in. A stop for another thread's ptrace is not shown.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let flags = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD;
+        libc::waitid(libc::P_PID, child as libc::id_t, &mut info, flags);
+        (info.si_code == libc::CLD_STOPPED).then(|| info.si_status())
+    }
+}
+
 /// Ends this process as `signal` ended another, without a core file. Gives a shell's status for it, should that fail.
 pub fn die_of(signal: i32) -> u8 {
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
@@ -74,7 +115,7 @@ pub fn exit_at_once() -> ! {
 }
 
 /// One per process. Handlers, unlike masks, are not inherited by the programs that we start.
-pub struct Signals(OwnedFd);
+pub struct Signals(&'static OwnedFd);
 
 impl Signals {
     pub fn catch(signals: &[i32]) -> io::Result<Signals> {
@@ -96,7 +137,20 @@ impl Signals {
                 libc::sigaction(signal, &action, std::ptr::null_mut());
             }
         }
-        Ok(Signals(reader))
+        // The handlers outlive this value. Without a reader, their write would raise SIGPIPE, which may be one of theirs.
+        Ok(Signals(Box::leak(Box::new(reader))))
+    }
+
+    /// Has SIGCHLD come also when a child stops or goes on.
+    pub fn with_stops_of_children(self) -> Signals {
+        // SAFETY: it is the action that `catch` has set, less one flag.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGCHLD, std::ptr::null(), &mut action);
+            action.sa_flags &= !libc::SA_NOCLDSTOP;
+            libc::sigaction(libc::SIGCHLD, &action, std::ptr::null_mut());
+        }
+        self
     }
 
     /// Those that have come since the last call.

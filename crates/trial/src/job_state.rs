@@ -3,6 +3,7 @@
 use crate::chaos::Chaos;
 use crate::clock::Clock;
 use hangdog_judge::hindsight::{Alarm, Looks};
+use hangdog_judge::pace::Rhythm;
 use hangdog_judge::{Hints, Ledger, StallClock};
 use hangdog_model::{Ending, Exception, Pid, Position, Scene};
 use hangdog_probe::ranks::Rank;
@@ -39,6 +40,9 @@ pub struct Processes {
 #[derive(Default)]
 pub struct Said {
     pub last_mark: f64,
+    pub rhythm: Rhythm,
+    /// How many beats there have been, and when the last was.
+    pub beats: (u64, f64),
     pub longest_gap_elsewhere: f64,
     pub job_position: Position,
     pub positions: HashMap<Pid, Position>,
@@ -58,6 +62,8 @@ pub struct Seen {
     pub last_moments: crate::last_moments::LastMoments,
     /// The last scene that an examination took for work.
     pub acquittal: Option<Arc<Scene>>,
+    /// It owes no work, or waits for its input.
+    pub is_idle: bool,
     pub examinations: u32,
     pub traces: u32,
 }
@@ -74,6 +80,8 @@ pub struct JobState {
     pub alarms: Vec<Alarm>,
     /// Set by the keeper, and cleared by the watcher once it has looked.
     pub urgent: Option<Urgent>,
+    /// How often it has started afresh.
+    pub pauses: u32,
     pub is_over: bool,
 }
 
@@ -105,6 +113,21 @@ impl JobState {
         }
         self.alarms.push(Alarm { looks: self.seen.looks.clone(), ..alarm });
         true
+    }
+
+    pub fn mark_progress(&mut self, at: f64) {
+        self.said.last_mark = self.said.last_mark.max(at);
+        self.seen.watch.time_mark(self.said.last_mark);
+        self.said.rhythm.mark(self.said.last_mark);
+    }
+
+    /// Goes on after a pause that was not the job's doing, and from which nothing is to be learned.
+    pub fn start_afresh(&mut self) {
+        self.clock.resume();
+        let now = self.clock.now();
+        self.seen.watch.pardon(self.seen.watch.last_progress());
+        self.said.rhythm.pass_over_gap();
+        (self.said.last_mark, self.pauses) = (now, self.pauses + 1);
     }
 
     pub fn ask_for(&mut self, look: Urgent) {

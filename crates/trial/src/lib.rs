@@ -8,6 +8,7 @@ mod chaos;
 mod client;
 mod clock;
 pub mod cluster;
+pub mod companion;
 mod devices;
 mod examiner;
 pub mod inspect;
@@ -15,17 +16,21 @@ mod job_state;
 mod keeper;
 mod last_moments;
 mod mpi;
+mod pacer;
 mod pasts;
 mod protocol;
 pub mod sweep;
 mod timeline;
 mod watcher;
 mod wire;
+pub mod witness;
 
 pub use client::{Keeper, Remote};
 pub use devices::{Devices, Survey};
+pub use mpi::is_expected as is_mpi_expected;
 pub use protocol::{
-    ChaosOrder, Hook, HookEnd, Hosts, Job, Judging, Reply, Request, Spec, Stream, Survivor, TrialOutcome,
+    ChaosOrder, Hook, HookEnd, Hosts, Job, Judging, News, Reply, Request, Spec, Stream, Survivor, Then, TrialOutcome,
+    Vigil,
 };
 
 use hangdog_sys::helper::{Assignment, Role};
@@ -36,7 +41,8 @@ pub fn serve(assignment: &Assignment) -> std::io::Result<u8> {
         Role::JobCopy => keeper::launch::become_copy(&assignment.orders()?),
         Role::DeviceReader => devices::serve(),
         Role::Inspector => inspect::serve(&assignment.orders()?),
+        Role::Companion => keeper::accompany(assignment.orders()?),
+        Role::Witness => witness::serve(),
         role => keeper::serve(role),
     }
 }
-pub use mpi::is_expected as is_mpi_expected;

@@ -1,9 +1,10 @@
 //! What a supervisor and its keeper say to each other over the keeper's standard input and output.
 
 use hangdog_judge::Patience;
-use hangdog_model::{Exit, Finding, OsText, Pid, Scene, Trial};
+use hangdog_model::{Exit, Finding, Note, OsText, Pid, Scene, Trial};
 use hangdog_probe::CodeGlobs;
 use hangdog_sys::frames::{read_frame, send, write_frame};
+use hangdog_sys::heritage::SignalHeritage;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
@@ -50,6 +51,8 @@ pub struct Judging {
     pub code: CodeGlobs,
     /// No variable of the job's is read for a report.
     pub no_values: bool,
+    /// The job must outlive a hangdog that is killed, so no breakpoint is set in it.
+    pub is_gentle: bool,
     /// The file that each look is logged to.
     pub log: Option<OsText>,
     /// What the trial is called there.
@@ -77,6 +80,46 @@ pub struct Spec {
     pub forward_output: bool,
     /// Send the log even if the trial passes.
     pub keep_log: bool,
+    /// It is set for the job of `watch`.
+    pub vigil: Option<Vigil>,
+}
+
+/// What follows a hang of a watched job, once it has been told of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Then {
+    Report,
+    FailTest,
+    End { grace_seconds: f64 },
+}
+
+/// How a job is watched that is otherwise left as it would be alone.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Vigil {
+    pub then: Then,
+    pub is_service: bool,
+    pub signals: SignalHeritage,
+}
+
+/// What the keeper of a watched job tells while it runs. A hang comes as `Reply::Judged`.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    Started(Pid),
+    /// The terminal has stopped the job with this signal.
+    Stopped(i32),
+    Continued,
+    Exited(Exit),
+    /// It comes every few seconds, and when the job turns idle or busy.
+    Heartbeat {
+        quiet_seconds: f64,
+        is_idle: bool,
+    },
+    Recovered,
+    /// A slowdown or a straggler, or with `false` its end.
+    Pace(Note, bool),
+    /// The job is being ended for its hang.
+    Ending,
+    /// The hung test has been ended, and the rest wait for `Request::GoOn`.
+    TestEnded(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,6 +147,9 @@ pub enum Request {
     Hold,
     Pause,
     Resume,
+    /// A watched job's hang has been told of in these words, and its `Then` may follow.
+    Act(String),
+    GoOn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +207,7 @@ pub enum Reply {
     /// In place of a trial: a host that it needs cannot be had.
     Unreachable(String),
     HookEnded(HookEnd),
+    News(News),
     Alive,
 }
 

@@ -67,7 +67,7 @@ pub(crate) fn signal_all(tree: &[(Pid, Pid)], signals: &[Signal]) {
 
 /// Reaps the children that have ended, and says whether any are left.
 #[allow(unsafe_code)]
-pub(crate) fn reap(mut on_exit: impl FnMut(Pid, Exit)) -> bool {
+pub fn reap(mut on_exit: impl FnMut(Pid, Exit)) -> bool {
     loop {
         // SAFETY: all zeroes is a valid `siginfo_t`, which `waitid` fills in as a child's status.
         let (result, pid, code, status) = unsafe {
@@ -100,6 +100,11 @@ impl Sweep {
         signal_all(tree, &[Signal::TERM, Signal::CONT]);
         let kill_from = Instant::now() + GRACE;
         (Sweep { kill_from, next_kill: kill_from }, alive)
+    }
+
+    pub fn with_grace(self, grace: Duration) -> Sweep {
+        let kill_from = self.kill_from - GRACE + grace;
+        Sweep { kill_from, next_kill: kill_from }
     }
 
     pub fn hurry(&mut self) {

@@ -10,7 +10,9 @@ mod rank;
 mod report;
 mod run;
 mod search;
+mod status;
 mod stress;
+mod watch;
 
 use clap::{ColorChoice, Parser, Subcommand};
 use hangdog_runner::Invocation;
@@ -34,6 +36,10 @@ pub struct Cli {
 pub enum Command {
     /// Run a job, once or in a loop, and say whether it hung and who is to blame
     Run(Box<run::Options>),
+    /// Run a job as it would run alone, and tell of each hang
+    Watch(Box<watch::Options>),
+    /// Say whether a watched job is working, idle, hung or over
+    Status(status::Options),
     /// Diagnose a job that is already stuck, and leave it as it was
     Inspect(Box<inspect::Options>),
     #[command(flatten)]
@@ -65,6 +71,8 @@ pub fn run(command: Command, invocation: &Invocation, assignment: Option<Assignm
     }
     match command {
         Command::Run(options) => run::run(*options, invocation),
+        Command::Watch(options) => watch::run(*options, invocation),
+        Command::Status(options) => status::run(&options),
         Command::Inspect(options) => inspect::run(*options, invocation),
         Command::Search(verb) => search::run(verb, invocation),
         Command::Stress(options) => stress::run(&options, invocation, assignment),

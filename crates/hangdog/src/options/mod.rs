@@ -77,6 +77,7 @@ impl JudgingOptions {
             ignore: self.ignore.iter().map(ToString::to_string).collect(),
             code: CodeGlobs { user: self.user_code, library: self.library_code },
             no_values: self.no_values,
+            is_gentle: false,
             log: self.log.map(std::path::absolute).transpose()?.map(OsText::new),
             log_label: String::new(),
         })
@@ -137,6 +138,12 @@ pub enum When {
     Off,
 }
 
+impl When {
+    pub fn decided(self) -> Option<bool> {
+        (self != When::Auto).then_some(self == When::On)
+    }
+}
+
 impl TrialOptions {
     pub fn settings(self) -> Result<TrialSettings> {
         Ok(TrialSettings {
@@ -145,7 +152,7 @@ impl TrialOptions {
             progress: self.progress.map(|pattern| pattern.to_string()),
             judging: self.judging.judging()?,
             shim: !self.no_shim,
-            records_mpi: self.mpi.filter(|&when| when != When::Auto).map(|when| when == When::On),
+            records_mpi: self.mpi.and_then(When::decided),
             pty: self.pty,
             setup: self.setup,
             reset: self.reset,

@@ -38,3 +38,4 @@ mod support;
 mod surroundings;
 mod triage;
 mod unfelt;
+mod watch;

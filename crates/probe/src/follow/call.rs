@@ -2,7 +2,7 @@
 //! breakpoint is set where the call returns to.
 
 use super::tracee::{Resume, Stop, Tracee};
-use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign};
+use super::{Context, Effort, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign};
 use hangdog_model::{Pid, Trace};
 use hangdog_runtimes::{Role, any_has, device_wait, returning_call};
 use hangdog_sys::proc;
@@ -19,6 +19,7 @@ pub struct CallWatch {
     /// Without a breakpoint, only the traffic of a healthy job shows, and a device's traffic does not.
     needs_breakpoint: bool,
     is_device_wait: bool,
+    may_set_breakpoint: bool,
     has_breakpoint: bool,
     faults_before: u64,
     started: Instant,
@@ -32,17 +33,18 @@ fn page_faults(pid: Pid, tid: Pid) -> u64 {
 }
 
 impl CallWatch {
-    pub fn new(target: &Target, seconds: f64) -> Option<CallWatch> {
+    pub fn new(target: &Target, effort: Effort) -> Option<CallWatch> {
         Some(CallWatch {
             pid: target.pid,
             tid: target.tid,
             returns_to: *target.walk.places.get(returning_call(&target.walk.frames)? + 1)?,
             needs_breakpoint: target.uses_device,
             is_device_wait: device_wait(&target.walk.frames).is_some(),
+            may_set_breakpoint: effort.may_set_breakpoints,
             has_breakpoint: false,
             faults_before: page_faults(target.pid, target.tid),
             started: Instant::now(),
-            duration: Duration::from_secs_f64(seconds),
+            duration: Duration::from_secs_f64(effort.call_seconds),
             glances: 0,
             glances_at_data: 0,
         })
@@ -54,7 +56,7 @@ impl CallWatch {
             return Turn::Done(Trace::Advances);
         }
         if self.glances == 0 {
-            self.has_breakpoint = tracee.stop_at_return(self.returns_to.0);
+            self.has_breakpoint = self.may_set_breakpoint && tracee.stop_at_return(self.returns_to.0);
         }
         if !self.has_breakpoint && self.needs_breakpoint && !self.is_device_wait {
             return Turn::Done(Trace::Unreadable);

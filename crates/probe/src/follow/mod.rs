@@ -54,6 +54,8 @@ pub struct Effort {
     pub call_seconds: f64,
     /// Go on after one thread has been seen to advance.
     pub exhaustive: bool,
+    /// A breakpoint would outlive us if we were killed, and end the job when it was hit.
+    pub may_set_breakpoints: bool,
 }
 
 /// What a follower wants after looking at its thread.
@@ -184,8 +186,7 @@ impl Tracer {
         effort: Effort,
         keep_going: &mut dyn FnMut() -> bool,
     ) -> HashMap<Pid, Trace> {
-        let mut active: Vec<_> =
-            targets.iter().map(|target| (target, follower(target, effort.call_seconds), None)).collect();
+        let mut active: Vec<_> = targets.iter().map(|target| (target, follower(target, effort), None)).collect();
         let (mut traces, mut backoff) = (HashMap::new(), Backoff::default());
         let mut advanced = false;
         while !active.is_empty() && !advanced && keep_going() {
@@ -214,8 +215,8 @@ impl Tracer {
     }
 }
 
-fn follower(target: &Target, call_seconds: f64) -> Option<Box<dyn Follower>> {
-    if let Some(watch) = CallWatch::new(target, call_seconds) {
+fn follower(target: &Target, effort: Effort) -> Option<Box<dyn Follower>> {
+    if let Some(watch) = CallWatch::new(target, effort) {
         return Some(Box::new(watch));
     }
     if let Some(watch) = ticks::TickWatch::new(target) {

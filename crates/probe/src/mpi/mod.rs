@@ -30,6 +30,22 @@ fn address_of_ledger(memory: &Memory, binaries: &Binaries) -> Option<u64> {
     memory.read_u64(binary.variable(hangdog_mpi::LEDGER_SYMBOL)?.wrapping_add(bias)).filter(|&address| address != 0)
 }
 
+/// A rank's count of the operations that it has begun, which costs one small read.
+pub struct MpiCounter(Memory, u64);
+
+impl MpiCounter {
+    /// There is none for a process that has no ledger, or has none yet.
+    pub fn open(pid: Pid) -> Option<MpiCounter> {
+        let memory = Memory::open(pid);
+        let ledger = address_of_ledger(&memory, &Binaries::default())?;
+        Some(MpiCounter(memory, ledger + std::mem::offset_of!(Ledger, books.operations_begun) as u64))
+    }
+
+    pub fn read(&self) -> Option<u64> {
+        self.0.read_u64(self.1)
+    }
+}
+
 /// A rank, and the call of each of its threads by the thread's own id. `frames_at` describes a site, from
 /// its address and its line of Python.
 pub fn read(

@@ -64,7 +64,8 @@ impl<'a> LibraryCall<'a> {
         let mut reach = Reach::new(heap, sources, Purpose::Laps).of_task(true);
         reach.add(initializer);
         reach.add(self.clue(Clue::InitialArguments)?.1);
-        reach.finish().err()
+        // Within the job, only a thread that works could change a file, and that one acquits by itself.
+        reach.finish().err().filter(|it| *it != Obstacle::Files)
     }
 
     /// The path of the file whose lock it polls for.

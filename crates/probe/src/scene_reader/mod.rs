@@ -104,6 +104,11 @@ impl SceneReader {
         self.tracer.forget();
     }
 
+    /// Only the data that moves during the next examination is to count.
+    pub fn forget_traffic(&mut self) {
+        self.earlier.traffic.clear();
+    }
+
     /// Whether any thread has been stopped since this was last asked.
     pub fn has_traced(&mut self) -> bool {
         std::mem::take(&mut self.tracer.used)

@@ -110,6 +110,13 @@ impl Descriptors {
         self.sockets_of(pid).filter(is_loose).filter_map(Socket::connection).take(MOST_CONNECTIONS).collect()
     }
 
+    /// The TCP sockets of these processes that listen or lead to none of them, each with its inode.
+    pub(crate) fn open_to_others(&self) -> Vec<(u64, &Socket)> {
+        let inodes = self.holders.keys().filter_map(|target| socket_inode(target));
+        let tcp = inodes.filter_map(|inode| Some((inode, self.sockets.get(&inode).filter(|it| it.local.is_some())?)));
+        tcp.filter(|(_, socket)| !self.holders.contains_key(&format!("socket:[{}]", socket.peer_inode))).collect()
+    }
+
     fn holders_of(&self, target: &str) -> impl Iterator<Item = &Holder> {
         self.holders.get(target).into_iter().flatten()
     }

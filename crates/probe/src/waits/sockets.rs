@@ -15,6 +15,9 @@ const UNIX_DIAG_PEER: u16 = 2;
 const UNIX_DIAG_RQLEN: u16 = 4;
 const UDIAG_SHOW_PEER_AND_RQLEN: u32 = 0x4 | 0x10;
 /// Offsets in `struct tcp_info`.
+const MILLISECONDS_SINCE_SENT: usize = 44;
+const MILLISECONDS_SINCE_RECEIVED: usize = 52;
+const DATA_SEGMENTS_SENT: usize = 156;
 const BYTES_ACKED: usize = 120;
 const BYTES_RECEIVED: usize = 128;
 
@@ -30,6 +33,9 @@ pub struct Socket {
     pub is_unaccepted: bool,
     pub unread_bytes: u64,
     pub payload_bytes: u64,
+    /// For an open TCP connection, how long ago it last sent and last received data, if it ever has.
+    pub sent_seconds_ago: Option<f64>,
+    pub received_seconds_ago: Option<f64>,
 }
 
 impl Socket {
@@ -104,14 +110,19 @@ fn parse_tcp(reply: &[u8]) -> Option<(u64, Socket)> {
     };
     let info = attribute(reply.get(72..)?, INET_DIAG_INFO).unwrap_or_default();
     let counter = |offset| bytes_at(info, offset).map_or(0, u64::from_ne_bytes);
+    let is_open = *reply.get(1)? == STATE_ESTABLISHED;
+    let seconds_ago =
+        |offset, count: u64| u32_at(info, offset).filter(|_| is_open && count > 0).map(|it| it as f64 / 1e3);
     let socket = Socket {
+        sent_seconds_ago: seconds_ago(MILLISECONDS_SINCE_SENT, u32_at(info, DATA_SEGMENTS_SENT).unwrap_or(0)),
+        received_seconds_ago: seconds_ago(MILLISECONDS_SINCE_RECEIVED, counter(BYTES_RECEIVED)),
         listens: *reply.get(1)? == STATE_LISTEN,
         local: end(4, 8),
         remote: end(6, 24),
         is_sending: u32_at(reply, 60)? > 0,
         peer_inode: 0,
         // So far only that it is established: a peer that has closed its end has no inode either.
-        is_unaccepted: *reply.get(1)? == STATE_ESTABLISHED,
+        is_unaccepted: is_open,
         unread_bytes: u32_at(reply, 56)?,
         payload_bytes: counter(BYTES_ACKED).saturating_add(counter(BYTES_RECEIVED)),
     };

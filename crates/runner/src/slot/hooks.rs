@@ -88,13 +88,14 @@ impl Slot<'_> {
     }
 
     /// Runs `--on-hang`. Its failure is noted in the trial, and stops nothing.
-    pub(super) fn on_hang(&mut self, script: &str, trial: &mut Trial, scene: Option<&Scene>, job: &Job) {
+    pub(crate) fn on_hang(&mut self, script: &str, trial: &mut Trial, scene: Option<&Scene>, job: &Job) {
         let mut place = job.clone();
         let (culprits, all) = scene.map(|scene| local_pids(trial, scene)).unwrap_or_default();
         let hosts = trial.finding.iter().flat_map(|finding| &finding.culprits).map(|culprit| &*culprit.host);
         place.environment.extend([
             variable("CULPRIT_PIDS", pid_list(&culprits)),
             variable("PIDS", pid_list(&all)),
+            variable("SUMMARY", trial.finding.as_ref().map(|it| it.summary.replace('\0', "")).unwrap_or_default()),
             variable("CULPRIT_HOSTS", Vec::from_iter(BTreeSet::from_iter(hosts)).join(" ")),
         ]);
         let mut end = Ok(HookEnd::Interrupted);

@@ -217,7 +217,7 @@ impl<'a> Slot<'a> {
             Reply::Output(stream, bytes) if let Some(output) = self.output => output(stream, bytes),
             Reply::Log(bytes) => *log = bytes,
             Reply::Status(status) => self.set_waiting(status),
-            Reply::Suspected(finding) => self.session.show_stall(&finding, number),
+            Reply::Suspected(finding) => self.session.show_stall(&finding, Some(number)),
             Reply::Interrupted(outcome) => self.record_last_look(*outcome, number, log),
             Reply::CouldNotStart(why) => {
                 return Err(
@@ -231,7 +231,7 @@ impl<'a> Slot<'a> {
         Ok(())
     }
 
-    fn spec(&self, job: &Job, number: u64) -> Spec {
+    pub(crate) fn spec(&self, job: &Job, number: u64) -> Spec {
         let keep_log = evidence::wants_passing_log(self.session);
         Spec {
             job: Job { environment: [&self.environment[..], &job.environment].concat(), ..job.clone() },
@@ -245,6 +245,7 @@ impl<'a> Slot<'a> {
             records_mpi: self.settings.records_mpi,
             forward_output: self.output.is_some(),
             keep_log,
+            vigil: None,
         }
     }
 

@@ -89,7 +89,7 @@ fn tool_beside(library: &Path) -> Option<PathBuf> {
 
 impl Slot<'_> {
     /// Saves what the tool says of a hung job as `triage.txt`. Its failure is noted in the trial, and stops nothing.
-    pub(super) fn triage(&mut self, trial: &mut Trial, scene: &Scene) {
+    pub(crate) fn triage(&mut self, trial: &mut Trial, scene: &Scene) {
         // Where Slurm has placed the slot, the job's pids are those of another host.
         if trial.verdict != Verdict::Hang || self.node.is_some() {
             return;

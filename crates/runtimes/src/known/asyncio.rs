@@ -18,6 +18,8 @@ pub const ASYNCIO: Runtime = Runtime {
         (RunsTimers, Python(LOOP, &["_run_once"])),
         (TaskSleeps, Python(TASKS, &["sleep"])),
         (Gathers, Python(QUEUES, &["join"])),
+        (AwaitsClient, Python(LOOP, &["serve_forever"])),
+        (AwaitsClient, Python(STREAMS, &["_wait_for_data"])),
         (AwaitsPool, Python("*/asyncio/futures.py", &["_call_check_cancel"])),
         (Ticks, Python("*/uvicorn/server.py", &["main_loop"])),
         (Ticks, Python("*/websockets/*", &["keepalive", "keepalive_ping"])),

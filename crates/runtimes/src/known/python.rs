@@ -43,6 +43,8 @@ pub const PYTHON: Runtime = Runtime {
         (TakesFromQueue, Python("*/queues.py", &["get"])),
         (RunsTimers, Python("*/sched.py", &["run"])),
         (Serves, Python("*/socketserver.py", &["serve_forever"])),
+        (DebuggersPrompt, Python("*/pdb.py", &["interaction"])),
+        (DebuggersPrompt, Python("*/pydevd.py", &["do_wait_suspend"])),
         (HandlesOne, Python("*/socketserver.py", &["_handle_request_noblock"])),
         (Serves, Python("*/managers.py", &["serve_forever"])),
         (Prints, Python("*/logging/__init__.py", &["*"])),

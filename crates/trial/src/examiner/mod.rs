@@ -153,6 +153,10 @@ impl Examiner {
         self.is_fresh = true;
     }
 
+    pub fn forget_traffic(&mut self) {
+        self.reader.forget_traffic();
+    }
+
     fn question(&mut self, depth: Option<Depth>) -> Question {
         Question { is_fresh: std::mem::take(&mut self.is_fresh), judging: self.judging.clone(), depth }
     }
@@ -268,7 +272,11 @@ impl Examiner {
                 std::thread::sleep(Duration::from_millis(20));
             }
         } else if !undecided.is_empty() {
-            let effort = Effort { call_seconds: depth.call_seconds, exhaustive: depth.is_last };
+            let effort = Effort {
+                call_seconds: depth.call_seconds,
+                exhaustive: depth.is_last,
+                may_set_breakpoints: !self.judging.is_gentle,
+            };
             self.reader.follow(scene, &undecided, effort, &mut || keep_going() && self.shared.now() < deadline);
         }
         if !undecided.is_empty() || depth.has_call {

@@ -2,6 +2,8 @@
 
 mod abroad;
 mod ending;
+mod hung_test;
+mod vigil;
 mod watching;
 
 use super::channel::Channel;
@@ -16,7 +18,7 @@ use crate::clock;
 use crate::cluster::Fleet;
 use crate::devices::Devices;
 use crate::job_state::Shared;
-use crate::protocol::{HEARTBEAT_SECONDS, Reply, Request, Spec, Survivor};
+use crate::protocol::{HEARTBEAT_SECONDS, News, Reply, Request, Spec, Survivor, Then, Vigil};
 use crate::sweep::{self, Sweep};
 use crate::watcher;
 use crate::wire::Order;
@@ -56,6 +58,7 @@ struct Attempt<'a> {
     roots: Vec<(Pid, Option<Exit>)>,
     has_children: bool,
     watching: watching::Watching,
+    vigil: vigil::State,
     next_scan: f64,
     next_heartbeat: f64,
     paused: Vec<(Pid, Pid)>,
@@ -100,6 +103,7 @@ pub fn run(
         roots: Vec::new(),
         has_children: true,
         watching: Default::default(),
+        vigil: Default::default(),
         next_scan: FIRST_SCAN_SECONDS,
         next_heartbeat: HEARTBEAT_SECONDS,
         paused: Vec::new(),
@@ -112,8 +116,10 @@ pub fn run(
         forwards_output: spec.forward_output,
     };
     let mark = abroad::new_mark(channel);
-    let started = attempt.muster(&mark).map_err(Reply::Unreachable);
+    // A host that cannot be reached does not keep a watched job from starting.
+    let started = attempt.muster(&mark).or_else(|why| spec.vigil.map(drop).ok_or(Reply::Unreachable(why)));
     let reply = match started.and_then(|()| attempt.start(&mark).map_err(refusal)) {
+        Ok(()) if let Some(vigil) = spec.vigil => attempt.keep_vigil(vigil),
         Ok(()) => attempt.supervise(),
         Err(reply) => {
             attempt.end_job();
@@ -259,9 +265,15 @@ impl Attempt<'_> {
             self.lineage.listen(&mut state);
             let now = state.clock.now();
             self.lineage.end(&mut state, pid, Some(exit), now);
-            self.roots.iter_mut().filter(|root| **root == (pid, None)).for_each(|root| root.1 = Some(exit));
+            for root in self.roots.iter_mut().filter(|root| **root == (pid, None)) {
+                root.1 = Some(exit);
+                // It is told before it is reaped, so that the status is not lost should we be killed.
+                self.spec.vigil.inspect(|_| self.supervisor.send(&Reply::News(News::Exited(exit))));
+            }
         });
-        match request {
+        match &request {
+            Some(Request::Act(words)) => self.vigil.clear_to_act(words),
+            Some(Request::GoOn) => self.vigil.may_go_on = true,
             Some(Request::End) => self.is_told_to_end = true,
             Some(Request::Interrupt) => (self.is_told_to_end, self.is_interrupted) = (true, true),
             Some(Request::Kill) => (self.is_told_to_end, self.is_told_to_kill) = (true, true),
@@ -352,6 +364,9 @@ impl Attempt<'_> {
             self.shared.state().clock.resume();
             let mut sweep;
             (sweep, left_over) = Sweep::begin(&sweep::job_tree());
+            if let Some(Vigil { then: Then::End { grace_seconds }, .. }) = self.spec.vigil {
+                sweep = sweep.with_grace(std::time::Duration::from_secs_f64(grace_seconds));
+            }
             while self.has_children && survivors.is_none() {
                 if std::mem::take(&mut self.is_told_to_kill) {
                     sweep.hurry();

@@ -3,7 +3,7 @@
 use rustix::fs::{CWD, Mode, OFlags};
 use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -19,14 +19,19 @@ const PYTHON_FILES: &[(&str, &str)] = &embedded![
     "hangdog/__init__.py",
     "hangdog/_beats.py",
     "hangdog/_channel.py",
+    "hangdog/_failing.py",
     "hangdog/_flight.py",
     "hangdog/_journal.py",
     "hangdog/_past.py",
     "hangdog/_last.py",
     "hangdog/_program.py",
+    "hangdog/_pulse.py",
+    "hangdog/_stand_in.py",
     "hangdog/_stress_api.py",
     "hangdog/pytest_plugin.py"
 ];
+/// A second name of the pipe for beats.
+const MORTAL_PIPE: &str = "line";
 const PIPE_BYTES: usize = 1 << 20;
 
 pub struct Channel {
@@ -83,6 +88,7 @@ impl Channel {
         } else if is_new {
             write_package(keepers)?;
             std::os::unix::fs::symlink(own.join("beat"), keepers.join("beat"))?;
+            std::os::unix::fs::symlink(own.join("beat"), keepers.join(MORTAL_PIPE))?;
         }
         fs::create_dir_all(&own)?;
         // An earlier outpost may have been cut off before it could tidy up.
@@ -99,6 +105,14 @@ impl Channel {
         Ok(Channel { folder, made, beats, farewells: None })
     }
 
+    /// To open a named pipe blocks for ever once its reader has been killed. So a job that is to outlive us is given a
+    /// link through our `/proc`, which then leads nowhere. Its high number is one that no later process will have open.
+    pub fn with_mortal_beat_pipe(mut self) -> io::Result<Channel> {
+        self.beats = rustix::io::fcntl_dupfd_cloexec(&self.beats, 900).unwrap_or(self.beats.try_clone()?);
+        let target = format!("/proc/{}/fd/{}", std::process::id(), self.beats.as_raw_fd());
+        std::os::unix::fs::symlink(target, self.folder.join(MORTAL_PIPE)).map(|()| self)
+    }
+
     /// False once a hook or a job has removed it, or part of it.
     pub fn is_whole(&self) -> bool {
         self.beat_pipe().exists() && self.shim_folder().join("sitecustomize.py").exists()
@@ -109,7 +123,7 @@ impl Channel {
     }
 
     pub fn beat_pipe(&self) -> PathBuf {
-        self.folder().join("beat")
+        Some(self.folder.join(MORTAL_PIPE)).filter(|link| link.is_symlink()).unwrap_or_else(|| self.folder.join("beat"))
     }
 
     pub fn shim_folder(&self) -> PathBuf {

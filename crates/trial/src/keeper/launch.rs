@@ -4,7 +4,7 @@ use super::channel::Channel;
 use crate::chaos::Chaos;
 use crate::cluster::remote;
 use crate::mpi;
-use crate::protocol::{Hook, Job, Spec, Stream};
+use crate::protocol::{Hook, Job, Spec, Stream, Then, Vigil};
 use hangdog_model::{OsText, Pid};
 use hangdog_probe::origin;
 use hangdog_sys::helper::Role;
@@ -19,6 +19,9 @@ use std::process::{Command, Stdio};
 
 /// Tells the shim which pipes hangdog itself reads. Only there may it have Python write each line at once.
 const OUTPUT_VARIABLE: &str = "HANGDOG_OUTPUT";
+
+/// Tells the shim that the job is under `watch`, and whether a hung test is to be failed.
+const WATCH_VARIABLE: &str = "HANGDOG_WATCH";
 
 /// The inode of each, as the value of that variable.
 fn pipe_numbers(pipes: [BorrowedFd; 2]) -> String {
@@ -62,7 +65,7 @@ pub fn job(
     let hosts = if spec.hosts.runs_on_each { &spec.hosts.names[..] } else { &[] };
     let Some(copies) = spec.job.ranks.or(Some(hosts.len() as u32).filter(|&count| count > 0)) else {
         let job = Job { environment: environment(spec, channel, mark), ..spec.job.clone() };
-        started.push(start(&job, spec.pty, chaos)?);
+        started.push(spec.vigil.map_or_else(|| start(&job, spec.pty, chaos), |vigil| start_as_if_alone(&job, vigil))?);
         return Ok(());
     };
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
@@ -117,6 +120,8 @@ fn environment(spec: &Spec, channel: &Channel, mark: &str) -> Vec<(String, OsTex
         (origin::MARK, mark.into()),
     ];
     added.extend((!spec.hosts.names.is_empty()).then(|| (origin::MARK_FOR_OPEN_MPI, mark.into())));
+    let then = |vigil: Vigil| if vigil.then == Then::FailTest { "fail-test" } else { "report" };
+    added.extend(spec.vigil.map(|vigil| (WATCH_VARIABLE, then(vigil).into())));
     if spec.shim {
         let mut path = channel.shim_folder().into_os_string();
         if let Some(own) = given("PYTHONPATH").filter(|own| !own.is_empty()) {
@@ -149,6 +154,18 @@ fn start(job: &Job, has_terminal: bool, chaos: Option<&Chaos>) -> io::Result<Sta
         .spawn()
         .map_err(|error| io::Error::new(error.kind(), format!("{name:?} could not be started: {error}")))?;
     Ok(Started { pid: child.id() as Pid, rank: None, ticket: None, outputs })
+}
+
+/// The job has our own streams and process group, which are those that hangdog was given.
+fn start_as_if_alone(job: &Job, vigil: Vigil) -> io::Result<Started> {
+    let (program, arguments) = job.command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+    let (name, mut command) = (program.to_os_string(), Command::new(program.to_os_string()));
+    command.args(arguments.iter().map(OsText::to_os_string)).env_remove("PYTEST_CURRENT_TEST");
+    command.envs(job.environment.iter().map(|(name, value)| (name, value.to_os_string())));
+    let child = vigil.signals.pass_to(&mut command).spawn();
+    let child =
+        child.map_err(|error| io::Error::new(error.kind(), format!("{name:?} could not be started: {error}")))?;
+    Ok(Started { pid: child.id() as Pid, rank: None, ticket: None, outputs: Vec::new() })
 }
 
 fn terminal() -> io::Result<(OwnedFd, OwnedFd)> {

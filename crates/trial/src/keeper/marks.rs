@@ -17,7 +17,9 @@ use std::collections::{HashMap, HashSet};
 const MESSAGE_MARK: u8 = 0x1e;
 const MOST_GAPS: usize = 60_000;
 const MOST_TESTS: usize = 20_000;
+const MOST_BEGUN: usize = 1 << 20;
 const MOST_EXCEPTIONS: usize = 4096;
+const LABEL_BYTES: usize = 240;
 const MOST_LABELS: usize = 4096;
 /// Stands for the job as a whole, where a mark comes from no known process.
 const JOB: Pid = 0;
@@ -76,20 +78,23 @@ enum Event {
 struct OpenTest {
     run: TestRun,
     started: f64,
+    phase_began: f64,
 }
 
 #[derive(Default)]
 pub struct Marks {
     ownership: Ownership,
     lines: Lines,
-    /// For each process, the pid that its beat page is named for, and the time in it when it was last read.
-    pages: HashMap<Pid, (Pid, f64)>,
+    /// For each process, the pid that its beat page is named for, and the time and the count in it when it was last read.
+    pages: HashMap<Pid, (Pid, f64, u64)>,
     /// Our pid of each process in a container that has spoken, by its own.
     outer_pids: HashMap<Pid, Pid>,
     label_counts: HashMap<String, u64>,
     last_progress_number: Option<u64>,
     last_marks: HashMap<Pid, (f64, Position)>,
     open_tests: HashMap<Pid, OpenTest>,
+    /// A digest of the id of each test that has begun.
+    begun_tests: HashSet<u64>,
     /// For each process, when its test's timeout expires and how long that is.
     deadlines: HashMap<Pid, (f64, f64)>,
     pub has_heard: bool,
@@ -117,8 +122,7 @@ impl Marks {
 
     fn mark(&mut self, state: &mut JobState, pid: Pid, at: f64, change: impl FnOnce(&mut Position)) {
         self.longest_gap = self.longest_gap.max(at - state.said.last_mark);
-        state.said.last_mark = state.said.last_mark.max(at);
-        state.seen.watch.time_mark(state.said.last_mark);
+        state.mark_progress(at);
         let position =
             if pid == JOB { &mut state.said.job_position } else { state.said.positions.entry(pid).or_default() };
         change(position);
@@ -169,20 +173,26 @@ impl Marks {
         }
         let label = words::clipped(line.trim(), 240);
         let count = *self.label_counts.entry(label.clone()).and_modify(|count| *count += 1).or_insert(1);
+        state.said.beats = (state.said.beats.0 + 1, state.clock.now());
         self.mark(state, JOB, state.clock.now(), |position| set_step(position, label, count));
     }
 
-    /// A page holds a time, an iteration and a label, as `python/hangdog/_beats.py` writes them.
+    /// A page holds a time, an iteration, a label and a count of beats, as `python/hangdog/_beats.py` writes them.
     pub fn read_pages(&mut self, state: &mut JobState, channel: &Channel) {
         let ended: HashSet<Pid> = state.processes.ended.iter().map(|ending| ending.pid).collect();
-        for (pid, (own_pid, before)) in self.pages.clone() {
+        for (pid, (own_pid, before, counted)) in self.pages.clone() {
             let file = channel.folder().join(format!("{own_pid}.beat"));
             let page = hangdog_sys::proc::read_bytes(&file).unwrap_or_default();
             let ([time, iteration, ..], _) = page.as_chunks() else { continue };
             let time = f64::from_ne_bytes(*time);
             if time != before {
-                self.pages.insert(pid, (own_pid, time));
-                let label = String::from_utf8_lossy(&page[16..]).trim_end_matches('\0').to_owned();
+                // The package of an earlier release writes no count.
+                let (label, count) = page[16..].split_at_checked(LABEL_BYTES).unwrap_or((&page[16..], &[]));
+                let count = count.first_chunk().copied().map_or(0, u64::from_ne_bytes);
+                self.pages.insert(pid, (own_pid, time, count));
+                let (beats, at) = state.said.beats;
+                state.said.beats = (beats.saturating_add(count.saturating_sub(counted)), at.max(state.clock.at(time)));
+                let label = String::from_utf8_lossy(label).trim_end_matches('\0').to_owned();
                 self.mark(state, pid, state.clock.at(time), |position| {
                     set_step(position, label, u64::from_ne_bytes(*iteration))
                 });
@@ -228,7 +238,7 @@ impl Marks {
     fn on_message(&mut self, state: &mut JobState, Message { pid: own_pid, at, event }: Message) {
         let (pid, at) = (self.outer_pid(state, own_pid), state.clock.at(at));
         match event {
-            Event::Beats => drop(self.pages.insert(pid, (own_pid, 0.0))),
+            Event::Beats => drop(self.pages.insert(pid, (own_pid, 0.0, 0))),
             Event::Rank { rank, world_size } => {
                 state
                     .processes
@@ -251,6 +261,9 @@ impl Marks {
                 let started_seconds = self.open_tests.get(&pid).map_or(at, |test| test.started);
                 if let Some(exception) = &exception {
                     alarms::on_failed_test(state, pid, (position.clone(), started_seconds), exception);
+                }
+                if let Some((open, exception)) = self.open_tests.get_mut(&pid).zip(exception.as_ref()) {
+                    open.run.message.get_or_insert_with(|| format!("{}: {}", exception.kind, exception.message));
                 }
                 self.failed_test.get_or_insert(FailedTest {
                     position,
@@ -281,25 +294,48 @@ impl Marks {
             Event::Test { test, phase, repeat_of, outcome, memory_bytes } => {
                 let memory_bytes = memory_bytes.filter(|&bytes| bytes < 1 << 46).unwrap_or(0);
                 if phase == "setup" {
+                    self.begun_tests
+                        .extend((self.begun_tests.len() < MOST_BEGUN).then(|| hangdog_probe::digest(&test)));
                     let run = TestRun { id: test.clone(), repeat_of, pid, memory_bytes, ..TestRun::default() };
                     state.said.running_tests.insert(pid, run.key().to_owned());
-                    self.open_tests.insert(pid, OpenTest { run, started: at });
+                    self.open_tests.insert(pid, OpenTest { run, started: at, phase_began: at });
                 } else if let Some(outcome) = outcome {
                     state.said.running_tests.remove(&pid);
                     let verdict = if outcome == "failed" { Verdict::Fail } else { Verdict::Pass };
                     let open = self.open_tests.remove(&pid).filter(|_| outcome != "skipped");
                     open.into_iter().for_each(|open| self.close(open, verdict, at, memory_bytes));
                 }
+                self.open_tests.entry(pid).and_modify(|open| open.phase_began = at);
                 self.mark(state, pid, at, |position| (position.test, position.phase) = (Some(test), Some(phase)));
             }
         }
     }
 
-    fn close(&mut self, OpenTest { run, started }: OpenTest, verdict: Verdict, at: f64, memory_bytes: u64) {
+    fn close(&mut self, OpenTest { run, started, .. }: OpenTest, verdict: Verdict, at: f64, memory_bytes: u64) {
         if self.tests.len() < MOST_TESTS || verdict != Verdict::Pass && self.tests.len() < 2 * MOST_TESTS {
             let growth_bytes = memory_bytes as i64 - run.memory_bytes as i64;
             self.tests.push(TestRun { verdict, seconds: at - started, memory_bytes, growth_bytes, ..run });
         }
+    }
+
+    /// The process that is in a test, and when its present phase began.
+    pub fn runner_of(&self, test: &str) -> Option<(Pid, f64)> {
+        let (&pid, open) = self
+            .open_tests
+            .iter()
+            .filter(|(_, open)| open.run.id == test)
+            .max_by(|a, b| a.1.started.total_cmp(&b.1.started))?;
+        Some((pid, open.phase_began))
+    }
+
+    /// Of the tests that the plugin has listed in the channel, one to a line, those that have not begun.
+    pub fn unrun_tests(&self, channel: &Channel) -> Vec<String> {
+        let listed =
+            self.has_heard.then(|| hangdog_sys::proc::read_text(channel.folder().join("collected.tests"))).flatten();
+        let is_unrun = |test: &&str| {
+            self.begun_tests.len() < MOST_BEGUN && !self.begun_tests.contains(&hangdog_probe::digest(test))
+        };
+        listed.unwrap_or_default().lines().filter(is_unrun).take(MOST_TESTS).map(str::to_owned).collect()
     }
 
     /// Gives the trial's verdict to the test that it struck in.

@@ -1,7 +1,7 @@
 //! The keeper: a small subreaper above the job, reused from trial to trial.
 //!
 //! As the job's ancestor it may read the job's stacks under Yama, and orphans fall to it. It ends the whole tree as
-//! soon as its supervisor is gone, however that went.
+//! soon as its supervisor is gone, however that went. Only the keeper of `watch` leaves its job running then.
 
 mod alarms;
 mod attempt;
@@ -25,14 +25,14 @@ use exits::Connector;
 use hangdog_model::Pid;
 use hangdog_sys::frames::receive;
 use hangdog_sys::helper::Role;
-use hangdog_sys::proc;
 use hangdog_sys::signals::{self, Signals};
+use hangdog_sys::{heritage, proc};
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
 /// The keeper's ties to the world above it.
@@ -45,6 +45,10 @@ struct SupervisorPipe {
     is_terminated: bool,
     /// Slurm has started this keeper, and may take its node away.
     is_away: bool,
+    /// It is in the process group of a watched job, whose signals are not meant for it.
+    ignores_signals: bool,
+    /// SIGCONT has come, so this process may have been stopped for any time.
+    was_continued: bool,
 }
 
 impl SupervisorPipe {
@@ -59,8 +63,10 @@ impl SupervisorPipe {
         let mut ready = signals::wait_readable(&fds, seconds);
         let own = ready.split_off(others.len());
         if own[0] {
-            self.is_terminated |=
-                self.signals.take().iter().any(|&signal| ![0, libc::SIGCHLD, libc::SIGXFSZ].contains(&signal));
+            let caught = self.signals.take();
+            self.was_continued |= caught.contains(&libc::SIGCONT);
+            self.is_terminated |= !self.ignores_signals
+                && caught.iter().any(|&signal| ![0, libc::SIGCHLD, libc::SIGXFSZ].contains(&signal));
         }
         let request = (own.get(1) == Some(&true)).then(|| receive(&mut self.requests));
         self.is_alone |= matches!(request, Some(Err(_)));
@@ -89,6 +95,8 @@ pub fn serve(role: Role) -> io::Result<u8> {
         is_alone: false,
         is_terminated: false,
         is_away: role != Role::Keeper,
+        ignores_signals: false,
+        was_continued: false,
     };
     if supervisor.is_away {
         remote::greet(&mut supervisor.replies)?;
@@ -138,6 +146,34 @@ pub fn serve(role: Role) -> io::Result<u8> {
     if !has_survivors {
         sweep::end_descendants();
     }
+    Ok(0)
+}
+
+/// Serves the one job of `watch` over the socket with this number, and gives the exit status.
+pub fn accompany(line: RawFd) -> io::Result<u8> {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let line = File::from(heritage::take_over(line)?);
+    let mut supervisor = SupervisorPipe {
+        requests: line.try_clone()?,
+        replies: line,
+        signals: Signals::catch(&signals::catchable())?.with_stops_of_children(),
+        is_alone: false,
+        is_terminated: false,
+        is_away: false,
+        ignores_signals: true,
+        was_continued: false,
+    };
+    let Request::Trial(spec) = receive(&mut supervisor.requests)? else { return Ok(0) };
+    let (fleet, devices) = (Arc::new(Fleet::default()), Devices::default());
+    match Channel::create().and_then(Channel::with_mortal_beat_pipe) {
+        Ok(channel) => {
+            let connector = Connector::open();
+            attempt::run(&spec, &mut supervisor, &channel, connector.as_ref(), &fleet, &devices, &mut OnceCell::new());
+        }
+        Err(error) => supervisor.send(&Reply::Exhausted(format!("no temporary folder could be made: {error}"))),
+    }
+    fleet.close();
+    devices.close();
     Ok(0)
 }
 

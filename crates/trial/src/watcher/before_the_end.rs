@@ -1,6 +1,6 @@
 //! The looks that are taken because somebody else may be about to end the job.
 
-use super::{Event, LAST_LOOK, Watcher};
+use super::{Event, LAST_LOOK, Told, Watcher};
 use crate::clock;
 use crate::examiner::Subject;
 use crate::job_state::Urgent;
@@ -19,6 +19,7 @@ const GLANCING_SECONDS: f64 = 1.0;
 const GLANCING_SHARE: f64 = 0.001;
 /// Any shorter stall is one of the pauses that every job has.
 const SHORTEST_STALL_SECONDS: f64 = 1.0;
+const WHILE_HUNG_SECONDS: f64 = 10.0;
 const AFTER_FAILURE: Depth = Depth { call_seconds: 0.0, most_seconds: 0.0, ..LAST_LOOK };
 const AFTER_TIMEOUT: Depth = Depth { call_seconds: 0.3, most_seconds: 0.5, ..LAST_LOOK };
 const INTERRUPTION: Depth = Depth { call_seconds: 0.4, most_seconds: 1.3, ..LAST_LOOK };
@@ -31,7 +32,10 @@ impl Watcher<'_> {
         let before_deadline = state.seen.looks.deadline.map(|(at, seconds)| at - LEAD_SECONDS.min(seconds / 2.0));
         let is_ahead =
             |at: &f64| *at > last_look.max(state.seen.watch.last_progress()) && !self.settings.patience.is_endless();
-        state.seen.watch.due_at(limits).min(before_deadline.filter(is_ahead).unwrap_or(f64::INFINITY))
+        // A hung job that is left running is looked at often, so that its recovery is soon told.
+        let again =
+            if self.told == Told::Hung { state.seen.watch.last_look() + WHILE_HUNG_SECONDS } else { f64::INFINITY };
+        state.seen.watch.due_at(limits).min(again).min(before_deadline.filter(is_ahead).unwrap_or(f64::INFINITY))
     }
 
     /// Keeps the last stall up to date between examinations, from the counters of a tick.
@@ -63,7 +67,8 @@ impl Watcher<'_> {
         };
         let is_ours = matches!(self.settings.subject, Subject::OwnJob) && !self.settings.patience.is_endless();
         let can_afford = self.glancing_seconds < GLANCING_SECONDS + GLANCING_SHARE * now;
-        if !is_ours || is_suspicious || !can_afford || self.settings.fleet.is_active() {
+        if !is_ours || self.settings.vigil.is_some() || is_suspicious || !can_afford || self.settings.fleet.is_active()
+        {
             return;
         }
         let since = last.as_ref().map_or(-1.0, |scene| scene.at_seconds);

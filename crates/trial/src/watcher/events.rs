@@ -2,7 +2,7 @@
 
 use super::{WatchSettings, Watcher};
 use crate::job_state::Shared;
-use hangdog_model::{Finding, Scene};
+use hangdog_model::{Finding, Note, Scene};
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -24,6 +24,8 @@ pub enum Event {
     OutOfTime(Finding, Scene),
     /// What the job was doing when hangdog was signalled.
     Interrupted(Finding, Scene),
+    /// A watched job has slowed down or has a straggler. With `false`, it no longer has.
+    Pace(Note, bool),
     /// hangdog's own code has panicked with these words, which has cost one look.
     Fault(String),
 }

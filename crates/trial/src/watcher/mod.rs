@@ -6,6 +6,7 @@
 mod before_the_end;
 mod events;
 mod log;
+mod service;
 
 pub use events::{Event, Policy, watch};
 
@@ -15,7 +16,7 @@ use crate::cluster::Fleet;
 use crate::devices::Devices;
 use crate::examiner::{Examiner, Subject};
 use crate::job_state::Shared;
-use crate::protocol::Judging;
+use crate::protocol::{Judging, Vigil};
 use crate::wire::{Depth, Question};
 use hangdog_judge::hindsight::SeenStall;
 use hangdog_judge::{Assessment, Limits, Patience, Ruling, Stall, Stay, explain_slowness, hosts};
@@ -35,6 +36,8 @@ const EAGER_TICK_SECONDS: f64 = 0.05;
 /// A stall is shown with its stacks once it has lasted this long, unless it is about to be called a hang.
 const SHOWN_AFTER_SECONDS: f64 = 15.0;
 const SOON_SECONDS: f64 = 5.0;
+const FRESH_MARK_SECONDS: f64 = 2.0;
+const LAZY_TICK_SECONDS: f64 = 10.0;
 
 /// Makes the first examination fail, so that the recovery can be tested.
 static FAILS_ONCE: LazyLock<AtomicBool> = LazyLock::new(|| std::env::var_os("HANGDOG_BREAK_WATCHER").is_some().into());
@@ -48,13 +51,14 @@ pub struct WatchSettings {
     pub channel: Option<PathBuf>,
     pub fleet: Arc<Fleet>,
     pub devices: Devices,
+    pub vigil: Option<Vigil>,
 }
 
 impl WatchSettings {
     /// The settings for watching on this host alone, with no timeout.
     pub fn of(subject: Subject, patience: Patience) -> WatchSettings {
         let (judging, fleet, devices) = Default::default();
-        WatchSettings { subject, patience, timeout_seconds: None, judging, channel: None, fleet, devices }
+        WatchSettings { subject, patience, timeout_seconds: None, judging, channel: None, fleet, devices, vigil: None }
     }
 }
 
@@ -89,6 +93,7 @@ struct Watcher<'a> {
     /// The processor time that glances at timed waits have cost.
     glancing_seconds: f64,
     stay: Stay,
+    last_tick: f64,
 }
 
 impl<'a> Watcher<'a> {
@@ -110,6 +115,7 @@ impl<'a> Watcher<'a> {
             sleepers: Vec::new(),
             glancing_seconds: 0.0,
             stay: Stay::default(),
+            last_tick: 0.0,
         }
     }
 
@@ -140,12 +146,23 @@ impl<'a> Watcher<'a> {
 
     fn limits(&self) -> Limits {
         let state = self.shared.state();
-        let limits = self.settings.patience.limits(state.said.running_tests.values().map(String::as_str));
+        let mut limits = self.settings.patience.limits(state.said.running_tests.values().map(String::as_str));
+        if self.settings.vigil.is_some() && self.settings.patience.given().is_none() {
+            limits =
+                state.said.rhythm.tighten(limits, state.seen.watch.last_progress(), state.seen.watch.longest_stall);
+        }
         limits.within_own_timeout(state.seen.looks.timeout_seconds().filter(|_| !self.settings.patience.is_endless()))
     }
 
     /// Says whether the next tick should come soon.
     fn tick(&mut self) -> bool {
+        let (now, last_mark) = (self.shared.now(), self.shared.state().said.last_mark);
+        // While a watched job marks its progress, its counters are of little use.
+        let is_plain_to_see = self.settings.vigil.is_some() && last_mark > 0.0 && now - last_mark < FRESH_MARK_SECONDS;
+        if is_plain_to_see && now - self.last_tick < LAZY_TICK_SECONDS {
+            return false;
+        }
+        self.last_tick = now;
         self.examiner.tick();
         self.settings.fleet.follow_clients(&self.examiner.reader, false)
     }
@@ -165,6 +182,7 @@ impl<'a> Watcher<'a> {
             return false;
         }
         state.seen.looks.close_stall(last_mark);
+        state.seen.is_idle = false;
         drop(state);
         self.forget();
         self.stay = Stay::default();
@@ -173,6 +191,9 @@ impl<'a> Watcher<'a> {
 
     /// Goes on until the job is over, its time is up, or the policy has had enough.
     fn run(&mut self) {
+        if self.settings.vigil.is_some_and(|vigil| vigil.is_service) {
+            return self.watch_service();
+        }
         while !self.is_done && !self.shared.state().is_over {
             let timeout =
                 self.settings.timeout_seconds.unwrap_or(f64::INFINITY) + self.shared.state().stalled_seconds();
@@ -296,7 +317,9 @@ impl<'a> Watcher<'a> {
         }
         let scene = scene.map(Arc::new);
         let case = scene.as_ref().map(|scene| self.examiner.case(scene));
-        let stalled = case.as_ref().and_then(|case| match case.assess() {
+        let is_idle = self.settings.vigil.is_some() && case.as_ref().is_some_and(|case| case.awaits_input());
+        self.shared.state().seen.is_idle = is_idle;
+        let stalled = case.as_ref().filter(|_| !is_idle).and_then(|case| match case.assess() {
             Assessment::Stalled(stall) if !self.settings.fleet.is_suspended() => Some((stall, case.diagnose())),
             _ => None,
         });
@@ -304,7 +327,10 @@ impl<'a> Watcher<'a> {
             return self.weigh(stall, finding, scene, began, limits);
         }
         self.log.acquittal(began, case.as_ref());
-        let notice = case.as_ref().and_then(|case| self.stay.notice(case, began, limits));
+        let notice = case
+            .as_ref()
+            .filter(|_| self.settings.vigil.is_none())
+            .and_then(|case| self.stay.notice(case, began, limits));
         let has_left_device_wait = case.is_some_and(|case| case.has_left_device_wait());
         self.forget();
         if let Some(notice) = notice {

@@ -1,7 +1,7 @@
 //! One job on both nodes. Their pids collide, and their clocks are a day apart.
 
 use super::{Cluster, assert_blames, hangdog_in, side_by_side};
-use crate::support::{Finished, Scratch, build_for, signal, wait_for, wait_until};
+use crate::support::{Finished, HANGDOG, Scratch, build_for, jobs, signal, wait_for, wait_until};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -117,6 +117,38 @@ fn mpirun_in_an_allocation_has_its_mismatch_named_on_the_second_node() {
         &|| drop(cluster.passes(&format!("{SALLOC} {}", job("last_sleeps")))),
     ]);
     cluster.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root, Slurm, sshd and Open MPI"]
+fn messages_are_matched_across_hosts_over_ssh_and_in_an_allocation() {
+    let (cluster, built) = (Cluster::start(), Scratch::new());
+    build_for(&built, "openmpi ./messages", "-g");
+    let job = format!("{} wrong_tag", built.path("messages").display());
+    let tells = |line: String| {
+        let finding = cluster.finding(&line, 3);
+        assert_eq!(finding["certainty"], "proven", "{finding:#}");
+        assert!(finding["summary"].as_str().unwrap().contains("which sent tag 41"), "{finding:#}");
+    };
+    side_by_side(&[&|| tells(format!("{RUN} --hosts n1,n2 -- {MPIRUN} --host n1,n2 {job}")), &|| {
+        tells(format!("{SALLOC} {RUN} -- {MPIRUN} {job}"))
+    }]);
+    cluster.assert_nothing_is_left();
+}
+
+#[test]
+#[ignore = "needs root, Slurm and sshd"]
+fn watch_before_srun_passes_the_status_on_and_has_a_hung_job_requeued() {
+    let (cluster, scratch) = (Cluster::start(), Scratch::new());
+    cluster.run(&scratch, &format!("{SALLOC} HANGDOG watch -- {SRUN} sh -c 'exit 75'")).exits(75);
+
+    let hook = "--on-hang 'scontrol requeue $SLURM_JOB_ID'";
+    let job = format!("{SRUN} {ACROSS} second_is_stuck").replace("JOBS", jobs().to_str().unwrap());
+    scratch.write("job.sh", format!("#!/bin/sh\nexec {HANGDOG} watch --patience 1s {hook} -- {job}\n"));
+    cluster.run(&scratch, "sbatch --quiet --requeue -N2 --open-mode append -o said job.sh").exits(0);
+    wait_until("the job to be requeued", || cluster.ask("scontrol show job").contains("Restarts=1"));
+    wait_until("the diagnosis", || scratch.read("said").contains("rank 1 on n2"));
+    assert_blames(&scratch.trials()[0]["finding"], SECOND, ("across.py", "# is stuck"));
 }
 
 #[test]

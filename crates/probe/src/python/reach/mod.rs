@@ -28,6 +28,7 @@ pub enum Obstacle {
     /// Native code or `eval`, whose state and effects are hidden.
     Opaque(String),
     Outside(String),
+    Files,
     Wakes(&'static str),
     TooLarge,
     /// The memory changed while it was read.
@@ -40,6 +41,7 @@ impl std::fmt::Display for Obstacle {
             Obstacle::Clock(name) => write!(f, "it uses {name}, which changes by itself"),
             Obstacle::Opaque(name) => write!(f, "it uses {name}, which cannot be seen into"),
             Obstacle::Outside(name) => write!(f, "it uses {name}, which can act on other processes"),
+            Obstacle::Files => f.write_str("it uses a file, which can act on other processes"),
             Obstacle::Wakes(name) => write!(f, "it uses {name}, which can wake a task"),
             Obstacle::TooLarge => f.write_str("it uses too much to compare"),
             Obstacle::Unreadable => f.write_str("its objects could not be read"),
@@ -270,7 +272,7 @@ impl<'a> Reach<'a> {
             self.meet(Obstacle::Wakes(method));
         }
         if self.is_task && self.purpose == Purpose::Laps && self.footprint.has_files {
-            self.meet(Obstacle::Outside("a file".to_owned()));
+            self.meet(Obstacle::Files);
         }
         self.obstacle.clone().map_or(Ok(self.digest.finish()), Err)
     }

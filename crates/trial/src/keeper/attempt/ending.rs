@@ -179,6 +179,7 @@ impl Attempt<'_> {
             disturbed: self.was_paused,
             finding,
             notes,
+            unrun_tests: if verdict == Verdict::Pass { Vec::new() } else { self.marks.unrun_tests(self.channel) },
             tests: std::mem::take(&mut self.marks.tests),
             ..Trial::default()
         };

@@ -1,20 +1,22 @@
-//! The policy of `run` and the searches: the first verdict ends the watching, and all else is passed on.
+//! Runs the watcher beside a trial. Under `run` and the searches its first verdict ends the watching.
 
 use super::Attempt;
 use crate::examiner::Subject;
-use crate::protocol::Reply;
+use crate::protocol::{News, Reply};
 use crate::watcher::{self, Event, WatchSettings};
 use hangdog_model::{Finding, Note, NoteKind, Scene};
 use hangdog_sys::signals;
 use std::io;
 use std::ops::ControlFlow::{Break, Continue};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
 #[derive(Default)]
 pub(super) struct Watching {
     thread: Option<JoinHandle<io::Result<()>>>,
     events: Option<Receiver<Event>>,
+    /// For other threads that have something to tell.
+    pub sender: Option<Sender<Event>>,
     pub verdict: Option<(Finding, Scene)>,
     /// What the look after a signal to hangdog has found.
     pub interruption: Option<(Finding, Scene)>,
@@ -44,10 +46,13 @@ impl Attempt<'_> {
             devices: self.devices.clone(),
             fleet: self.fleet.clone(),
             channel: Some(self.channel.folder().to_owned()),
+            vigil: self.spec.vigil,
         };
         let (sender, events) = mpsc::channel();
+        self.watching.sender = Some(sender.clone());
+        let goes_on = self.spec.vigil.is_some();
         let mut policy = move |event| {
-            let flow = if matches!(event, Event::Hung(..)) { Break(()) } else { Continue(()) };
+            let flow = if matches!(event, Event::Hung(..)) && !goes_on { Break(()) } else { Continue(()) };
             let _ = sender.send(event);
             signals::wake();
             flow
@@ -80,7 +85,13 @@ impl Attempt<'_> {
                         format!("hangdog's watcher failed and was started again, which is a bug in hangdog: {words}");
                     watching.fault.get_or_insert(Note::new(NoteKind::Watcher, summary));
                 }
+                Event::Recovered if self.spec.vigil.is_some() => {
+                    if watching.verdict.take().is_none() && self.vigil.recover() {
+                        self.supervisor.send(&Reply::News(News::Recovered));
+                    }
+                }
                 Event::Recovered => {}
+                Event::Pace(note, lasts) => self.supervisor.send(&Reply::News(News::Pace(note, lasts))),
             }
         }
     }

@@ -159,7 +159,9 @@ def watch_for_long() -> None:
             resident = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids())
             stored = sum(file.stat().st_size for file in Path(".hangdog/latest").iterdir())
             megabytes = resident * os.sysconf("SC_PAGE_SIZE") / 1e6
-            print(f"`watch` after {tenths}00,000 steps and {tenths},000 children: {megabytes:.1f} MB, {stored} B stored")
+            print(
+                f"`watch` after {tenths}00,000 steps and {tenths},000 children: {megabytes:.1f} MB, {stored} B stored"
+            )
 
 
 def cpu_seconds_with_ended(pids: list[int]) -> float:

@@ -1,8 +1,8 @@
 """Lets a suite go on after a test that is stuck in native code, which only the end of its process can end.
 
 pytest forks before it has loaded anything of the user's. The parent stands in for it towards the caller, and the child
-runs the tests and keeps a journal of their reports. If hangdog kills the child, a new one repeats those reports and runs
-the remaining tests. So there is one report of them all.
+runs the tests and keeps a journal of their reports. If hangdog kills the child, a new one repeats those reports and
+runs the remaining tests. So there is one report of them all.
 """
 
 from __future__ import annotations

@@ -156,7 +156,7 @@ impl Signals {
     /// Those that have come since the last call.
     pub fn take(&self) -> Vec<i32> {
         let mut bytes = [0; 512];
-        let count = rustix::io::read(&self.0, &mut bytes).unwrap_or(0);
+        let count = rustix::io::read(self.0, &mut bytes).unwrap_or(0);
         bytes[..count].iter().map(|&byte| i32::from(byte)).collect()
     }
 }

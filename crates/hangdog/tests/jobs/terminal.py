@@ -1,4 +1,4 @@
-"""Types at an interactive shell in a real terminal, in which `hangdog watch` runs a job. The argument is hangdog's path."""
+"""Types at a shell in a real terminal, in which `hangdog watch` runs a job. The argument is hangdog's path."""
 
 import fcntl
 import os

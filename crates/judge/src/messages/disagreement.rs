@@ -38,11 +38,11 @@ fn at_one_number(world: &World, number: u64, made: &[Made]) -> Option<Disagreeme
     let bytes = |it: &Made| it.kind.bytes.filter(|_| compares_sizes);
     let mut sides = Some(grouped(made, |it| (&it.kind.op, it.kind.root, bytes(it)))).filter(|sides| sides.len() > 1)?;
     sides.sort_by_key(|(_, side)| side.len());
-    let told = |((op, root, bytes), side): ((&String, Option<u32>, Option<u64>), Vec<&Made>)| {
+    let told = |(_, side): (_, Vec<&Made>)| {
         let (ledger, kind) = (world.ranks[&side[0].rank].ledger, side[0].kind);
-        let root = root.map(|root| format!(" with root {root}")).unwrap_or_default();
-        let size = bytes.map(|bytes| format!(" for {}", words::counted(bytes, "byte"))).unwrap_or_default();
-        let call = format!("{op} #{number}{root}{size}{}{}", ledger.on(kind.group), ledger.at(kind.site));
+        let root = kind.root.map(|root| format!(" with root {root}")).unwrap_or_default();
+        let size = bytes(side[0]).map(|bytes| format!(" for {}", words::counted(bytes, "byte"))).unwrap_or_default();
+        let call = format!("{} #{number}{root}{size}{}{}", kind.op, ledger.on(kind.group), ledger.at(kind.site));
         (side.iter().map(|it| it.rank).collect(), call)
     };
     Some(Disagreement { sides: sides.into_iter().map(told).collect(), is_pending })

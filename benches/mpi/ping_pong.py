@@ -1,4 +1,4 @@
-"""Measures what recording MPI's calls costs a ping-pong, in time and in memory. Usage: measure.py HANGDOG
+"""Measures what recording MPI's calls costs a ping-pong, in time and in memory. Usage: ping_pong.py HANGDOG
 
 Exits 1 if it is more than 5% slower, or if a rank grows by more than 1% between 1 and 10 million messages.
 """
@@ -15,7 +15,17 @@ from pathlib import Path
 HANGDOG = str(Path(sys.argv[1]).resolve())
 SOURCE = Path(__file__).resolve().with_name("ping_pong.c")
 LAUNCHERS = {
-    "openmpi": "mpirun.openmpi --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader".split(),
+    "openmpi": [
+        "mpirun.openmpi",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "pml",
+        "ob1",
+        "--mca",
+        "btl",
+        "self,vader",
+    ],
     "mpich": ["mpirun.mpich"],
 }
 

@@ -1,17 +1,20 @@
 //! Parses the command line, and says what is wrong with one that does not parse.
 
+use crate::commands::help;
 use crate::commands::{Cli, Command};
 use crate::{arguments, console};
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
-use clap::{Arg, CommandFactory, Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Subcommand};
 use hangdog_sys::error::{Error, Result};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 /// Gives nothing where help or the version was asked for, and has been printed.
 pub fn parse(arguments: &[OsString]) -> Result<Option<Cli>> {
-    let error = match Cli::try_parse_from([OsString::from("hangdog")].iter().chain(arguments)) {
+    let line = [OsString::from("hangdog")].into_iter().chain(arguments.iter().cloned());
+    let matches = help::arrange(Cli::command()).try_get_matches_from(line);
+    let error = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => return Ok(Some(cli)),
         Err(error) => error,
     };

@@ -14,7 +14,9 @@ const EXAMPLES: &str = "Examples:
   hangdog clean --older-than 30d
   hangdog clean --max-size 2G --dry-run
 
-A record that is running, or that you have renamed, is never removed, nor is a file that hangdog did not write.";
+A record that is running, or that you have renamed, is never removed, nor is a file that hangdog did not write.
+
+Exit status: 0, or 2 for a mistake on the command line.";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group = ArgGroup::new("rule").required(true).multiple(true))]

@@ -16,10 +16,15 @@ use std::path::{Path, PathBuf};
 
 const LONGEST_NOTE: usize = 2000;
 
+const EXAMPLES: &str = "Examples:
+  hangdog inspect 12345
+  hangdog inspect --slurm-job 81234
+  hangdog inspect --dumps /tmp/nccl_traces
+
+Exit status: 3 hung, 4 still working, 2 no such process or job. With --dumps: 1 crashed, 4 cannot tell, 0 nothing amiss.";
+
 #[derive(Args)]
-#[command(
-    after_help = "Exit status: 3 hung, 4 still working, 2 no such process or job. With --dumps: 1 crashed, 4 cannot tell, 0 nothing amiss."
-)]
+#[command(after_help = EXAMPLES)]
 pub struct Options {
     /// The job's topmost process, such as torchrun, mpirun or pytest
     #[arg(value_parser = clap::value_parser!(Pid).range(1..), required_unless_present_any = ["slurm_job", "dumps"])]

@@ -10,7 +10,13 @@ use hangdog_runner::reading;
 use hangdog_sys::error::Result;
 use std::path::{Path, PathBuf};
 
+const EXAMPLES: &str = "Example:
+  hangdog list -n 5
+
+Exit status: 0, whatever the records hold.";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Options {
     /// Show only the newest N
     #[arg(short = 'n', long, value_name = "N")]

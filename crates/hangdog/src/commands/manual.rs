@@ -1,6 +1,6 @@
 //! `hangdog completions` and `hangdog man`, both made from the command line's own description.
 
-use super::Cli;
+use super::{Cli, help};
 use crate::console;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
@@ -12,11 +12,15 @@ use std::path::PathBuf;
 const COMPLETIONS: &str = "Examples:
   hangdog completions bash > ~/.local/share/bash-completion/completions/hangdog
   hangdog completions zsh > ~/.zfunc/_hangdog
-  hangdog completions fish > ~/.config/fish/completions/hangdog.fish";
+  hangdog completions fish > ~/.config/fish/completions/hangdog.fish
+
+Exit status: 0, or 2 for an unknown shell.";
 
 const MAN: &str = "Examples:
   hangdog man run | man -l -
-  hangdog man --install ~/.local/share/man/man1";
+  hangdog man --install ~/.local/share/man/man1
+
+Exit status: 0, or 2 for an unknown command or a folder that cannot be written to.";
 
 #[derive(Args)]
 #[command(after_help = COMPLETIONS)]
@@ -43,7 +47,7 @@ pub fn completions(options: &CompletionsOptions) -> Result<u8> {
 }
 
 pub fn man(options: &ManOptions) -> Result<u8> {
-    let mut program = Cli::command().disable_help_subcommand(true);
+    let mut program = help::arrange(Cli::command()).disable_help_subcommand(true);
     if let Some(folder) = &options.install {
         let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(program, folder));
         return written.map(|()| exit_code::OK).map_err(|error| Error::cannot("write in", folder, error));

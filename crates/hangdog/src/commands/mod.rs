@@ -2,6 +2,7 @@
 
 mod clean;
 mod doctor;
+pub mod help;
 mod inspect;
 mod link;
 mod list;
@@ -19,14 +20,25 @@ use hangdog_runner::Invocation;
 use hangdog_sys::error::{Error, Result};
 use hangdog_sys::helper::Assignment;
 
+const EXAMPLES: &str = "Examples:
+  hangdog run -- torchrun --nproc-per-node 8 train.py
+  hangdog inspect 12345";
+
 /// Catches, explains and corners intermittent hangs and races in multi-rank jobs.
 #[derive(Parser)]
-#[command(name = "hangdog", version, args_override_self = true, max_term_width = 110)]
+#[command(name = "hangdog", version, args_override_self = true, max_term_width = 110, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     /// When to use colour
-    #[arg(long, global = true, value_name = "WHEN", default_value = "auto", display_order = 900)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "WHEN",
+        default_value = "auto",
+        display_order = 900,
+        hide_short_help = true
+    )]
     pub color: ColorChoice,
     #[command(flatten)]
     _profile: crate::options::ProfileOptions,
@@ -60,7 +72,7 @@ pub enum Command {
     Completions(manual::CompletionsOptions),
     /// Print or install the manual pages
     Man(manual::ManOptions),
-    /// Stand above one rank that srun or ssh starts, so that its stacks can be read under Yama
+    /// Run one rank of a cluster job, on hosts where only a parent may read stacks
     Rank(rank::Options),
 }
 

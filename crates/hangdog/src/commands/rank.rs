@@ -6,7 +6,7 @@ use hangdog_sys::error::{Error, Result};
 use std::ffi::OsString;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  hangdog run -- srun hangdog rank -- python train.py\n\nIt ends as CMD does.")]
+#[command(after_help = "Example:\n  hangdog run -- srun hangdog rank -- python train.py\n\nExit status: that of CMD.")]
 pub struct Options {
     /// What srun or ssh would otherwise start
     #[arg(value_name = "CMD", required = true, last = true)]

@@ -15,7 +15,9 @@ const EXAMPLES: &str = "Examples:
   hangdog report
   hangdog report --format markdown | gh issue create --title 'Hang in all_reduce' --body-file -
   hangdog report --format junit > junit.xml
-  hangdog report --all --format html > nightly.html";
+  hangdog report --all --format html > nightly.html
+
+Exit status: 0 whatever the record holds, or 2 if there is no such record.";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {

@@ -86,7 +86,10 @@ impl JudgingOptions {
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct TrialOptions {
-    /// How long the job may show no progress before a hang is called [default: learned]
+    /// How long the job may show no progress before a hang is called [default: 30s if proven, 5m if suspected]
+    ///
+    /// A wait for a device or a peer that cannot be seen is given up to 4h. Once trials have passed, each of these limits
+    /// shrinks to three times the job's longest pause. A job that is seen at work is never called hung.
     #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Judging")]
     pub patience: Option<f64>,
     /// End a trial that is still working after this long, as `slow` [default: never]
@@ -104,7 +107,7 @@ pub struct TrialOptions {
     #[arg(long, value_name = "WHEN", help_heading = "Judging")]
     pub mpi: Option<When>,
     /// Give the job a terminal for its output, so that it does not buffer it
-    #[arg(long, help_heading = "Judging")]
+    #[arg(long, help_heading = "Job")]
     pub pty: bool,
 
     /// Run once, before the first trial
@@ -221,16 +224,16 @@ pub struct ChaosOption {
 #[command(next_help_heading = "Profile", next_display_order = 800)]
 pub struct ProfileOptions {
     /// Take flags and the job from [profile.NAME] in hangdog.toml; those given here win
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
     profile: Option<String>,
     /// The file of profiles [default: hangdog.toml, here or above]
-    #[arg(long, global = true, value_name = "FILE", requires = "profile")]
+    #[arg(long, global = true, value_name = "FILE", requires = "profile", hide_short_help = true)]
     config: Option<PathBuf>,
     /// Leave out a key of the profile
-    #[arg(long, global = true, value_name = "KEY", requires = "profile")]
+    #[arg(long, global = true, value_name = "KEY", requires = "profile", hide_short_help = true)]
     unset: Vec<String>,
     /// Print the command that the profile stands for, and run nothing
-    #[arg(long, global = true, requires = "profile")]
+    #[arg(long, global = true, requires = "profile", hide_short_help = true)]
     print_command: bool,
 }
 

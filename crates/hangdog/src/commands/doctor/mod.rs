@@ -2,6 +2,7 @@
 
 mod devices;
 mod libraries;
+mod torch;
 mod watching;
 
 use crate::console;
@@ -18,8 +19,13 @@ use std::time::{Duration, Instant};
 /// For all the checks, which run side by side. A library can block as it loads, and so can a file system.
 const DEADLINE: Duration = Duration::from_secs(20);
 
+const EXAMPLES: &str = "Example:
+  hangdog doctor --python .venv/bin/python
+
+Exit status: 0, or 1 if something is broken that every run needs.";
+
 #[derive(Args)]
-#[command(after_help = "Exit status: 0, or 1 if something is broken that every run needs.")]
+#[command(after_help = EXAMPLES)]
 pub struct Options {
     /// The interpreter that jobs use
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
@@ -67,12 +73,14 @@ fn records(dir: &Path) -> Seen {
 
 fn check_all(options: &Options) -> Vec<Check> {
     let (python, dir) = (options.python.clone(), options.dir.clone());
-    let checks: [(&str, Look); 10] = [
+    let same_python = python.clone();
+    let checks: [(&str, Look); 11] = [
         ("records", Box::new(move || records(&dir))),
         ("ptrace", Box::new(watching::ptrace)),
         ("inspect", Box::new(watching::inspect)),
         ("cgroups", Box::new(watching::cgroups)),
         ("python", Box::new(move || watching::python(&python))),
+        ("torch", Box::new(move || torch::recorder_and_nccl(&same_python))),
         ("git", Box::new(libraries::git)),
         ("mpi", Box::new(libraries::mpi)),
         ("rdma", Box::new(libraries::rdma)),

@@ -16,25 +16,25 @@ const BISECT: &str = "Examples:
   hangdog bisect --good v1.4 --bad main --build 'make -j' -- ./build/soak
   hangdog bisect --good v1.4 --match hang --activate 'pip install -e .' --copy repro.py -- python repro.py
 
-Exit status: 0 found or range, 4 no-change, not-reproduced or inconclusive.";
+Exit status: 0 found or range, 4 no-change, not-reproduced or inconclusive, 2 usage, 70 hangdog or a hook failed.";
 
 const ISOLATE: &str = "Examples:
   hangdog isolate --factor fidelity=lofi,hifi --factor accumulate=16,32 -- python test.py {fidelity} {accumulate}
   hangdog isolate --factor NCCL_ALGO=Ring,Tree --factor NCCL_PROTO=LL,Simple --failing NCCL_ALGO=Tree -- ./train
 
-Exit status: 0 found, 4 no-change, not-reproduced or inconclusive.";
+Exit status: 0 found, 4 no-change, not-reproduced or inconclusive, 2 usage, 70 hangdog or a hook failed.";
 
 const SHRINK: &str = "Examples:
   hangdog shrink --items ops.txt -- python run_ops.py {items}
   hangdog shrink --pytest -- pytest tests/ccl
 
-Exit status: 0 found, 4 no-change, not-reproduced or inconclusive.";
+Exit status: 0 found, 4 no-change, not-reproduced or inconclusive, 2 usage, 70 hangdog or a hook failed.";
 
 const VERIFY: &str = "Examples:
   hangdog verify --before main --after my-fix --build make --below 1% -- ./build/soak
   hangdog verify --before-env SLOW_MATMUL=0 --after-env SLOW_MATMUL=1 -- pytest tests/demo
 
-Exit status: 0 fixed, 1 improved or not-fixed, 4 not-reproduced or inconclusive.";
+Exit status: 0 fixed, 1 improved or not-fixed, 4 not-reproduced or inconclusive, 2 usage, 70 hangdog or a hook failed.";
 
 const HUNT: &str = "Examples:
   hangdog hunt --for 8h --good v1.4 --build 'make -j' -- mpirun -n 4 build/soak
@@ -42,7 +42,7 @@ const HUNT: &str = "Examples:
   hangdog hunt --items ops.txt --chaos=none -- python run_ops.py {items}
 
 A rare failure is made more frequent with chaos, unless --chaos=none is given.
-Exit status, as for run: 0 nothing failed, 1 fail or crash, 3 hang, 4 slow.";
+Exit status, as for run: 0 nothing failed, 1 fail or crash, 3 hang, 4 slow, 2 usage, 70 hangdog or a hook failed.";
 
 #[derive(Args)]
 pub struct Options<Own: Args> {

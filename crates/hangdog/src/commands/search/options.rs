@@ -69,7 +69,7 @@ pub struct BisectOptions {
     /// A commit with the failure
     #[arg(long, value_name = "REV", default_value = "HEAD")]
     bad: String,
-    /// Treats each merged branch as one change
+    /// Treat each merged branch as one change
     #[arg(long)]
     first_parent: bool,
     #[command(flatten)]
@@ -93,7 +93,7 @@ pub struct IsolateOptions {
     /// Levels that are known to fail. A factor left out is at its first level
     #[arg(long, value_name = "NAME=A,NAME=B,...")]
     failing: Option<String>,
-    /// Runs whenever the next trial has other levels, such as to set a clock
+    /// Run whenever the next trial has other levels, such as to set a clock
     #[arg(long, value_name = "SH")]
     activate: Option<String>,
 }
@@ -183,7 +183,7 @@ pub struct HuntOptions {
     /// A commit with the failure [default: HEAD]
     #[arg(long, value_name = "REV", requires = "good")]
     bad: Option<String>,
-    /// Treats each merged branch as one change
+    /// Treat each merged branch as one change
     #[arg(long, requires = "good")]
     first_parent: bool,
     #[command(flatten)]
@@ -210,28 +210,28 @@ impl From<HuntOptions> for HuntSettings {
 #[derive(Args)]
 #[command(next_help_heading = "Building")]
 pub struct BuildOptions {
-    /// Builds a checked-out commit. If it fails, the commit cannot be tested
+    /// Build a checked-out commit. If it fails, the commit cannot be tested
     #[arg(long, value_name = "SH")]
     build: Option<String>,
-    /// Runs whenever the next trial is of another commit or side, such as `pip install -e .`
+    /// Run whenever the next trial is of another commit or side, such as `pip install -e .`
     #[arg(long, value_name = "SH")]
     activate: Option<String>,
     /// How long --build and --activate may take
     #[arg(long, value_name = "DUR", default_value = "6h", value_parser = units::duration)]
     build_timeout: f64,
-    /// Copies a file or folder, such as an untracked reproducer, to the same place in each tree
+    /// Copy a file or folder, such as an untracked reproducer, to the same place in each tree
     #[arg(long, value_name = "PATH")]
     copy: Vec<PathBuf>,
-    /// Applies a patch file, or the change that a commit made, to each commit that it fits
+    /// Apply a patch file, or the change that a commit made, to each commit that it fits
     #[arg(long, value_name = "FILE|REV")]
     patch: Vec<PathBuf>,
     /// How many built trees to keep
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(2..=64))]
     keep_builds: u8,
-    /// Leaves the products of the last build in a tree for the next, which must then rebuild all that changed
+    /// Leave the products of the last build in a tree for the next, which must then rebuild all that changed
     #[arg(long)]
     incremental: bool,
-    /// Switches your own checkout, which must be clean, and puts it back afterwards
+    /// Switch your own checkout, which must be clean, and put it back afterwards
     #[arg(long, conflicts_with_all = ["keep_builds", "incremental"])]
     in_place: bool,
 }

@@ -218,7 +218,10 @@ impl<'a> ClassifiedScene<'a> {
     fn grace(&self, process: &Process, thread: &Thread) -> f64 {
         let (activity, parent) = (self.activity(thread.tid), self.cast.by_pid.get(&process.parent));
         let heeds_alarm = activity == Activity::Stopped || activity.is_waiting() && activity != Activity::Listening;
-        if heeds_alarm && threads::may_get_alarm(process, thread) && !threads::stays_in_call(thread) {
+        // A signal's handler does not end a library's call, but another thread may.
+        let can_be_freed =
+            !threads::stays_in_call(thread) || process.threads.iter().any(|it| threads::awaits_timer(process, it));
+        if heeds_alarm && threads::may_get_alarm(process, thread) && can_be_freed {
             return SHORT_TIMEOUT_SECONDS;
         }
         if let Some(seconds) = threads::lap_of_tasks(thread) {

@@ -64,6 +64,11 @@ pub fn may_get_alarm(process: &Process, thread: &Thread) -> bool {
         && wait_kind(thread) != Some(WaitKind::Child)
 }
 
+/// Whether a thread waits as the C library does for a timer that is to start a thread.
+pub fn awaits_timer(process: &Process, thread: &Thread) -> bool {
+    process.has_timer && wait_kind(thread) == Some(WaitKind::Signal)
+}
+
 /// When a thread's timed wait runs out, on the trial's clock. A sleep is no such wait: running out is all that it can do.
 pub fn expiry(thread: &Thread, seen_at: f64) -> Option<f64> {
     let wait = thread.wait.as_ref().filter(|wait| wait.on != WaitKind::Sleep && thread.sleeps == 0)?;

@@ -77,7 +77,7 @@ pub const WAKING_METHODS: [&str; 9] = [
 pub const TIMES_OF_A_LOG_RECORD: [&str; 3] = ["created", "relativeCreated", "msecs"];
 
 /// The ways in which code comes to be called although no loop names it.
-pub const HOOKS: [&str; 10] = [
+pub const HOOKS: [&str; 11] = [
     "settrace",
     "setprofile",
     "sys.monitoring",
@@ -86,6 +86,7 @@ pub const HOOKS: [&str; 10] = [
     "threading.excepthook",
     "weakref.finalize",
     "setLogRecordFactory",
+    "def __del__",
     "def service_actions",
     "def handle_timeout",
 ];

@@ -107,3 +107,32 @@ fn a_side_thread_that_computes_what_a_rank_awaits() {
 fn torch_ranks_with_a_straggler() {
     passes(&format!("{TORCHRUN} --nproc-per-node 2 JOBS/distributed.py trains"));
 }
+
+#[test]
+fn a_side_thread_whose_garbage_brings_on_a_finaliser() {
+    let scratch = Scratch::new();
+    let job = "import gc, threading, time\n\
+        freed = threading.Event()\n\
+        class Knot:\n def __init__(self): self.own = self\n\
+        class Last(Knot):\n def __del__(self): freed.set()\n\
+        def litter():\n while True: Knot(); time.sleep(0.01)\n\
+        threading.Thread(target=litter, daemon=True).start()\n\
+        gc.set_threshold(500); gc.collect(); Last(); freed.wait()\n";
+    scratch.write("job.py", job);
+    scratch.run("run --patience 500ms -- python3 job.py").exits(0);
+    scratch.assert_examined();
+}
+
+#[test]
+fn a_socket_lingers_for_as_long_as_it_was_told_to() {
+    let scratch = Scratch::new();
+    let job = "import socket, struct, time\n\
+        server = socket.create_server(('127.0.0.1', 0))\n\
+        client = socket.create_connection(server.getsockname())\n\
+        client.send(bytes(1 << 24), socket.MSG_DONTWAIT)\n\
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 4))\n\
+        began = time.monotonic(); client.close(); assert time.monotonic() - began > 3.9\n";
+    scratch.write("job.py", job);
+    scratch.run("run --patience 500ms -- python3 job.py").exits(0);
+    scratch.assert_examined();
+}

@@ -142,6 +142,16 @@ fn ranks_that_a_late_rank_or_a_second_thread_will_free_pass() {
 }
 
 #[test]
+#[ignore = "needs Open MPI"]
+fn ranks_that_a_timer_a_callback_or_shared_memory_will_free_pass() {
+    let mpi = Mpi::new("openmpi", "");
+    for job in ["a_timers_thread_answers", "reduces_slowly", "counts_in_a_window"] {
+        mpi.run("", 2, &format!("./messages {job}")).exits(0);
+        mpi.scratch.assert_examined();
+    }
+}
+
+#[test]
 #[ignore = "needs Open MPI, MPICH and gfortran"]
 fn fortran_has_its_own_lines() {
     for (kind, module) in [("openmpi", "mpi"), ("openmpi", "mpi_f08"), ("mpich", "mpi"), ("mpich", "mpi_f08")] {

@@ -1,9 +1,11 @@
 /* Jobs of MPI whose fault lies in the arguments of a call, and their healthy twins. Usage: messages SCENARIO */
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -176,6 +178,47 @@ static void a_thread_answers(void) {
     if (rank == 1) give(0, 1, WORLD);
 }
 
+static void ring(union sigval unused) { give(1, 1, WORLD); }
+
+/* The same, where that thread is not there until a timer starts it. */
+static void a_timers_thread_answers(void) {
+    timer_t timer;
+    timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_THREAD, .sigev_notify_function = ring}, &timer);
+    if (rank == 0) timer_settime(timer, 0, &(struct itimerspec){.it_value = {5}}, NULL);
+    take(1 - rank, 1, WORLD);
+    if (rank == 1) give(0, 1, WORLD);
+}
+
+static void merge_slowly(void *from, void *into, int *count, MPI_Datatype *type) {
+    for (int part = 0; part < 50; part++) usleep(100000);
+}
+
+static void reduces_slowly(void) {
+    MPI_Op merge;
+    MPI_Op_create(merge_slowly, 1, &merge);
+    MPI_Reduce(&word, words, 1, MPI_INT, merge, 0, WORLD);
+    MPI_Barrier(WORLD);
+}
+
+/* Rank 1 counts towards a flag in shared memory, and no branch of its own tests that count. */
+static void counts_in_a_window(void) {
+    volatile int *flag;
+    int unit, is_told = 0;
+    MPI_Aint bytes;
+    MPI_Win window;
+    MPI_Win_allocate_shared(rank ? 0 : 4, 4, MPI_INFO_NULL, WORLD, (void *)&flag, &window);
+    MPI_Win_shared_query(window, 0, &bytes, &unit, (void *)&flag);
+    *flag = 0;
+    MPI_Barrier(WORLD);
+    for (int ticks = 0; rank == 1 && !is_told; usleep(100000)) {
+        *flag = ++ticks / 50;
+        MPI_Iprobe(0, 1, WORLD, &is_told, MPI_STATUS_IGNORE);
+    }
+    while (!*flag) usleep(10000);
+    rank ? take(0, 1, WORLD) : give(1, 1, WORLD);
+    MPI_Win_free(&window);
+}
+
 #define SCENARIO(name) {#name, name}
 static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     SCENARIO(use_everything),        SCENARIO(wrong_tag),          SCENARIO(wrong_communicator),
@@ -183,6 +226,7 @@ static const struct { const char *name; void (*run)(void); } SCENARIOS[] = {
     SCENARIO(lives_on_buffering),    SCENARIO(never_started),      SCENARIO(one_answer_is_missing),
     SCENARIO(the_third_is_stuck),    SCENARIO(the_third_has_left), SCENARIO(the_third_is_late),
     SCENARIO(one_skips_a_collective), SCENARIO(a_thread_answers),  SCENARIO(polls_for_the_wrong_tag),
+    SCENARIO(a_timers_thread_answers), SCENARIO(reduces_slowly),   SCENARIO(counts_in_a_window),
 };
 
 int main(int count, char **arguments) {

@@ -69,7 +69,9 @@ fn may_call(process: &Process, thread: &Thread) -> bool {
                 .iter()
                 .flat_map(|wait| &wait.peers)
                 .all(|peer| process.threads.iter().any(|it| it.tid == *peer));
-    runs_the_program && !is_held_by_its_own && thread.state != hangdog_model::ThreadState::Dead
+    (runs_the_program || threads::awaits_timer(process, thread))
+        && !is_held_by_its_own
+        && thread.state != hangdog_model::ThreadState::Dead
 }
 
 impl<'a> World<'a> {

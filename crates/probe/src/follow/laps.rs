@@ -43,6 +43,7 @@ pub struct Step {
     pub stores: Vec<Range<u64>>,
     pub loads_beyond_stack: bool,
     pub loads_shared: bool,
+    pub stores_shared: bool,
     pub computes: bool,
     pub computes_floats: bool,
     pub pauses: bool,
@@ -88,6 +89,7 @@ pub struct Burst {
     steps_in_lap: usize,
     computes: bool,
     computes_floats: bool,
+    stores_shared: bool,
     pub pauses: u32,
     pub sleeps: u32,
     pub reads_clock: bool,
@@ -106,6 +108,7 @@ impl Burst {
         self.steps_in_lap += 1;
         self.computes |= step.computes;
         self.computes_floats |= step.computes_floats;
+        self.stores_shared |= step.stores_shared;
         self.pauses += u32::from(step.pauses);
         step.stores.iter().for_each(|range| self.allow_stores(range.clone()));
         let (touched, on_memory, on_shared) = self.trail;
@@ -229,7 +232,10 @@ impl Burst {
             later.sleeps == 0 && later.pauses == 0 && later.computes || later.computes_floats && !later.reads_clock;
         // A coarse reading of the clock stays the same for long, and may be all that the loop tests.
         let may_await_a_time = later.reads_clock && !later.prints && !later.awaits_something;
+        // What it leaves for another process between its sleeps is as good as a message.
+        let tells_others = later.sleeps > 0 && later.stores_shared;
         let repeats = !does_work
+            && !tells_others
             && !may_await_a_time
             && before.keys().chain(after.keys()).all(|pc| is_steady(pc) || is_no_exit(pc));
         match (repeats || is_polite_spin) && self.has_same_surroundings(later) {

@@ -16,6 +16,7 @@ mod x86;
 use crate::native::{Binaries, Snapshot, Space, Walk};
 use crate::python::{Interpreter, Loop, Ticking};
 use crate::sources::Sources;
+use crate::waits::Syscall;
 use call::CallWatch;
 use hangdog_model::{Pid, Trace};
 use python_laps::{Habits, LapWatch};
@@ -135,6 +136,10 @@ impl Tracer {
     }
 
     fn seize(&mut self, pid: Pid, tid: Pid) -> Option<Tracee> {
+        // A stop would end a socket's lingering for good, and the call would not say so.
+        if Syscall::read(pid, tid).is_some_and(|call| call.number == libc::SYS_close) {
+            return None;
+        }
         let tracee = Tracee::seize(pid, tid);
         // The kernel also refuses a thread that is exiting, whose memory is gone before it is a zombie.
         let is_alive = || hangdog_sys::proc::thread_stat(pid, tid).is_some_and(|stat| stat.vsize > 0);

@@ -88,7 +88,9 @@ impl Stepper {
         let is_routine = |frame: &hangdog_model::Frame| {
             routine(frame.module.as_deref().unwrap_or_default(), &frame.function).is_some()
         };
-        let outermost = walk.frames.iter().rposition(is_routine);
+        // A routine may call back into the user's code, whose own loop is then the one to follow.
+        let outermost =
+            walk.frames.split(|frame| frame.user).next().and_then(|inner| inner.iter().rposition(is_routine));
         self.skipping_until = outermost.and_then(|index| Some(walk.places.get(index + 1)?.1));
     }
 

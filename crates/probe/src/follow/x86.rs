@@ -192,6 +192,9 @@ pub fn describe(instruction: &Instruction, at: &Registers, tracee: &Tracee, memo
         step.addresses.push(address);
         if writes(used.access()) {
             step.stores.push(address..address.saturating_add(size));
+            // These are how a lock is tried.
+            let swaps = matches!(instruction.mnemonic(), Mnemonic::Cmpxchg | Mnemonic::Xchg);
+            step.stores_shared |= !swaps && memory.mapping(address).is_some_and(|mapping| mapping.shared);
         }
         if reads(used.access()) && flow != Flow::Jump {
             let mapping = memory.mapping(address);

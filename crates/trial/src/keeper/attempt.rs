@@ -247,7 +247,7 @@ impl Attempt<'_> {
         let ((sources, outputs), (pids, ends)) = (self.output.fds(), self.lineage.fds());
         let farewells = Vec::from_iter(self.channel.farewells.iter().map(AsFd::as_fd).chain(self.farewells.fds()));
         let fds = [&outputs[..], &farewells, &ends, &[self.channel.beats.as_fd()]].concat();
-        let clock = self.shared.state().clock;
+        let (clock, seconds) = (self.shared.state().clock, seconds.min(self.lineage.longest_wait()));
         let (request, ready) = self
             .supervisor
             .wait(&fds, if clock.is_paused() { seconds } else { seconds.min(self.next_scan - clock.now()) });

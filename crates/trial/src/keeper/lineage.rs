@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 
 /// How long a new process is looked at again, in case it has started another program.
 const YOUTH_SECONDS: f64 = 5.0;
+const REST_SECONDS: f64 = 0.25;
 const MOST_ENDINGS: usize = 4096;
 
 /// A quarter of our descriptors, which leaves room for the job's pipes and for reading `/proc`.
@@ -41,6 +42,9 @@ pub struct Lineage<'a> {
     last_scan: f64,
     /// The topmost processes are not this one's children.
     pub has_arrivals: bool,
+    /// The connector is not waited on after it has told only of strangers, of whom a busy host has hundreds a second.
+    pub may_rest: bool,
+    is_resting: bool,
 }
 
 fn lacks_status(state: &JobState, pid: Pid) -> bool {
@@ -57,6 +61,8 @@ impl<'a> Lineage<'a> {
             oom_kills: OomKills::default(),
             last_scan: 0.0,
             has_arrivals: false,
+            may_rest: false,
+            is_resting: false,
         }
     }
 
@@ -158,19 +164,30 @@ impl<'a> Lineage<'a> {
         self.oom_kills.has_unclaimed(now)
     }
 
+    /// How long the next wait may be.
+    pub fn longest_wait(&self) -> f64 {
+        if self.is_resting { REST_SECONDS } else { f64::INFINITY }
+    }
+
     /// What to wait on. A pid stands beside each pidfd.
     pub fn fds(&self) -> (Vec<Option<Pid>>, Vec<BorrowedFd<'_>>) {
         let pidfds = self.members.iter().filter_map(|(&pid, member)| Some((Some(pid), member.pidfd.as_ref()?.as_fd())));
-        self.connector.map(|connector| (None, connector.0.as_fd())).into_iter().chain(pidfds).unzip()
+        let connector = self.connector.filter(|_| !self.is_resting);
+        connector.map(|connector| (None, connector.0.as_fd())).into_iter().chain(pidfds).unzip()
     }
 
     /// Deals with those of `fds` that are `ready`, and gives the processes that have started new programs.
     pub fn attend(&mut self, state: &mut JobState, pids: &[Option<Pid>], ready: &[bool]) -> Vec<Pid> {
         let mut renewed = Vec::new();
+        self.is_resting = false;
         for (pid, _) in pids.iter().zip(ready).filter(|(_, ready)| **ready) {
             match *pid {
                 Some(pid) => self.on_gone(state, pid),
-                None => renewed = self.listen(state),
+                None => {
+                    let last_change = state.hints.last_process_change;
+                    renewed = self.listen(state);
+                    self.is_resting = self.may_rest && state.hints.last_process_change == last_change;
+                }
             }
         }
         renewed

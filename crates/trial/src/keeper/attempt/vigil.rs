@@ -52,6 +52,7 @@ impl Attempt<'_> {
         self.tell(News::Started(root));
         heritage::let_go_of_descriptors();
         heritage::block_only([]);
+        self.lineage.may_rest = true;
         self.start_watching();
         if let Some(events) = self.watching.sender.clone().filter(|_| !vigil.is_service) {
             pacer::start(self.shared.clone(), self.channel.folder(), self.spec, events);

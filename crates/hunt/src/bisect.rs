@@ -12,7 +12,7 @@ use hangdog_model::Trial;
 use hangdog_model::answer::{Answer, AnswerOutcome, Suspect};
 use hangdog_model::search::{Direction, Outcome, Outlook, Plan, Probe, Stretch, short};
 use hangdog_model::words::counted;
-use hangdog_search::bisect::{Bisect, Change};
+use hangdog_search::bisect::{Bisect, Change, Episode};
 use hangdog_search::{Conclusion, Engine, History, Obstacle, Problem, SMALLEST_CHANGE, Settings, Stage, Tally};
 use hangdog_sys::error::Result;
 use hangdog_trial::Job;
@@ -61,7 +61,8 @@ pub fn run(Planned { source, plan, range }: Planned, context: &mut SearchContext
     ));
 
     let numbers = names.iter().cloned().zip(0..).collect();
-    let mut commits = Commits { builds: Builds::new(source, context)?, names, numbers, history, presumed };
+    let has_builds = !source.settings.hooks().is_empty();
+    let mut commits = Commits { builds: Builds::new(source, context)?, names, numbers, history, presumed, has_builds };
     commits.builds.warn_of_uncommitted_changes(&commits.names[commits.names.len() - 1], context)?;
     let mut engine = commits.engine(context.settings());
     drive(&mut commits, &mut engine, context)?;
@@ -76,6 +77,7 @@ struct Commits {
     numbers: HashMap<String, usize>,
     history: History,
     presumed: Direction,
+    has_builds: bool,
 }
 
 impl Subject for Commits {
@@ -147,7 +149,8 @@ impl Subject for Commits {
 
 impl Commits {
     fn engine(&self, settings: Settings) -> Engine<Bisect> {
-        Engine::new(Bisect::new(self.history.clone(), 0, self.presumed), settings)
+        let bisect = Bisect::new(self.history.clone(), 0, self.presumed);
+        Engine::new(if self.has_builds { bisect } else { bisect.without_builds() }, settings)
     }
 
     fn short(&self, commit: usize) -> &str {
@@ -241,6 +244,12 @@ impl Commits {
                 )
             },
         };
+        answer.summary += &self.earlier_episodes(change, bisect);
+        if let count @ 2.. = bisect.longest_unchecked(change) {
+            let hint =
+                format!("had that been undone and redone within {count} commits, the search could have missed it");
+            answer.hints.extend((count * 16 > self.names.len()).then_some(hint));
+        }
         let parents = change.parents.iter().map(|&parent| format!("{} before it", self.short(parent)));
         let arms = [self.short(change.commit).to_owned()].into_iter().chain(parents);
         answer.evidence = arms.zip(confirmation).map(|(name, &tally)| sample(name, tally)).collect();
@@ -249,6 +258,20 @@ impl Commits {
         answer.commits = change.span.iter().map(|&commit| self.names[commit].clone()).collect();
         answer.suspects = change.span.iter().map(|&commit| self.suspect(commit, None, bisect)).collect();
         Answer { confidence: confidence(probability), direction: Some(change.direction), ..answer }
+    }
+
+    fn earlier_episodes(&self, change: &Change, bisect: &Bisect) -> String {
+        let tell = |Episode { began, over_by }: &Episode| {
+            let (first, last) = (self.short(began.commit), self.short(*over_by));
+            match began.direction {
+                Direction::Broke => format!("; it had come before, with {first}, and was gone by {last}"),
+                Direction::Fixed => format!("; it had gone before, with {first}, and was back by {last}"),
+            }
+        };
+        match bisect.earlier_failure(change).filter(|_| bisect.episodes().is_empty()) {
+            Some(commit) => format!("; it had been there before, at {}, and had gone again", self.short(commit)),
+            None => bisect.episodes().iter().map(tell).collect(),
+        }
     }
 
     /// Early on, no commit stands out, so the stretch that holds most of the suspicion is given too.

@@ -158,7 +158,7 @@ impl<P: Clone + PartialEq> Builds<P> {
             Err(Trouble::Fatal(error)) => return Err(error),
         }
         let is_ready = build.failure.is_none();
-        if (needs_building || !is_ready) && !context.is_interrupted() {
+        if (needs_building || !is_ready) && !context.is_cut_short() {
             if let Some(failure) = &build.failure {
                 context.say(&format!("{} cannot be tested: {failure}", short(commit)));
             }

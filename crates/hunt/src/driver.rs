@@ -96,7 +96,7 @@ pub fn drive<S: Subject>(subject: &mut S, search: &mut S::Search, context: &mut 
             break;
         }
         let may_start = context.may_start_trial();
-        if !may_start && course.in_flight.is_empty() {
+        if !may_start && course.in_flight.is_empty() || context.is_out_of_time() {
             break;
         } else if !(may_start && course.start_one(context)?) {
             context.pool.wait()?.map_or(Ok(()), |result| course.take_result(result, context))?;
@@ -139,7 +139,7 @@ impl<S: Subject> Course<'_, S> {
         context.show_progress(progress.clone());
         match self.subject.prepare(&asked.probe, context)? {
             // A build that was cut short says nothing about its commit.
-            _ if context.is_interrupted() => {}
+            _ if context.is_cut_short() => {}
             None => self.conclude((number, asked), None, Outcome::Skip, context)?,
             Some(job) => self.in_flight.extend(context.start_trial(job).map(|slot| (slot, (number, asked)))),
         }

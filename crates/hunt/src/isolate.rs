@@ -257,7 +257,12 @@ impl Levels {
         let arms =
             [self.describe(cause)].into_iter().chain(cause.0.iter().map(|on| format!("another {}", name(on.factor))));
         let is_varied = |factor: &usize| self.factors[*factor].levels.len() > 1;
+        let second = isolate.second_cause(cause).map(|config| {
+            let levels = Vec::from_iter(self.named(config).into_iter().map(|(name, level)| format!("{name}={level}")));
+            format!("; there is a second cause, since it also fails at {}", levels.join(","))
+        });
         Answer {
+            hints: second.iter().map(|_| "to find the second cause, give those levels as --failing".into()).collect(),
             confidence: confidence(probability),
             other_levels: cause.0.iter().map(others).filter(|(_, levels)| !levels.is_empty()).collect(),
             irrelevant_factors: explanation.irrelevant.iter().copied().map(name).collect(),
@@ -267,7 +272,10 @@ impl Levels {
                 .chain(answers::totals(["all trials at those levels", "all other trials"], isolate.support(cause)))
                 .collect(),
             factors,
-            ..Answer::new(AnswerOutcome::Found, format!("{} triggers the failure", self.describe(cause)))
+            ..Answer::new(
+                AnswerOutcome::Found,
+                format!("{} triggers the failure{}", self.describe(cause), second.unwrap_or_default()),
+            )
         }
     }
 }

@@ -15,6 +15,7 @@ mod fuzz;
 mod git;
 pub mod hunt;
 pub mod isolate;
+mod items;
 mod lists;
 mod past;
 mod placeholders;

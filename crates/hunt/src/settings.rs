@@ -1,6 +1,7 @@
 //! What every search is told.
 
 use hangdog_model::OsText;
+use hangdog_model::recipe::{Kind, Move, Place, Recipe};
 use hangdog_runner::Invocation;
 use hangdog_runner::chaos::Wish;
 use hangdog_runner::settings::{self, SlotSettings, TrialSettings};
@@ -15,7 +16,7 @@ pub struct SearchSettings {
     /// The signatures to hunt. Without it, that of the first failure is hunted.
     pub hunted: Option<Regex>,
     pub max_trials: Option<u64>,
-    /// For how many seconds trials may be started.
+    /// For how many seconds the search may go on.
     pub duration: Option<f64>,
     /// A failure that is shown to be rarer than this is not reproduced.
     pub min_rate: f64,
@@ -32,13 +33,20 @@ impl SearchSettings {
         Job { command: self.command.iter().map(OsText::new).collect(), ranks: self.ranks, ..Job::default() }
     }
 
+    /// The given recipe, if it is a hold whose places are lines, which can be followed from commit to commit.
+    pub fn order_by_lines(&self) -> Option<&Recipe> {
+        let Some(Wish::Replay(recipe)) = &self.chaos else { return None };
+        let are_lines = recipe.0.iter().flat_map(Move::places).all(|place| matches!(place, Place::Line(..)));
+        (recipe.has(Kind::Hold) && are_lines).then_some(recipe)
+    }
+
     /// A stall that misses its place in another build would read as a cure.
     pub fn check_recipe_suits_any_build(&self) -> Result<()> {
         match &self.chaos {
             Some(Wish::Replay(recipe)) if recipe.is_for_one_build() => Err(Error::usage(
                 "this --chaos recipe names an instruction or a line, which is elsewhere in another build",
             )
-            .hint("give a bare --chaos, and the search learns a recipe that suits every build")),
+            .hint("give a bare --chaos, and the search learns a recipe that suits every build; `verify` also takes a `hold` at lines")),
             _ => Ok(()),
         }
     }

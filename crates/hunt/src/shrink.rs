@@ -3,9 +3,10 @@
 use super::answers::{self, MOST_SUSPECTS, confidence, sample};
 use super::context::SearchContext;
 use super::driver::{Subject, drive};
-use super::lists::{read_lines, write_if_changed};
+use super::items::command_with;
+use super::lists::read_lines;
 use super::past::Past;
-use super::placeholders::{fill, mentions};
+use super::placeholders::mentions;
 use super::pytest;
 use crate::settings::SearchSettings;
 use hangdog_model::Trial;
@@ -19,6 +20,7 @@ use hangdog_trial::Job;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub(crate) const SECOND_CAUSE: &str = "; there is a second cause";
 const NAME: &str = "shrink";
 /// The search over a whole test suite, until it is known which test is the victim.
 const NAME_WITHOUT_VICTIM: &str = "shrink-suite";
@@ -164,19 +166,6 @@ impl Subject for Items {
     }
 }
 
-/// Writes the items to `file` if the command reads them from there.
-pub(super) fn command_with(items: &[String], file: &Path, command: &[OsString]) -> Result<Vec<OsString>> {
-    if command.iter().any(|argument| mentions(argument, "items_file")) {
-        let lines: String = items.iter().flat_map(|item| [item, "\n"]).collect();
-        write_if_changed(file, lines.as_bytes())?;
-    }
-    let expand = |argument: &OsString| match argument == "{items}" {
-        true => items.iter().map(OsString::from).collect(),
-        false => vec![fill(argument, |name| (name == "items_file").then_some(file.as_os_str()))],
-    };
-    Ok(command.iter().flat_map(expand).collect())
-}
-
 impl Items {
     fn engine(&self, settings: Settings) -> Engine<Shrink> {
         Engine::new(Shrink::new(self.plan.items.len(), self.plan.victim.is_some()), settings)
@@ -200,6 +189,11 @@ impl Items {
             (Some(Conclusion::Found { claim, confidence, confirmation }), _) => {
                 failing = Some(Sublist::new(0, claim.iter().copied()));
                 let mut answer = self.found(claim, *confidence, confirmation);
+                if let Some(&item) = shrink.replaceable(claim).first() {
+                    let item = clipped(&self.plan.items[item], 60);
+                    answer.summary += &format!("{SECOND_CAUSE}, since {place} also fails without {item}");
+                    answer.hints.push(format!("to find the second cause, shrink again without {item}"));
+                }
                 answer.evidence.extend(answers::totals(["all lists with these", "all others"], shrink.support(claim)));
                 answer
             }

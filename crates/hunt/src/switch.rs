@@ -46,7 +46,7 @@ impl<P: Clone + PartialEq> Switch<P> {
             )? {
                 self.failures += 1;
                 self.stage.spoiled(0);
-                if !context.is_interrupted() {
+                if !context.is_cut_short() {
                     context.warn(format!("settings for which --{flag} fails are not tested"))?;
                     context.say(&failure);
                 }

@@ -8,18 +8,24 @@ use super::past::Past;
 use super::shell;
 use super::source::{BuildSettings, Source};
 use super::switch::Switch;
+use crate::git::Repository;
 use crate::settings::SearchSettings;
 use hangdog_model::answer::{Answer, AnswerOutcome};
+use hangdog_model::chaos::ChaosRole;
+use hangdog_model::recipe::{self, Kind, Move, Recipe};
 use hangdog_model::search::{Outcome, Plan, Probe, Side, short};
 use hangdog_model::{OsText, Trial};
+use hangdog_runner::chaos::with_recipe;
 use hangdog_search::verify::{Ruling, SMALLEST_FIX, Verify};
-use hangdog_search::{Search, Stage};
+use hangdog_search::{Obstacle, Search, Stage};
 use hangdog_sys::error::{Error, Result};
 use hangdog_trial::Job;
+use std::collections::BTreeMap;
 
 const SIDES: [Side; 2] = [Side::Before, Side::After];
 
 const NAME: &str = "verify";
+const MISSED_THE_HOLD: &str = "trials that never came to the place of the hold are set aside";
 
 /// What the flags of `hangdog verify` say, by their names.
 #[derive(Clone)]
@@ -40,15 +46,20 @@ enum Place {
 struct Sides<'a> {
     settings: &'a VerifySettings,
     place: Place,
+    /// The order that is held, at the new side's lines.
+    order_after: Option<Recipe>,
 }
 
 pub struct Planned {
     settings: VerifySettings,
     plan: Plan,
     commits: Option<(Source, [String; 2])>,
+    order_after: Option<Recipe>,
 }
 
 pub fn plan(settings: &VerifySettings, common: &SearchSettings, past: &Past) -> Result<Planned> {
+    let order = common.order_by_lines().cloned();
+    let common = &SearchSettings { chaos: common.chaos.clone().filter(|_| order.is_none()), ..common.clone() };
     let Some(before) = &settings.before else {
         if settings.before_env.is_empty() && settings.after_env.is_empty() {
             return Err(Error::usage("there are no two sides to compare")
@@ -63,15 +74,29 @@ pub fn plan(settings: &VerifySettings, common: &SearchSettings, past: &Past) -> 
         }
         let sets_path = settings.before_env.iter().chain(&settings.after_env).any(|(name, _)| name == "PATH");
         common.check_program(sets_path || !settings.build.hooks().is_empty())?;
-        return Ok(Planned { settings: settings.clone(), plan: Plan::default(), commits: None });
+        return Ok(Planned { settings: settings.clone(), plan: Plan::default(), commits: None, order_after: None });
     };
     let source = Source::open(&settings.build, common)?;
     let after = settings.after.as_deref().unwrap_or("HEAD");
     let (plan, commits) = source.plan(past.plan(NAME), [("--before", before), ("--after", after)])?;
-    Ok(Planned { settings: settings.clone(), plan, commits: Some((source, commits)) })
+    let order_after = order.map(|order| moved(&order, &source.repository, &commits)).transpose()?;
+    Ok(Planned { settings: settings.clone(), plan, commits: Some((source, commits)), order_after })
 }
 
-pub fn run(Planned { settings, plan, commits }: Planned, context: &mut SearchContext) -> Result<Answer> {
+/// A recipe that names lines of the first commit, for the second.
+fn moved(recipe: &Recipe, repository: &Repository, commits: &[String; 2]) -> Result<Recipe> {
+    let mut places = BTreeMap::new();
+    for place in recipe.0.iter().flat_map(Move::places) {
+        if let recipe::Place::Line(file, line) = place {
+            places.insert(place, recipe::Place::Line(file.clone(), repository.line_after(file, *line, commits)?));
+        }
+    }
+    Ok(Recipe(
+        recipe.0.iter().map(|step| step.with_places(|place| places.get(place).unwrap_or(place).clone())).collect(),
+    ))
+}
+
+pub fn run(Planned { settings, plan, commits, order_after }: Planned, context: &mut SearchContext) -> Result<Answer> {
     context.begin(NAME, &plan)?;
     let place = match commits {
         Some((source, commits)) => {
@@ -81,7 +106,10 @@ pub fn run(Planned { settings, plan, commits }: Planned, context: &mut SearchCon
         }
         None => Place::Here(Switch::new(Some(settings.build.build_timeout))),
     };
-    let mut sides = Sides { settings: &settings, place };
+    let mut sides = Sides { settings: &settings, place, order_after };
+    if let Some(order) = &sides.order_after {
+        context.say(&format!("the new side has {}", order.describe()));
+    }
     if sides.commit(Side::Before) == sides.commit(Side::After) && !sides.settings_differ() {
         context.warn("the two sides have the same code and the same settings".into())?;
     }
@@ -120,7 +148,11 @@ impl Subject for Sides<'_> {
     fn prepare(&mut self, side: &Side, context: &mut SearchContext) -> Result<Option<Job>> {
         let environment = self.environment(*side).clone();
         match &mut self.place {
-            Place::Commits(builds, commits) => builds.prepare(side, &commits[*side as usize], environment, context),
+            Place::Commits(builds, commits) => {
+                let job = builds.prepare(side, &commits[*side as usize], environment, context)?;
+                let order = self.order_after.as_ref().filter(|_| *side == Side::After);
+                Ok(job.map(|job| order.map_or(job.clone(), |order| with_recipe(&job, order, ChaosRole::Hold))))
+            }
             Place::Here(switch) => {
                 switch.prepare(side, context.job(context.command(), environment), &self.settings.build.hooks(), context)
             }
@@ -138,7 +170,15 @@ impl Subject for Sides<'_> {
         if let Place::Commits(builds, _) = &mut self.place {
             builds.after_trial(context)?;
         }
-        context.outcome_of(trial)
+        let outcome = context.outcome_of(trial)?;
+        // A pass in which the order was not held is no evidence of a cure.
+        let has_missed = context.given_recipe().is_some_and(|recipe| recipe.has(Kind::Hold))
+            && trial.chaos.as_ref().is_some_and(|run| !run.has_held);
+        if outcome == Outcome::Miss && has_missed {
+            context.warn(MISSED_THE_HOLD.into())?;
+            return Ok(Outcome::Other);
+        }
+        Ok(outcome)
     }
 
     fn progress(&self, verify: &Verify) -> String {
@@ -191,6 +231,7 @@ impl Sides<'_> {
                 let summary = format!("the old side still fails here, and on the new side the rate fell to under {below}{remains}");
                 Answer { rate_bound: Some(self.settings.below), ..ruled(AnswerOutcome::Fixed, summary) }
             }
+            Some(Ruling::Improved) if after.rate().interval().1 < self.settings.below => ruled(AnswerOutcome::Improved, format!("the rate fell, but is not shown to be cut {SMALLEST_FIX}-fold: there may be a second cause")),
             Some(Ruling::Improved) => ruled(AnswerOutcome::Improved, format!("the rate fell, but the new side still fails and is not shown to be under {below}")),
             Some(Ruling::NotFixed) if verify.is_over() => ruled(AnswerOutcome::NotFixed, format!("the new side still fails, and its rate was not cut {SMALLEST_FIX}-fold")),
             Some(Ruling::NotFixed) => ruled(AnswerOutcome::NotFixed, format!("the new side still fails more than {below} of the time")),
@@ -199,6 +240,10 @@ impl Sides<'_> {
             Some(Ruling::Replaced) => answers::inconclusive(
                 "the hunted failure is rarer, but the new side fails in other ways or is slow more often than the old: it may only look different".into(),
                 &["a --match that covers both failures compares them as one"],
+            ),
+            Some(Ruling::Blocked(side, Obstacle::FailsOtherwise)) if context.past.warnings.iter().any(|text| text == MISSED_THE_HOLD) => answers::inconclusive(
+                format!("{} hardly ever came to the place of the hold, so its order was not forced", self.describe(side)),
+                &["build with -g; or give a bare --chaos, and the search learns a recipe that suits every build"],
             ),
             Some(Ruling::Blocked(side, obstacle)) => answers::blocked(&self.describe(side), obstacle, match &self.place {
                 Place::Commits(builds, commits) => builds.failure(&commits[side as usize]),

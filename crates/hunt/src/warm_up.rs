@@ -165,5 +165,5 @@ pub fn settle_chaos(variants: &mut impl Variants, context: &mut SearchContext) -
     warm_up.run(variants, None, context, |warm_up, context| {
         warm_up.has_tried_all(context) || has_spent_its_share(context)
     })?;
-    if context.is_interrupted() { Ok(()) } else { warm_up.settle(variants, context) }
+    if context.is_interrupted() || context.is_out_of_time() { Ok(()) } else { warm_up.settle(variants, context) }
 }

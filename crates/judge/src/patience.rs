@@ -12,6 +12,9 @@ const TIGHTEST_SECONDS: f64 = 2.0;
 const MARGIN: f64 = 3.0;
 /// A wait for a device that is this many times as long as the trial's others is not one of them.
 const DEVICE_MARGIN: f64 = 100.0;
+/// A search confirms its first suspected hang by a wait of this many times a healthy trial's, and at least this long.
+const SEARCH_MARGIN: f64 = 30.0;
+const SEARCH_SECONDS: f64 = 15.0;
 /// A job is looked at this often within its own timeout, so that a stall is known before the job ends it.
 const LOOKS_PER_OWN_TIMEOUT: f64 = 3.0;
 const SHORTEST_LOOK_SECONDS: f64 = 0.5;
@@ -26,6 +29,7 @@ pub struct Patience {
     /// A suspected hang has outlasted the long wait, so the next of its kind need not.
     has_outlasted: bool,
     has_outlasted_unseen: bool,
+    confirms_sooner: bool,
 }
 
 /// Seconds without progress.
@@ -70,6 +74,17 @@ impl Patience {
         Patience { explicit_seconds, ..Patience::default() }
     }
 
+    /// For a search, which compares rates and so is not misled for good by one trial.
+    pub fn confirm_sooner(&mut self) {
+        self.confirms_sooner = true;
+    }
+
+    /// The wait that confirms the first suspected hang.
+    fn confirming_seconds(&self) -> f64 {
+        let healthy = self.longest_gap.filter(|_| self.confirms_sooner);
+        healthy.map_or(SUSPECTED_SECONDS, |seconds| (SEARCH_MARGIN * seconds).clamp(SEARCH_SECONDS, SUSPECTED_SECONDS))
+    }
+
     pub fn learn(&mut self, trial: &Trial) {
         if self.explicit_seconds.is_some() {
             return;
@@ -87,7 +102,7 @@ impl Patience {
         }
         let suspected = trial.finding.as_ref().filter(|finding| finding.certainty == Some(Certainty::Suspected));
         let waited = suspected.and_then(|finding| finding.stalled_seconds).unwrap_or(0.0);
-        self.has_outlasted |= waited >= SUSPECTED_SECONDS;
+        self.has_outlasted |= waited >= self.confirming_seconds();
         self.has_outlasted_unseen |= waited >= UNSEEN_SECONDS;
     }
 
@@ -107,7 +122,7 @@ impl Patience {
         Limits {
             look: examine,
             examine,
-            suspected: wait(SUSPECTED_SECONDS, self.has_outlasted),
+            suspected: wait(self.confirming_seconds(), self.has_outlasted),
             unseen: wait(UNSEEN_SECONDS, self.has_outlasted_unseen),
         }
     }
@@ -137,6 +152,19 @@ mod tests {
             Finding { certainty: Some(Certainty::Suspected), stalled_seconds: Some(301.0), ..Finding::default() };
         patience.learn(&Trial { verdict: Verdict::Hang, finding: Some(finding), ..passed(301.0) });
         assert_eq!(limits(&patience, &[]), (4.5, 4.5, 14400.0));
+    }
+
+    #[test]
+    fn a_search_confirms_a_suspected_hang_once_by_what_a_passing_trial_took() {
+        let mut patience = Patience::new(None);
+        patience.confirm_sooner();
+        assert_eq!(limits(&patience, &[]).1, 300.0);
+        patience.learn(&passed(1.0));
+        assert_eq!(limits(&patience, &[]), (3.0, 30.0, 14400.0));
+        let finding =
+            Finding { certainty: Some(Certainty::Suspected), stalled_seconds: Some(31.0), ..Finding::default() };
+        patience.learn(&Trial { verdict: Verdict::Hang, finding: Some(finding), ..passed(31.0) });
+        assert_eq!(limits(&patience, &[]).1, 3.0);
     }
 
     #[test]

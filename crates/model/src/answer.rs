@@ -1,6 +1,7 @@
 //! The `answer` that a search publishes.
 
 use crate::Signature;
+use crate::chaos::Race;
 use crate::exit_code;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,6 +83,9 @@ pub struct Answer {
     /// The test that fails, which is the last of `items`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub victim: Option<String>,
+    /// Of a hunt: the two places whose order decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<Race>,
     /// Each commit of a range, or the likeliest causes of an unfinished search.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub suspects: Vec<Suspect>,
@@ -115,6 +119,7 @@ crate::named_enum! {
         Shrink = "shrink",
         Isolate = "isolate",
         Check = "check",
+        Order = "order",
         Bisect = "bisect",
         CheckCommit = "check-commit",
     }

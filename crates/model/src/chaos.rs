@@ -1,8 +1,8 @@
 //! What `--chaos` did to a trial, and what it learned. A recipe is stored as the text that `--chaos=` takes.
 
 use crate::Signature;
-use crate::recipe::Sites;
-use crate::{Pid, RateEstimate, is_default};
+use crate::recipe::{Move, Place, Recipe, Sites, Turn, plain_name};
+use crate::{Frame, Pid, RateEstimate, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -36,9 +36,24 @@ pub struct ChaosRun {
     /// The function and line of each instruction that the recipe names and that was reached.
     #[serde(skip_serializing_if = "Sites::is_empty")]
     pub sites: Sites,
+    /// Under `hold`, the places that the others passed while its victim was held, in the order of their first passes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passed: Vec<String>,
+    /// Under `hold` with `before`, the places that its victim passed next.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub followed: Vec<String>,
+    /// Under `hold` with `before` or `after`, who first came to each of its two places.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sides: Vec<RaceSide>,
     /// A victim of `spot` ran code of the user's own.
     #[serde(skip_serializing_if = "is_default")]
     pub has_own_code: bool,
+    /// The victim of `hold` came to its place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_held: bool,
+    /// The shim showed lines of Python.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_lines: bool,
     /// The job's calls of MPI were recorded, so that its sends could be made synchronous.
     #[serde(skip_serializing_if = "is_default")]
     pub records_mpi: bool,
@@ -71,6 +86,71 @@ pub struct StalledPlace {
     pub victim: String,
     pub place: String,
     pub seconds: f64,
+}
+
+/// One of the two threads of a race, at its place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RaceSide {
+    /// As in a recipe.
+    pub place: String,
+    /// Innermost first.
+    pub stack: Vec<Frame>,
+}
+
+impl RaceSide {
+    /// The innermost frame that has a line and is not inlined from a library's header.
+    pub fn frame(&self) -> Option<&Frame> {
+        self.stack.iter().find(|frame| frame.user || frame.python).or(self.stack.first())
+    }
+
+    /// `publish (ring.c:41)`
+    pub fn site(&self) -> String {
+        self.frame().map_or_else(|| self.place.clone(), Frame::site)
+    }
+}
+
+/// One order of a race's two sides, and how it fared when it was forced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ForcedOrder {
+    pub recipe: String,
+    pub failures: u64,
+    pub trials: u64,
+}
+
+/// Two places whose order decides whether the job fails.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Race {
+    pub signature: Signature,
+    /// The last thing that a thread does while its window is open.
+    pub window: RaceSide,
+    /// What another thread must not do in that window.
+    pub intruder: RaceSide,
+    /// The intruder goes first.
+    pub failing: ForcedOrder,
+    pub other: ForcedOrder,
+}
+
+impl Race {
+    /// The failing order by lines of source, which `verify` can follow into a fix. `None` if a side has no line.
+    pub fn failing_order_by_lines(&self) -> Option<Recipe> {
+        let line_of = |side: &RaceSide| {
+            let frame = side.stack.first().filter(|frame| frame.user || frame.python)?;
+            Some(Place::Line(plain_name(frame.file_name()), frame.line?))
+        };
+        let step = self.failing.recipe.parse::<Recipe>().ok()?.0.pop()?;
+        let (at, turn) = (Some(line_of(&self.window)?), Some(Turn::After(line_of(&self.intruder)?)));
+        Some(Recipe(vec![Move { at, turn, ..step }]))
+    }
+
+    pub fn describe(&self) -> String {
+        let (intruder, window) = (self.intruder.site(), self.window.site());
+        let [failing, other] =
+            [&self.failing, &self.other].map(|order| format!("{} of {}", order.failures, order.trials));
+        format!("fails if {intruder} runs just before {window}: {failing}; in the other order, {other}")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -111,4 +191,13 @@ pub struct ChaosSummary {
     /// Failures that may be no fault of the job's.
     #[serde(skip_serializing_if = "is_default")]
     pub artefacts: u64,
+    /// The two sides, once each order of them has been forced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<Race>,
+    /// Trials that were still working at `--timeout` under chaos, while none that was left alone was.
+    #[serde(skip_serializing_if = "is_default")]
+    pub slow_trials: u64,
+    /// The recipe of most of those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slow_recipe: Option<String>,
 }

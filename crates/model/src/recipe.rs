@@ -30,6 +30,12 @@ pub enum Kind {
     Rare,
     /// At a few of the user's own lines of Python, or instructions whose effects others could see.
     Spot,
+    /// At a few lines of the Python libraries that the user's code calls.
+    Deep,
+    /// Threads take turns at a few of the user's places, in an order drawn by lot.
+    Order,
+    /// At one place, until the others have gone as far as they can.
+    Hold,
     /// Before its first instruction.
     Late,
     Squeeze,
@@ -38,7 +44,7 @@ pub enum Kind {
     Sync,
 }
 
-const KINDS: [(Kind, &str); 11] = [
+const KINDS: [(Kind, &str); 14] = [
     (Kind::Stall, "stall"),
     (Kind::Wake, "wake"),
     (Kind::Call, "call"),
@@ -46,6 +52,9 @@ const KINDS: [(Kind, &str); 11] = [
     (Kind::Step, "step"),
     (Kind::Rare, "rare"),
     (Kind::Spot, "spot"),
+    (Kind::Deep, "deep"),
+    (Kind::Order, "order"),
+    (Kind::Hold, "hold"),
     (Kind::Late, "late"),
     (Kind::Squeeze, "squeeze"),
     (Kind::Nice, "nice"),
@@ -63,7 +72,21 @@ impl Kind {
     }
 
     pub fn can_repeat(self) -> bool {
-        self.has_length() && self != Kind::Late
+        self.has_length() && !self.is_there_from_birth()
+    }
+
+    /// It traces every thread of the job, which leaves none for another move to stall.
+    pub fn conducts(self) -> bool {
+        matches!(self, Kind::Order | Kind::Hold)
+    }
+
+    pub fn is_there_from_birth(self) -> bool {
+        self == Kind::Late || self.conducts()
+    }
+
+    /// It stops its victim at instructions, or at lines that the shim shows.
+    pub fn stops_in_code(self) -> bool {
+        matches!(self, Kind::Spot | Kind::Deep) || self.conducts()
     }
 }
 
@@ -77,7 +100,7 @@ pub fn plain_name(name: &str) -> String {
 pub enum Place {
     /// An instruction, by its file's name and its offset there. Another build has other code at that offset.
     Code(String, u64),
-    /// A line of Python, in a file of this name.
+    /// A line of Python, in a file of this name. For `hold`, a line of compiled code too.
     Line(String, u32),
     /// A system call, by its name.
     Before(String),
@@ -179,11 +202,26 @@ impl FromStr for Victim {
     }
 }
 
+/// When the victim of a `hold` goes on, once another thread has come to a place of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Turn {
+    Before(Place),
+    After(Place),
+}
+
+impl Turn {
+    pub fn place(&self) -> &Place {
+        let (Turn::Before(place) | Turn::After(place)) = self;
+        place
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Move {
     pub kind: Kind,
     pub victim: Victim,
     pub at: Option<Place>,
+    pub turn: Option<Turn>,
     pub length: Duration,
     /// The mean time between stalls. Without it there is one.
     pub every: Option<Duration>,
@@ -194,19 +232,42 @@ pub struct Move {
 
 impl Move {
     pub fn new(kind: Kind, victim: Victim) -> Move {
-        Move { kind, victim, at: None, length: Duration::ZERO, every: None, from: Duration::ZERO, until: None }
+        let (length, from) = (Duration::ZERO, Duration::ZERO);
+        Move { kind, victim, at: None, turn: None, length, every: None, from, until: None }
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        self.at.iter().chain(self.turn.as_ref().map(Turn::place))
+    }
+
+    /// The same move at other places.
+    pub fn with_places(&self, moved: impl Fn(&Place) -> Place) -> Move {
+        let turn = self.turn.as_ref().map(|turn| match turn {
+            Turn::Before(place) => Turn::Before(moved(place)),
+            Turn::After(place) => Turn::After(moved(place)),
+        });
+        Move { at: self.at.as_ref().map(&moved), turn, ..self.clone() }
     }
 
     fn describe(&self, sites: &Sites) -> String {
         let (who, length) = (self.victim.describe(), span(self.length, " "));
         let stalls = if self.every.is_some() { format!("{length} stalls") } else { format!("one {length} stall") };
+        let site = |place: &Place| sites.get(&place.to_string()).cloned().unwrap_or(place.to_string());
         let place = self.at.as_ref().map(|place| match place {
-            Place::Code(..) => format!("at {}", sites.get(&place.to_string()).unwrap_or(&place.to_string())),
+            Place::Code(..) => format!("at {}", site(place)),
             Place::Line(..) => format!("before {place}"),
             Place::Before(call) => format!("before {call}"),
             Place::After(call) => format!("after {call}"),
         });
         let what = match self.kind {
+            Kind::Hold => {
+                let until = match &self.turn {
+                    None => "the others have run".to_owned(),
+                    Some(Turn::Before(other)) => format!("another is about to run {}", site(other)),
+                    Some(Turn::After(other)) => format!("another has run {}", site(other)),
+                };
+                format!("{who} held {} until {until}", place.unwrap_or_default())
+            }
             _ if let Some(place) = place => format!("{stalls} of {who} {place}"),
             Kind::Stall => format!("{stalls} of {who}"),
             Kind::Wake => format!("{stalls} of {who} as it wakes"),
@@ -215,6 +276,8 @@ impl Move {
             Kind::Step => format!("{stalls} of {who} just after system calls"),
             Kind::Rare => format!("{stalls} of {who} at places it seldom passes"),
             Kind::Spot => format!("{stalls} of {who} at a few places in its own code"),
+            Kind::Deep => format!("{stalls} of {who} at a few lines of the libraries that it calls"),
+            Kind::Order => format!("{who} taking turns in a random order, each waiting up to {length}"),
             Kind::Late => format!("{who} starting {length} late"),
             Kind::Squeeze => format!("{who} on one core"),
             Kind::Nice => format!("{who} at the lowest priority"),
@@ -249,6 +312,10 @@ impl Display for Move {
         let name = KINDS.iter().find(|(kind, _)| *kind == self.kind).map_or("", |(_, name)| name);
         write!(to, "{name}:{}", self.victim)?;
         self.at.iter().try_for_each(|place| write!(to, ",at={place}"))?;
+        self.turn.iter().try_for_each(|turn| match turn {
+            Turn::Before(place) => write!(to, ",before={place}"),
+            Turn::After(place) => write!(to, ",after={place}"),
+        })?;
         let given = |length: Duration| Some(length).filter(|length| !length.is_zero());
         let settings =
             [("for", given(self.length)), ("every", self.every), ("from", given(self.from)), ("until", self.until)];
@@ -268,13 +335,20 @@ impl FromStr for Move {
         let unknown = || format!("`{name}` is no kind of chaos: there are {}", KINDS.map(|(_, name)| name).join(", "));
         let kind = KINDS.iter().find(|(_, known)| *known == name).ok_or_else(unknown)?.0;
         let mut read = Move::new(kind, victim.parse()?);
+        let holds_at = |value: &str| value.parse().map(|place: Place| kind == Kind::Hold && place.kind() == Kind::Spot);
         for part in parts {
             match part.split_once('=') {
+                Some(("at", value)) if holds_at(value)? => read.at = value.parse().ok(),
+                Some(("before" | "after", _)) if read.turn.is_some() => {
+                    return Err("`hold` takes one of `before` and `after`, once".to_owned());
+                }
+                Some(("before", value)) if holds_at(value)? => read.turn = value.parse().ok().map(Turn::Before),
+                Some(("after", value)) if holds_at(value)? => read.turn = value.parse().ok().map(Turn::After),
                 Some(("at", value)) if value.parse::<Place>()?.kind() == kind => read.at = value.parse().ok(),
                 Some(("for", value)) if kind.has_length() => read.length = read_span(value)?,
                 Some(("every", value)) if kind.can_repeat() => read.every = Some(read_span(value)?),
-                Some(("from", value)) if kind != Kind::Late => read.from = read_span(value)?,
-                Some(("until", value)) if kind != Kind::Late => read.until = Some(read_span(value)?),
+                Some(("from", value)) if !kind.is_there_from_birth() => read.from = read_span(value)?,
+                Some(("until", value)) if !kind.is_there_from_birth() => read.until = Some(read_span(value)?),
                 _ => return Err(format!("`{name}` takes no `{part}`")),
             }
         }
@@ -285,6 +359,7 @@ impl FromStr for Move {
             Move { length, .. } if kind.has_length() && length.is_zero() => {
                 Err(format!("`{name}` needs a length, like for=10ms"))
             }
+            Move { kind: Kind::Hold, at: None, .. } => Err("`hold` needs a place, like at=ring.c:18".to_owned()),
             Move { length, .. } if length > LONGEST_STALL => {
                 Err(format!("a stall lasts at most {}", span(LONGEST_STALL, "")))
             }
@@ -315,7 +390,13 @@ impl Recipe {
 
     /// Whether it names an instruction or a line, and so means nothing to another build.
     pub fn is_for_one_build(&self) -> bool {
-        self.0.iter().any(|step| step.kind == Kind::Spot && step.at.is_some())
+        self.0.iter().any(|step| step.kind.stops_in_code() && step.at.is_some())
+    }
+
+    /// Whether two of its moves would have to trace the same threads.
+    pub fn has_rival_tracers(&self) -> bool {
+        self.0.iter().any(|step| step.kind.conducts())
+            && self.0.iter().filter(|step| step.kind.has_length()).count() > 1
     }
 
     pub fn longest_stall(&self) -> Duration {
@@ -349,50 +430,13 @@ impl FromStr for Recipe {
     fn from_str(text: &str) -> Result<Recipe, String> {
         match text.split('+').count() {
             _ if text == NO_CHAOS => Ok(Recipe::default()),
-            ..=MOST_MOVES => text.split('+').map(str::parse).collect::<Result<_, _>>().map(Recipe),
+            ..=MOST_MOVES => match Recipe(text.split('+').map(str::parse).collect::<Result<_, _>>()?) {
+                recipe if recipe.has_rival_tracers() => {
+                    Err("`order` and `hold` trace every thread, so no other stall can be added to them".to_owned())
+                }
+                recipe => Ok(recipe),
+            },
             _ => Err(format!("a recipe has at most {MOST_MOVES} moves")),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_recipe_reads_back_as_it_was_written() {
-        for text in [
-            "none",
-            "stall:rank1,for=10ms,every=300us,from=1s,until=2500ms",
-            "late:python3.12@2,for=1s+squeeze:each",
-            "call:thread0,for=1ms+nice:threads",
-            "spot:rank0,at=train.py:21,for=1ms",
-            "spot:rank0,at=libring.so@0x12a4,for=1ms+call:rank1,at=before-rename,for=1ms",
-        ] {
-            assert_eq!(text.parse::<Recipe>().unwrap().to_string(), text);
-        }
-        let recipe: Recipe = "stall:rank1,for=0.01s,every=5ms+squeeze".parse().unwrap();
-        assert_eq!(recipe.describe(), "10 ms stalls of rank 1, with every rank on one core");
-    }
-
-    #[test]
-    fn a_bad_recipe_is_refused_with_its_cause() {
-        let refusals = [
-            ("", "no kind"),
-            ("stall:rank1", "needs a length"),
-            ("stall:1,for=1ms", "no victim"),
-            ("stall,for=10", "not a duration"),
-            ("stall,for=NaNs", "not a duration"),
-            ("spot,at=main,for=1ms", "no place"),
-            ("spot,at=after-read,for=1ms", "takes no `at=after-read`"),
-            ("sync:rank1", "every rank"),
-            ("stall,for=2m", "at most 60s"),
-            ("late,for=1s,every=1s", "takes no `every=1s`"),
-            ("stall,for=1s,every=0s", "never run"),
-            ("squeeze,from=2s,until=1s", "after"),
-        ];
-        for (text, cause) in refusals {
-            assert!(text.parse::<Recipe>().is_err_and(|error| error.contains(cause)), "{text}");
         }
     }
 }

@@ -86,6 +86,10 @@ pub fn details(answer: &Answer) -> String {
             count @ 1.. if is_open => lines("so far", &[format!("down to {}", words::counted(count, "item"))]),
             _ => lines("needed", &answer.items),
         },
+        section(
+            "sides",
+            answer.race.iter().flat_map(crate::chaos::race_facts).map(|(label, fact)| vec![label.into(), fact]),
+        ),
         list("irrelevant", &answer.irrelevant_factors),
         list("not settled", &answer.undetermined_factors),
         section("workarounds", answer.workarounds.iter().map(workaround_cells)),

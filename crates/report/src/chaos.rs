@@ -2,7 +2,8 @@
 
 use crate::wording;
 use crate::wording::{BOLD, plain};
-use hangdog_model::chaos::ChaosSummary;
+use hangdog_model::Frame;
+use hangdog_model::chaos::{ChaosSummary, Race, RaceSide};
 use hangdog_model::recipe::{Kind, Recipe};
 use hangdog_model::words::counted;
 use hangdog_search::Rate;
@@ -15,6 +16,10 @@ pub fn sum_up(scores: &Scores) -> Option<ChaosSummary> {
     summary.fresh = measured.is_some();
     let best = measured.or_else(|| scores.best().map(|lead| (lead.recipe, Some(lead.signature), lead.rate)));
     let (recipe, signature, rate) = best.unwrap_or_default();
+    summary.race = signature.as_ref().and_then(|signature| scores.race(signature));
+    if let Some((trials, recipe)) = scores.slowed() {
+        (summary.slow_trials, summary.slow_recipe) = (trials, Some(recipe.to_string()));
+    }
     let alone = scores.rate(&Recipe::default(), &signature.clone().unwrap_or_default());
     (summary.plain_failures, summary.plain_trials, summary.signature) = (alone.failures, alone.trials, signature);
     if !recipe.is_plain() {
@@ -48,6 +53,33 @@ pub fn finding(chaos: &ChaosSummary) -> String {
     }
 }
 
+/// Says that trials were slow, which may be a livelock or a lost wake-up that polling hides.
+pub fn slowed(chaos: &ChaosSummary) -> Option<String> {
+    let (trials, recipe) = (counted(chaos.slow_trials, "trial"), chaos.slow_recipe.as_ref()?);
+    Some(format!(
+        "{trials} under chaos ran into --timeout, though stalls do not count towards it; --chaos={recipe} may show why"
+    ))
+}
+
+/// `push (ring.c:12) < main (ring.c:80)`
+pub fn stack(side: &RaceSide) -> String {
+    side.stack.iter().map(Frame::site).reduce(|all, next| format!("{all} < {next}")).unwrap_or(side.place.clone())
+}
+
+/// The two stacks and the recipes, each with its label.
+pub fn race_facts(race: &Race) -> Vec<(&'static str, String)> {
+    let facts = [
+        ("window", stack(&race.window)),
+        ("intruder", stack(&race.intruder)),
+        ("failing order", format!("--chaos={}", race.failing.recipe)),
+        ("other order", format!("--chaos={}", race.other.recipe)),
+    ];
+    facts
+        .into_iter()
+        .chain(race.failing_order_by_lines().map(|order| ("for verify", format!("--chaos={order}"))))
+        .collect()
+}
+
 pub fn text(chaos: &ChaosSummary) -> String {
     let mut rows = vec![vec!["chaos".to_owned(), format!("{BOLD}{}{BOLD:#}", plain(&finding(chaos)))]];
     let mut row = |label: &str, text: String| rows.push(vec![label.to_owned(), plain(&text)]);
@@ -65,6 +97,13 @@ pub fn text(chaos: &ChaosSummary) -> String {
     }
     if chaos.artefacts > 0 {
         row("", format!("{} may be the doing of chaos, and count for no recipe", counted(chaos.artefacts, "failure")));
+    }
+    if let Some(slowed) = slowed(chaos) {
+        row("slow", slowed);
+    }
+    if let Some(race) = &chaos.race {
+        row("race", race.describe());
+        race_facts(race).into_iter().for_each(|(label, fact)| row("", format!("{label:15}{fact}")));
     }
     if let Some(recipe) = chaos.recipe.as_ref().filter(|_| chaos.signature.is_some()) {
         row("replay", format!("--chaos={recipe}"));

@@ -3,7 +3,7 @@
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::Recipe;
 use hangdog_model::{Event, Trial};
-use hangdog_search::chaos::{Learner, all_round};
+use hangdog_search::chaos::{Lead, Learner, all_round};
 use hangdog_sys::error::Result;
 use hangdog_trial::{ChaosOrder, Job};
 use std::path::Path;
@@ -24,7 +24,7 @@ pub fn with_recipe(job: &Job, recipe: &Recipe, role: ChaosRole) -> Job {
 /// Learns for most of a run, and then measures what it has learned on fresh trials.
 pub(crate) struct Schedule {
     learner: Learner,
-    settled: Option<Recipe>,
+    settled: Option<Lead>,
     asked: u64,
 }
 
@@ -49,15 +49,22 @@ impl Schedule {
     /// `spent` is the share of the run's budget that is gone, or nothing if it has just one trial.
     pub fn perturb(&mut self, job: &Job, wish: &Wish, seed: u64, spent: Option<f64>) -> Job {
         self.asked += 1;
-        if spent.is_some_and(|spent| spent >= SHARE_FOR_LEARNING) && self.settled.is_none() {
-            self.settled = self.learner.winner(|_| true).map(|lead| lead.recipe);
+        let is_open = self.settled.as_ref().is_none_or(|lead| self.learner.has_disappointed(&lead.recipe));
+        if spent.is_some_and(|spent| spent >= SHARE_FOR_LEARNING) && is_open {
+            self.settled = self.learner.winner(|_| true);
         }
-        match (wish, &self.settled) {
+        // Every other trial is free for what learning has left undone.
+        let is_spare = self.asked % 2 == 1;
+        let is_measuring = !self.learner.wants_plain(self.asked) && !(is_spare && is_open);
+        match (wish, self.settled.as_ref().filter(|_| is_measuring)) {
             (Wish::Replay(recipe), _) => with_recipe(job, recipe, ChaosRole::Measure),
             _ if spent.is_none() => {
                 with_recipe(job, &all_round(hangdog_trial::is_mpi_expected(job)), ChaosRole::Measure)
             }
-            (_, Some(recipe)) if !self.learner.wants_plain(self.asked) => with_recipe(job, recipe, ChaosRole::Measure),
+            (_, Some(lead)) => match is_spare.then(|| self.learner.order_to_force(&lead.signature)).flatten() {
+                Some(order) => with_recipe(job, &order, ChaosRole::Explore),
+                None => with_recipe(job, &lead.recipe, ChaosRole::Measure),
+            },
             _ => with_recipe(job, &self.learner.ask(seed, self.asked, |_| true).recipe, ChaosRole::Explore),
         }
     }

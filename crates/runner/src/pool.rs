@@ -1,6 +1,5 @@
 //! The slots that run a command's trials, each on a thread of its own.
 
-use crate::cancel::Cancel;
 use crate::slot::{Abort, Activation, Slot};
 use hangdog_model::{Held, Trial};
 use hangdog_sys::error::{Error, Result};
@@ -131,19 +130,6 @@ impl Pool {
                 return Err(error);
             }
             Err(_) => {}
-        }
-        Ok(None)
-    }
-
-    /// Runs one trial, again if it is lost. Gives nothing once that is cancelled.
-    pub fn run(&mut self, job: &Job, activation: Option<&Activation>, cancel: &Cancel) -> Result<Option<Trial>> {
-        while self.in_flight() > 0 || !cancel.is_stopping() {
-            if self.in_flight() == 0 {
-                self.start(job.clone(), activation.cloned());
-            }
-            if let Some(trial) = self.wait()?.and_then(|result| result.trial) {
-                return Ok(Some(trial));
-            }
         }
         Ok(None)
     }

@@ -26,6 +26,7 @@ fn rows() -> Vec<Row> {
         |name, lab: Lab, needed, known| -> Row { (name, Box::new(move |seed| lab.isolate(needed, known, seed))) };
     let shrink =
         |name, lab: Lab, items, needed| -> Row { (name, Box::new(move |seed| lab.shrink(items, needed, seed))) };
+    let relapse = |name, lab: Lab| -> Row { (name, Box::new(move |seed| lab.bisect_relapse(64, 10..30, 50, seed))) };
     let verify = |name, lab: Lab| -> Row { (name, Box::new(move |seed| lab.verify(0.05, seed))) };
     let (noisy, flat) = (Lab { rates: [0.01, 0.3], ..LAB }, Lab { rates: [0.2, 0.2], ..LAB });
     vec![
@@ -39,6 +40,17 @@ fn rows() -> Vec<Row> {
         bisect("bisect 0 to 5%", building([0.0, 0.05])),
         bisect("bisect 0 to 30%, in place", Lab { builds_kept: 1, ..building([0.0, 0.3]) }),
         bisect("bisect 20% throughout, in place", Lab { builds_kept: 1, ..building([0.2, 0.2]) }),
+        relapse("relapse in 10 to 29 and 50 to 63", building([0.0, 0.4])),
+        relapse("relapse in 10 to 29 and 50 to 63, no builds", Lab { rates: [0.0, 0.4], ..LAB }),
+        relapse("relapse in 10 to 29 and 50 to 63, over 5%", building([0.05, 0.4])),
+        relapse("relapse in 10 to 29 and 50 to 63, drift", drifting([0.0, 0.4])),
+        ("relapse after 52 to 128 of 256", Box::new(move |seed| building([0.0, 0.3]).bisect_random_relapse(52, seed))),
+        ("relapse after 17 to 128 of 256, no builds", Box::new(move |seed| LAB.bisect_random_relapse(17, seed))),
+        ("two causes, isolate, failing known", Box::new(move |seed| noisy.isolate_two_causes(true, seed))),
+        ("two causes, isolate, failing unknown", Box::new(move |seed| noisy.isolate_two_causes(false, seed))),
+        ("two causes, shrink 64", Box::new(move |seed| noisy.shrink_two_causes(64, seed))),
+        ("two causes, verify 30% to 15%", Box::new(|seed| Lab { rates: [0.15, 0.3], ..LAB }.verify_two_causes(seed))),
+        ("two causes, verify 6% to 3%", Box::new(|seed| Lab { rates: [0.03, 0.06], ..LAB }.verify_two_causes(seed))),
         isolate("isolate 2 of 8, failing known", noisy, 2, true),
         isolate("isolate 2 of 8, failing unknown", noisy, 2, false),
         isolate("isolate 2 of 8, failing known, drift", Lab { drift: true, ..noisy }, 2, true),

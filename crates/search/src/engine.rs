@@ -106,6 +106,10 @@ pub trait Problem {
     fn controls(&self, claim: &Self::Claim) -> usize;
     /// Arm 0 is the subject. What `rng` decides must not depend on the arm.
     fn arm(&self, claim: &Self::Claim, arm: usize, rng: &mut Rng) -> Self::Probe;
+    /// Is asked, after each trial, about a claim that is sure. False withdraws the claim.
+    fn review(&mut self, _: &Self::Claim) -> bool {
+        true
+    }
     /// A trial that the full answer still needs, once the claim itself is sure.
     fn loose_end(&self, _: &Self::Claim, _: &mut Rng) -> Option<Self::Probe> {
         None
@@ -310,6 +314,7 @@ impl<P: Problem> Engine<P> {
         match (gate.passed(), suspect.probability >= SURE) {
             (false, _) => Ok(Phase::Confirming),
             (true, false) => Ok(Phase::Exploring),
+            (true, true) if !self.problem.review(&suspect.claim) => Ok(Phase::Exploring),
             (true, true) if self.problem.loose_end(&suspect.claim, &mut Rng::with_seed(0)).is_some() => {
                 Ok(Phase::Completing)
             }

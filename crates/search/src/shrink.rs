@@ -7,7 +7,7 @@
 
 use crate::cost::{Stage, TrialCost};
 use crate::engine::{Problem, Suspect};
-use crate::evidence::{Counts, EvenRisk, Fit, Fits, Forecast, normalise};
+use crate::evidence::{Counts, EvenRisk, Fit, Fits, Forecast, fails_like_the_cause, normalise};
 use crate::gate::Expected;
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, Tally};
 use crate::rate::Rate;
@@ -61,6 +61,9 @@ pub struct Shrink {
     even_risk: EvenRisk,
     whole: Tally,
     shortest_hit: Option<Sublist>,
+    /// For each item of an answer, the trials of the whole list without it. They fail if there is a second cause.
+    left_out: BTreeMap<usize, Counts>,
+    is_checking: bool,
 }
 
 impl Shrink {
@@ -77,6 +80,8 @@ impl Shrink {
             even_risk: EvenRisk::new(),
             whole: Tally::default(),
             shortest_hit: None,
+            left_out: BTreeMap::new(),
+            is_checking: false,
         };
         if !shrink.is_already_minimal() || items == 0 {
             shrink.families.push(shrink.family(Rc::from([]), 0, 0, Counts::default()));
@@ -103,6 +108,16 @@ impl Shrink {
 
     pub fn shortest_hit(&self) -> Option<&Sublist> {
         self.shortest_hit.as_ref()
+    }
+
+    fn still_fails_without(&self, item: usize, needed: &[usize]) -> Option<bool> {
+        let [hot, cold] = self.support(needed).map(|rate| rate.estimate());
+        self.left_out.get(&item).map_or(Some(false), |&counts| fails_like_the_cause(counts, hot, cold))
+    }
+
+    /// Those of an answer's items without which the whole list still fails.
+    pub fn replaceable(&self, needed: &[usize]) -> Vec<usize> {
+        needed.iter().copied().filter(|&item| self.still_fails_without(item, needed) == Some(true)).collect()
     }
 
     /// A short list that very probably holds all that is needed.
@@ -302,6 +317,16 @@ impl Problem for Shrink {
             self.whole.add(outcome);
         }
         let Some(hit) = outcome.as_hit() else { return };
+        if list.len() + 1 == self.items
+            && let Some(counts) = self.left_out.get_mut(&list.prefix).filter(|_| !list.contains(list.prefix))
+        {
+            counts.add(hit);
+            // While the answer is being checked, a second cause must not count against the first.
+            if self.is_checking {
+                return;
+            }
+        }
+        self.is_checking = false;
         if hit && self.shortest_hit.as_ref().is_none_or(|shortest| list.len() < shortest.len()) {
             self.shortest_hit = Some(list.clone());
         }
@@ -384,6 +409,20 @@ impl Problem for Shrink {
         let left_out = arm.checked_sub(1).map(|at| needed[at]);
         let list = Sublist::new(0, needed.iter().copied().filter(|&item| Some(item) != left_out));
         if list.is_empty() { self.least_list(left_out, rng) } else { list }
+    }
+
+    fn review(&mut self, needed: &Vec<usize>) -> bool {
+        // With no other item, the confirmation has run these lists.
+        for &item in needed.iter().filter(|_| needed.len() < self.items) {
+            self.left_out.entry(item).or_default();
+        }
+        self.is_checking = true;
+        true
+    }
+
+    fn loose_end(&self, needed: &Vec<usize>, _: &mut Rng) -> Option<Sublist> {
+        let &item = needed.iter().find(|&&item| self.still_fails_without(item, needed).is_none())?;
+        Some(Sublist::new(item, item + 1..self.items))
     }
 
     fn ends(&self, rng: &mut Rng) -> [Sublist; 2] {

@@ -13,6 +13,7 @@ const FELL_GOAL: f64 = 40.0;
 const GOAL: f64 = 20.0;
 /// "Not fixed" means that the rate was not cut by this factor.
 pub const SMALLEST_FIX: f64 = 3.0;
+const FAILURES_OF_A_SECOND_CAUSE: u32 = 20;
 /// Once the rate is known to have fallen, the old side is run only to keep an eye on it.
 const AFTER_ODDS_ONCE_FALLEN: f64 = 3.0;
 
@@ -111,6 +112,12 @@ impl Verify {
             && !self.is_below_bound(after.hits + after.undecided())
     }
 
+    /// Whether so much of a rate is left, however low it was, that only one of several causes can have gone.
+    pub fn is_partly_cured(&self) -> bool {
+        let [before, after] = self.tallies.map(Tally::rate);
+        after.failures > 0 && after.interval().1 * SMALLEST_FIX > before.estimate()
+    }
+
     fn expected(&self) -> Expected {
         let (before, after) = (self.tally(Side::Before).smoothed_rate(), self.tally(Side::After));
         // Starts from a tenth of the old rate, with the weight of one and a half failures on the old side.
@@ -132,7 +139,10 @@ impl Verify {
         } else if self.may_be_replaced() {
             (self.odds_of_replacement() >= 5.0 * GOAL).then_some(Ruling::Replaced)
         } else if self.is_below_bound(self.tally(Side::After).hits) {
-            Some(Ruling::Fixed)
+            match self.is_partly_cured() {
+                true => (self.tally(Side::After).hits >= FAILURES_OF_A_SECOND_CAUSE).then_some(Ruling::Improved),
+                false => Some(Ruling::Fixed),
+            }
         } else {
             // A rate that sits at the bound would never be shown to be on either side of it.
             (self.is_above_bound() || self.tally(Side::After).hits >= 100).then_some(Ruling::Improved)

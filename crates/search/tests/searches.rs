@@ -206,6 +206,31 @@ fn of_two_separate_causes_one_is_named() {
 }
 
 #[test]
+fn a_bug_that_came_back_is_blamed_on_its_return_and_its_first_coming_is_told() {
+    let lab = Lab { rates: [0.0, 0.4], build_cost: 10.0, ..LAB };
+    assert_mostly_right(30, 600.0, |seed| lab.bisect_relapse(64, 10..30, 50, seed));
+    assert_mostly_right(15, 600.0, |seed| LAB.bisect_random_relapse(17, seed));
+    let engine = solve(lab, line(64), |commit| Ok((10..30).contains(commit) || *commit >= 50));
+    let (change, bisect) = (found(&engine), engine.problem());
+    let told = bisect.episodes().first().map(|episode| episode.began.commit).or(bisect.earlier_failure(&change));
+    assert!(change.span == [50] && told.is_some_and(|commit| (10..30).contains(&commit)), "{change:?} {told:?}");
+}
+
+#[test]
+fn a_fix_that_was_undone_is_not_the_fix() {
+    let bisect = Bisect::new(History::linear(64), 0, Direction::Fixed);
+    let change = found(&solve(OFTEN, bisect, |commit| Ok(*commit < 10 || (36..55).contains(commit))));
+    assert_eq!((change.direction, change.span), (Direction::Fixed, vec![55]));
+}
+
+#[test]
+fn no_search_takes_one_of_two_causes_for_the_only_one() {
+    assert_mostly_right(10, 600.0, |seed| NOISY.isolate_two_causes(true, seed));
+    assert_mostly_right(10, 500.0, |seed| NOISY.shrink_two_causes(64, seed));
+    assert_mostly_right(30, 1500.0, |seed| Lab { rates: [0.03, 0.06], ..LAB }.verify_two_causes(seed));
+}
+
+#[test]
 fn shrink_keeps_as_many_items_as_are_needed() {
     assert_mostly_right(20, 230.0, |seed| NOISY.shrink(64, 2, seed));
     assert_mostly_right(3, 1300.0, |seed| NOISY.shrink(64, 12, seed));

@@ -34,7 +34,11 @@ impl SearchContext<'_> {
         let log = self.session.folder.join(log_name);
         let _ = std::fs::remove_file(&log);
         let seconds = seconds.unwrap_or(self.settings.trial.hook_timeout_seconds());
-        let mut end = self.home.hook(script, place, &log, Some(seconds))?;
+        let left = self.seconds_left().filter(|&left| left < seconds && ["--build", "--activate"].contains(&what));
+        let mut end = self.home.hook(script, place, &log, left.or(Some(seconds)))?;
+        if left.is_some() && matches!(end, HookEnd::TimedOut) {
+            (end, self.has_cut_a_hook) = (HookEnd::Interrupted, true);
+        }
         // The last trial may have wedged what is being activated, which says nothing of the next commit or levels.
         if what == "--activate"
             && !matches!(end, HookEnd::Exited(Exit::Code(0)) | HookEnd::Interrupted)

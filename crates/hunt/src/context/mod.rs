@@ -20,7 +20,7 @@ use hangdog_search::Settings;
 use hangdog_sys::error::Result;
 use hangdog_trial::Job;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub type Environment = Vec<(String, OsText)>;
 
@@ -30,6 +30,8 @@ pub struct Fixed {
     pub command: Vec<OsString>,
     pub environment: Environment,
     pub folder: Option<OsText>,
+    /// Those that are yet to be put into the command, and the file that holds them.
+    pub items: Option<(Vec<String>, PathBuf)>,
 }
 
 pub struct SearchContext<'a> {
@@ -45,6 +47,8 @@ pub struct SearchContext<'a> {
     pub fixed: Fixed,
     /// The step of a hunt that is under way, and the share of the budget at which it must end.
     step: Option<(StepName, Option<f64>)>,
+    /// `--for` has ended a build or an activation.
+    has_cut_a_hook: bool,
 }
 
 /// Sets up the slots, lets `search` work, and records its answer.
@@ -54,6 +58,7 @@ pub fn conduct(
     past: Past,
     search: impl FnOnce(&mut SearchContext) -> Result<Answer>,
 ) -> Result<()> {
+    session.state().patience.confirm_sooner();
     let placement = Placement::of(&settings.slots, &settings.trial);
     let placement = placement.as_ref();
     if let Some(placement) = placement {
@@ -63,8 +68,18 @@ pub fn conduct(
     let fixed = Fixed { command: settings.command.clone(), ..Fixed::default() };
     std::thread::scope(|scope| {
         let pool = Pool::new(scope, slots);
-        let mut context =
-            SearchContext { settings, session, home, pool, placement, activation: None, past, fixed, step: None };
+        let mut context = SearchContext {
+            settings,
+            session,
+            home,
+            pool,
+            placement,
+            activation: None,
+            past,
+            fixed,
+            step: None,
+            has_cut_a_hook: false,
+        };
         let answer = search(&mut context)?;
         context.publish(answer)
     })
@@ -90,6 +105,8 @@ impl SearchContext<'_> {
     /// The job with another command line and further variables.
     pub fn job(&self, command: &[OsString], environment: Environment) -> Job {
         let (environment, folder) = ([&self.fixed.environment[..], &environment].concat(), self.fixed.folder.clone());
+        let with_items = self.fixed.items.as_ref().map(|(items, file)| crate::items::put_in(items, file, command));
+        let command = with_items.as_deref().unwrap_or(command);
         let job =
             Job { command: command.iter().map(OsText::new).collect(), environment, folder, ..self.settings.job() };
         self.recipe().map(|recipe| with_recipe(&job, recipe, ChaosRole::Hold)).unwrap_or(job)
@@ -175,13 +192,27 @@ impl SearchContext<'_> {
         self.session.cancel().is_stopping()
     }
 
+    /// Whether a hook that has just failed may only have been ended by an interrupt or by `--for`.
+    pub fn is_cut_short(&self) -> bool {
+        self.is_interrupted() || self.has_cut_a_hook
+    }
+
+    fn seconds_left(&self) -> Option<f64> {
+        self.settings.duration.map(|seconds| (seconds - self.session.elapsed_seconds()).max(0.0))
+    }
+
+    /// Whether `--for` is over, which ends the trials in flight too.
+    pub fn is_out_of_time(&self) -> bool {
+        self.has_cut_a_hook || self.seconds_left() == Some(0.0)
+    }
+
     /// Why no further trial may start.
     pub fn stop(&self) -> Option<String> {
         if let Some(signal) = self.session.cancel().signal() {
             Some(format!("{} came", signal_name(signal)))
         } else if self.settings.max_trials.is_some_and(|most| self.trials_run() >= most) {
             Some("--max-trials ran out".into())
-        } else if self.settings.duration.is_some_and(|seconds| self.session.elapsed_seconds() >= seconds) {
+        } else if self.is_out_of_time() {
             Some("--for ran out".into())
         } else {
             let until = self.step.and_then(|(_, until)| until);
@@ -189,8 +220,17 @@ impl SearchContext<'_> {
         }
     }
 
+    /// Runs one trial, again if it is lost. Gives nothing after an interrupt, or once `--for` is over.
     pub fn run_trial(&mut self, job: &Job) -> Result<Option<Trial>> {
-        self.pool.run(job, self.activation.as_ref(), self.session.cancel())
+        while !self.is_out_of_time() && (self.pool.in_flight() > 0 || !self.is_interrupted()) {
+            if self.pool.in_flight() == 0 {
+                self.start_trial(job.clone());
+            }
+            if let Some(trial) = self.pool.wait()?.and_then(|result| result.trial) {
+                return Ok(Some(trial));
+            }
+        }
+        self.pool.abandon(true).map(|()| None)
     }
 
     /// Starts it in the slot that the pool has chosen, and gives that.

@@ -2,6 +2,7 @@
 
 mod checkout;
 mod in_place;
+mod lines;
 mod program;
 mod range;
 mod worktrees;

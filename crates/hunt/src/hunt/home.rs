@@ -44,7 +44,7 @@ impl<'a> Home<'a> {
         tree.warn_of_uncommitted_changes(bad, context)?;
         match tree.prepare(&(), bad, Vec::new(), context)? {
             Some(job) => context.fixed.folder = job.folder,
-            None if context.is_interrupted() => {}
+            None if context.is_cut_short() => {}
             None => {
                 let problem = format!(
                     "the bad commit {} cannot be tested: {}",
@@ -62,7 +62,7 @@ impl<'a> Home<'a> {
         let (job, seconds) = (context.job(context.command(), Vec::new()), self.planned.settings.build.build_timeout);
         let failure =
             context.try_hook(&format!("--{flag}"), script, &job, &format!("{flag}-hunt.log"), Some(seconds))?;
-        failure.filter(|_| !context.is_interrupted()).map_or(Ok(()), |failure| Err(Error::internal(failure)))
+        failure.filter(|_| !context.is_cut_short()).map_or(Ok(()), |failure| Err(Error::internal(failure)))
     }
 
     pub fn leave(self, context: &mut SearchContext) -> Result<()> {

@@ -3,6 +3,7 @@
 mod check;
 mod diagnose;
 mod home;
+mod order;
 mod page;
 mod plan;
 mod reproduce;
@@ -21,10 +22,11 @@ use reproducer::Reproducer;
 
 const NAME: &str = "hunt";
 /// What each step after the first tends to cost.
-const WEIGHTS: [(StepName, f64); 5] = [
+const WEIGHTS: [(StepName, f64); 6] = [
     (StepName::Shrink, 3.0),
     (StepName::Isolate, 2.0),
     (StepName::Check, 2.0),
+    (StepName::Order, 1.0),
     (StepName::Bisect, 4.0),
     (StepName::CheckCommit, 1.0),
 ];
@@ -76,6 +78,13 @@ impl Hunt<'_> {
             home.enter(&original, context)?;
             check::settings_and_items(&hunt.reproducer, isolated.as_ref(), context)
         })?;
+        // A failure that needs no chaos gives no sign of being a race.
+        if context.recipe().is_some() && context.given_recipe().is_none() {
+            self.step(StepName::Order, context, |hunt, context| {
+                home.enter(&original, context)?;
+                order::run(&hunt.reproducer, context)
+            })?;
+        }
         home.leave(context)?;
         let bisected = self.step(StepName::Bisect, context, |hunt, context| {
             hunt.reproducer.with_all(context)?;

@@ -4,6 +4,7 @@ use super::Hunt;
 use crate::context::{LONGEST_PRINTED_COMMAND, SearchContext};
 use crate::git::Repository;
 use crate::shell;
+use crate::shrink::SECOND_CAUSE;
 use hangdog_model::answer::{Answer, AnswerOutcome, HUNT_RESUME_HINT, HuntStep, StepName};
 use hangdog_model::search::short;
 use hangdog_model::{exit_code, words};
@@ -70,7 +71,10 @@ fn gather(steps: &[HuntStep]) -> Answer {
     let said = |answer: Option<&Answer>| answer.map(|answer| answer.summary.clone());
     let parts = [
         said(found(steps, StepName::Diagnose)),
-        shrunk.as_ref().map(needs),
+        said(found(steps, StepName::Order)),
+        shrunk
+            .as_ref()
+            .map(|shrunk| needs(shrunk) + shrunk.summary.find(SECOND_CAUSE).map_or("", |at| &shrunk.summary[at..])),
         said(isolated.as_ref()),
         said(bisected.as_ref()),
     ];
@@ -82,6 +86,7 @@ fn gather(steps: &[HuntStep]) -> Answer {
     let [shrunk, isolated, bisected] = [shrunk, isolated, bisected].map(Option::unwrap_or_default);
     Answer {
         confidence,
+        race: found(steps, StepName::Order).and_then(|ordered| ordered.race.clone()),
         items: shrunk.items,
         victim: shrunk.victim,
         factors: isolated.factors,

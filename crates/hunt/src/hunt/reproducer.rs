@@ -3,7 +3,7 @@
 use super::plan::Planned;
 use crate::context::{Environment, SearchContext};
 use crate::isolate::Levels;
-use crate::{pytest, shrink};
+use crate::{items, pytest, shrink};
 use hangdog_model::answer::Answer;
 use hangdog_model::search::{Factor, Suite};
 use hangdog_search::isolate::Config;
@@ -75,6 +75,7 @@ impl Reproducer {
 
     /// Has the context's jobs run this, with the items still to be put in.
     pub fn with_levels_only(&self, context: &mut SearchContext) {
+        context.fixed.items = None;
         (context.fixed.command, context.fixed.environment) = self.levels().command(&self.config, &self.command);
     }
 
@@ -92,12 +93,14 @@ impl Reproducer {
     fn put_items(&self, context: &mut SearchContext) -> Result<()> {
         // Trials that run side by side may have different lists.
         let file = context.record_folder().join(format!("items-{:x}.txt", digest(&self.items)));
+        context.fixed.items = None;
         if self.suite.is_some() {
             let (command, environment) = pytest::selecting(&self.items, &file, context)?;
             context.fixed.command = command;
             context.fixed.environment.extend(environment);
         } else {
-            context.fixed.command = shrink::command_with(&self.items, &file, context.command())?;
+            items::write_if_read(&self.items, &file, context.command())?;
+            context.fixed.items = Some((self.items.clone(), file));
         }
         Ok(())
     }
@@ -108,11 +111,15 @@ impl Reproducer {
         let Some(suite) = &self.suite else {
             let (command, environment) = levels.command(&self.config, &self.command);
             return Ok((
-                shrink::command_with(&self.items, &context.record_folder().join(file_name), &command)?,
+                items::command_with(&self.items, &context.record_folder().join(file_name), &command)?,
                 environment,
             ));
         };
-        Ok(levels.command(&self.config, &pytest::plain_command(suite, &self.items)))
+        // Levels go into the user's command, and not into the ids of the tests.
+        let mut command = pytest::plain_command(suite, &self.items);
+        let tests = command.split_off(suite.command.len());
+        let (command, environment) = levels.command(&self.config, &command);
+        Ok(([command, tests].concat(), environment))
     }
 }
 

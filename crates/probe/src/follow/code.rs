@@ -1,11 +1,14 @@
 //! The places in a process's code at which a stall could matter, and their names, which outlast the process.
 
+#[cfg(target_arch = "x86_64")]
+mod ways;
+
 use super::tracee::Tracee;
 use crate::memory::{Mapping, Memory};
 use crate::native::{Binaries, Space};
 use crate::ownership::Ownership;
-use hangdog_model::Pid;
 use hangdog_model::recipe::{Place, plain_name};
+use hangdog_model::{Frame, Pid};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -22,6 +25,8 @@ pub struct Code {
     /// The mappings that hold the user's own code.
     own: Vec<Mapping>,
     ahead: HashMap<u64, Vec<u64>>,
+    /// The instructions of each line that has been asked for.
+    lines: HashMap<Place, Vec<u64>>,
 }
 
 fn own_code(memory: &Memory) -> Vec<Mapping> {
@@ -35,7 +40,8 @@ impl Code {
     pub fn of(pid: Pid) -> Code {
         let memory = Memory::open(pid);
         let (own, space) = (own_code(&memory), Space::new(memory));
-        Code { space, binaries: Binaries::default(), mapped: Instant::now(), own, ahead: HashMap::new() }
+        let (ahead, lines) = Default::default();
+        Code { space, binaries: Binaries::default(), mapped: Instant::now(), own, ahead, lines }
     }
 
     /// Brings the mappings up to date for a stopped thread.
@@ -48,7 +54,7 @@ impl Code {
             let own = own_code(&memory);
             if own != self.own {
                 (self.own, self.space) = (own, Space::new(memory));
-                self.ahead.clear();
+                (self.ahead, self.lines) = Default::default();
             } else {
                 self.space.memory = memory;
             }
@@ -106,6 +112,11 @@ impl Code {
 
     /// The line of Python that the shim shows by the call that the thread is entering.
     pub fn line_shown(&self, tracee: &Tracee) -> Option<Place> {
+        self.sign(tracee)?.lines().next()?.parse().ok()
+    }
+
+    /// A place on its first line, and for one that the recipe names, a frame on each further line.
+    fn sign(&self, tracee: &Tracee) -> Option<String> {
         const SIGN: &[u8] = b"/hangdog-line/";
         let call = tracee.call()?;
         let path = match call.name()? {
@@ -113,9 +124,43 @@ impl Code {
             "faccessat" | "faccessat2" => call.arguments[1],
             _ => return None,
         };
-        let bytes = self.space.memory.read(path, 320);
-        let place = bytes.strip_prefix(SIGN)?.split(|&byte| byte == 0).next()?;
-        String::from_utf8_lossy(place).parse().ok()
+        let bytes = self.space.memory.read(path, 2048);
+        let sign = bytes.strip_prefix(SIGN)?.split(|&byte| byte == 0).next()?;
+        Some(String::from_utf8_lossy(sign).into_owned())
+    }
+
+    /// The stack of a thread that is stopped at a breakpoint, or as the shim shows a line.
+    pub fn stack(&mut self, tracee: &Tracee) -> Vec<Frame> {
+        const DEEPEST: usize = 12;
+        let python_frame = |line: &str| {
+            let [owner, function, file, line] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
+            let (function, file, line) = (function.to_owned(), Some(file.to_owned()), line.parse().ok());
+            Some(Frame { function, file, line, python: true, user: owner == "user", ..Frame::default() })
+        };
+        if let Some(sign) = self.sign(tracee).filter(|_| tracee.is_in_call) {
+            return sign.lines().filter_map(python_frame).take(DEEPEST).collect();
+        }
+        let Some(snapshot) = super::snapshot(&self.space, tracee) else { return Vec::new() };
+        let mut frames = self.space.walk(&self.binaries, &snapshot).frames;
+        let with_lines = frames.iter().rposition(|frame| frame.line.is_some()).map_or(DEEPEST, |last| last + 1);
+        frames.truncate(with_lines.min(DEEPEST));
+        frames
+    }
+
+    /// Whether the thread is about to start a program that would run without its privileges under a tracer.
+    pub fn starts_privileged(&self, tracee: &Tracee) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        let Some(call) = tracee.call().filter(|call| call.number == libc::SYS_execve) else { return false };
+        let bytes = self.space.memory.read(call.arguments[0], 4096);
+        let path = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default());
+        let about = std::fs::metadata(self.space.memory.reach(&path));
+        about.is_ok_and(|about| about.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
+    }
+
+    /// Tells an instruction from all others, and is the same in every process.
+    pub fn key(&self, address: u64) -> u64 {
+        let of = |mapping: &Mapping| (address - mapping.range.start + mapping.offset) ^ mapping.inode.rotate_left(32);
+        self.space.memory.mapping(address).map_or(address, of)
     }
 
     pub fn place(&self, address: u64) -> Option<Place> {
@@ -143,5 +188,17 @@ impl Code {
         };
         let mut sites = SITES.lock().unwrap_or_else(PoisonError::into_inner);
         sites.entry((mapping.inode, self.place(address)?)).or_insert_with(describe).clone()
+    }
+}
+
+/// Elsewhere there are no breakpoints, and so no places in compiled code.
+#[cfg(not(target_arch = "x86_64"))]
+impl Code {
+    pub fn addresses(&mut self, _: &Place) -> Vec<u64> {
+        Vec::new()
+    }
+
+    pub fn next_places(&mut self, _: &Tracee, _: bool, _: impl Fn(u64) -> bool) -> Vec<u64> {
+        Vec::new()
     }
 }

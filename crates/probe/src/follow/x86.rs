@@ -107,6 +107,65 @@ pub fn visible_ahead(memory: &Memory, start: u64, is_own: impl Fn(u64) -> bool) 
     found
 }
 
+/// On each way on from `start`, the first visible instruction that `is_wanted`, nearest first. Also says whether a way
+/// leaves the function before it has met one.
+pub fn first_on_each_way(
+    memory: &Memory,
+    start: u64,
+    is_past_start: bool,
+    is_own: impl Fn(u64) -> bool,
+    is_wanted: impl Fn(u64) -> bool,
+) -> (Vec<u64>, bool) {
+    const MOST_DECODED: usize = 1000;
+    const READ_AT_ONCE: usize = 256;
+    let (mut found, mut returns, mut seen) = (Vec::new(), false, HashSet::new());
+    // Each with whether it lies in a function that the first one calls.
+    let (mut starts, mut skips) = (VecDeque::from([(start, false)]), is_past_start);
+    while let Some((start, is_called)) = starts.pop_front().filter(|_| seen.len() < MOST_DECODED) {
+        let bytes = if is_own(start) && !seen.contains(&start) { memory.read(start, READ_AT_ONCE) } else { continue };
+        for instruction in Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE) {
+            let (at, next, target) = (instruction.ip(), instruction.next_ip(), instruction.near_branch_target());
+            let is_skipped = std::mem::take(&mut skips);
+            if instruction.is_invalid() || !is_skipped && !seen.insert(at) {
+                starts.extend((at != start).then_some((at, is_called)));
+                break;
+            } else if !is_skipped && is_visible(&instruction) && is_wanted(at) {
+                found.push(at);
+                break;
+            }
+            match instruction.flow_control() {
+                FlowControl::Next if next < start + bytes.len() as u64 => continue,
+                FlowControl::Next | FlowControl::IndirectCall => starts.push_back((next, is_called)),
+                FlowControl::Call => starts.extend([(target, true), (next, is_called)]),
+                FlowControl::ConditionalBranch => starts.extend([(next, is_called), (target, is_called)]),
+                FlowControl::UnconditionalBranch => starts.push_back((target, is_called)),
+                _ => returns |= !is_called,
+            }
+            break;
+        }
+    }
+    (found, returns)
+}
+
+pub fn visible_within(memory: &Memory, addresses: std::ops::Range<u64>) -> Vec<u64> {
+    let bytes = memory.read(addresses.start, (addresses.end - addresses.start) as usize);
+    let instructions = Decoder::with_ip(64, &bytes, addresses.start, DecoderOptions::NONE);
+    instructions.into_iter().filter(is_visible).map(|instruction| instruction.ip()).collect()
+}
+
+/// The addresses that the code at a program's entry hands to the C library, of which one is that of `main`.
+pub fn handed_on_at(memory: &Memory, entry: u64) -> Vec<u64> {
+    let bytes = memory.read(entry, 64);
+    let instructions = Decoder::with_ip(64, &bytes, entry, DecoderOptions::NONE).into_iter();
+    let address = |instruction: Instruction| match instruction.mnemonic() {
+        _ if instruction.op0_register().full_register() != Register::RDI => None,
+        Mnemonic::Lea => Some(instruction.ip_rel_memory_address()),
+        Mnemonic::Mov if instruction.is_ip_rel_memory_operand() => memory.read_u64(instruction.ip_rel_memory_address()),
+        _ => instruction.try_immediate(1).ok(),
+    };
+    instructions.take_while(|instruction| instruction.mnemonic() != Mnemonic::Call).filter_map(address).collect()
+}
+
 /// The call that returns to `address`.
 pub fn call_before(memory: &Memory, address: u64) -> Option<u64> {
     [5, 6, 2, 3, 4, 7].into_iter().map(|length| address.wrapping_sub(length)).find(|&start| {

@@ -232,9 +232,19 @@ impl Binary {
     }
 
     /// Lines are read for the user's own binaries only: a library's debug information can run to gigabytes.
+    fn lines(&self) -> Option<&addr2line::Loader> {
+        self.lines.get_or_init(|| addr2line::Loader::new(self.debug_file().filter(|_| self.is_users)?).ok()).as_ref()
+    }
+
+    /// The addresses of the code that a line was compiled to.
+    pub fn stretches_of_line(&self, is_the_file: impl Fn(&str) -> bool, line: u32) -> Vec<Range<u64>> {
+        let rows = self.lines().and_then(|lines| lines.find_location_range(0, u64::MAX).ok()).into_iter().flatten();
+        let of_line = rows.filter(|(_, _, at)| at.line == Some(line) && at.file.is_some_and(&is_the_file));
+        of_line.map(|(start, length, _)| start..start.saturating_add(length)).collect()
+    }
+
     fn inlined(&self, address: u64) -> Option<Vec<Frame>> {
-        let load = || addr2line::Loader::new(self.debug_file().filter(|_| self.is_users)?).ok();
-        let mut found = self.lines.get_or_init(load).as_ref()?.find_frames(address).ok()?;
+        let mut found = self.lines()?.find_frames(address).ok()?;
         let mut frames = Vec::new();
         while let Some(frame) = found.next().ok()? {
             let function = frame.function.and_then(|name| Some(plain_name(&name.demangle().ok()?))).unwrap_or_default();

@@ -72,6 +72,25 @@ impl StoppedCall {
         [SYS_execve, SYS_execveat, SYS_ptrace].contains(&self.number)
     }
 
+    /// Whether its process is about to trace, or to be traced, as under LeakSanitizer or a debugger.
+    pub fn invites_a_tracer(&self) -> bool {
+        self.number == SYS_ptrace || self.number == SYS_prctl && self.arguments[0] == PR_SET_PTRACER as u64
+    }
+
+    /// Whether the clock can end the wait.
+    pub fn is_timed(&self) -> bool {
+        let [_, _, third, fourth, fifth, _] = self.arguments;
+        match self.name().unwrap_or_default() {
+            "nanosleep" | "clock_nanosleep" | "restart_syscall" => true,
+            "poll" => third as i32 >= 0,
+            "epoll_wait" | "epoll_pwait" => fourth as i32 >= 0,
+            "ppoll" | "rt_sigtimedwait" => third != 0,
+            "futex" | "epoll_pwait2" | "semtimedop" => fourth != 0,
+            "select" | "pselect6" => fifth != 0,
+            _ => false,
+        }
+    }
+
     /// The arguments of a call for the bytes that this one has left undone.
     pub fn arguments_for_the_rest(&self) -> Option<[u64; 6]> {
         let (buffer, length) = match self.number {

@@ -16,9 +16,17 @@ pub fn section(data: &ReportData) -> Option<Section> {
         rows.map(|((arm, failures, trials), rate)| vec![Cell::prose(arm), Cell::fraction(failures, trials), rate]);
     let artefacts =
         format!("{} may be the doing of chaos, and count for no recipe", counted(chaos.artefacts, "failure"));
+    let race = chaos.race.as_ref();
     let blocks = [
         Some(Block::Text(crate::chaos::finding(chaos))),
         (chaos.artefacts > 0).then_some(Block::Remark { label: "Note", text: artefacts }),
+        crate::chaos::slowed(chaos).map(|text| Block::Remark { label: "Slow", text }),
+        race.map(|race| Block::Remark { label: "Race", text: race.describe() }),
+        race.and_then(|race| {
+            Block::facts(
+                crate::chaos::race_facts(race).into_iter().map(|(label, fact)| (label, Some(Cell::Code(fact)))),
+            )
+        }),
         Block::facts([
             ("Replay with", chaos.recipe.as_ref().map(|recipe| Cell::Code(format!("--chaos={recipe}")))),
             ("Counted", chaos.signature.as_ref().map(Cell::code)),

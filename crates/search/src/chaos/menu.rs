@@ -32,6 +32,7 @@ const REPEATED: [(Kind, f64); 6] = [
 const USUAL_GAP: Duration = Duration::from_millis(100);
 /// Up to here a trial may take several times its usual time, and above it half as much again.
 const SHORT_JOB: Duration = Duration::from_secs(5);
+const BRIEF_JOB: Duration = Duration::from_millis(30);
 
 /// What is known of the job.
 #[derive(Clone, Debug, Default)]
@@ -108,27 +109,48 @@ impl Menu {
     fn stalls(&self, kind: Kind, victim: Victim, length: Duration) -> Move {
         let every = if self.healthy() > SHORT_JOB { length * 2 } else { length / 3 };
         // These soon thin out by themselves.
-        let every = if matches!(kind, Kind::Rare | Kind::Spot) { every / 10 } else { every };
+        let every = if matches!(kind, Kind::Rare | Kind::Spot | Kind::Deep) { every / 10 } else { every };
         let every = kind.can_repeat().then(|| rounded(every.min(self.healthy() / 4)));
         Move { length, every, ..Move::new(kind, victim) }
     }
 
-    /// Stalls at that place alone, and no shorter than that one was.
-    pub fn pinned(&self, stalled: &StalledPlace) -> Option<Move> {
+    /// Stalls at that place alone, and no shorter than that one was. `in_code` is the kind for a place that is no call.
+    pub fn pinned(&self, stalled: &StalledPlace, in_code: Kind) -> Option<Move> {
         let (place, victim): (Place, Victim) = (stalled.place.parse().ok()?, stalled.victim.parse().ok()?);
         let length = rounded(Duration::try_from_secs_f64(stalled.seconds * 1.7).ok()?);
-        let step = Move { kind: place.kind(), at: Some(place), ..self.stalls(Kind::Call, victim, length) };
+        let step = match (place.kind(), in_code) {
+            (Kind::Spot, Kind::Hold) => Move { at: Some(place), ..self.stalls(Kind::Hold, victim, length) },
+            (kind, _) => Move { kind, at: Some(place), ..self.stalls(Kind::Call, victim, length) },
+        };
         self.allows(&Recipe(vec![step.clone()])).then_some(step)
     }
 
+    /// A start that is no less late than that.
+    pub fn late(&self, victim: Victim, seconds: f64) -> Option<Move> {
+        let step = self.stalls(Kind::Late, victim, rounded(Duration::try_from_secs_f64(seconds * 1.7).ok()?));
+        self.allows(&Recipe(vec![step.clone()])).then_some(step)
+    }
+
+    /// Each trial of these draws another order. The length matters only where threads sleep or spin.
+    pub fn orders(&self) -> Vec<(Recipe, f64)> {
+        let lengths = self.lengths().into_iter().filter(|(length, _)| (10..=300).contains(&length.as_millis()));
+        let order = |length| Recipe(vec![self.stalls(Kind::Order, Victim::Threads, length)]);
+        lengths.map(|(length, weight)| (order(length), weight)).filter(|(recipe, _)| self.allows(recipe)).collect()
+    }
+
+    /// Other moves reach a thread only a moment after its start, when little is left of such a job.
+    pub fn is_brief(&self) -> bool {
+        self.healthy() < BRIEF_JOB
+    }
+
     /// Each trial of these takes other places, so trying one does not use it up. Their few stalls can be long.
-    pub fn spots(&self) -> Vec<(Recipe, f64)> {
+    pub fn spots(&self, kind: Kind) -> Vec<(Recipe, f64)> {
         let mut spots = Vec::new();
         for (victim, share) in self.victims() {
             let share = if victim.is_group() { 4.0 * share } else { share };
             for (length, weight) in self.lengths() {
                 let weight = share * weight * length.div_duration_f64(self.healthy().min(USUAL_GAP)).min(1.0);
-                spots.push((Recipe(vec![self.stalls(Kind::Spot, victim.clone(), length)]), weight));
+                spots.push((Recipe(vec![self.stalls(kind, victim.clone(), length)]), weight));
             }
         }
         spots.retain(|(recipe, _)| self.allows(recipe));
@@ -144,6 +166,7 @@ impl Menu {
 
     pub fn allows(&self, recipe: &Recipe) -> bool {
         !(self.is_for_a_search && (recipe.can_be_seen() || recipe.0.iter().any(|step| step.at.is_some())))
+            && !recipe.has_rival_tracers()
             && recipe.longest_stall() <= LONGEST
             && self.too_long.is_none_or(|too_long| recipe.longest_stall() < too_long)
     }

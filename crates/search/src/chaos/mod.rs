@@ -2,6 +2,7 @@
 
 mod menu;
 mod scores;
+mod sides;
 mod suspects;
 
 use hangdog_model::Signature;
@@ -11,9 +12,10 @@ pub use scores::{Lead, Scores};
 use crate::{Settings, best_by};
 use fastrand::Rng;
 use hangdog_model::chaos::Artefact;
-use hangdog_model::recipe::{Kind, LONG_STALL, Recipe, Victim};
+use hangdog_model::recipe::{Kind, LONG_STALL, Move, Recipe, Victim};
 use hangdog_model::{Trial, Verdict};
 use menu::{Menu, choose, synchronous_sends};
+use sides::{Inquiry, inquire};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use suspects::Suspects;
@@ -23,6 +25,16 @@ const PLAIN_ONE_IN: u64 = 16;
 /// Single moves have had their turn after this many trials, and pairs get a share.
 const PAIRS_AFTER: u64 = 80;
 const SHARE_OF_SPOTS: f64 = 0.5;
+/// Of those, in a job that runs Python.
+const SHARE_IN_LIBRARIES: f64 = 0.4;
+const SHARE_OF_ORDERS: f64 = 0.2;
+const SHARE_OF_ORDERS_IF_BRIEF: f64 = 0.7;
+/// Once something fails, the share of the trials that go to naming its two sides.
+const SHARE_FOR_SIDES: f64 = 0.7;
+/// Each of the two orders is forced this often.
+const TRIALS_OF_AN_ORDER: u64 = 20;
+/// A recipe that was settled on is judged after this many fresh trials.
+const FRESH_TRIALS: u64 = 3;
 /// There is little to gain above this rate.
 const GOOD_ENOUGH: f64 = 0.7;
 
@@ -43,11 +55,12 @@ pub struct Learner {
     suspects: Suspects,
     /// Without code of the user's own, `spot` has nowhere to stall.
     has_own_code: bool,
+    has_lines: bool,
 }
 
 /// Such a recipe failed for the places that it drew, and one near it is no likelier to draw them.
 fn is_a_lottery(recipe: &Recipe) -> bool {
-    recipe.0.iter().any(|step| step.kind == Kind::Spot && step.at.is_none())
+    recipe.0.iter().any(|step| step.kind.stops_in_code() && step.at.is_none())
 }
 
 impl Learner {
@@ -67,9 +80,10 @@ impl Learner {
             self.menu.healthy = Some(self.menu.healthy.map_or(took, |known| known.min(took)));
         }
         self.has_own_code |= run.has_own_code;
+        self.has_lines |= run.has_lines;
         self.menu.uses_mpi |= run.records_mpi;
         if let Some(finding) = trial.finding.as_ref().filter(|_| run.artefact.is_none()) {
-            self.suspects.add(&finding.signature, &run.places, &self.menu);
+            self.suspects.add(&finding.signature, &recipe, run, &self.menu);
         }
         let longest = Some(recipe.longest_stall()).filter(|longest| *longest >= LONG_STALL);
         if let Some(longest) = longest.filter(|_| run.artefact == Some(Artefact::OwnTimeout)) {
@@ -99,6 +113,7 @@ impl Learner {
             {
                 Some(synchronous_sends())
             }
+            Some(_) if let Some(next) = leader.as_ref().and_then(|lead| self.towards_sides(lead, rng)) => Some(next),
             Some(_) if let Some(pinned) = self.pin(mean, &is_wanted, rng) => Some(pinned),
             Some(leader) if rng.f64() < repeat => Some(leader.clone()),
             Some(leader) if rng.f64() < vary && (self.menu.is_for_a_search || !is_a_lottery(leader)) => {
@@ -110,6 +125,60 @@ impl Learner {
             || Choice { recipe: self.explore(rng), follows: None },
             |recipe| Choice { recipe, follows: leader },
         )
+    }
+
+    /// A trial that helps to name the two sides of the leader's failure, if it is the turn of one.
+    fn towards_sides(&self, leader: &Lead, rng: &mut Rng) -> Option<Recipe> {
+        let is_wanted = |signature: &Signature| *signature == leader.signature;
+        if self.menu.is_for_a_search || rng.f64() > SHARE_FOR_SIDES {
+            None
+        } else if inquire(&self.scores, &leader.signature).is_some() {
+            self.order_to_force(&leader.signature)
+        } else if leader.mean < GOOD_ENOUGH || !self.may_find_places() || self.has_given_up_on_sides(&leader.signature)
+        {
+            None
+        } else {
+            // A recipe that works may yet name no place.
+            self.pin(0.0, is_wanted, rng).or_else(|| {
+                let step = leader.recipe.0.first().filter(|step| step.kind.has_length() && rng.f64() < 0.7)?;
+                let order = Move { length: step.length, ..Move::new(Kind::Order, Victim::Threads) };
+                let spots = self.menu.spots(Kind::Spot).into_iter().map(|(recipe, _)| recipe);
+                let mut alike =
+                    spots.filter(|spot| (&spot.0[0].victim, spot.0[0].length) == (&step.victim, step.length));
+                alike.next().filter(|_| rng.bool()).or(Some(Recipe(vec![order])))
+            })
+        }
+    }
+
+    /// The next trial that naming the two sides needs, once a place is known to begin from.
+    pub fn order_to_force(&self, signature: &Signature) -> Option<Recipe> {
+        match inquire(&self.scores, signature)? {
+            Inquiry::Try(recipe) => Some(recipe),
+            Inquiry::Named(race) => {
+                let least_tried = [race.failing, race.other].into_iter().min_by_key(|order| order.trials)?;
+                least_tried.recipe.parse().ok().filter(|_| least_tried.trials < TRIALS_OF_AN_ORDER)
+            }
+        }
+    }
+
+    pub fn has_given_up_on_sides(&self, signature: &Signature) -> bool {
+        sides::is_exhausted(&self.scores, signature) || !self.may_find_places()
+    }
+
+    /// How often moves that need code of the user's own have been tried without finding any.
+    fn tries_in_vain(&self) -> u32 {
+        let in_vain = self.tries.iter().filter(|((kind, _), _)| kind.stops_in_code() && !self.has_own_code);
+        in_vain.map(|(_, tries)| tries).sum()
+    }
+
+    fn may_find_places(&self) -> bool {
+        self.tries_in_vain() < 4
+    }
+
+    /// Whether the fresh trials of a recipe that was settled on leave much to gain.
+    pub fn has_disappointed(&self, recipe: &Recipe) -> bool {
+        let (_, rate) = self.scores.fresh(recipe);
+        rate.trials >= FRESH_TRIALS && rate.estimate() < GOOD_ENOUGH
     }
 
     /// Tries out the places of recent failures, each once, and the more eagerly the more there is to gain.
@@ -135,10 +204,17 @@ impl Learner {
     }
 
     fn explore(&self, rng: &mut Rng) -> Recipe {
-        let in_vain = self.tries.iter().filter(|((kind, _), _)| *kind == Kind::Spot && !self.has_own_code);
-        let is_spot = rng.f64() < SHARE_OF_SPOTS / f64::from(1 + in_vain.map(|(_, tries)| tries).sum::<u32>()).powi(2);
-        if let Some(spot) = is_spot.then(|| choose(self.menu.spots(), rng)).flatten() {
-            return spot;
+        let hope = f64::from(1 + self.tries_in_vain()).powi(-2);
+        let drawn = if rng.f64() < hope * if self.menu.is_brief() { SHARE_OF_ORDERS_IF_BRIEF } else { SHARE_OF_ORDERS }
+        {
+            self.menu.orders()
+        } else if rng.f64() < hope * SHARE_OF_SPOTS {
+            self.menu.spots(if self.has_lines && rng.f64() < SHARE_IN_LIBRARIES { Kind::Deep } else { Kind::Spot })
+        } else {
+            Vec::new()
+        };
+        if let Some(recipe) = choose(drawn, rng) {
+            return recipe;
         }
         let singles = self.menu.moves().into_iter().map(|(step, weight)| {
             let tries = self.tries.get(&(step.kind, step.victim.clone())).copied().unwrap_or(0);

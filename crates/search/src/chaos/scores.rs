@@ -1,10 +1,10 @@
 //! How each recipe has fared, by the kind of failure.
 
+use super::sides::{Inquiry, inquire};
 use crate::{Rate, best_by};
-use hangdog_model::Signature;
-use hangdog_model::chaos::ChaosRole;
-use hangdog_model::recipe::{Recipe, Sites};
-use hangdog_model::{Trial, Verdict};
+use hangdog_model::chaos::{ChaosRole, Race};
+use hangdog_model::recipe::{Place, Recipe, Sites};
+use hangdog_model::{Frame, Signature, Trial, Verdict};
 use std::collections::BTreeMap;
 
 /// Later ones are not scored, which bounds the memory of an endless run.
@@ -17,6 +17,10 @@ const CHEAP_STALL_SECONDS: f64 = 0.1;
 struct Counts {
     trials: u64,
     failures: BTreeMap<Signature, u64>,
+    slow: u64,
+    /// Of a hold, as its first trial that had any gave them.
+    passed: Vec<Place>,
+    followed: Vec<Place>,
 }
 
 impl Counts {
@@ -59,7 +63,10 @@ pub struct Scores {
     all: BTreeMap<Recipe, Counts>,
     /// The recipes that have failed.
     leads: Vec<Recipe>,
-    measured: Option<(Recipe, Counts)>,
+    /// The trials that came after a recipe was settled on.
+    measured: BTreeMap<Recipe, Counts>,
+    /// By place.
+    pub(super) stacks: BTreeMap<String, Vec<Frame>>,
     /// The one that a search has settled on.
     pub held: Option<Recipe>,
     pub sites: Sites,
@@ -91,13 +98,19 @@ impl Scores {
         let is_failure = trial.verdict.is_failure() && run.artefact.is_none();
         let signature = trial.finding.as_ref().filter(|_| is_failure).map(|finding| &finding.signature);
         if run.role == ChaosRole::Measure {
-            self.measured.take_if(|(measured, _)| *measured != recipe);
-            self.measured.get_or_insert_with(|| (recipe.clone(), Counts::default())).1.add(signature);
+            self.measured.entry(recipe.clone()).or_default().add(signature);
         }
+        self.stacks.extend(run.sides.iter().map(|side| (side.place.clone(), side.stack.clone())));
         if self.all.len() < MOST_RECIPES || self.all.contains_key(&recipe) {
             let counts = self.all.entry(recipe.clone()).or_default();
             self.leads.extend((signature.is_some() && counts.failures.is_empty()).then(|| recipe.clone()));
             counts.add(signature);
+            counts.slow += u64::from(trial.verdict == Verdict::Slow);
+            for (known, new) in [(&mut counts.passed, &run.passed), (&mut counts.followed, &run.followed)] {
+                if known.is_empty() {
+                    known.extend(new.iter().flat_map(|place| place.parse()));
+                }
+            }
         }
         Some(recipe)
     }
@@ -118,12 +131,43 @@ impl Scores {
         self.all.get(recipe).map(|counts| counts.rate(signature)).unwrap_or_default()
     }
 
-    /// The recipe that was settled on, with its commonest failure and that failure's rate since.
-    pub fn measured(&self) -> Option<(&Recipe, Option<&Signature>, Rate)> {
-        let (recipe, counts) = self.measured.as_ref()?;
+    pub(super) fn passed(&self, recipe: &Recipe) -> &[Place] {
+        self.all.get(recipe).map_or(&[], |counts| &counts.passed)
+    }
+
+    pub(super) fn followed(&self, recipe: &Recipe) -> &[Place] {
+        self.all.get(recipe).map_or(&[], |counts| &counts.followed)
+    }
+
+    pub fn race(&self, signature: &Signature) -> Option<Race> {
+        if let Inquiry::Named(race) = inquire(self, signature)? { Some(*race) } else { None }
+    }
+
+    /// How many trials only chaos has made slow, and the recipe of most of them.
+    pub fn slowed(&self) -> Option<(u64, &Recipe)> {
+        let alone = self.all.get(&Recipe::default());
+        alone.is_none_or(|counts| counts.slow == 0).then_some(())?;
+        let slow = || self.all.iter().filter(|(_, counts)| counts.slow > 0);
+        let (recipe, _) = best_by(slow(), |(_, counts)| counts.slow as f64)?;
+        Some((slow().map(|(_, counts)| counts.slow).sum(), recipe))
+    }
+
+    /// A recipe's commonest failure since it was settled on, and that failure's rate.
+    pub fn fresh(&self, recipe: &Recipe) -> (Option<&Signature>, Rate) {
+        let Some(counts) = self.measured.get(recipe) else { return Default::default() };
         let signature = best_by(&counts.failures, |(_, count)| **count as f64).map(|(signature, _)| signature);
         let no_failure = Rate { failures: 0, trials: counts.trials };
-        Some((recipe, signature, signature.map_or(no_failure, |signature| counts.rate(signature))))
+        (signature, signature.map_or(no_failure, |signature| counts.rate(signature)))
+    }
+
+    /// Of the recipes that were settled on, the one that is surest to be good. None if its fresh trials have shown
+    /// it to be worse than another that has had none.
+    pub fn measured(&self) -> Option<(&Recipe, Option<&Signature>, Rate)> {
+        let recipe = best_by(self.measured.keys(), |recipe| self.fresh(recipe).1.interval().0)?;
+        let (signature, rate) = self.fresh(recipe);
+        let is_better =
+            |lead: Lead| !self.measured.contains_key(&lead.recipe) && lead.rate.interval().0 > rate.estimate();
+        (!self.winner(|_| true).is_some_and(is_better)).then_some((recipe, signature, rate))
     }
 
     /// A recipe's first failure is what brought it to notice, so that one does not count. Until much has followed, it

@@ -3,9 +3,9 @@
 use super::menu::{Menu, choose};
 use fastrand::Rng;
 use hangdog_model::Signature;
-use hangdog_model::chaos::StalledPlace;
-use hangdog_model::recipe::{Move, Recipe, Victim};
-use std::collections::{BTreeMap, VecDeque};
+use hangdog_model::chaos::{ChaosRun, StalledPlace};
+use hangdog_model::recipe::{Kind, Move, Recipe, Victim};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 const MOST_FAILURES: usize = 12;
 const MOST_VICTIMS_AT_ONCE: usize = 3;
@@ -17,8 +17,19 @@ pub struct Suspects {
 }
 
 impl Suspects {
-    pub fn add(&mut self, signature: &Signature, places: &[StalledPlace], menu: &Menu) {
-        let moves: Vec<Move> = places.iter().filter_map(|place| menu.pinned(place)).collect();
+    pub fn add(&mut self, signature: &Signature, recipe: &Recipe, run: &ChaosRun, menu: &Menu) {
+        let kind = if recipe.has(Kind::Order) { Kind::Hold } else { Kind::Spot };
+        let mut moves: Vec<Move> = run.places.iter().filter_map(|place| menu.pinned(place, kind)).collect();
+        // It may have taken all the stalls together, and then one as long as their sum does it every time.
+        let longest = recipe.longest_stall().as_secs_f64();
+        if run.stalled_seconds > 2.0 * longest && !recipe.0.iter().any(|step| step.kind.conducts() || step.at.is_some())
+        {
+            let victims = moves.iter().chain(&recipe.0).map(|step| step.victim.clone());
+            let late =
+                BTreeSet::from_iter(victims).into_iter().filter_map(|victim| menu.late(victim, run.stalled_seconds));
+            let last = run.places.last().map(|last| StalledPlace { seconds: run.stalled_seconds, ..last.clone() });
+            moves.extend(Vec::from_iter(late.chain(last.and_then(|last| menu.pinned(&last, kind)))));
+        }
         if !moves.is_empty() {
             self.failures.push_back((signature.to_owned(), moves));
         }

@@ -34,20 +34,35 @@ pub struct Workaround {
 }
 
 impl Isolate {
+    fn hits_within(&self, cause: &Cause) -> impl Iterator<Item = &Config> {
+        let hits = self.observations.iter().filter(|seen| seen.outcome == Outcome::Hit).map(|seen| &seen.config);
+        hits.filter(|config| cause.holds_in(config))
+    }
+
+    pub(super) fn failing_within(&self, cause: &Cause) -> Config {
+        let is_alike = |one: &Config, other: &Config| cause.0.iter().all(|on| one[on.factor] == other[on.factor]);
+        let hits_at = |config: &&Config| self.hits_within(cause).filter(|hit| is_alike(hit, config)).count() as f64;
+        let failing = self.failing.as_ref().or_else(|| crate::best_by(self.hits_within(cause), hits_at));
+        failing.cloned().unwrap_or_else(|| self.random_within(cause, &mut Rng::with_seed(0)))
+    }
+
+    fn outside(&self, cause: &Cause) -> Vec<usize> {
+        (0..self.level_counts.len()).filter(|&factor| cause.on(factor).is_none()).collect()
+    }
+
+    fn has_failed_otherwise(&self, factor: usize, failing: &Config, cause: &Cause) -> bool {
+        self.hits_within(cause).any(|config| config[factor] != failing[factor])
+    }
+
     pub fn explain(&self, cause: &Cause) -> Explanation {
-        let hits =
-            || self.observations.iter().filter(|seen| seen.outcome == Outcome::Hit && cause.holds_in(&seen.config));
-        let failing = self.failing.clone().or_else(|| {
-            let hits_at = |config: &Config| {
-                hits().filter(|seen| cause.0.iter().all(|on| seen.config[on.factor] == config[on.factor])).count()
-            };
-            crate::best_by(hits().map(|seen| seen.config.clone()), |config| hits_at(config) as f64)
-        });
-        let failing = failing.unwrap_or_else(|| self.random_within(cause, &mut Rng::with_seed(0)));
-        let outside: Vec<usize> = (0..self.level_counts.len()).filter(|&factor| cause.on(factor).is_none()).collect();
+        let (failing, outside) = (self.failing_within(cause), self.outside(cause));
+        // Any of the other factors may be a part of a second cause.
+        let is_only_cause = self.second_cause(cause).is_none();
         let (irrelevant, undetermined) =
-            outside.iter().partition(|&&factor| hits().any(|seen| seen.config[factor] != failing[factor]));
-        Explanation { irrelevant, undetermined, workarounds: self.workarounds(cause, &outside), failing }
+            outside.iter().partition(|&&factor| is_only_cause && self.has_failed_otherwise(factor, &failing, cause));
+        let mut workarounds = self.workarounds(cause, &outside);
+        workarounds.retain(|way| self.is_cured_by(way.factor, &failing, cause));
+        Explanation { irrelevant, undetermined, workarounds, failing }
     }
 
     /// Over all trials: where the cause holds, and elsewhere.
@@ -73,9 +88,9 @@ impl Isolate {
 
     /// A factor is said not to matter only once the failure has been seen at two of its levels.
     pub(super) fn untried_bystander(&self, cause: &Cause, rng: &mut Rng) -> Option<Config> {
-        let Explanation { failing, undetermined, .. } = self.explain(cause);
+        let failing = self.failing_within(cause);
         let mut config = None;
-        for factor in undetermined {
+        for factor in self.outside(cause).into_iter().filter(|&it| !self.has_failed_otherwise(it, &failing, cause)) {
             let tally = self.tally_where(|config| config[factor] != failing[factor] && cause.holds_in(config));
             let is_open = tally.undecided() < PATIENCE_ELSEWHERE && !self.is_well_tried(tally.decided() / 3, cause);
             if let Some(level) =

@@ -5,6 +5,7 @@
 
 mod cause;
 mod explain;
+mod second_cause;
 mod usable;
 
 pub use cause::{Cause, Condition, Config, MOST_FACTORS, MOST_LEVELS};
@@ -279,7 +280,10 @@ impl Problem for Isolate {
     }
 
     fn loose_end(&self, cause: &Cause, rng: &mut Rng) -> Option<Config> {
-        self.untried_way_out(cause, rng).or_else(|| self.untried_bystander(cause, rng))
+        (self.untried_cure(cause))
+            .or_else(|| self.untried_way_out(cause, rng))
+            .or_else(|| self.untried_bystander(cause, rng))
+            .or_else(|| self.unexplained_failure(cause))
     }
 
     fn ends(&self, rng: &mut Rng) -> [Config; 2] {

@@ -2,11 +2,12 @@
 
 use fastrand::Rng;
 use hangdog_search::bisect::{Bisect, Direction};
-use hangdog_search::isolate::{Config, Isolate};
+use hangdog_search::isolate::{Cause, Config, Explanation, Isolate, Workaround};
 use hangdog_search::shrink::{Shrink, Sublist};
 use hangdog_search::verify::{Ruling, Side, Verify};
 use hangdog_search::{Conclusion, Engine, History, Move, Outcome, Problem, Search, Settings, Stage};
 use std::collections::VecDeque;
+use std::ops::Range;
 
 /// The conditions that a search runs under. A trial costs 1.
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +96,73 @@ impl Lab {
         (self.grade(&engine, |change| change.span == [culprit]), spent)
     }
 
+    /// The failure is in the commits of `earlier`, and again from `culprit` on.
+    pub fn bisect_relapse(&self, commits: usize, earlier: Range<usize>, culprit: usize, seed: u64) -> (Grade, Spent) {
+        let bisect = Bisect::new(History::linear(commits), 0, Direction::Broke);
+        let mut engine =
+            Engine::new(if self.build_cost > 0.0 { bisect } else { bisect.without_builds() }, settings(seed));
+        let spent = self.run(&mut engine, seed, |commit| Ok(earlier.contains(commit) || *commit >= culprit));
+        (self.grade(&engine, |change| change.span == [culprit]), spent)
+    }
+
+    /// Among 256 commits, with the failure gone for a random stretch of at least `shortest` of them.
+    pub fn bisect_random_relapse(&self, shortest: usize, seed: u64) -> (Grade, Spent) {
+        let mut rng = world_rng(seed, 2);
+        let gone_for = rng.usize(shortest..=128);
+        let fixed = rng.usize(2..256 - gone_for);
+        self.bisect_relapse(256, rng.usize(1..fixed)..fixed, fixed + gone_for, seed)
+    }
+
+    /// Either of two pairs of levels triggers the failure, and the failing configuration holds both. A right answer
+    /// names one pair, and offers no workaround that still fails.
+    pub fn isolate_two_causes(&self, knows_failing: bool, seed: u64) -> (Grade, Spent) {
+        let (level_counts, mut rng) = (vec![2, 2, 2, 3, 3, 3, 4, 4], world_rng(seed, 2));
+        let failing: Config = level_counts.iter().map(|&count| rng.usize(..count)).collect();
+        let causes = two_pairs(failing.len(), &mut rng);
+        let fails = |config: &Config| causes.iter().any(|pair| pair.iter().all(|&it| config[it] == failing[it]));
+        let mut engine =
+            Engine::new(Isolate::new(level_counts, knows_failing.then(|| failing.clone())), settings(seed));
+        let spent = self.run(&mut engine, seed, |config| Ok(fails(config)));
+        let is_right = |claim: &Cause| {
+            let Explanation { failing: shown, workarounds, .. } = engine.problem().explain(claim);
+            let still_fails = |way: &Workaround| {
+                let mut changed = shown.clone();
+                changed[way.factor] = way.level;
+                fails(&changed)
+            };
+            let is_named = |pair: &Vec<usize>| {
+                claim
+                    .0
+                    .iter()
+                    .map(|on| (on.factor, on.levels().collect()))
+                    .eq(pair.iter().map(|&it| (it, vec![failing[it]])))
+            };
+            causes.iter().any(is_named) && !workarounds.iter().any(still_fails)
+        };
+        (self.grade(&engine, is_right), spent)
+    }
+
+    /// Either of two pairs of items is enough. A right answer names one pair, and says that there is another.
+    pub fn shrink_two_causes(&self, items: usize, seed: u64) -> (Grade, Spent) {
+        let causes = two_pairs(items, &mut world_rng(seed, 2));
+        let mut engine = Engine::new(Shrink::new(items, false), settings(seed));
+        let fails = |list: &Sublist| Ok(causes.iter().any(|pair| pair.iter().all(|&item| list.contains(item))));
+        let spent = self.run(&mut engine, seed, fails);
+        (self.grade(&engine, |claim| causes.contains(claim) && !engine.problem().replaceable(claim).is_empty()), spent)
+    }
+
+    /// One of two causes is gone, so any answer but "fixed" is right.
+    pub fn verify_two_causes(&self, seed: u64) -> (Grade, Spent) {
+        let mut verify = Verify::new(0.05, settings(seed));
+        let spent = self.run(&mut verify, seed, |&side| Ok(side == Side::Before));
+        let grade = match verify.ruling() {
+            Some(Ruling::Improved | Ruling::NotFixed) => Grade::Right,
+            Some(Ruling::Fixed) => Grade::Wrong,
+            _ => Grade::Unanswered,
+        };
+        (grade, spent)
+    }
+
     /// Eight factors of 2, 2, 2, 3, 3, 3, 4 and 4 levels.
     pub fn isolate(&self, needed: usize, knows_failing: bool, seed: u64) -> (Grade, Spent) {
         let (level_counts, mut rng) = (vec![2, 2, 2, 3, 3, 3, 4, 4], world_rng(seed, 2));
@@ -134,6 +202,12 @@ impl Lab {
             spent,
         )
     }
+}
+
+fn two_pairs(from: usize, rng: &mut Rng) -> [Vec<usize>; 2] {
+    let mut four = choose(4, from, rng);
+    rng.shuffle(&mut four);
+    [&four[..2], &four[2..]].map(|pair| vec![pair[0].min(pair[1]), pair[0].max(pair[1])])
 }
 
 fn choose(count: usize, from: usize, rng: &mut Rng) -> Vec<usize> {

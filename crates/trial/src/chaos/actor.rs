@@ -100,7 +100,7 @@ impl<'a> Actor<'a> {
         let start = self.gate.now().max(self.step.from);
         let longest = match self.step.every {
             // These may be passed only once, and early.
-            _ if self.stalls == 0 && (self.step.kind == Kind::Spot || self.step.at.is_some()) => Duration::ZERO,
+            _ if self.stalls == 0 && (self.step.kind.stops_in_code() || self.step.at.is_some()) => Duration::ZERO,
             // A large program has no end of places.
             Some(every) if self.draws_places() => every * self.stalls.min(30),
             // The more parties, the rarer each one's stalls, or the job would stand still.
@@ -193,17 +193,19 @@ impl<'a> Actor<'a> {
     }
 
     fn draws_places(&self) -> bool {
-        self.step.kind == Kind::Spot && self.step.at.is_none() && self.step.every.is_some()
+        self.step.kind.stops_in_code() && self.step.at.is_none() && self.step.every.is_some()
     }
 
     fn spring(&mut self, traced: &mut TracedThread, deadline: Option<Instant>) -> Option<bool> {
-        if self.step.kind != Kind::Spot {
+        if !self.step.kind.stops_in_code() {
             return CallMove { traced, rng: &mut self.rng, not_before: self.turn, deadline, passes: &mut self.passes }
                 .spring(self.step.kind, self.step.at.as_ref());
         }
         let code = self.code.get_or_insert_with(|| Code::of(traced.tracee.pid));
         let is_caught = self.spot_move.spring(traced, code, deadline);
-        self.gate.state().run.has_own_code |= code.has_own() || self.spot_move.has_seen_lines;
+        let run = &mut self.gate.state().run;
+        run.has_lines |= self.spot_move.has_seen_lines;
+        run.has_own_code |= code.has_own() || run.has_lines;
         is_caught
     }
 

@@ -20,16 +20,25 @@ pub fn await_tracer() {
         let is_read = file.and_then(|file| rustix::io::read(file, &mut status)).is_ok();
         !is_read || !status.windows(UNTRACED.len()).any(|line| line == UNTRACED)
     };
-    for _ in (0..200).take_while(|_| !is_traced()) {
+    for _ in (0..1000).take_while(|_| !is_traced()) {
         std::thread::sleep(Duration::from_micros(200));
     }
 }
 
 const UNTRACED: &[u8] = b"TracerPid:\t0\n";
 /// A job that starts more than this many at once has its later ones left alone.
-const MOST_TRACED: usize = 512;
+pub const MOST_TRACED: usize = 512;
 /// For this long the keeper may still be starting ranks, each of which waits for us.
-const STARTING: Duration = Duration::from_millis(50);
+pub const STARTING: Duration = Duration::from_millis(50);
+
+/// Takes hold of the threads that were born before their parents were traced.
+pub fn strays<'a>(cast: &mut Cast, known: &HashSet<Pid>, gate: &'a Gate) -> Vec<TracedThread<'a>> {
+    cast.refresh();
+    let starting = crate::sweep::job_tree().into_iter().filter(|&(_, parent)| parent == own_pid());
+    let all = cast.all_threads().into_iter().chain(starting.map(|(pid, _)| (pid, pid)));
+    let unknown = all.filter(|(_, tid)| !known.contains(tid)).take(MOST_TRACED.saturating_sub(known.len()));
+    unknown.filter_map(|(pid, tid)| TracedThread::take(pid, tid, gate)).collect()
+}
 
 struct Traced<'a> {
     traced: TracedThread<'a>,
@@ -83,20 +92,10 @@ impl<'a> Births<'a> {
         }
     }
 
-    /// Those that were born before we traced their parents.
     fn adopt_strays(&mut self) {
-        self.cast.refresh();
         let known: HashSet<Pid> = self.traced.iter().map(|traced| traced.traced.tracee.tid).collect();
-        let room = MOST_TRACED.saturating_sub(known.len());
-        let starting =
-            crate::sweep::job_tree().into_iter().filter(|&(_, parent)| parent == own_pid()).map(|(pid, _)| (pid, pid));
-        for (pid, tid) in
-            self.cast.all_threads().into_iter().chain(starting).filter(|(_, tid)| !known.contains(tid)).take(room)
-        {
-            if let Some(traced) = TracedThread::take(pid, tid, self.gate) {
-                self.traced.push(Traced { traced, held: None });
-            }
-        }
+        let adopted = strays(&mut self.cast, &known, self.gate);
+        self.traced.extend(adopted.into_iter().map(|traced| Traced { traced, held: None }));
     }
 
     /// Deals with each thread that has stopped or has waited long enough, and says whether there was one.

@@ -3,6 +3,7 @@
 use super::actor::{Actor, Role};
 use super::births::Births;
 use super::cast::{Cast, Party};
+use super::conductor::Conductor;
 use super::gate::{Gate, Mode};
 use super::scheduling::Restriction;
 use fastrand::Rng;
@@ -84,10 +85,18 @@ impl<'a> Director<'a> {
             let seed = self.rng.u64(..);
             let _ = Builder::new().spawn_scoped(scope, move || Births::new(step, gate, served, seed).act());
         }
+        for step in recipe.0.iter().filter(|step| step.kind.conducts()) {
+            let seed = self.rng.u64(..);
+            let _ = Builder::new().spawn_scoped(scope, move || Conductor::new(step, gate, seed).act());
+        }
         let core = self.rng.u64(..);
         let restrictive = recipe.0.iter().filter(|step| step.kind.restricts());
         let mut restrictions: Vec<_> =
             restrictive.filter_map(|step| Some((step, Restriction::new(step.kind, core)?))).collect();
+        if recipe.0.iter().all(|step| step.kind.conducts()) && !recipe.is_plain() {
+            // The conductor hears of each birth, and a scan would only take a core from the job.
+            while gate.rest(Duration::from_secs(3600)) {}
+        }
         let mut actors = HashMap::new();
         let (mut pause, mut last_birth) = (Duration::ZERO, Instant::now());
         while gate.rest(pause) {

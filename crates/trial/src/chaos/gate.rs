@@ -28,8 +28,8 @@ pub struct State {
     pub has_ended: bool,
     /// How many moves are waiting for a process to be born.
     pub awaited_births: usize,
-    /// Whether the shim is to show the lines that Python runs.
-    pub wants_lines: bool,
+    /// Which of the lines that Python runs the shim is to show, as its variable says it.
+    pub lines_wanted: Option<String>,
     pub was_denied: bool,
     pub was_let_in: bool,
     pub long_stall_ended: Duration,

@@ -4,9 +4,14 @@ mod actor;
 mod births;
 mod call_move;
 mod cast;
+mod conductor;
 mod director;
 mod gate;
+mod hold_move;
+mod lull;
+mod order_move;
 mod scheduling;
+mod script;
 mod spot_move;
 mod traced;
 
@@ -23,6 +28,14 @@ use std::time::Duration;
 
 const END_DEADLINE: Duration = Duration::from_secs(2);
 
+/// `own` lines, those of `libraries` too, and each line that the recipe names.
+fn lines_wanted(recipe: &Recipe) -> Option<String> {
+    recipe.0.iter().find(|step| step.kind.stops_in_code())?;
+    let reach = if recipe.has(Kind::Deep) { "libraries" } else { "own" };
+    let named = recipe.0.iter().flat_map(|step| step.places()).map(|place| format!(",{place}"));
+    Some(reach.to_owned() + &named.collect::<String>())
+}
+
 /// Clones are handles to the same chaos.
 #[derive(Clone)]
 pub struct Chaos(Arc<Gate>);
@@ -33,8 +46,8 @@ impl Chaos {
         let recipe: Recipe = order.recipe.parse().map_err(std::io::Error::other)?;
         let (gate, seed) = (Arc::new(Gate::new()), order.seed);
         gate.state().run = ChaosRun { recipe: order.recipe.clone(), role: order.role, ..ChaosRun::default() };
-        gate.state().awaited_births = recipe.0.iter().filter(|step| step.kind == Kind::Late).count();
-        gate.state().wants_lines = recipe.0.iter().any(|step| step.kind == Kind::Spot);
+        gate.state().awaited_births = recipe.0.iter().filter(|step| step.kind.is_there_from_birth()).count();
+        gate.state().lines_wanted = lines_wanted(&recipe);
         let chaos = Chaos(gate.clone());
         std::thread::Builder::new().spawn(move || {
             let cast = Director::new(&recipe, &gate, seed).run();
@@ -53,8 +66,8 @@ impl Chaos {
     /// Sets up a command that starts a process of the job.
     #[allow(unsafe_code)]
     pub fn prepare(&self, command: &mut Command) {
-        if self.0.state().wants_lines {
-            command.env("HANGDOG_SHOW_LINES", "1");
+        if let Some(lines) = &self.0.state().lines_wanted {
+            command.env("HANGDOG_SHOW_LINES", lines);
         }
         // A late start can only be sure of its victim if it is there before the job's first instruction.
         let await_tracer = || {
@@ -106,6 +119,8 @@ impl Chaos {
             trial.notes.push(Note::new(NoteKind::Chaos, summary.to_owned()));
         }
         let places = state.run.places.iter().filter(|_| trial.verdict.is_failure()).cloned().collect();
-        trial.chaos = Some(ChaosRun { stalls: state.stalls.iter().cloned().collect(), places, ..state.run.clone() });
+        let passed = state.run.passed.iter().filter(|_| trial.verdict.is_failure()).cloned().collect();
+        let stalls = state.stalls.iter().cloned().collect();
+        trial.chaos = Some(ChaosRun { stalls, places, passed, ..state.run.clone() });
     }
 }

@@ -25,11 +25,14 @@ pub struct TracedThread<'a> {
     has_given_up: bool,
     /// It was asked to stop just as it entered a call, which the request may yet cut short.
     may_cut_call: bool,
+    is_asked_to_stop: bool,
+    /// While it makes the rest of a call that was cut short: that call, and the registers to return from it with.
+    mending: Option<(StoppedCall, libc::user_regs_struct)>,
 }
 
 impl<'a> TracedThread<'a> {
     pub fn of(tracee: Tracee, gate: &'a Gate) -> TracedThread<'a> {
-        TracedThread { tracee, gate, has_given_up: false, may_cut_call: false }
+        TracedThread { tracee, gate, has_given_up: false, may_cut_call: false, is_asked_to_stop: false, mending: None }
     }
 
     /// Asks a thread to stop, unless it is in a call that would notice.
@@ -89,39 +92,92 @@ impl<'a> TracedThread<'a> {
 
     /// Has the thread make the rest of such a call, and see the sum as its result.
     fn mend(&mut self) {
-        let Some(mut call) = self.cut_call() else { return };
-        while let Some(registers) = call.arguments_for_the_rest().and_then(|rest| self.tracee.repeat_call(rest)) {
-            let rest = self.see_call_through();
-            call.result += rest.map_or(0, |rest| rest.result.max(0));
-            self.tracee.return_from_call(registers, call.result);
-            // The rest may have been cut short in its turn. An error, or a signal that it catches, is the job's own.
-            let is_cut = |rest: StoppedCall| rest.result > 0 || rest.will_restart() || rest.has_failed_for_the_stop();
-            if self.has_given_up {
-                break;
-            } else if !(rest.is_some_and(is_cut) && call.was_cut_short(self.tracee.pid)) {
-                return;
-            }
-        }
-        self.gate.state().run.calls_cut_short += 1;
+        self.cut_call().into_iter().for_each(|call| self.make_the_rest(call));
+        self.finish_mending();
     }
 
-    /// Gives the call that the thread is about to make, once it has returned, and leaves the thread stopped.
-    fn see_call_through(&mut self) -> Option<StoppedCall> {
-        loop {
-            self.tracee.resume(Resume::ToSyscall);
+    fn make_the_rest(&mut self, call: StoppedCall) {
+        match call.arguments_for_the_rest().and_then(|rest| self.tracee.repeat_call(rest)) {
+            Some(registers) => {
+                self.mending = Some((call, registers));
+                self.tracee.resume(Resume::ToSyscall);
+            }
+            None => self.gate.state().run.calls_cut_short += 1,
+        }
+    }
+
+    fn finish_mending(&mut self) {
+        while self.mending.is_some() {
             let stop = self.stop_by(None).or_else(|| {
                 self.has_given_up = true;
                 self.tracee.interrupt();
                 self.await_stop()
             });
-            match stop? {
-                Stop::Syscall if self.tracee.is_in_call => {}
-                Stop::Syscall => return self.tracee.call(),
-                Stop::Interrupted if !self.has_given_up => {}
-                Stop::Signal(signal) if !self.has_given_up && !self.tracee.catches(signal) => {}
-                _ => return None,
-            }
+            self.go_on_mending(stop);
         }
+    }
+
+    /// Leaves the thread stopped if the mending is over.
+    fn go_on_mending(&mut self, stop: Option<Stop>) {
+        let Some((mut call, registers)) = self.mending else { return };
+        let is_on_its_way = match stop {
+            Some(Stop::Syscall) => self.tracee.is_in_call,
+            Some(Stop::Interrupted) => !self.has_given_up,
+            Some(Stop::Signal(signal)) => !self.has_given_up && !self.tracee.catches(signal),
+            _ => false,
+        };
+        if is_on_its_way {
+            return self.tracee.resume(Resume::ToSyscall);
+        }
+        let rest = self.tracee.call().filter(|_| stop == Some(Stop::Syscall));
+        call.result += rest.map_or(0, |rest| rest.result.max(0));
+        self.tracee.return_from_call(registers, call.result);
+        self.mending = None;
+        // The rest may have been cut short in its turn. An error, or a signal that it catches, is the job's own.
+        let is_cut = |rest: StoppedCall| rest.result > 0 || rest.will_restart() || rest.has_failed_for_the_stop();
+        if self.has_given_up {
+            self.gate.state().run.calls_cut_short += 1;
+        } else if rest.is_some_and(is_cut) && call.was_cut_short(self.tracee.pid) {
+            self.make_the_rest(call);
+        }
+    }
+
+    /// As `preempt`, for a tracer of many threads, which cannot wait for one. `poll` gives the stop.
+    pub fn ask_to_stop(&mut self) {
+        if self.mending.is_none() && self.tracee.poll().is_none() {
+            self.tracee.interrupt();
+            self.is_asked_to_stop = true;
+        }
+    }
+
+    /// For a tracer of many threads: the thread's stop, unless that is only a step in the mending of a call.
+    pub fn poll(&mut self) -> Option<Stop> {
+        let stop = self.tracee.poll()?;
+        self.may_cut_call |= std::mem::take(&mut self.is_asked_to_stop) && stop == Stop::Syscall;
+        self.go_on_mending(Some(stop));
+        self.mending.is_none().then_some(stop)
+    }
+
+    /// For a tracer of many threads: runs it to its next call, and leaves any mending to `poll`.
+    pub fn run_on(&mut self) {
+        self.cut_call().into_iter().for_each(|call| self.make_the_rest(call));
+        if self.mending.is_none() && !self.ends_what_an_interruption_began() {
+            self.tracee.resume(Resume::ToSyscall);
+        }
+    }
+
+    pub fn is_mending(&self) -> bool {
+        self.mending.is_some()
+    }
+
+    /// What an interruption has done to a call is mended at an interruption, so this runs the thread to one.
+    fn ends_what_an_interruption_began(&mut self) -> bool {
+        let is_leaving_call = self.tracee.poll() == Some(Stop::Syscall) && !self.tracee.is_in_call;
+        let is_needed = is_leaving_call && std::mem::take(&mut self.may_cut_call);
+        if is_needed {
+            self.tracee.run_to_interruption();
+        }
+        is_needed
     }
 
     /// For a thread that is sure to stop, whether or not chaos may go on.
@@ -152,10 +208,8 @@ impl<'a> TracedThread<'a> {
     }
 
     pub fn resume(&mut self, how: Resume) {
-        let is_leaving_call = self.tracee.poll() == Some(Stop::Syscall) && !self.tracee.is_in_call;
-        if is_leaving_call && how == Resume::ToSyscall && std::mem::take(&mut self.may_cut_call) {
-            // What an interruption has done is mended at an interruption.
-            return self.tracee.run_to_interruption();
+        if how == Resume::ToSyscall && self.ends_what_an_interruption_began() {
+            return;
         }
         self.mend();
         self.tracee.resume(how);
@@ -165,6 +219,7 @@ impl<'a> TracedThread<'a> {
 impl Drop for TracedThread<'_> {
     /// Lets go of a thread that stops. One that runs is not interrupted for that, but is freed as this thread ends.
     fn drop(&mut self) {
+        self.finish_mending();
         if self.tracee.has_breakpoints() {
             self.tracee.interrupt();
             self.await_stop_for_ever();

@@ -1,5 +1,9 @@
 //! Which commit changed the failure rate? A probe is a commit, and shows the change if it contains the culprit.
 
+mod audit;
+
+pub use audit::Episode;
+
 use crate::cost::{Stage, TrialCost};
 use crate::engine::{Problem, Suspect};
 use crate::evidence::{Counts, Fit, Fits, Forecast, normalise};
@@ -7,6 +11,7 @@ use crate::gate::Expected;
 use crate::history::History;
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, PATIENCE_ELSEWHERE, Tally};
 use crate::rate::Rate;
+use audit::Doubt;
 use fastrand::Rng;
 pub use hangdog_model::search::Direction;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +21,9 @@ const NO_CHANGE_PRIOR: f64 = 0.1;
 const MISTAKEN_ENDS_PRIOR: f64 = 0.02;
 /// Enough to show a rate under 5% at the good end, once the bad end has not failed at all.
 const TRIALS_FOR_MISTAKEN_ENDS: u32 = 59;
+/// No more than one such part of the range stays untried after the commit that is named.
+const AUDITED_PARTS: usize = 5;
+const AUDITED_PARTS_WITHOUT_BUILDS: usize = 16;
 const DIRECTIONS: [Direction; 2] = [Direction::Broke, Direction::Fixed];
 
 /// The rate differs between `commit` and each of `parents`, so the change is one of `span`.
@@ -48,6 +56,13 @@ pub struct Bisect {
     /// For each commit and direction.
     beliefs: Vec<[Belief; 2]>,
     no_change: Belief,
+    audited_parts: usize,
+    doubt: Option<Doubt>,
+    /// Commits that were doubted, and proved to be like the one that is named.
+    cleared: BTreeSet<usize>,
+    episodes: Vec<Episode>,
+    /// The commits of those episodes.
+    set_aside: BTreeSet<usize>,
 }
 
 impl Bisect {
@@ -63,10 +78,29 @@ impl Bisect {
             containing: vec![Counts::default(); history.len()],
             beliefs: vec![Default::default(); history.len()],
             no_change: Belief::default(),
+            audited_parts: AUDITED_PARTS,
+            doubt: None,
+            cleared: BTreeSet::new(),
+            episodes: Vec::new(),
+            set_aside: BTreeSet::new(),
             history,
         };
         bisect.reweigh();
         bisect
+    }
+
+    /// Where trying another commit costs no build, the answer is checked on more of them.
+    pub fn without_builds(self) -> Self {
+        Self { audited_parts: AUDITED_PARTS_WITHOUT_BUILDS, ..self }
+    }
+
+    fn count(&mut self, commit: usize, more: Counts) {
+        if !self.set_aside.contains(&commit) {
+            self.all = self.all.plus(more);
+            for run in self.history.contained_in(commit) {
+                self.containing[run.clone()].iter_mut().for_each(|counts| *counts = counts.plus(more));
+            }
+        }
     }
 
     /// The end said to be bad, and the end said to be good.
@@ -95,7 +129,10 @@ impl Bisect {
     }
 
     fn reweigh(&mut self) {
-        let is_suspect = |commit: usize| !self.history.parents(commit).is_empty();
+        let is_suspect = |commit: usize| {
+            let is_undone = |episode: &Episode| self.history.contains(episode.over_by, commit);
+            !self.history.parents(commit).is_empty() && !self.episodes.iter().any(is_undone)
+        };
         let suspects = (0..self.history.len()).filter(|&commit| is_suspect(commit)).count() as f64;
         let ln_priors = DIRECTIONS.map(|direction| {
             let share = if direction == self.presumed {
@@ -185,10 +222,8 @@ impl Problem for Bisect {
             self.unusable.insert(commit);
         }
         if let Some(hit) = outcome.as_hit() {
-            self.all.add(hit);
-            for run in self.history.contained_in(commit) {
-                self.containing[run.clone()].iter_mut().for_each(|counts| counts.add(hit));
-            }
+            self.doubt.iter_mut().for_each(|doubt| doubt.observe(commit, hit));
+            self.count(commit, Counts { hits: hit.into(), misses: (!hit).into() });
             self.reweigh();
         }
     }
@@ -267,6 +302,14 @@ impl Problem for Bisect {
 
     fn arm(&self, change: &Change, arm: usize, _: &mut Rng) -> usize {
         arm.checked_sub(1).map_or(change.commit, |parent| change.parents[parent])
+    }
+
+    fn review(&mut self, change: &Change) -> bool {
+        self.review_change(change)
+    }
+
+    fn loose_end(&self, change: &Change, _: &mut Rng) -> Option<usize> {
+        self.next_to_audit(change)
     }
 
     fn ends(&self, _: &mut Rng) -> [usize; 2] {

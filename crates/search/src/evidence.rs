@@ -160,14 +160,14 @@ pub(crate) fn ln_odds_of_rate(counts: Counts, rate: f64, other: f64) -> f64 {
     f64::from(counts.hits) * (rate / other).ln() + f64::from(counts.misses) * ((1.0 - rate) / (1.0 - other)).ln()
 }
 
-/// Whether trials that lack a cause fail about as often as those that have it. `None` while that is open.
-pub(crate) fn fails_like_the_cause(counts: Counts, hot: f64, cold: f64) -> Option<bool> {
+/// Whether trials that lack a cause fail about as often as those that have it. `None` while that is open. A no
+/// takes `odds_against`.
+pub(crate) fn fails_like_the_cause(counts: Counts, [hot, cold]: [f64; 2], odds_against: f64) -> Option<bool> {
     const ODDS_FOR: f64 = 100.0;
-    const ODDS_AGAINST: f64 = 15.0;
     // A second cause has raised the rate of the cold trials, and one stray failure must not stand for such a cause.
     let ln_odds = ln_odds_of_rate(counts, hot, cold.clamp(hot / 20.0, hot / 4.0));
     let is_enough = counts.hits + counts.misses >= 1000;
-    (ln_odds >= ODDS_FOR.ln() || ln_odds <= -ODDS_AGAINST.ln() || is_enough).then_some(ln_odds > 0.0)
+    (ln_odds >= ODDS_FOR.ln() || ln_odds <= -odds_against.ln() || is_enough).then_some(ln_odds > 0.0)
 }
 
 /// Turns log weights into probabilities, and returns the log of their sum.

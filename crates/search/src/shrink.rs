@@ -21,6 +21,8 @@ const TRIALS_BETWEEN_RESCUES: usize = 10;
 const LEAST_PROBABILITY: f64 = 1e-14;
 const FAMILIES_CONSULTED: usize = 150;
 const FAMILIES_SAMPLED: usize = 12;
+/// The whole list is taken to be cured without an item at these odds.
+const ODDS_TO_CLEAR: f64 = 15.0;
 
 /// The sets whose last items are `last`, and whose other items need a prefix of `shortest..=longest` to hold them.
 #[derive(Clone, Debug)]
@@ -111,8 +113,8 @@ impl Shrink {
     }
 
     fn still_fails_without(&self, item: usize, needed: &[usize]) -> Option<bool> {
-        let [hot, cold] = self.support(needed).map(|rate| rate.estimate());
-        self.left_out.get(&item).map_or(Some(false), |&counts| fails_like_the_cause(counts, hot, cold))
+        let rates = self.support(needed).map(|rate| rate.estimate());
+        self.left_out.get(&item).map_or(Some(false), |&counts| fails_like_the_cause(counts, rates, ODDS_TO_CLEAR))
     }
 
     /// Those of an answer's items without which the whole list still fails.

@@ -112,10 +112,13 @@ impl Verify {
             && !self.is_below_bound(after.hits + after.undecided())
     }
 
-    /// Whether so much of a rate is left, however low it was, that only one of several causes can have gone.
+    /// Whether so much of the rate may be left, however low it was, that only one of several causes has gone.
     pub fn is_partly_cured(&self) -> bool {
         let [before, after] = self.tallies.map(Tally::rate);
-        after.failures > 0 && after.interval().1 * SMALLEST_FIX > before.estimate()
+        match after.failures {
+            0 => after.upper_bound() * 2.0 > before.estimate(),
+            _ => after.interval().1 * SMALLEST_FIX > before.estimate(),
+        }
     }
 
     fn expected(&self) -> Expected {

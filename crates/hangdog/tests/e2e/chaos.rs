@@ -10,7 +10,7 @@ fn with_jobs(job: &str) -> Scratch {
     scratch
 }
 
-fn line_with(text: &str, job: &str) -> usize {
+pub fn line_with(text: &str, job: &str) -> usize {
     1 + std::fs::read_to_string(jobs().join(job)).unwrap().lines().position(|line| line.contains(text)).unwrap()
 }
 
@@ -51,7 +51,7 @@ fn a_recipe_is_learned_then_measured_and_a_resumed_run_goes_on_with_it() {
         Some(summary["chaos"].clone()).filter(|chaos| chaos["fresh"] == true && chaos["failures"] != 0)
     });
     let measured: Vec<_> = scratch.trials().into_iter().filter(|trial| trial["chaos"]["role"] == "measure").collect();
-    assert_eq!(measured.last().unwrap()["chaos"]["recipe"], chaos["recipe"]);
+    assert_eq!(measured.iter().filter(|trial| trial["chaos"]["recipe"] == chaos["recipe"]).count(), chaos["trials"]);
     let replay = format!("--chaos={}", chaos["recipe"].as_str().unwrap());
     scratch.run("report").says(&replay);
     scratch.run(&format!("run {replay} --until-fail -- ./races overrun")).exits(1).says("a slot was overwritten");
@@ -101,7 +101,9 @@ fn a_program_cannot_tell_that_it_was_stalled() {
             .split(' ')
     {
         let mut stalls = 0;
-        for recipe in repeated.iter().map(String::as_str).chain(["late:threads,for=3ms", "squeeze:each"]) {
+        for recipe in
+            repeated.iter().map(String::as_str).chain(["late:threads,for=3ms", "order:threads,for=1ms", "squeeze:each"])
+        {
             scratch.run(&format!("run --chaos={recipe} -- ./touchy {scenario}")).exits(0);
             stalls += scratch.trials()[0]["chaos"]["stall_count"].as_u64().unwrap();
         }

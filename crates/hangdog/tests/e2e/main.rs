@@ -22,6 +22,7 @@ mod link;
 mod looping;
 mod loops;
 mod messages;
+mod ordering;
 mod output;
 mod parting;
 mod profiles;

@@ -8,7 +8,7 @@ use crate::engine::Problem;
 use crate::evidence::{Counts, Fit, ln_odds_of_rate};
 
 /// A commit is taken to be like the one that is named at these odds, and is doubted at those against.
-const ODDS_TO_AGREE: f64 = 3.0;
+const ODDS_TO_AGREE: f64 = 20.0;
 const ODDS_TO_DOUBT: f64 = 10.0;
 const ODDS_TO_OVERTURN: f64 = 100.0;
 /// The two commits of a doubt take turns of this many trials, since switching may cost a build.
@@ -99,7 +99,7 @@ impl Bisect {
                     self.close_episode(Episode { began: change.clone(), over_by: doubted });
                     return false;
                 }
-                odds if odds < 1.0 / ODDS_TO_AGREE => self.cleared.insert(doubted),
+                odds if odds < 1.0 / ODDS_TO_DOUBT => self.cleared.insert(doubted),
                 _ => return true,
             };
         }

@@ -32,7 +32,7 @@ const REPEATED: [(Kind, f64); 6] = [
 const USUAL_GAP: Duration = Duration::from_millis(100);
 /// Up to here a trial may take several times its usual time, and above it half as much again.
 const SHORT_JOB: Duration = Duration::from_secs(5);
-const BRIEF_JOB: Duration = Duration::from_millis(30);
+const BRIEF_JOB: Duration = Duration::from_millis(100);
 
 /// What is known of the job.
 #[derive(Clone, Debug, Default)]
@@ -77,7 +77,7 @@ pub fn all_round(uses_mpi: bool) -> Recipe {
 }
 
 impl Menu {
-    fn healthy(&self) -> Duration {
+    pub fn healthy(&self) -> Duration {
         self.healthy.unwrap_or(Duration::from_secs(10))
     }
 
@@ -138,9 +138,9 @@ impl Menu {
         lengths.map(|(length, weight)| (order(length), weight)).filter(|(recipe, _)| self.allows(recipe)).collect()
     }
 
-    /// Other moves reach a thread only a moment after its start, when little is left of such a job.
-    pub fn is_brief(&self) -> bool {
-        self.healthy() < BRIEF_JOB
+    /// Other moves reach a thread only a moment after its start, when little is left of a brief job.
+    pub fn share_of_orders(&self) -> f64 {
+        0.2 + 0.55 / (1.0 + self.healthy().div_duration_f64(BRIEF_JOB))
     }
 
     /// Each trial of these takes other places, so trying one does not use it up. Their few stalls can be long.

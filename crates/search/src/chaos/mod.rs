@@ -26,15 +26,14 @@ const PLAIN_ONE_IN: u64 = 16;
 const PAIRS_AFTER: u64 = 80;
 const SHARE_OF_SPOTS: f64 = 0.5;
 /// Of those, in a job that runs Python.
-const SHARE_IN_LIBRARIES: f64 = 0.4;
-const SHARE_OF_ORDERS: f64 = 0.2;
-const SHARE_OF_ORDERS_IF_BRIEF: f64 = 0.7;
+const SHARE_IN_LIBRARIES: f64 = 0.5;
 /// Once something fails, the share of the trials that go to naming its two sides.
 const SHARE_FOR_SIDES: f64 = 0.7;
 /// Each of the two orders is forced this often.
 const TRIALS_OF_AN_ORDER: u64 = 20;
 /// A recipe that was settled on is judged after this many fresh trials.
 const FRESH_TRIALS: u64 = 3;
+const HARD_TO_BEAT: f64 = 0.85;
 /// There is little to gain above this rate.
 const GOOD_ENOUGH: f64 = 0.7;
 
@@ -178,7 +177,7 @@ impl Learner {
     /// Whether the fresh trials of a recipe that was settled on leave much to gain.
     pub fn has_disappointed(&self, recipe: &Recipe) -> bool {
         let (_, rate) = self.scores.fresh(recipe);
-        rate.trials >= FRESH_TRIALS && rate.estimate() < GOOD_ENOUGH
+        rate.trials >= FRESH_TRIALS && rate.estimate() < HARD_TO_BEAT
     }
 
     /// Tries out the places of recent failures, each once, and the more eagerly the more there is to gain.
@@ -205,8 +204,9 @@ impl Learner {
 
     fn explore(&self, rng: &mut Rng) -> Recipe {
         let hope = f64::from(1 + self.tries_in_vain()).powi(-2);
-        let drawn = if rng.f64() < hope * if self.menu.is_brief() { SHARE_OF_ORDERS_IF_BRIEF } else { SHARE_OF_ORDERS }
-        {
+        // The interpreter changes threads seldom, so few of Python's races need an order.
+        let share_of_orders = self.menu.share_of_orders() / if self.has_lines { 3.0 } else { 1.0 };
+        let drawn = if rng.f64() < hope * share_of_orders {
             self.menu.orders()
         } else if rng.f64() < hope * SHARE_OF_SPOTS {
             self.menu.spots(if self.has_lines && rng.f64() < SHARE_IN_LIBRARIES { Kind::Deep } else { Kind::Spot })

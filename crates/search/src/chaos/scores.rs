@@ -49,12 +49,14 @@ pub struct Lead {
 
 impl Lead {
     /// Scores a lead: its mean plus so many standard deviations. A further move must earn its place, or it would be
-    /// thought a cause, and so must a longer stall, which every trial pays for.
+    /// thought a cause, and so must a longer stall, which every trial pays for, and so must one that draws its
+    /// places by lot.
     pub fn worth(&self, doubts: f64) -> f64 {
         let for_moves =
             if self.recipe.can_be_seen() { 0.5 } else { 0.8f64.powi(self.recipe.0.len().max(1) as i32 - 1) };
         let for_length = (self.recipe.longest_stall().as_secs_f64() / CHEAP_STALL_SECONDS).max(1.0).powf(-0.06);
-        (self.mean + doubts * self.doubt) * for_moves * for_length
+        let for_luck = if super::is_a_lottery(&self.recipe) { 0.85 } else { 1.0 };
+        (self.mean + doubts * self.doubt) * for_moves * for_length * for_luck
     }
 }
 
@@ -129,6 +131,11 @@ impl Scores {
 
     pub fn rate(&self, recipe: &Recipe, signature: &Signature) -> Rate {
         self.all.get(recipe).map(|counts| counts.rate(signature)).unwrap_or_default()
+    }
+
+    pub(super) fn rate_of_any_failure(&self, recipe: &Recipe) -> Rate {
+        let rate = |counts: &Counts| Rate { failures: counts.failures.values().sum(), trials: counts.trials };
+        self.all.get(recipe).map(rate).unwrap_or_default()
     }
 
     pub(super) fn passed(&self, recipe: &Recipe) -> &[Place] {

@@ -38,8 +38,12 @@ impl Experiment<'_> {
         Recipe(vec![Move { at: Some(at.clone()), turn: Some(turn), ..self.hold.clone() }])
     }
 
+    /// An order that only makes the job fail in another way is no cure.
     fn rate(&self, recipe: &Recipe) -> Rate {
-        self.scores.rate(recipe, self.signature)
+        match recipe.0[0].turn {
+            Some(Turn::Before(_)) => self.scores.rate_of_any_failure(recipe),
+            _ => self.scores.rate(recipe, self.signature),
+        }
     }
 
     /// That of the hold alone.

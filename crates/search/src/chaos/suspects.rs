@@ -21,14 +21,14 @@ impl Suspects {
         let kind = if recipe.has(Kind::Order) { Kind::Hold } else { Kind::Spot };
         let mut moves: Vec<Move> = run.places.iter().filter_map(|place| menu.pinned(place, kind)).collect();
         // It may have taken all the stalls together, and then one as long as their sum does it every time.
-        let longest = recipe.longest_stall().as_secs_f64();
+        let longest = recipe.longest_stall().max(menu.healthy() / 4).as_secs_f64();
         if run.stalled_seconds > 2.0 * longest && !recipe.0.iter().any(|step| step.kind.conducts() || step.at.is_some())
         {
             let victims = moves.iter().chain(&recipe.0).map(|step| step.victim.clone());
             let late =
                 BTreeSet::from_iter(victims).into_iter().filter_map(|victim| menu.late(victim, run.stalled_seconds));
             let last = run.places.last().map(|last| StalledPlace { seconds: run.stalled_seconds, ..last.clone() });
-            moves.extend(Vec::from_iter(late.chain(last.and_then(|last| menu.pinned(&last, kind)))));
+            moves.splice(..0, Vec::from_iter(late.chain(last.and_then(|last| menu.pinned(&last, kind)))));
         }
         if !moves.is_empty() {
             self.failures.push_back((signature.to_owned(), moves));

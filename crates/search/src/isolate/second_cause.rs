@@ -6,13 +6,20 @@ use crate::outcome::{Outcome, PATIENCE_ELSEWHERE, Tally};
 
 /// Over a high background, following up every stray failure would cost more than the search.
 const MOST_STRAYS_FOLLOWED: usize = 4;
+/// A configuration is taken to be free of the failure at these odds, and at higher ones where the cause leaves many
+/// failures unexplained.
+const ODDS_TO_CLEAR: f64 = 6.0;
+const ODDS_TO_CLEAR_AMONG_STRAYS: f64 = 300.0;
+const MANY_STRAYS: u64 = 8;
 
 impl Isolate {
     /// Whether it fails as often as where the cause holds. `None` while that is open.
     fn fails_as_often(&self, tally: Tally, cause: &Cause) -> Option<bool> {
-        let [hot, cold] = self.support(cause).map(|rate| rate.estimate());
+        let [within, outside] = self.support(cause);
+        let odds = if outside.failures >= MANY_STRAYS { ODDS_TO_CLEAR_AMONG_STRAYS } else { ODDS_TO_CLEAR };
         let counts = Counts { hits: tally.hits, misses: tally.misses };
-        fails_like_the_cause(counts, hot, cold).or((tally.undecided() >= PATIENCE_ELSEWHERE).then_some(false))
+        fails_like_the_cause(counts, [within.estimate(), outside.estimate()], odds)
+            .or((tally.undecided() >= PATIENCE_ELSEWHERE).then_some(false))
     }
 
     /// The configurations that have failed although the cause does not hold in them.

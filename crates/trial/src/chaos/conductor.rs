@@ -13,6 +13,8 @@ use hangdog_model::Pid;
 use hangdog_model::chaos::{ChaosRole, RaceSide, StalledPlace};
 use hangdog_model::recipe::{Kind, Move, Place, Victim};
 use hangdog_probe::{Code, Stop, Tracee, digest};
+use hangdog_sys::helper::KEEPER_NAME;
+use hangdog_sys::proc;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
@@ -24,8 +26,14 @@ struct Player<'a> {
     is_timed: bool,
     /// Known once it has come to a place.
     role: Option<Role>,
+    held: Option<Held<'a>>,
+}
+
+struct Held<'a> {
     /// A thread that is about to end its process is held at no place.
-    held: Option<(Option<Arrival>, Stalling<'a>)>,
+    arrival: Option<Arrival>,
+    stops_before: u64,
+    _booking: Stalling<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +55,8 @@ pub struct Conductor<'a> {
     /// Threads that must not be traced again.
     spared: HashSet<Pid>,
     wait: Wait,
+    /// Of all threads. While this stays the same, nothing has happened.
+    stops: u64,
     is_open: bool,
     /// A thread that waits to be traced by another, which it can be once this thread has ended.
     wanted_elsewhere: Option<Pid>,
@@ -67,6 +77,7 @@ impl<'a> Conductor<'a> {
             code: HashMap::new(),
             spared: HashSet::new(),
             wait: Wait::new(step.length),
+            stops: 0,
             is_open: true,
             wanted_elsewhere: None,
         }
@@ -128,6 +139,11 @@ impl<'a> Conductor<'a> {
         !stopped.is_empty()
     }
 
+    /// Until it has started the job's program, a process runs hangdog's code.
+    fn is_still_the_keeper(&self, pid: Pid) -> bool {
+        !self.code.contains_key(&pid) && proc::stat(pid).is_some_and(|stat| stat.comm == KEEPER_NAME)
+    }
+
     fn code_of(&mut self, tracee: &Tracee) -> &mut Code {
         self.code.entry(tracee.pid).or_insert_with(|| Code::of(tracee.pid))
     }
@@ -136,6 +152,7 @@ impl<'a> Conductor<'a> {
     fn serve(&mut self, mut player: Player<'a>, stop: Stop) -> Option<Player<'a>> {
         let tracee = &mut player.traced.tracee;
         let mut reached = None;
+        self.stops += 1;
         match stop {
             Stop::Gone | Stop::Group(_) => {
                 self.code.remove(&tracee.tid);
@@ -149,6 +166,7 @@ impl<'a> Conductor<'a> {
                 // Another thread may have made the call, and have taken this one's id.
                 (tracee.is_in_call, player.role) = (true, None);
             }
+            _ if self.is_still_the_keeper(tracee.pid) => {}
             Stop::Trap => reached = self.place_of_trap(tracee),
             Stop::Syscall
                 if tracee.is_in_call
@@ -162,7 +180,7 @@ impl<'a> Conductor<'a> {
                     return Some(player);
                 } else if call.number == libc::SYS_exit_group && self.is_open && has_siblings() {
                     // Threads that nobody joins get their turns too.
-                    player.held = Some((None, self.begin_hold(tracee.pid, None)));
+                    player.held = Some(self.begin_hold(tracee.pid, None, None));
                     return Some(player);
                 } else if call.is_untraceable() && self.code_of(tracee).starts_privileged(tracee) {
                     self.spared.insert(tracee.tid);
@@ -197,11 +215,11 @@ impl<'a> Conductor<'a> {
         Role { is_victim: party.is_some(), rank: party.and_then(|party| party.rank) }
     }
 
-    fn begin_hold(&mut self, pid: Pid, rank: Option<u32>) -> Stalling<'a> {
+    fn begin_hold(&mut self, pid: Pid, rank: Option<u32>, arrival: Option<Arrival>) -> Held<'a> {
         if self.players.values().all(|player| player.held.is_none()) {
             self.wait.begin_again();
         }
-        self.gate.begin_stall(pid, rank)
+        Held { arrival, stops_before: self.stops, _booking: self.gate.begin_stall(pid, rank) }
     }
 
     /// Says whether the thread is now held.
@@ -217,7 +235,7 @@ impl<'a> Conductor<'a> {
             self.note_side(tracee, &arrival.place);
         }
         self.queue.push(tracee.tid);
-        player.held = Some((Some(arrival), self.begin_hold(tracee.pid, role.rank)));
+        player.held = Some(self.begin_hold(tracee.pid, role.rank, Some(arrival)));
         true
     }
 
@@ -241,7 +259,11 @@ impl<'a> Conductor<'a> {
         // which may block the trap.
         let is_safe = self.is_open && !tracee.is_in_call && !matches!(tracee.poll(), Some(Stop::Signal(_)));
         let is_at_a_place = tracee.poll() == Some(Stop::Trap);
-        let targets = if is_safe { self.targets(tracee, is_at_a_place) } else { Vec::new() };
+        let targets = if is_safe && !self.is_still_the_keeper(tracee.pid) {
+            self.targets(tracee, is_at_a_place)
+        } else {
+            Vec::new()
+        };
         tracee.set_breakpoints(&targets);
         player.traced.run_on();
     }
@@ -271,8 +293,8 @@ impl<'a> Conductor<'a> {
         if held.is_empty() {
             return false;
         }
-        let exiting: Vec<Pid> =
-            held.iter().map(|player| player.traced.tracee.tid).filter(|tid| !self.queue.contains(tid)).collect();
+        let is_exiting = |player: &&Player| player.held.as_ref().is_some_and(|held| held.arrival.is_none());
+        let exiting: Vec<Pid> = held.into_iter().filter(is_exiting).map(|player| player.traced.tracee.tid).collect();
         let as_free = |Player { traced: TracedThread { tracee, .. }, is_timed, .. }: &Player| Free {
             pid: tracee.pid,
             tid: tracee.tid,
@@ -281,7 +303,7 @@ impl<'a> Conductor<'a> {
         };
         let lull = self.wait.lull(&Vec::from_iter(free.into_iter().map(as_free)));
         let arrivals: Vec<&Arrival> =
-            self.queue.iter().filter_map(|tid| self.players.get(tid)?.held.as_ref()?.0.as_ref()).collect();
+            self.queue.iter().filter_map(|tid| self.players.get(tid)?.held.as_ref()?.arrival.as_ref()).collect();
         let released = match lull {
             Lull::Still | Lull::TimeUp if !self.is_open => self.queue.iter().copied().chain(exiting).collect(),
             Lull::None if arrivals.is_empty() => Vec::new(),
@@ -295,7 +317,8 @@ impl<'a> Conductor<'a> {
     fn release(&mut self, tid: Pid) {
         let Some(mut player) = self.players.remove(&tid) else { return };
         self.queue.retain(|&other| other != tid);
-        if let Some((Some(arrival), _)) = player.held.take()
+        if let Some(Held { arrival: Some(arrival), stops_before, .. }) = player.held.take()
+            && self.stops > stops_before
             && self.step.kind == Kind::Order
             && self.gate.state().run.role == ChaosRole::Explore
         {

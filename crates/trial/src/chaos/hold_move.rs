@@ -108,8 +108,7 @@ impl Script for HoldMove<'_> {
             return true;
         }
         let is_victim_about = !self.victims.is_empty() || !self.leaders.is_empty();
-        let is_to_go_first = matches!(self.step.turn, Some(Turn::After(_)));
-        is_at_other && (is_victim_about || is_to_go_first && self.waits_in_vain < MOST_WAITS_IN_VAIN)
+        is_at_other && (is_victim_about || self.waits_in_vain < MOST_WAITS_IN_VAIN)
     }
 
     fn release(&mut self, held: &[&Arrival], lull: Lull) -> Vec<Pid> {
@@ -120,6 +119,10 @@ impl Script for HoldMove<'_> {
             (Some(Turn::Before(_)), _) if have_met => {
                 self.leaders.extend(&self.victims);
                 self.let_victims_go()
+            }
+            // A victim that runs may be on its way into the window. Waiting for a sleeper would shift the job's timing.
+            (Some(Turn::Before(_)), Lull::Asleep) if self.victims.is_empty() && self.leaders.is_empty() => {
+                others.into_iter().take(1).collect()
             }
             (_, Lull::None | Lull::Asleep) => Vec::new(),
             _ if !self.victims.is_empty() => {

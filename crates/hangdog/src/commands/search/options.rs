@@ -23,7 +23,7 @@ pub struct SearchOptions {
     /// Stop after N trials, with the best suspects so far
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Search")]
     max_trials: Option<u64>,
-    /// Start trials for this long
+    /// Stop after this long, even within a trial or a build
     #[arg(long = "for", value_name = "DUR", value_parser = units::duration, help_heading = "Search")]
     duration: Option<f64>,
     /// Answer `not-reproduced` once the failure is shown to be rarer than this

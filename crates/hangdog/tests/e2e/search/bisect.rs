@@ -113,3 +113,12 @@ fn bad_input_is_refused_before_a_record_is_made() {
     shallow.sh("git fetch -q --depth 1 origin tag c0");
     shallow.hangdog("bisect --good c0 -- true").assert_refused("--unshallow");
 }
+
+#[test]
+fn a_failure_that_came_back_is_laid_at_its_return() {
+    let project = Project::with_commits(32, "");
+    project.job("read n < n; [ $n -lt 5 ] || [ $n -ge 18 -a $n -lt 26 ]");
+    let answer = project.hangdog("bisect --good c0 -- sh $JOB").answer("found", 0);
+    assert_eq!(answer["commits"], project.commits("c26"));
+    assert_mentions(&answer["summary"], "before, ");
+}

@@ -67,6 +67,27 @@ fn a_budget_that_runs_out_names_nothing_and_a_larger_one_goes_on() {
 }
 
 #[test]
+fn the_time_that_is_given_ends_a_trial_or_a_build_that_would_go_on_for_ever() {
+    let project = project();
+    project.hangdog("hunt --for 1s -- sleep 1000").answer("inconclusive", 4);
+    project.hangdog("shrink --items items --for 1s -- sh -c 'sleep 1000' {items}").answer("inconclusive", 4);
+    let line = r#"bisect --good c0 --for 1s --build '[ -e "$COUNTS/go" ] || sleep 1000' -- sh -c '[ $(cat n) -lt 5 ]'"#;
+    assert_mentions(&project.hangdog(line).answer("inconclusive", 4)["summary"], "--for ran out");
+    project.sh(r#": > "$COUNTS/go""#);
+    assert_eq!(project.hangdog("bisect --resume --for 1h").answer("found", 0)["commits"], project.commits("c5"));
+}
+
+#[test]
+fn an_item_that_looks_like_a_factor_reaches_the_job_as_it_is() {
+    let project = Project::new();
+    project.write("items", "a\nx{A}\n");
+    project.job(r#"echo "$*" >> "$COUNTS/seen"; case "$*" in 1*'x{A}') exit 1; esac"#);
+    let answer = project.hangdog(r#"hunt --items items --factor A=1,2 -- sh "$JOB" {A} {items}"#).answer("found", 1);
+    assert_eq!((&answer["items"], &answer["factors"]), (&json!(["x{A}"]), &json!({"A": "1"})));
+    assert_eq!(project.sh(r#"grep -c 'x[12]' "$COUNTS/seen" || true"#), "0");
+}
+
+#[test]
 fn a_step_that_cannot_conclude_says_why_and_the_others_go_on() {
     let project = project();
     let line = HUNT.replace(" -- ", " --failing MODE=fast --build 'test $(cat n) != 0' -- ");

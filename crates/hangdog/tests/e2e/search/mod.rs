@@ -10,6 +10,7 @@ mod field;
 mod hunt;
 mod isolate;
 pub mod project;
+mod races;
 mod shrink;
 mod side_by_side;
 mod verify;

@@ -1,7 +1,7 @@
 //! Is it really fixed? Each claim is a bet that holds whenever the trials stop.
 
 use crate::cost::{Stage, TrialCost};
-use crate::engine::{Search, Settings, Trial};
+use crate::engine::{SMALLEST_CHANGE, Search, Settings, Trial};
 use crate::evidence::{Counts, Fit};
 use crate::gate::{Expected, Gate, Sameness};
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, Tally};
@@ -115,9 +115,11 @@ impl Verify {
     /// Whether so much of the rate may be left, however low it was, that only one of several causes has gone.
     pub fn is_partly_cured(&self) -> bool {
         let [before, after] = self.tallies.map(Tally::rate);
+        // The trials stop when the old side looks bad, which one failure fewer allows for.
+        let before = before.failures.saturating_sub(1) as f64 / before.trials.max(1) as f64;
         match after.failures {
-            0 => after.upper_bound() * 2.0 > before.estimate(),
-            _ => after.interval().1 * SMALLEST_FIX > before.estimate(),
+            0 => after.upper_bound() * SMALLEST_CHANGE > before,
+            _ => after.interval().1 * SMALLEST_FIX > before,
         }
     }
 

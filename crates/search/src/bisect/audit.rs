@@ -7,8 +7,10 @@ use super::{Bisect, Change, DIRECTIONS, Direction};
 use crate::engine::Problem;
 use crate::evidence::{Counts, Fit, ln_odds_of_rate};
 
-/// A commit is taken to be like the one that is named at these odds, and is doubted at those against.
+/// A commit is taken to be like the one that is named at these odds.
 const ODDS_TO_AGREE: f64 = 20.0;
+/// Where the other commits fail too, a few failures in a row come by chance.
+const ODDS_TO_AGREE_OVER_A_BACKGROUND: f64 = 80.0;
 const ODDS_TO_DOUBT: f64 = 10.0;
 const ODDS_TO_OVERTURN: f64 = 100.0;
 /// The two commits of a doubt take turns of this many trials, since switching may cost a build.
@@ -61,10 +63,12 @@ impl Bisect {
 
     /// The stretches of later commits of which none is known to be like the named one.
     fn unchecked(&self, change: &Change) -> Vec<Vec<usize>> {
+        let has_background = self.support(change).iter().all(|rate| rate.failures > 1);
+        let enough = if has_background { ODDS_TO_AGREE_OVER_A_BACKGROUND } else { ODDS_TO_AGREE };
         let agrees = |commit: &usize| {
             *commit + 1 == self.history.len()
                 || self.cleared.contains(commit)
-                || self.tallies.contains_key(commit) && self.odds_of_likeness(*commit, change) >= ODDS_TO_AGREE
+                || self.tallies.contains_key(commit) && self.odds_of_likeness(*commit, change) >= enough
         };
         self.later_than(change).split(agrees).map(<[usize]>::to_vec).collect()
     }

@@ -138,9 +138,12 @@ impl Menu {
         lengths.map(|(length, weight)| (order(length), weight)).filter(|(recipe, _)| self.allows(recipe)).collect()
     }
 
-    /// Other moves reach a thread only a moment after its start, when little is left of a brief job.
+    /// Other moves reach a thread only a moment after its start, when little is left of a brief job. Processes last
+    /// longer than threads.
     pub fn share_of_orders(&self) -> f64 {
-        0.2 + 0.55 / (1.0 + self.healthy().div_duration_f64(BRIEF_JOB))
+        let processes = self.cast.iter().filter(|victim| !matches!(victim, Victim::Thread(_))).count();
+        let if_brief = if processes > 1 { 0.25 } else { 0.6 };
+        0.15 + if_brief / (1.0 + self.healthy().div_duration_f64(BRIEF_JOB))
     }
 
     /// Each trial of these takes other places, so trying one does not use it up. Their few stalls can be long.

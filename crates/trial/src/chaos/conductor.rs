@@ -24,7 +24,7 @@ struct Player<'a> {
     traced: TracedThread<'a>,
     /// The clock can end the call that it is in.
     is_timed: bool,
-    /// Known once it has come to a place.
+    /// Known at its birth, or else once it has come to a place.
     role: Option<Role>,
     held: Option<Held<'a>>,
 }
@@ -160,7 +160,11 @@ impl<'a> Conductor<'a> {
             }
             Stop::Born(child) => self.admit(TracedThread::of(Tracee::newborn(child), self.gate)),
             Stop::Interrupted if self.players.len() >= MOST_TRACED => return None,
-            Stop::Interrupted => tracee.report_births(true),
+            Stop::Interrupted => {
+                tracee.report_births(true);
+                // Its number among its like changes as others end, so the one that it is born with counts too.
+                player.role = player.role.or_else(|| Some(self.role_of(tracee.tid)).filter(|role| role.is_victim));
+            }
             Stop::Exec => {
                 self.code.remove(&tracee.pid);
                 // Another thread may have made the call, and have taken this one's id.

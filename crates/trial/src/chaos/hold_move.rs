@@ -10,6 +10,7 @@ use hangdog_model::Pid;
 use hangdog_model::chaos::ChaosRole;
 use hangdog_model::recipe::{Move, Place, Turn};
 use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 const MOST_PASSED: usize = 96;
 const MOST_FOLLOWED: usize = 24;
@@ -20,6 +21,8 @@ const MOST_STOPS: u32 = 5000;
 const MOST_FULL_WAITS: u32 = 12;
 /// The other side stops waiting for a victim that has kept it this often for the full length.
 const MOST_WAITS_IN_VAIN: u32 = 3;
+/// A victim that goes first is waited for through a sleep this long. After a longer one it has left its window.
+const LONGEST_NAP: Duration = Duration::from_millis(10);
 
 pub struct HoldMove<'a> {
     step: &'a Move,
@@ -29,6 +32,8 @@ pub struct HoldMove<'a> {
     victims: HashSet<Pid>,
     /// Victims that were let go first, and have yet to come to rest.
     leaders: HashSet<Pid>,
+    /// When the leaders were first seen asleep.
+    napping_since: Option<Instant>,
     /// The keys of the places that have been noted.
     noted: HashSet<u64>,
     steps: HashMap<Pid, u32>,
@@ -46,6 +51,7 @@ impl<'a> HoldMove<'a> {
             is_exploring: gate.state().run.role == ChaosRole::Explore,
             victims: HashSet::new(),
             leaders: HashSet::new(),
+            napping_since: None,
             noted: HashSet::new(),
             steps: HashMap::new(),
             stops: 0,
@@ -97,6 +103,10 @@ impl Script for HoldMove<'_> {
         let is_at_own = self.step.at.as_ref() == Some(&arrival.place);
         let is_at_other = self.step.turn.as_ref().is_some_and(|turn| *turn.place() == arrival.place);
         self.stops += u32::from(is_at_own || is_at_other);
+        // Where any thread may be the victim, one of those that were let go first can turn out to be the other side.
+        if is_at_other && !is_at_own && self.leaders.len() > 1 {
+            self.leaders.remove(&arrival.tid);
+        }
         if self.is_played_out() || self.leaders.contains(&arrival.tid) {
             return false;
         }
@@ -118,10 +128,16 @@ impl Script for HoldMove<'_> {
             (Some(Turn::After(_)), _) if have_met => others,
             (Some(Turn::Before(_)), _) if have_met => {
                 self.leaders.extend(&self.victims);
+                self.napping_since = None;
                 self.let_victims_go()
             }
             // A victim that runs may be on its way into the window. Waiting for a sleeper would shift the job's timing.
-            (Some(Turn::Before(_)), Lull::Asleep) if self.victims.is_empty() && self.leaders.is_empty() => {
+            (Some(Turn::Before(_)), Lull::Asleep) if self.victims.is_empty() => {
+                let nap = self.napping_since.get_or_insert_with(Instant::now).elapsed();
+                if !self.leaders.is_empty() && nap < LONGEST_NAP {
+                    return Vec::new();
+                }
+                self.leaders.clear();
                 others.into_iter().take(1).collect()
             }
             (_, Lull::None | Lull::Asleep) => Vec::new(),

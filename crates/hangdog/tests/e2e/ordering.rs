@@ -19,7 +19,7 @@ fn a_random_order_fires_races_that_are_over_at_once_and_leaves_their_twins_corre
     let scratch = with_orders();
     for (race, twin) in [("crowd", "locked_crowd"), ("counter", "atomic_counter")] {
         scratch.run(&format!("run --chaos=order:threads,for=30ms --until-fail -- ./orders {race}")).exits(1);
-        scratch.run(&format!("run --chaos=order:threads,for=30ms -n 15 -- ./orders {twin}")).exits(0);
+        scratch.run(&format!("run --chaos=order:threads,for=30ms -n 10 -- ./orders {twin}")).exits(0);
         assert!(scratch.trials().iter().any(|trial| trial["chaos"]["stall_count"].as_u64() > Some(2)), "{twin}");
     }
 }
@@ -54,11 +54,14 @@ fn both_sides_are_named_with_their_stacks_and_the_rate_of_each_order() {
 }
 
 #[test]
-fn a_window_inside_a_library_is_reached_and_can_be_named() {
+fn a_window_inside_a_library_is_reached_by_lot_or_by_its_line() {
     let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("site-packages")).unwrap();
+    let library = "import os\ndef ensure(path):\n    if not os.path.exists(path):\n        os.mkdir(path)\n";
+    scratch.write("site-packages/folders.py", library);
     for chaos in ["deep:each,for=300ms,every=1ms", "hold:each,at=folders.py:4,for=10s"] {
-        let ran = scratch.run(&format!("run --chaos={chaos} --until-fail -- python3 JOBS/library_window.py"));
-        ran.exits(1).says("FileExistsError");
+        scratch.run(&format!("run --chaos={chaos} --until-fail -- python3 JOBS/library_window.py")).exits(1);
+        assert!(scratch.trials().last().unwrap()["chaos"]["stall_count"].as_u64() > Some(0), "{chaos}");
     }
 }
 

@@ -9,6 +9,9 @@ use std::mem::{size_of, zeroed};
 
 pub type Registers = libc::user_regs_struct;
 
+const REPORTS_PROCESSES: i32 =
+    libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACEEXEC;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     /// At our request.
@@ -68,9 +71,18 @@ impl Tracee {
 
     /// Attaches and asks the thread to stop.
     pub fn seize(pid: Pid, tid: Pid) -> io::Result<Tracee> {
+        Tracee::seize_with(pid, tid, libc::PTRACE_O_TRACESYSGOOD)
+    }
+
+    /// Until it has been asked to stop the thread runs on, and whatever process or program it starts meanwhile is reported.
+    pub fn seize_with_births(pid: Pid, tid: Pid) -> io::Result<Tracee> {
+        Tracee::seize_with(pid, tid, REPORTS_PROCESSES)
+    }
+
+    fn seize_with(pid: Pid, tid: Pid, options: i32) -> io::Result<Tracee> {
         let mut tracee = Tracee::newborn(tid);
         tracee.pid = pid;
-        tracee.request(Plain::Seize, 0, libc::PTRACE_O_TRACESYSGOOD as usize)?;
+        tracee.request(Plain::Seize, 0, options as usize)?;
         tracee.interrupt();
         Ok(tracee)
     }
@@ -94,9 +106,7 @@ impl Tracee {
 
     /// For a thread that is stopped.
     pub fn report_births(&self, of_threads: bool) {
-        let of_processes = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACEEXEC;
-        let options =
-            libc::PTRACE_O_TRACESYSGOOD | of_processes | if of_threads { libc::PTRACE_O_TRACECLONE } else { 0 };
+        let options = REPORTS_PROCESSES | if of_threads { libc::PTRACE_O_TRACECLONE } else { 0 };
         let _ = self.request(Plain::SetOptions, 0, options as usize);
     }
 

@@ -95,6 +95,15 @@ impl Bisect {
 
     /// Says whether the change still stands.
     pub(super) fn review_change(&mut self, change: &Change) -> bool {
+        let [bad, good] = self.bad_and_good().map(|end| self.tally(end).rate());
+        let is_last = change.commit + 1 == self.history.len();
+        if change.direction != self.presumed && bad.estimate() > good.estimate() && !is_last {
+            // The ends are as the user said, so this only ends an episode, and the answer lies after it.
+            let before = |&commit: &usize| commit != change.commit && self.history.contains(change.commit, commit);
+            let episode = (0..self.history.len()).filter(|&commit| commit != self.old).filter(before).collect();
+            self.go_on_after(change.commit, episode);
+            return false;
+        }
         let is_open = |doubt: &Doubt| doubt.commits[0] == change.commit && self.is_usable(&doubt.commits[1]);
         self.doubt = self.doubt.filter(is_open);
         if let Some(doubt @ Doubt { commits: [_, doubted], .. }) = self.doubt {
@@ -121,9 +130,14 @@ impl Bisect {
         let is_within = |&commit: &usize| {
             history.contains(commit, episode.began.commit) && !history.contains(commit, episode.over_by)
         };
-        self.set_aside.extend((0..history.len()).filter(is_within));
-        self.unusable.extend(&self.set_aside);
+        self.go_on_after(episode.over_by, (0..history.len()).filter(is_within).collect());
         self.episodes.push(episode);
+    }
+
+    fn go_on_after(&mut self, commit: usize, set_aside: Vec<usize>) {
+        self.floors.push(commit);
+        self.unusable.extend(&set_aside);
+        self.set_aside.extend(set_aside);
         (self.doubt, self.all) = Default::default();
         self.containing.fill(Counts::default());
         for (commit, tally) in self.tallies.clone() {

@@ -61,7 +61,9 @@ pub struct Bisect {
     /// Commits that were doubted, and proved to be like the one that is named.
     cleared: BTreeSet<usize>,
     episodes: Vec<Episode>,
-    /// The commits of those episodes.
+    /// The answer lies after each of these.
+    floors: Vec<usize>,
+    /// The commits of episodes that are over.
     set_aside: BTreeSet<usize>,
 }
 
@@ -82,6 +84,7 @@ impl Bisect {
             doubt: None,
             cleared: BTreeSet::new(),
             episodes: Vec::new(),
+            floors: Vec::new(),
             set_aside: BTreeSet::new(),
             history,
         };
@@ -130,8 +133,8 @@ impl Bisect {
 
     fn reweigh(&mut self) {
         let is_suspect = |commit: usize| {
-            let is_undone = |episode: &Episode| self.history.contains(episode.over_by, commit);
-            !self.history.parents(commit).is_empty() && !self.episodes.iter().any(is_undone)
+            let is_undone = |&floor: &usize| self.history.contains(floor, commit);
+            !self.history.parents(commit).is_empty() && !self.floors.iter().any(is_undone)
         };
         let suspects = (0..self.history.len()).filter(|&commit| is_suspect(commit)).count() as f64;
         let ln_priors = DIRECTIONS.map(|direction| {

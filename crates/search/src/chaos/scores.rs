@@ -187,16 +187,20 @@ impl Scores {
             });
             all.filter(|(_, signature, _)| is_wanted(signature))
         };
-        let mut repeats: BTreeMap<&Signature, (f64, f64)> = BTreeMap::new();
-        for (_, signature, rate) in seen() {
-            let (failures, trials) = repeats.entry(signature).or_insert((0.5, 1.0));
+        // A stall at one place leaves little to luck, so those are judged by each other.
+        let is_pinned = |recipe: &Recipe| !recipe.is_plain() && recipe.0.iter().all(|step| step.at.is_some());
+        let mut repeats: BTreeMap<(&Signature, bool), (f64, f64)> = BTreeMap::new();
+        for (recipe, signature, rate) in seen() {
+            let at_first = if is_pinned(recipe) { (1.5, 2.0) } else { (0.5, 1.0) };
+            let (failures, trials) = repeats.entry((signature, is_pinned(recipe))).or_insert(at_first);
             // No single recipe is to speak for all.
             let weight = (10.0 / rate.trials as f64).min(1.0);
             *failures += weight * (rate.failures - 1) as f64;
             *trials += weight * (rate.trials - 1) as f64;
         }
         let lead = |(recipe, signature, rate): (&Recipe, &Signature, Rate)| {
-            let usual = (repeats[signature].0 / repeats[signature].1).min(0.6);
+            let (failures, trials) = repeats[&(signature, is_pinned(recipe))];
+            let usual = (failures / trials).min(0.6);
             let trials = (rate.trials - 1) as f64 + PRIOR_TRIALS;
             let mean = ((rate.failures - 1) as f64 + PRIOR_TRIALS * usual) / trials;
             Lead {

@@ -37,7 +37,7 @@ pub fn strays<'a>(cast: &mut Cast, known: &HashSet<Pid>, gate: &'a Gate) -> Vec<
     let starting = crate::sweep::job_tree().into_iter().filter(|&(_, parent)| parent == own_pid());
     let all = cast.all_threads().into_iter().chain(starting.map(|(pid, _)| (pid, pid)));
     let unknown = all.filter(|(_, tid)| !known.contains(tid)).take(MOST_TRACED.saturating_sub(known.len()));
-    unknown.filter_map(|(pid, tid)| TracedThread::take(pid, tid, gate)).collect()
+    unknown.filter_map(|(pid, tid)| TracedThread::take_by(Tracee::seize_with_births, pid, tid, gate)).collect()
 }
 
 struct Traced<'a> {

@@ -167,6 +167,7 @@ impl<'a> Conductor<'a> {
             }
             Stop::Exec => {
                 self.code.remove(&tracee.pid);
+                tracee.report_births(true);
                 // Another thread may have made the call, and have taken this one's id.
                 (tracee.is_in_call, player.role) = (true, None);
             }

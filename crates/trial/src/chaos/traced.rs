@@ -37,6 +37,15 @@ impl<'a> TracedThread<'a> {
 
     /// Asks a thread to stop, unless it is in a call that would notice.
     pub fn take(pid: Pid, tid: Pid, gate: &'a Gate) -> Option<TracedThread<'a>> {
+        TracedThread::take_by(Tracee::seize, pid, tid, gate)
+    }
+
+    pub fn take_by(
+        seize: fn(Pid, Pid) -> std::io::Result<Tracee>,
+        pid: Pid,
+        tid: Pid,
+        gate: &'a Gate,
+    ) -> Option<TracedThread<'a>> {
         let is_free = || {
             let status = proc::read_text(format!("/proc/{pid}/task/{tid}/status")).unwrap_or_default();
             proc::number(&status, "TracerPid") == Some(0) && matches!(proc::field(&status, "State"), Some("R" | "S"))
@@ -44,7 +53,7 @@ impl<'a> TracedThread<'a> {
         if !is_free() || Syscall::read(pid, tid).is_some_and(|call| !call.can_be_stalled()) {
             return None;
         }
-        let seized = Tracee::seize(pid, tid);
+        let seized = seize(pid, tid);
         // The error is the same for a thread that has just ended, or that another move has just taken.
         match &seized {
             Ok(_) => gate.state().was_let_in = true,

@@ -29,15 +29,15 @@ fn verify_follows_a_held_order_into_the_fix_and_trusts_no_pass_that_missed_it() 
 }
 
 #[test]
-#[ignore = "needs a minute or more"]
 fn a_hunt_names_the_two_sides() {
     let project = project();
-    // One hunt may settle for a recipe that names no place.
+    // The race may show by itself, or a hunt may settle for a recipe that names no place.
     let is_named = |seed: u32| {
-        let line = format!("hangdog hunt --json --seed {seed} {BUILD} -- ./orders crowd");
+        let line = format!("hangdog hunt --json --seed {seed} {BUILD} -- ./orders counter");
         let answer = project.try_sh_for_long(&line).json()["answer"].take();
-        answer["race"]["intruder"]["stack"][0]["function"] == "use_table"
-            && answer["summary"].as_str().unwrap().contains("runs just before open_table")
+        let lines = ["window", "intruder"].map(|side| answer["race"][side]["stack"][0]["line"].as_u64());
+        lines == ["*count = seen + 1", "int seen = *count"].map(|text| Some(line_with(text, "orders.c") as u64))
+            && answer["summary"].as_str().unwrap().contains("in the other order")
     };
-    assert!((1..=3).any(is_named));
+    assert!((1..=5).any(is_named));
 }

@@ -324,7 +324,8 @@ impl Problem for Shrink {
         {
             counts.add(hit);
             // While the answer is being checked, a second cause must not count against the first.
-            if self.is_checking {
+            // Nor may a list with that many single items be split by, which would make no end of families.
+            if self.is_checking || list.extra.len() > self.left_out.len() + 1 {
                 return;
             }
         }

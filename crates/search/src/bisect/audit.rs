@@ -12,6 +12,7 @@ const ODDS_TO_AGREE: f64 = 20.0;
 /// Where the other commits fail too, a few failures in a row come by chance.
 const ODDS_TO_AGREE_OVER_A_BACKGROUND: f64 = 80.0;
 const ODDS_TO_DOUBT: f64 = 10.0;
+const ODDS_TO_CLEAR: f64 = 40.0;
 const ODDS_TO_OVERTURN: f64 = 100.0;
 /// The two commits of a doubt take turns of this many trials, since switching may cost a build.
 const TURN: u32 = 6;
@@ -63,7 +64,7 @@ impl Bisect {
 
     /// The stretches of later commits of which none is known to be like the named one.
     fn unchecked(&self, change: &Change) -> Vec<Vec<usize>> {
-        let has_background = self.support(change).iter().all(|rate| rate.failures > 1);
+        let has_background = self.support(change).iter().all(|rate| rate.failures > 0);
         let enough = if has_background { ODDS_TO_AGREE_OVER_A_BACKGROUND } else { ODDS_TO_AGREE };
         let agrees = |commit: &usize| {
             *commit + 1 == self.history.len()
@@ -112,7 +113,7 @@ impl Bisect {
                     self.close_episode(Episode { began: change.clone(), over_by: doubted });
                     return false;
                 }
-                odds if odds < 1.0 / ODDS_TO_DOUBT => self.cleared.insert(doubted),
+                odds if odds < 1.0 / ODDS_TO_CLEAR => self.cleared.insert(doubted),
                 _ => return true,
             };
         }

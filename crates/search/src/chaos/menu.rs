@@ -119,7 +119,11 @@ impl Menu {
         let (place, victim): (Place, Victim) = (stalled.place.parse().ok()?, stalled.victim.parse().ok()?);
         let length = rounded(Duration::try_from_secs_f64(stalled.seconds * 1.7).ok()?);
         let step = match (place.kind(), in_code) {
-            (Kind::Spot, Kind::Hold) => Move { at: Some(place), ..self.stalls(Kind::Hold, victim, length) },
+            (Kind::Spot, Kind::Hold) => {
+                // The thread may have waited through several turns, and a hold ends by itself once the others rest.
+                let length = rounded((length * 2).max(self.healthy().min(USUAL_GAP)));
+                Move { at: Some(place), ..self.stalls(Kind::Hold, victim, length) }
+            }
             (kind, _) => Move { kind, at: Some(place), ..self.stalls(Kind::Call, victim, length) },
         };
         self.allows(&Recipe(vec![step.clone()])).then_some(step)

@@ -87,11 +87,17 @@ impl Experiment<'_> {
     fn end_of_window(&self, at: &Place, intruder: &Place) -> Result<Place, Pause> {
         let fails_at = |place: &Place| self.fails(&self.recipe(place, Turn::After(intruder.clone())));
         let mut last = fails_at(at)?.then_some(at).ok_or(Pause::DeadEnd)?;
+        let mut is_shut = false;
         for next in self.scores.followed(&self.recipe(at, Turn::Before(intruder.clone()))) {
-            if !fails_at(next)? {
-                break;
+            let recipe = self.recipe(next, Turn::After(intruder.clone()));
+            // One place may be passed too seldom to be held at, so the one after it gets a trial too.
+            let fails =
+                if is_shut && self.scores.tries(&recipe) > 0 { self.has_failed(&recipe) } else { fails_at(next)? };
+            match (fails, is_shut) {
+                (true, _) => (last, is_shut) = (next, false),
+                (false, false) => is_shut = true,
+                (false, true) => break,
             }
-            last = next;
         }
         Ok(last.clone())
     }

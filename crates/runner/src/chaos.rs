@@ -55,7 +55,7 @@ impl Schedule {
         }
         // Every other trial is free for what learning has left undone.
         let is_spare = self.asked % 2 == 1;
-        let is_measuring = !self.learner.wants_plain(self.asked) && !(is_spare && is_open);
+        let is_measuring = !(self.learner.wants_plain(self.asked) || is_spare && is_open);
         match (wish, self.settled.as_ref().filter(|_| is_measuring)) {
             (Wish::Replay(recipe), _) => with_recipe(job, recipe, ChaosRole::Measure),
             _ if spent.is_none() => {

@@ -1,7 +1,7 @@
 //! Runs the real searches on simulated jobs and prints the tables of docs/search.md.
 //!
 //! `cargo bench -p hangdog-search --bench simulation -- [FIRST_SEED..END] [WORD]` keeps the rows whose name holds WORD.
-//! The searches were tuned on seeds below 1000; the default seeds are apart from those.
+//! The searches were tuned on seeds below 1000, apart from the default ones. Only the audit's thresholds were tuned on those.
 #![allow(clippy::print_stdout, reason = "a benchmark prints its table")]
 
 #[path = "../tests/simulated/mod.rs"]

@@ -45,10 +45,11 @@ def mpi(hangdog: str) -> None:
     options = ["--backend=mpi", "--mpi-lib=libmpi.so.40"]
     contenders = {
         "bare Open MPI loop": lambda: float(output(*MPIRUN, "./bare", str(SECONDS))),
+        "the same in huge pages": lambda: float(output(*MPIRUN, "./bare", str(SECONDS), "huge")),
         "hangdog": lambda: verified_rate(hangdog, *options),
         "hangdog --jitter off": lambda: verified_rate(hangdog, *options, "--jitter=off"),
     }
-    compare(0.3, contenders)
+    compare(0.45, contenders)
 
 
 def gloo(hangdog: str) -> None:

@@ -13,8 +13,9 @@ import time
 from typing import Any, Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
-Array = np.typing.NDArray[Any]
+Array = NDArray[Any]
 
 
 class ExpertParallel:

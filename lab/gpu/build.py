@@ -108,7 +108,7 @@ def main(headers: Path, out: Path) -> None:
             script.write_text(f"{versions.get(stem(soname), '')} {{ global: *; }};\n")
             sources = [path for pattern in library.sources for path in sorted(SRC.glob(pattern))]
             command = [os.environ.get("CC", "cc"), *flags, *sources, generated, "-o", out / soname]
-            command += [f"-Wl,-soname,{soname}", f"-Wl,--version-script,{script}", "-Wl,-z,defs", "-ldl"]
+            command += [f"-Wl,-soname,{soname}", f"-Wl,--version-script,{script}", "-Wl,-z,defs", "-ldl", "-lm"]
             command += ["-s"] * library.stripped + [out / "libcuda.so.1"] * library.needs_driver
             if subprocess.run(command, check=False).returncode:
                 sys.exit(f"gpu-lab: cannot build {soname}")

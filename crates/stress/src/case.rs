@@ -3,6 +3,7 @@
 use crate::element::element_size;
 use hangdog_model::{Dtype, Workload, named_enum};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -14,6 +15,18 @@ pub struct Case {
     pub bytes: usize,
     /// What sets it apart from other cases of the same workload, type and size.
     pub detail: String,
+    /// The library's own settings, which only its adapter understands.
+    pub options: BTreeMap<String, serde_json::Value>,
+    /// What a gather's runs of bytes stand for, if the plan gave a tensor.
+    pub shard: Option<Shard>,
+}
+
+/// One rank's part of a gathered tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Shard {
+    pub shape: Vec<usize>,
+    pub dim: usize,
+    pub is_tiled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,6 +78,10 @@ impl Op {
 }
 
 impl Case {
+    pub fn new(op: Op, dtype: Dtype, bytes: usize, detail: String) -> Self {
+        Self { op, dtype, bytes, detail, options: BTreeMap::new(), shard: None }
+    }
+
     /// The most that one rank passes in.
     pub fn input_bytes(&self) -> usize {
         match self.op {
@@ -117,6 +134,8 @@ pub struct Moe {
     pub top_k: usize,
     pub scales: usize,
     pub scale_size: usize,
+    /// Some choices are -1, and now and then all of a token's.
+    pub absent_ids: bool,
 }
 
 impl Moe {

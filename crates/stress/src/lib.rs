@@ -29,10 +29,10 @@ mod sys;
 mod transport;
 mod world;
 
-pub use backend::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions, mpi_launcher};
+pub use backend::{BackendChoice, MpiOptions, Plant, PythonLibrary, PythonOptions, Shipped, mpi_launcher};
 pub use burst::{Action, Injection, Settings};
 pub use error::Error;
 pub use memory::{Budget, free_memory};
 pub use size::parse_size;
 pub use sys::vector::instruction_set;
-pub use transport::rdma::{RdmaOptions, rdma_status};
+pub use transport::rdma::{MAX_SERVICE_LEVEL, RdmaOptions, rdma_status};

@@ -26,7 +26,8 @@ TYPE_NAMES = {
     "u8": "uint8",
     "bfp8": "uint8",
 }
-CYCLES_PER_SECOND = 1.5e9
+# About a millisecond of a GPU's time.
+TIMED_CYCLES = 2_000_000
 
 
 class CannotStart(Exception):
@@ -101,6 +102,9 @@ class NumpyArrays:
     def convert(self, array: Array, dtype: str) -> Array:
         return array.astype(self.dtype(dtype))
 
+    def count_up(self, count: int) -> Array:
+        return self.module.arange(count)
+
     def pause(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -134,7 +138,19 @@ class TorchArrays(NumpyArrays):
                 raise CannotStart(f"torch {torch.__version__} sees no {self.device.type} device on this host")
             if self.device.index is None:
                 self.device = torch.device(self.device.type, local_rank % self.accelerator.device_count())
+            if self.device.index >= self.accelerator.device_count():
+                raise CannotStart(f"--device {device}: torch sees only {self.accelerator.device_count()} on this host")
             self.accelerator.set_device(self.device)
+        if self.is_queued:
+            self.cycles_per_second = max(self.time_the_clock() for _ in range(3))
+
+    def time_the_clock(self) -> float:
+        """A sleep on the device counts cycles, and their rate differs from one GPU to the next."""
+        start = self.now()
+        self.module.cuda._sleep(TIMED_CYCLES)
+        end = self.now()
+        self.synchronise()
+        return TIMED_CYCLES / max(self.seconds(start, end), 1e-6)
 
     def is_array(self, value: object) -> bool:
         return isinstance(value, self.module.Tensor)
@@ -172,10 +188,13 @@ class TorchArrays(NumpyArrays):
     def convert(self, array: Array, dtype: str) -> Array:
         return array.to(self.dtype(dtype))
 
+    def count_up(self, count: int) -> Array:
+        return self.module.arange(count, device=self.device)
+
     def pause(self, seconds: float) -> None:
         if self.is_queued:
             # The queue would absorb a sleep of the host.
-            self.module.cuda._sleep(int(seconds * CYCLES_PER_SECOND))
+            self.module.cuda._sleep(int(seconds * self.cycles_per_second))
         else:
             super().pause(seconds)
 

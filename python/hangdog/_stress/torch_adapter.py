@@ -4,46 +4,25 @@ from __future__ import annotations
 
 import os
 import re
-import socket
-from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 import torch
-import torch.distributed
 
 from .arrays import Array, CannotStart, NumpyArrays
-from .context import Context, Experts
+from .context import Case, Context, Experts
+from .nccl import Nccl
+from .process_group import NO_TIMEOUT, dist
 
-# Its annotations differ from release to release.
-dist: Any = torch.distributed
-# It is for hangdog to say when a wait has become a hang.
-NO_TIMEOUT = timedelta(days=7)
 # Newer releases of torch have renamed these.
 ALL_GATHER = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
 REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 UNSUPPORTED = re.compile(
-    r"not (yet )?(support|implement)|unsupported|invalid scalar type|no backend type", re.IGNORECASE
+    r"not (yet )?(support|implement)|unsupported|invalid scalar type|no backend type|unconvertible|support begins",
+    re.IGNORECASE,
 )
-
-
-def meet(context: Context) -> Any:
-    """A store on a socket of our own making, since torch's would listen on every interface."""
-    if context.rank > 0:
-        address, port = context.share(None)[0]
-        return dist.TCPStore(address, port, context.ranks, timeout=NO_TIMEOUT)
-    family = socket.AF_INET6 if ":" in context.address else socket.AF_INET
-    listener = socket.create_server((context.address, 0), family=family, backlog=4096)
-    port = listener.getsockname()[1]
-    context.share([context.address, port])
-    return dist.TCPStore(context.address, port, context.ranks, True, NO_TIMEOUT, master_listen_fd=listener.detach())
-
-
-def forgo_wakeup_preemption() -> None:
-    """gloo's event thread spins on a lock. If it has preempted the lock's holder, it does so for a whole time slice."""
-    with suppress(OSError):
-        if os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+# This is all that some releases pass on when NCCL refuses to sum fp8 on an older GPU.
+INVALID_ARGUMENT = re.compile(r"invalid ?argument", re.IGNORECASE)
+FP8 = ("e4m3fn", "e4m3fnuz", "e5m2")
 
 
 class TorchAdapter:
@@ -51,23 +30,27 @@ class TorchAdapter:
     contract = ("per-rank", "per-expert")
 
     def __init__(self, context: Context, arrays: NumpyArrays, backend: str) -> None:
-        if not dist.is_available() or not dist.is_backend_available(backend):
-            raise CannotStart(f"torch {torch.__version__} has no back end {backend}: name another build with --python")
-        if context.local_ranks == context.ranks:
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        if backend == "nccl" and context.local_ranks > torch.cuda.device_count():
-            # NCCL refuses two ranks on one GPU unless it takes them for different hosts.
-            os.environ.setdefault("NCCL_HOSTID", f"hangdog-{context.rank}")
-        if backend == "gloo" and 2 * context.local_ranks > len(os.sched_getaffinity(0)):
-            forgo_wakeup_preemption()
         if "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(1)
+        if backend == "nccl" and arrays.device.type != "cuda":
+            raise CannotStart(f"NCCL needs a GPU, and --device is {arrays.device}")
         self.rank, self.ranks, self.tools, self.backend = context.rank, context.ranks, arrays, backend
-        self.version = f"torch {torch.__version__} on {arrays.device.type}"
+        self.nccl = Nccl(context) if backend == "nccl" else None
         self.groups: dict[int, Any] = {self.ranks: None}
         self.verdicts: dict[tuple[str, str], str | None] = {}
-        dist.init_process_group(backend, store=meet(context), rank=self.rank, world_size=self.ranks, timeout=NO_TIMEOUT)
+        context.process_group(backend)
+
+    @property
+    def version(self) -> str:
+        """Read on every rank, after each operation has been tried."""
+        self.tools.synchronise()
+        return f"torch {torch.__version__} on {self.nccl.describe() if self.nccl else self.tools.device.type}"
+
+    def prepare(self, case: Case) -> None:
+        """Making a group blocks on all its members, and so does its first use. Neither may fall inside a burst."""
+        if case.group not in self.groups:
+            self.groups[case.group] = dist.new_subgroups(case.group, timeout=NO_TIMEOUT)[0]
+            self.all_gather(self.tools.empty(8), self.tools.empty(8 * case.group), self.groups[case.group])
 
     def lacks(self, method: str, dtype: str) -> str | None:
         """torch publishes no list of what a back end can do, so each operation is tried once."""
@@ -89,7 +72,7 @@ class TorchAdapter:
         try:
             getattr(self, method)(x, out, *extra.get(method, ()))
         except (RuntimeError, TypeError, ValueError) as error:
-            if not UNSUPPORTED.search(str(error)):
+            if not (UNSUPPORTED.search(str(error)) or (dtype in FP8 and INVALID_ARGUMENT.search(str(error)))):
                 raise
             return f"{self.backend} has no {method.replace('_', '-')} of {dtype}"
         return None
@@ -98,8 +81,6 @@ class TorchAdapter:
         ALL_GATHER(out, x, group)
 
     def all_gather_tensor(self, x: Array, out: Array, group: int) -> None:
-        if group not in self.groups:
-            self.groups[group] = dist.new_subgroups(group, timeout=NO_TIMEOUT)[0]
         shards = out.reshape(-1).clone()
         self.all_gather(x.reshape(-1), shards, self.groups[group])
         self.tools.assign(self.tools.view(out, "u8"), self.tools.view(shards, "u8", group, len(x), -1).transpose(0, 1))
@@ -168,4 +149,5 @@ class TorchAdapter:
         return rows.new_zeros(self.token_count + 1, rows.shape[1]).index_add_(0, self.sent_tokens, returned)[:-1]
 
     def close(self) -> None:
-        dist.destroy_process_group()
+        if self.nccl:
+            self.nccl.read_log()

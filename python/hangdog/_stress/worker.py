@@ -14,17 +14,13 @@ import traceback
 from typing import IO, Any
 
 from .arrays import CannotStart, NumpyArrays, TorchArrays, require
-from .burst import BadReturn, Burst, Json
-from .context import Context, Experts
+from .burst import Burst
+from .context import Context
+from .driven import BadReturn, Driven, Json, case_of, check_traits
+from .mesh import MeshBurst
 
-ARRAYS = ("numpy", "torch")
-CONTRACTS = ("per-rank", "per-expert")
-
-
-def declared(adapter: Any, trait: str, default: str) -> list[Any]:
-    """The values of a trait that is one name or several."""
-    value = getattr(adapter, trait, default)
-    return list(value) if isinstance(value, (tuple, list, set, frozenset, dict)) else [value]
+# For each shipped adapter, the package that it drives and its class.
+SHIPPED = {"mori": ("mori", "Mori"), "deepep": ("deep_ep", "DeepEp"), "ttnn": ("ttnn", "Ttnn"), "jax": ("jax", "Jax")}
 
 
 def load_class(module_name: str, class_name: str) -> Any:
@@ -40,30 +36,37 @@ def load_class(module_name: str, class_name: str) -> Any:
     found = functools.reduce(lambda owner, name: getattr(owner, name, None), class_name.split("."), module)  # type: ignore[arg-type,return-value]
     if not isinstance(found, type):
         raise CannotStart(f"{module_name} has no class {class_name}")
-    for trait, allowed in (("arrays", ARRAYS), ("contract", CONTRACTS)):
-        if not set(declared(found, trait, allowed[0])) <= set(allowed):
-            raise CannotStart(f"{class_name}.{trait} is {getattr(found, trait)!r}, not one of {allowed}")
+    check_traits(found)
     return found
 
 
-def methods_of(case: Json) -> list[str]:
-    return [case["method"], "combine"] if "experts" in case else [case["method"]]
+def class_for(setup: Json) -> Any:
+    if "adapter" in setup:
+        return load_class(*setup["adapter"])
+    name = setup.get("shipped", "torch")
+    package, class_name = SHIPPED.get(name, ("torch", "TorchAdapter"))
+    require(package)
+    if name in ("mori", "deepep"):
+        require("torch")
+    return load_class(f"{__package__}.{name}_adapter", class_name)
 
 
-def lacks(adapter: Any, arrays: NumpyArrays, case: Json, absent: list[str]) -> str | None:
-    """Why the adapter cannot run a case, if it cannot. It lacks the `absent` methods, which are one reason."""
-    name, method, dtype, shape = type(adapter).__name__, case["method"], case["dtype"], case.get("experts")
-    if any(needed in absent for needed in methods_of(case)):
-        return f"{name} has no {', '.join(absent)}"
-    if dtype not in declared(adapter, "dtypes", dtype):
-        return f"{dtype} is not among {name}.dtypes"
-    for needed in [dtype, shape["combine_dtype"]] if shape else [dtype]:
-        if arrays.dtype(needed) is None:
-            return f"this {arrays.name} has no {needed}"
-    if shape and shape["contract"] not in declared(adapter, "contract", CONTRACTS[0]):
-        return f"{name}.contract is not {shape['contract']}"
-    reason = adapter.lacks(method, dtype) if hasattr(adapter, "lacks") else None
-    return str(reason) if reason else None
+def arrays_for(adapter_class: Any, device: str, local_rank: int) -> NumpyArrays:
+    if getattr(adapter_class, "arrays", "numpy") == "torch":
+        return TorchArrays(device, local_rank)
+    if device != "cpu":
+        raise CannotStart(f'--device needs an adapter with arrays = "torch", which {adapter_class.__name__} is not')
+    return NumpyArrays()
+
+
+def prepare(driven: Driven, arrays: NumpyArrays, context: Context) -> list[str | None]:
+    """Gives the reason to skip each case, and has the adapter get ready for those that no rank skips."""
+    reasons = [driven.lacks(arrays, case) for case in driven.cases]
+    if driven.takes_case("prepare"):
+        for case, *skips in zip(driven.cases, *context.share([reason is not None for reason in reasons])):
+            if not any(skips):
+                driven.adapter.prepare(case=case)
+    return reasons
 
 
 def describe(frame: traceback.FrameSummary) -> Json:
@@ -94,36 +97,35 @@ class Worker:
 
     def serve(self) -> None:
         setup = self.receive()
-        if setup["torch_backend"]:
-            require("torch")
-            from .torch_adapter import TorchAdapter
-
-            adapter_class: Any = TorchAdapter
-        else:
-            adapter_class = load_class(*setup["adapter"])
-        if getattr(adapter_class, "arrays", "numpy") == "torch":
-            arrays: NumpyArrays = TorchArrays(setup["device"], setup["world"]["local_rank"])
-        elif setup["device"] == "cpu":
-            arrays = NumpyArrays()
-        else:
-            raise CannotStart(f'--device needs an adapter with arrays = "torch", which {adapter_class.__name__} is not')
-        shapes = tuple(Experts(**case["experts"]) for case in setup["cases"] if "experts" in case)
-        context = Context(**setup["world"], device=arrays.device, shapes=shapes, share=self.share)
-        adapter = (
-            adapter_class(context, arrays, setup["torch_backend"]) if setup["torch_backend"] else adapter_class(context)
-        )
-        methods = {method for case in setup["cases"] for method in methods_of(case)}
-        absent = sorted(method for method in methods if not callable(getattr(adapter, method, None)))
-        reasons = [lacks(adapter, arrays, case, absent) for case in setup["cases"]]
+        adapter_class = class_for(setup)
+        is_mesh, paths = getattr(adapter_class, "arrays", None) == "mesh", [setup["arena"]]
+        if is_mesh:
+            self.send(mesh={})
+            # Rank 0's worker gets every rank's buffers, and the others are not needed.
+            if not (paths := self.receive()):
+                return
+        cases = tuple(case_of(adapter_class, told) for told in setup["cases"])
+        arrays = arrays_for(adapter_class, setup["device"], setup["world"]["local_rank"])
+        shapes = tuple(case.shape for case in cases if case.shape)
+        share = (lambda value: [value]) if is_mesh else self.share
+        context = Context(**setup["world"], device=arrays.device, shapes=shapes, share=share, cases=cases)
+        adapter = adapter_class(context, arrays, setup["torch"]) if "torch" in setup else adapter_class(context)
+        driven = Driven(adapter, cases)
+        reasons = prepare(driven, arrays, context)
         # Or a collection would now and then go through all that has been imported, inside a timed call.
         gc.freeze()
         self.send(ready={"library": str(getattr(adapter, "version", "")), "lacks": reasons})
 
-        arena, pulse = open_memory(setup["arena"]), open_memory(setup["pulse"]).cast("Q")
+        arenas, pulse = [open_memory(path) for path in paths], open_memory(setup["pulse"]).cast("Q")
         while order := self.receive():
-            self.send(done=Burst(adapter, arrays, context, order, pulse).run(arena[: order["arena_bytes"]]))
+            if is_mesh:
+                self.send(done=MeshBurst(driven, arrays, context, order, pulse).run_all(arenas))
+            else:
+                self.send(done=Burst(driven, arrays, context, order, pulse).run(arenas[0][: order["arena_bytes"]]))
         gc.unfreeze()
         getattr(adapter, "close", lambda: None)()
+        if group := sys.modules.get(f"{__package__}.process_group"):
+            group.leave()
         self.send(closed={})
 
     def report(self, error: BaseException) -> None:

@@ -9,7 +9,7 @@ use crate::call::{Call, Calls};
 pub(crate) use crate::world::{Exchange, MAX_EMBEDDED_RANKS, World};
 pub use embedded::Plant;
 pub use mpi::{MpiOptions, discover::launcher as mpi_launcher};
-pub use python::{PythonLibrary, PythonOptions};
+pub use python::{PythonLibrary, PythonOptions, Shipped};
 
 use crate::burst::Burst;
 use crate::case::{Case, Moe, Op};
@@ -102,11 +102,11 @@ impl BackendChoice {
             Self::Shm(plant) => Box::new(Embedded::connect(world, plant, Shm::connect)?),
             Self::Tcp(plant) => Box::new(Embedded::connect(world, plant, Tcp::connect)?),
             Self::Rdma(plant, ref options) => {
-                let endpoint = Endpoint::choose(options, Some(world.address))?;
+                let endpoint = Endpoint::choose(options, Some(world.address), world.local_rank)?;
                 Box::new(Embedded::connect(world, plant, |world, bytes| Rdma::connect(world, endpoint, bytes))?)
             }
             Self::Mpi(ref options) => Box::new(mpi::Mpi::connect(world, options)?),
-            Self::Python(ref options) => Box::new(python::Python::connect(world, options)?),
+            Self::Python(ref options) => python::Python::connect(world, options)?,
         })
     }
 }
@@ -119,6 +119,7 @@ impl fmt::Display for BackendChoice {
             Self::Rdma(..) => write!(f, "rdma"),
             Self::Mpi(_) => write!(f, "mpi"),
             Self::Python(options) => match &options.library {
+                PythonLibrary::Shipped(name) => write!(f, "{name}"),
                 PythonLibrary::Torch(backend) => write!(f, "torch:{backend}"),
                 PythonLibrary::Adapter { module, class } => write!(f, "python:{module}:{class}"),
             },

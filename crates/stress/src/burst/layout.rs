@@ -1,7 +1,7 @@
 //! Chooses a burst's rounds and lays out their buffers. Every rank comes to the same rounds without talking.
 
 use super::jitter::Jitter;
-use super::{Action, Round, Settings};
+use super::{Action, Returns, Round, Settings};
 use crate::call::Call;
 use crate::case::{Case, Op};
 use crate::element::element_size;
@@ -17,6 +17,8 @@ const TOKEN_ALIGNMENT: usize = 16;
 const SPARE_ROWS: usize = 4;
 /// How far a dispatch's tokens may be cut so that it fits.
 const MOST_HALVINGS: u32 = 3;
+/// From this size on, a pass over an input costs enough to be worth saving.
+const REFILLED_FROM_BYTES: usize = 256 << 10;
 
 /// What a buffer takes, with its guards and room to be misaligned.
 fn slot(bytes: usize) -> usize {
@@ -29,6 +31,7 @@ struct Sizes {
     input: usize,
     output: usize,
     combined: usize,
+    weights: usize,
 }
 
 impl Sizes {
@@ -38,13 +41,14 @@ impl Sizes {
                 input: tokens * moe.record_bytes(),
                 output: (rows + SPARE_ROWS) * moe.record_bytes(),
                 combined: tokens * moe.combine_row_bytes(),
+                weights: tokens * moe.top_k * size_of::<f32>(),
             },
-            op => Self { input: case.bytes, output: op.output_bytes(case.bytes, ranks), combined: 0 },
+            op => Self { input: case.bytes, output: op.output_bytes(case.bytes, ranks), ..Self::default() },
         }
     }
 
     fn kept(self) -> usize {
-        slot(self.output) + slot(self.combined)
+        slot(self.output) + slot(self.combined) + slot(self.weights)
     }
 }
 
@@ -172,6 +176,15 @@ impl Planner<'_> {
         Draft { case: case_index, op, routing: Some(routing), own, largest }
     }
 
+    /// Whether one pass is both to overwrite each input and to fill the next. An input that is read late then looks
+    /// like one that came early, so every fourth burst, the first among them, keeps the two passes that tell which.
+    fn refills(&self, request: &Request) -> bool {
+        let &[only] = request.cases else { return false };
+        let Case { op, bytes, .. } = self.cases[only];
+        let is_plain_pattern = matches!(op, Op::AllGather { .. } | Op::AllToAll | Op::SendRecv { .. });
+        is_plain_pattern && bytes >= REFILLED_FROM_BYTES && !request.number.is_multiple_of(4)
+    }
+
     fn place(&self, request: &Request, burst: Random, drafts: Vec<Draft>, reused: Option<Sizes>) -> Vec<Round> {
         let Settings { ranks, jitter, injection, .. } = *self.settings;
         let mut jitter = Jitter::new(burst.fork(1), ranks, request.number, drafts.len(), jitter);
@@ -184,6 +197,7 @@ impl Planner<'_> {
         };
         // Two inputs in turn, so that a spent one stays recognisable through the next round.
         let reused = reused.map(|sizes| ([take(sizes.input), take(sizes.input)], take(sizes.output)));
+        let (refills, count) = (reused.is_some() && self.refills(request), drafts.len());
         // The first round waits for ranks that are still checking the burst before.
         let mut follows_delay = drafts.len() > 1;
         let mut rounds = Vec::with_capacity(drafts.len());
@@ -195,8 +209,9 @@ impl Planner<'_> {
                 start..start + bytes
             };
             let (kept, combined) = (buffer(take(own.output), own.output), buffer(take(own.combined), own.combined));
-            let input =
-                buffer(reused.map_or_else(|| take(own.input), |(inputs, _)| inputs[epoch as usize % 2]), own.input);
+            let summed_weights = buffer(take(own.weights), own.weights);
+            let turn = if refills { 0 } else { epoch as usize % 2 };
+            let input = buffer(reused.map_or_else(|| take(own.input), |(inputs, _)| inputs[turn]), own.input);
             let output = match reused {
                 Some((_, output)) if routing.is_none() => buffer(output, own.output),
                 _ => kept.clone(),
@@ -211,7 +226,10 @@ impl Planner<'_> {
                 call: Call { op, dtype, input, output },
                 kept,
                 combined,
+                summed_weights,
                 routing,
+                returns: Returns::default(),
+                refills: refills && rounds.len() + 1 < count,
                 delay: delay.filter(|delay| delay.rank == self.rank),
                 action: injection.filter(|injection| injection.rank == self.rank).map(|injection| injection.action),
                 undisturbed: !delayed && !follows_delay,
@@ -230,6 +248,22 @@ mod tests {
     use super::*;
     use crate::plan::Plan;
     use proptest::prelude::*;
+
+    #[test]
+    fn large_inputs_are_refilled_in_place_but_not_in_every_burst() {
+        let cases =
+            Plan::from_lists(&[hangdog_model::Workload::AllGather], &[8, 1 << 20], &[]).cases(2).unwrap().runnable;
+        let settings = Settings { seed: 1, ranks: 2, jitter: false, synchronised: false, injection: None };
+        let paces = vec![Duration::ZERO; 2];
+        let planner = Planner { settings: &settings, cases: &cases, rank: 0, arena_bytes: 1 << 30, paces };
+        let refills = |cases: &[usize], number| {
+            let (rounds, _) = planner.plan(&Request { cases, number, first_epoch: 1, rounds: 3, must_prefill: false });
+            assert!(rounds.windows(2).all(|pair| pair[0].refills == (pair[0].call.input == pair[1].call.input)));
+            rounds.iter().filter(|round| round.refills).count()
+        };
+        assert_eq!([0, 1, 2, 3, 4, 5].map(|number| refills(&[1], number)), [0, 0, 2, 2, 0, 2]);
+        assert_eq!((refills(&[0], 2), refills(&[0, 1], 2)), (0, 0));
+    }
 
     proptest! {
         #![proptest_config(crate::fuzz::seeded(64))]
@@ -250,10 +284,10 @@ mod tests {
             for rounds in &plans {
                 prop_assert!(!rounds.is_empty());
                 prop_assert_eq!(ops(rounds), ops(&plans[0]));
-                let mut kept = Vec::from_iter(rounds.iter().flat_map(|round| [&round.kept, &round.combined]));
+                let mut kept = Vec::from_iter(rounds.iter().flat_map(|round| [&round.kept, &round.combined, &round.summed_weights]));
                 kept.sort_by_key(|range| range.start);
                 prop_assert!(kept.windows(2).all(|pair| pair[0].end + 2 * GUARD_BYTES <= pair[1].start));
-                let ends = rounds.iter().flat_map(|round| [round.combined.end, round.call.input.end, round.call.output.end]);
+                let ends = rounds.iter().flat_map(|round| [round.summed_weights.end, round.call.input.end, round.call.output.end]);
                 prop_assert!(ends.max().unwrap() + GUARD_BYTES <= arena_bytes);
             }
         }

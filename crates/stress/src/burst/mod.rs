@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 
 /// More than most processors have for one core.
 const CACHE_BYTES: usize = 32 << 20;
+const OVERWRITTEN_AT_ONCE_BYTES: usize = 16 << 10;
 
 /// What holds for every burst of a run.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -48,7 +49,13 @@ pub struct Round {
     pub kept: Range<usize>,
     /// Where the result of the combine is, if there is one.
     pub combined: Range<usize>,
+    /// Where the combine's sums of weights are, if the library makes any.
+    pub summed_weights: Range<usize>,
     pub routing: Option<Routing>,
+    /// Set by the back end.
+    pub returns: Returns,
+    /// On its call's return, its input is overwritten with the next round's, which lies in the same place.
+    pub refills: bool,
     /// This rank's own.
     pub delay: Option<Delay>,
     pub action: Option<Action>,
@@ -60,6 +67,15 @@ pub struct Round {
     pub rows: usize,
     /// Its output was read as the very bytes that it should be, so `kept` was not written.
     pub was_right: bool,
+}
+
+/// How a library's dispatch and combine differ from the plainest form of their contract.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Returns {
+    /// Other ranks' experts arrive as id -1 with weight 0.
+    pub masks_ids: bool,
+    /// Combine also sums the weights that each rank has applied.
+    pub sums_weights: bool,
 }
 
 fn with_guards(buffer: &Range<usize>) -> Range<usize> {
@@ -77,13 +93,16 @@ fn poison(arena: &mut [u8], output: &Range<usize>, is_far_off: bool) {
     arena[output.end..output.end + GUARD_BYTES].fill(GUARD);
 }
 
-/// From the end, to meet a reader that is still on its way there. A large input has just been read by other cores,
-/// and writing past the cache is quicker than taking its lines back from them.
-fn spend(input: &mut [u8]) {
-    let is_large = input.len() >= WORTHWHILE_BYTES;
-    for part in input.rchunks_mut(16 << 10) {
-        if is_large { fill_uncached(part, SPENT) } else { part.fill(SPENT) }
+/// From the end, to meet a reader that is still on its way there. `write` is given each part and its offset.
+fn overwrite(input: &mut [u8], write: impl Fn(usize, &mut [u8])) {
+    for (index, part) in input.chunks_mut(OVERWRITTEN_AT_ONCE_BYTES).enumerate().rev() {
+        write(index * OVERWRITTEN_AT_ONCE_BYTES, part);
     }
+}
+
+/// Through the cache, where the call has just left the input, and where the next fill will want it.
+fn spend(input: &mut [u8]) {
+    overwrite(input, |_, part| part.fill(SPENT));
 }
 
 pub struct Burst<'a> {
@@ -104,6 +123,10 @@ impl Burst<'_> {
     /// Fills a round's input and poisons its outputs.
     pub fn prepare(&mut self, index: usize) {
         self.fill_input(index);
+        self.poison_output(index);
+    }
+
+    fn poison_output(&mut self, index: usize) {
         let output = &self.rounds[index].call.output;
         poison(self.arena, output, self.prefilled && output.len() * self.rounds.len() > CACHE_BYTES);
     }
@@ -133,10 +156,11 @@ impl Burst<'_> {
         }
         let (mut in_flight, mut poisoned) = (VecDeque::new(), None);
         for index in 0..self.rounds.len() {
-            if poisoned.take().as_ref() == Some(&self.rounds[index].call.output) {
+            if !self.prefilled && (index == 0 || !self.rounds[index - 1].refills) {
                 self.fill_input(index);
-            } else if !self.prefilled {
-                self.prepare(index);
+            }
+            if !self.prefilled && poisoned.take().as_ref() != Some(&self.rounds[index].call.output) {
+                self.poison_output(index);
             }
             let Round { epoch, call, kept, combined, routing, .. } = self.rounds[index].clone();
             let Some(Routing { moe, .. }) = &routing else {
@@ -220,8 +244,12 @@ impl Burst<'_> {
         }
         self.pulse.set_phase(Phase::Working);
 
-        if operation == Operation::Dispatch || !(is_combine || overlaps) {
-            spend(&mut self.arena[round.call.input.clone()]);
+        let input = &mut self.arena[round.call.input.clone()];
+        if round.refills {
+            let next = Pattern::new(self.settings.seed).stream(round.epoch + 1, self.rank);
+            overwrite(input, |offset, part| next.fill(offset, part));
+        } else if operation == Operation::Dispatch || !(is_combine || overlaps) {
+            spend(input);
         }
         self.paused += pause(delay, Point::BeforeCopy, library)?;
         Ok(())

@@ -145,7 +145,7 @@ mod tests {
         let mut account = Totals::default();
         let order = Order { cases: vec![0], first_burst: 0, bursts: 5, rounds: 58 };
         account.add(&Vec::from_iter((0..4).map(report)), Duration::from_secs(2), &order, 58);
-        let row = |op| account.result(&Case { op, dtype: Dtype::F32, bytes: 50_500, detail: String::new() }, 4);
+        let row = |op| account.result(&Case::new(op, Dtype::F32, 50_500, String::new()), 4);
 
         let expected =
             CaseTally { verified_ops: 99, wrong: 2, seconds: 2.0, rounds: 20, shortened_by: Some(BurstLimit::Memory) };

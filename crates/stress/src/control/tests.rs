@@ -34,7 +34,7 @@ proptest! {
             account.add(&reports, Duration::ZERO, &Order { cases: vec![0], first_burst: 0, bursts: 1, rounds: 58 }, 58);
         }
         note_wrong(&mut StressSummary::default(), 0, &reports[0].wrong_epochs);
-        let case = Case { op: Op::AllReduce, dtype: Dtype::F32, bytes: 8, detail: String::new() };
+        let case = Case::new(Op::AllReduce, Dtype::F32, 8, String::new());
         let row = account.result(&case, reports.len());
         prop_assert!(row.tally.verified_ops <= 2 * 58 && row.timing.is_none_or(|timing| timing.algbw_gb_per_s.is_finite()));
     }

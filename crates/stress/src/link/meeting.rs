@@ -162,7 +162,7 @@ pub fn meet(
     limit: Duration,
     say: &dyn Fn(&str),
 ) -> Result<Meeting> {
-    let problem = test.check(1).err();
+    let problem = test.check(rank, 1).err();
     let delay = test.injection.filter(|fault| fault.rank == rank && matches!(fault.action, Action::Delay(_)));
     let own = Card {
         terms: terms(&test),
@@ -182,7 +182,7 @@ pub fn meet(
     agree(&cards, rank)?;
     let secret = cards[0].secret;
     let path = match (test.transport, listener) {
-        (LinkTransport::Rdma, _) => Path::Rdma(Endpoint::choose(&test.rdma, Some(control.own_address()))?),
+        (LinkTransport::Rdma, _) => Path::Rdma(test.endpoint(rank, Some(control.own_address()))?),
         (LinkTransport::Tcp, Some(mut listener)) => {
             let is_ours = |greeting| matches!(greeting, Greeting::Data { secret: its } if its == secret).then_some(());
             Path::Tcp(admit(&mut listener, STEP_LIMIT, is_ours, say)?.0)

@@ -21,6 +21,7 @@ use crate::memory::free_memory;
 use crate::transport::rdma::{Endpoint, RdmaOptions};
 use hangdog_model::{LinkShape, LinkTransport, words};
 use schedule::Schedule;
+use std::net::IpAddr;
 use std::time::Duration;
 
 /// What one end was asked to do.
@@ -35,12 +36,14 @@ pub struct Test {
     pub soak: Duration,
     /// How long no byte may move.
     pub deadline: Duration,
+    /// The same while the peer answers, when an RDMA adapter may still be sending a lost packet again.
+    pub blocked_deadline: Duration,
     pub injection: Option<Injection>,
 }
 
 impl Test {
-    /// Whether this host can hold `ends` of it. Nothing is allocated.
-    pub fn check(&self, ends: u64) -> Result<()> {
+    /// Whether this host can be `rank`, and hold `ends` of it. Nothing is allocated.
+    pub fn check(&self, rank: usize, ends: u64) -> Result<()> {
         // Each end has the rows that it sends, and those that it receives.
         let (needed, free) = (Schedule::new(&self.shape)?.window_bytes() as u64 * 2 * ends, free_memory());
         if needed > free {
@@ -49,7 +52,12 @@ impl Test {
         }
         match self.transport {
             LinkTransport::Tcp => Ok(()),
-            LinkTransport::Rdma => Endpoint::choose(&self.rdma, None).map(drop),
+            LinkTransport::Rdma => self.endpoint(rank, None).map(drop),
         }
+    }
+
+    /// Both ends take their host's first choice, which is likely to be on one rail, unless `--device` lists two.
+    fn endpoint(&self, rank: usize, address: Option<IpAddr>) -> Result<Endpoint> {
+        Endpoint::choose(&self.rdma, address, if self.rdma.device.is_some() { rank } else { 0 })
     }
 }

@@ -61,6 +61,7 @@ struct Deadline<'a> {
     worker: Worker,
     gauge: Gauge,
     deadline: Duration,
+    blocked_deadline: Duration,
     beat: Duration,
     /// Set if the peer is a process of this host.
     peer_pid: Option<u32>,
@@ -102,6 +103,7 @@ impl Meeting {
             worker: Worker::start(exchanges, path, &cards, line.clone())?,
             gauge,
             deadline: test.deadline,
+            blocked_deadline: test.blocked_deadline,
             beat: (test.deadline.min(peer.deadline) / BEATS_PER_DEADLINE).clamp(SHORTEST_BEAT, LONGEST_BEAT),
             peer_pid: peer.identity.is_beside(&cards[rank].identity).then_some(peer.identity.pid),
             peer: Beat::default(),
@@ -221,6 +223,7 @@ impl Deadline<'_> {
             // Rows are sent only to a peer that is ready for them.
             _ if !self.peer.is_set_up && self.seen.0.ticks == 0 => self.deadline.max(SET_UP_ALLOWANCE),
             _ if self.failure.is_some() => self.deadline.min(GRACE),
+            _ if self.silent_for <= self.deadline / 2 => self.blocked_deadline,
             _ => self.deadline,
         };
         if self.still_for < limit {

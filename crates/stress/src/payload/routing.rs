@@ -81,6 +81,12 @@ impl Routing {
                     }
                 }
             }
+            if self.moe.absent_ids {
+                let is_unrouted = random.one_in(16);
+                for (expert, _) in choices[first..].iter_mut().filter(|_| is_unrouted || random.one_in(4)) {
+                    *expert = -1;
+                }
+            }
         }
         Routes { top_k, choices }
     }
@@ -120,6 +126,7 @@ mod tests {
                 top_k: 4,
                 scales: 0,
                 scale_size: 4,
+                absent_ids: false,
             };
             let (mut counts, mut skewed) = (Vec::new(), false);
             for round in 0..100 {

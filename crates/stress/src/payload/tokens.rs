@@ -32,6 +32,9 @@ pub fn factor_of(moe: &Moe, choices: impl Iterator<Item = (i32, f32)>) -> f32 {
 pub fn scale_token(moe: &Moe, token: &[u8], factor: f32, row: &mut [u8]) {
     // The top byte's sign and two lowest bits land on a float's sign and the second and third of its exponent.
     const KEPT: u32 = 0x8300_0000;
+    if factor == 0.0 {
+        return row.fill(0);
+    }
     let bits = factor.to_bits();
     vectorised(
         #[inline(always)]

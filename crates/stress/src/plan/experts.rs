@@ -51,6 +51,7 @@ impl Grid {
             top_k: 1,
             scales: 0,
             scale_size: 4,
+            absent_ids: false,
         };
         let mut shapes =
             cross(vec![base], &or_default(&self.contracts, Contract::ALL), |moe, contract| Moe { contract, ..moe });
@@ -80,6 +81,7 @@ impl Grid {
             // Without scales, all their sizes are one case.
             if moe.scales > 0 { Moe { scale_size, ..moe } } else { moe }
         });
+        shapes = cross(shapes, &or_default(&self.absent_ids, &[false]), |moe, absent_ids| Moe { absent_ids, ..moe });
         shapes.into_iter().map(expert_case)
     }
 }
@@ -92,8 +94,9 @@ fn expert_case(moe: Moe) -> Combination {
     let Moe { contract, dtype, max_tokens, hidden, top_k, scales, scale_size, .. } = moe;
     let experts = moe.ranks * moe.experts_per_rank;
     let scaling = if scales > 0 { format!(", {scales} scales of {scale_size} B") } else { String::new() };
-    let detail = format!("{contract}, {max_tokens}x{hidden}, top {top_k} of {experts}{scaling}");
-    let case = Case { op: Op::DispatchCombine(moe), dtype, bytes: max_tokens * moe.token_bytes(), detail };
+    let absent = if moe.absent_ids { ", absent ids" } else { "" };
+    let detail = format!("{contract}, {max_tokens}x{hidden}, top {top_k} of {experts}{scaling}{absent}");
+    let case = Case::new(Op::DispatchCombine(moe), dtype, max_tokens * moe.token_bytes(), detail);
     let reason = if !matches!(encoding(dtype), Encoding::Float(_)) {
         "tokens are f32, f16, bf16 or fp8"
     } else if is_fp8(dtype) != (scales > 0) {

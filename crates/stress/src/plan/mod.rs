@@ -1,6 +1,7 @@
 //! Plans: grids of workloads, types and shapes, and the cases they expand to.
 
 mod experts;
+mod options;
 mod tensor;
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,9 @@ use crate::element::element_size;
 use crate::payload::MAX_BYTES;
 use crate::size::parse_size;
 use hangdog_model::{Dtype, Skipped, Workload, named_enum, words};
+pub use options::OptionAxis;
 use serde::Deserialize;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::num::NonZeroU32;
 use tensor::{Layout, Tensor};
 
@@ -55,6 +57,8 @@ struct Grid {
     top_k: Vec<NonZeroU32>,
     scales: Vec<u32>,
     scale_sizes: Vec<NonZeroU32>,
+    absent_ids: Vec<bool>,
+    options: BTreeMap<String, Vec<serde_json::Value>>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -168,7 +172,7 @@ impl Plan {
             return Err(format!("the plan has more than {MAX_CASES} combinations; split it"));
         }
         let (mut cases, mut seen) = (Cases::default(), HashSet::new());
-        for combination in self.grids.iter().flat_map(|grid| grid.expand(ranks)) {
+        for combination in self.grids.iter().flat_map(|grid| grid.with_options(grid.expand(ranks))) {
             match combination {
                 Ok(case) if case.input_bytes() as u64 > MAX_BYTES => {
                     return Err(format!("{case} is over the limit of {} a rank", words::bytes(MAX_BYTES)));
@@ -183,9 +187,18 @@ impl Plan {
 }
 
 impl Grid {
-    fn expert_axes(&self) -> [usize; 7] {
+    fn expert_axes(&self) -> [usize; 8] {
         let Self { contracts, tokens, hidden, experts_per_rank: experts, top_k, scales, scale_sizes, .. } = self;
-        [contracts.len(), tokens.len(), hidden.len(), experts.len(), top_k.len(), scales.len(), scale_sizes.len()]
+        [
+            contracts.len(),
+            tokens.len(),
+            hidden.len(),
+            experts.len(),
+            top_k.len(),
+            scales.len(),
+            scale_sizes.len(),
+            self.absent_ids.len(),
+        ]
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -198,14 +211,15 @@ impl Grid {
             "give `tensors` or `sizes`, not both"
         } else if self.tensors.is_empty() && !self.layouts.is_empty() {
             "`layouts` needs `tensors`"
-        } else if self.expert_axes() != [0; 7] && lacks(Workload::DispatchCombine) {
+        } else if self.expert_axes() != [0; 8] && lacks(Workload::DispatchCombine) {
             "it describes experts, but dispatch-combine is not among its `workloads`"
         } else if self.tokens.is_empty() != self.hidden.is_empty() {
             "`tokens` and `hidden` go together"
         } else if !self.tokens.is_empty() && !self.sizes.is_empty() && self.workloads == [Workload::DispatchCombine] {
             "give `tokens` or `sizes`, not both"
         } else {
-            return self.tensors.iter().try_for_each(Tensor::validate).and_then(|()| self.validate_experts());
+            self.tensors.iter().try_for_each(Tensor::validate)?;
+            return self.validate_experts().and_then(|()| self.validate_options());
         };
         Err(problem.to_owned())
     }
@@ -222,7 +236,8 @@ impl Grid {
             _ if self.tensors.is_empty() => sizes,
             _ => product(&[self.tensors.len(), self.layouts.len()]),
         };
-        product(&[self.workloads.iter().map(shapes).fold(0, usize::saturating_add), self.dtypes.len()])
+        let options = product(&Vec::from_iter(self.options.values().map(Vec::len)));
+        product(&[self.workloads.iter().map(shapes).fold(0, usize::saturating_add), self.dtypes.len(), options])
     }
 
     fn dtypes_of(&self, workload: Workload) -> Vec<Dtype> {
@@ -267,6 +282,6 @@ impl Grid {
 /// The size is rounded down to whole elements, and whole elements for each rank where it is split; never to nothing.
 fn flat_case(op: Op, dtype: Dtype, size: usize, ranks: usize) -> Combination {
     let unit = element_size(dtype) * if matches!(op, Op::ReduceScatter | Op::AllToAll) { ranks } else { 1 };
-    let case = Case { op, dtype, bytes: (size / unit).max(1) * unit, detail: String::new() };
+    let case = Case::new(op, dtype, (size / unit).max(1) * unit, String::new());
     if dtype == Dtype::Bfp8 { Err((case.to_string(), tensor::BFP8_NEEDS_TILES)) } else { Ok(case) }
 }

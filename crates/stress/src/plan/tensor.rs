@@ -1,7 +1,7 @@
 //! All-gather of a tensor along any dimension, reduced to runs of bytes.
 
 use super::Combination;
-use crate::case::{Case, Op};
+use crate::case::{Case, Op, Shard};
 use crate::element::element_size;
 use hangdog_model::{Dtype, named_enum};
 use serde::Deserialize;
@@ -66,6 +66,7 @@ impl Tensor {
             return skip("the gathered dimension does not divide among the ranks");
         }
         shard[self.dim] /= group;
+        let whole = Shard { shape: shard.clone(), dim: self.dim, is_tiled: layout == Layout::Tile };
         let mut unit = element_size(dtype);
         if layout == Layout::Tile {
             match shard.last_chunk_mut::<2>() {
@@ -77,6 +78,6 @@ impl Tensor {
             unit = if dtype == Dtype::Bfp8 { BFP8_TILE_BYTES } else { unit * TILE_SIDE * TILE_SIDE };
         }
         let op = Op::AllGather { runs: shard[..self.dim].iter().product(), group };
-        Ok(Case { op, dtype, bytes: shard.iter().product::<usize>() * unit, detail })
+        Ok(Case { shard: Some(whole), ..Case::new(op, dtype, shard.iter().product::<usize>() * unit, detail) })
     }
 }

@@ -45,7 +45,7 @@ pub fn run(options: &Options, invocation: &Invocation, assignment: Option<Assign
         (None, Some(_)) => Err(Error::usage("--coordinator needs --rank")
             .hint("give --rank 0 on the host that it names, and --rank 1 on the other")),
         (None, None) => {
-            test.check(2)?;
+            (0..2).try_for_each(|rank| test.check(rank, 2))?;
             let session = Recording::open(&options.record, invocation, None)?;
             let outcome =
                 with_progress(&session, |show| local::both_ends(invocation, session.seed, test.deadline, show));

@@ -1,12 +1,11 @@
 //! The command line of `hangdog link`, and the test that it describes.
 
-use crate::commands::stress::{injection, named};
+use crate::commands::stress::{RdmaFlags, injection, named};
 use crate::options::RecordOptions;
 use crate::units;
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, value_parser};
 use hangdog_model::{LinkShape, LinkTransport};
-use hangdog_stress::RdmaOptions;
 use hangdog_stress::link::Test;
 use hangdog_sys::error::{Error, Result};
 use std::time::Duration;
@@ -46,12 +45,11 @@ pub struct Options {
     /// What carries the rows
     #[arg(long, default_value = "tcp", value_parser = named(LinkTransport::ALL, |transport| transport.name().into()))]
     transport: LinkTransport,
-    /// The RDMA device, as NAME or NAME:PORT [default: one that is up]
+    /// The RDMA device, as NAME or NAME:PORT, or one for each end with a comma [default: one that is up]
     #[arg(long, value_name = "D")]
     device: Option<String>,
-    /// The index in its port's GID table [default: a RoCE v2 or InfiniBand entry]
-    #[arg(long, value_name = "N")]
-    gid: Option<u8>,
+    #[command(flatten)]
+    rdma: RdmaFlags,
     /// Go on with further phases for this long [default: each size once]
     #[arg(long = "for", value_name = "DUR", value_parser = units::duration)]
     duration: Option<f64>,
@@ -108,9 +106,11 @@ impl Options {
     }
 
     pub fn test(&self) -> Result<Test> {
-        let rdma = RdmaOptions { device: self.device.clone(), gid: self.gid };
-        if self.transport != LinkTransport::Rdma && rdma != RdmaOptions::default() {
-            return Err(Error::usage("--device and --gid mean nothing to TCP").hint("add --transport rdma"));
+        let rdma = self.rdma.options(self.device.clone());
+        let is_rdma = self.transport == LinkTransport::Rdma;
+        if !is_rdma && (self.device.is_some() || self.rdma.first_given().is_some()) {
+            let problem = "--traffic-class, --service-level, --device and --gid mean nothing to TCP";
+            return Err(Error::usage(problem).hint("add --transport rdma"));
         }
         if self.batch_rows.len().max(self.bulk_rows.len()) > MOST_SIZES {
             return Err(Error::usage(format!("--batch-rows and --bulk-rows take at most {MOST_SIZES} numbers each")));
@@ -132,7 +132,11 @@ impl Options {
             self.deadline.or(self.patience).unwrap_or(DEFAULT_DEADLINE_SECONDS),
         ]
         .map(Duration::from_secs_f64);
+        // A deadline that the user has given holds even while the adapter tries again.
+        let waits_for_retries = is_rdma && self.deadline.or(self.patience).is_none();
+        let retry_window = if waits_for_retries { rdma.tuning()?.retry_window() } else { None };
+        let blocked_deadline = deadline.max(retry_window.unwrap_or_default());
         let shape = LinkShape { hidden, layers, gates, tokens, batch_rows, bulk_rows, bulk_rounds };
-        Ok(Test { transport, rdma, shape, skew, soak, deadline, injection })
+        Ok(Test { transport, rdma, shape, skew, soak, deadline, blocked_deadline, injection })
     }
 }

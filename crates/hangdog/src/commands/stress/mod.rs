@@ -6,10 +6,12 @@ mod launched;
 mod leader;
 mod member;
 mod options;
+mod rdma;
 mod stacks;
 mod supervised;
 
 pub use options::{Options, injection, named};
+pub use rdma::RdmaFlags;
 
 use hangdog_runner::Invocation;
 use hangdog_stress::control::Launch;

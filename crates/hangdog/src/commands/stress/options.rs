@@ -6,7 +6,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use hangdog_model::{Dtype, Workload};
 use hangdog_stress::control::{Launch, Patience, StressJob};
-use hangdog_stress::plan::{MAX_PLAN_BYTES, MAX_ROUNDS, Plan, Preset, nothing_to_run};
+use hangdog_stress::plan::{MAX_PLAN_BYTES, MAX_ROUNDS, OptionAxis, Plan, Preset, nothing_to_run};
 use hangdog_stress::{Action, BackendChoice, Injection, Plant, Settings, parse_size};
 use hangdog_sys::error::{Error, Result};
 use std::io::Read;
@@ -24,6 +24,7 @@ const EXAMPLES: &str = "Examples:
   hangdog stress all-gather all-reduce --ranks 8 --sizes 8,64K,1M --dtypes f32,bf16 --for 10m
   hangdog stress --plant shared-buffer dispatch-combine
   mpirun -n 2 hangdog stress --backend mpi
+  hangdog stress --backend mori --preset expert-parallel --option kernel=IntraNode,AsyncLL
   hangdog stress --backend python:my_adapter:Adapter --preset expert-parallel
 
 Exit status: 0 pass, 1 wrong data, failure or crash, 3 hang, 4 slow, 2 usage, 70 hangdog failed.";
@@ -86,6 +87,9 @@ pub struct Options {
     /// A TOML file of grids
     #[arg(long, value_name = "FILE", conflicts_with = "preset", help_heading = "Cases")]
     plan: Option<PathBuf>,
+    /// Run every case with each of these values of one of the adapter's own options; may be repeated
+    #[arg(long = "option", value_name = "NAME=VALUE,...", help_heading = "Cases")]
+    library_options: Vec<OptionAxis>,
 
     /// Operations in a burst, with no barrier and no checking between them [default: 58]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_ROUNDS)), help_heading = "Method")]
@@ -195,7 +199,7 @@ impl Options {
 
     /// The job that these flags describe, with the seed still to be filled in.
     pub fn job(&self, backend: BackendChoice, launch: Option<&Launch>) -> Result<StressJob> {
-        let plan = self.plan()?;
+        let plan = self.plan()?.with_options(&self.library_options);
         let (ranks, most) = (self.ranks(&plan, launch)?, backend.max_ranks());
         if ranks > most {
             return Err(Error::usage(format!("the {backend} back end takes at most {most} ranks, not {ranks}")));
@@ -206,6 +210,11 @@ impl Options {
         let cases = plan.cases(ranks).map_err(Error::usage)?;
         if cases.runnable.is_empty() {
             return Err(Error::usage(nothing_to_run(&cases.skipped)));
+        }
+        let option = cases.runnable.iter().find_map(|case| case.options.keys().next());
+        if let Some(name) = option.filter(|_| !matches!(backend, BackendChoice::Python(_))) {
+            return Err(Error::usage(format!("the {backend} back end has no option `{name}`"))
+                .hint("options are those that a Python adapter declares"));
         }
         if let Some(plant) = self.plant {
             let homes = plant.workloads();

@@ -11,6 +11,8 @@ use std::process::{Child, Command};
 const GUEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../lab/rdma-guest");
 /// Holds the path of a library that lowers the devices' limit on a message.
 const SHORT_MESSAGES: &str = "SHORT_MESSAGES";
+/// Holds the path of a program that prints the traffic class of a RoCE packet.
+const LISTENER: &str = "LISTENER";
 const RDMA: &str = "--transport rdma --hidden 1024";
 
 #[test]
@@ -20,14 +22,17 @@ fn rdma_passes_and_fails_as_it_should() {
         let name = std::thread::current().name().unwrap().to_owned();
         let scratch = Scratch::new();
         scratch.prepare("cc -shared -fPIC -o short_messages.so JOBS/short_messages.c");
+        scratch.prepare("cc -o traffic_class JOBS/traffic_class.c");
         let mut guest = Command::new(GUEST);
         guest.arg("env").arg(format!("{SHORT_MESSAGES}={}", scratch.path("short_messages.so").display()));
+        guest.arg(format!("{LISTENER}={}", scratch.path("traffic_class").display()));
         let ran = guest.arg(std::env::current_exe().unwrap()).args(["--ignored", "--exact", &name]).output().unwrap();
         let said = String::from_utf8_lossy(&ran.stdout) + String::from_utf8_lossy(&ran.stderr);
         return assert!(ran.status.success() && said.contains("1 passed"), "{said}");
     }
     let scratch = Scratch::new();
     stress_passes_on_the_entry_that_it_picks(&scratch);
+    packets_have_the_traffic_class_of_nccls_variable(&scratch);
     link_passes_despite_loss_and_counts_it(&scratch);
     faults_are_named(&scratch);
     each_obstacle_has_its_own_message(&scratch);
@@ -39,9 +44,9 @@ fn ends(scratch: &Scratch, more: &str) -> [Child; 2] {
     [0, 1].map(|rank| start_with_short_messages(command(rank)))
 }
 
-/// Soft-RoCE's own limit is above any piece that is sent.
+/// Soft-RoCE's own limit is above any piece that is sent. With NCCL's timeout, a lost packet could cost 4 s.
 fn start_with_short_messages(mut command: Command) -> Child {
-    command.env("LD_PRELOAD", std::env::var(SHORT_MESSAGES).unwrap()).spawn().unwrap()
+    command.env("NCCL_IB_TIMEOUT", "14").env("LD_PRELOAD", std::env::var(SHORT_MESSAGES).unwrap()).spawn().unwrap()
 }
 
 fn stress_passes_on_the_entry_that_it_picks(scratch: &Scratch) {
@@ -54,6 +59,18 @@ fn stress_passes_on_the_entry_that_it_picks(scratch: &Scratch) {
     let report = Finished::of(start_with_short_messages(scratch.hangdog(stress))).exits(0).json();
     assert_eq!(workloads_verified(&report), 7);
     assert_mentions(&report["library"], "rxe0 port 1, GID 1 (RoCE v2, 192.0.2.1)");
+    assert_mentions(&report["library"], "relaxed ordering; the ranks use rxe0:1, rxe1:1");
+}
+
+/// As a listener on the cable sees them.
+fn packets_have_the_traffic_class_of_nccls_variable(scratch: &Scratch) {
+    let mut link = scratch.hangdog(&format!("link {SMALL} {LENIENT} {RDMA} --device rxe0,rxe1 --json"));
+    let listener = scratch.start(&format!("{} cable1", std::env::var(LISTENER).unwrap()));
+    wait_until("the listener", || scratch.path("listening").exists());
+    let report = Finished::of(link.env("NCCL_IB_TC", "104").spawn().unwrap()).exits(0).json();
+    assert_mentions(&report["ends"][1]["endpoint"], "rxe1 port 1");
+    assert_mentions(&report["ends"][1]["endpoint"], "traffic class 104, service level 0, retries for 34");
+    Finished::of(listener).exits(0).says("class 104");
 }
 
 fn link_passes_despite_loss_and_counts_it(scratch: &Scratch) {
@@ -96,6 +113,7 @@ fn each_obstacle_has_its_own_message(scratch: &Scratch) {
     };
     refused("", "--device mlx5_9").says("no RDMA device mlx5_9; --device can be rxe0, rxe1");
     refused("", "--device rxe0:1 --gid 9").says("has no GID 9").says("1 (RoCE v2, 192.0.2.1)");
+    refused("env NCCL_IB_HCA=^rxe", "").says("NCCL_IB_HCA=^rxe leaves no port");
     refused("prlimit --memlock=500000 setpriv --bounding-set -ipc_lock", "").says("ulimit -l");
     let hidden = "unshare --mount sh -c 'mount --bind /dev/null /usr/lib/*/libibverbs.so.1 && exec \"$@\"' sh";
     refused(hidden, "").says("libibverbs.so.1, which cannot be loaded");

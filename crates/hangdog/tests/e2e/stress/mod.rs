@@ -1,9 +1,12 @@
 //! `hangdog stress`. A run that is to find something gets a long `--for`, and ends as soon as it has.
 
 mod embedded;
+mod forms;
 mod launchers;
 mod libraries;
+mod nccl;
 mod plants;
+mod shipped;
 
 use crate::support::{Finished, Scratch, wait_until};
 use serde_json::Value;
@@ -23,6 +26,13 @@ fn stress_in(scratch: &Scratch, arguments: &str, code: i32) -> Finished {
 #[track_caller]
 fn report(arguments: &str, code: i32) -> Value {
     stress_in(&Scratch::new(), &format!("--json {arguments}"), code).json()
+}
+
+/// Runs it with `--json` behind `wrapper`, such as a lab or `env`, in which `ROOT` stands for the project's folder.
+#[track_caller]
+fn report_under(scratch: &Scratch, wrapper: &str, arguments: &str, code: i32) -> Value {
+    let wrapper = wrapper.replace("ROOT", concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    Finished::of(scratch.start(&format!("{wrapper} HANGDOG stress --json {arguments}"))).exits(code).json()
 }
 
 /// How many workloads a passing report has verified.

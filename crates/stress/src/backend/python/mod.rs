@@ -2,20 +2,21 @@
 //!
 //! The user's interpreter is a child of the rank, and gets one message for each burst. The buffers are shared.
 
+mod mesh;
 mod orders;
 
 use super::{Backend, Exchange, World};
-use crate::burst::{Burst, round_bytes};
+use crate::burst::{Burst, Returns, round_bytes};
 use crate::case::Case;
 use crate::error::{Doing, Error, Result};
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::mapping::Mapping;
 use crate::transport::connection::readable;
-use hangdog_model::{Exit, Frame};
+use hangdog_model::{Exit, Frame, named_enum};
 use hangdog_sys::proc;
 use hangdog_sys::signals::end_with_parent;
 use orders::{Direction, rearrange};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -29,20 +30,36 @@ use std::time::Duration;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 macro_rules! sources {
-    ($($module:literal),*) => {
+    ($($module:literal),*; adapters: $($adapter:literal),*) => {
         json!({
             "_hangdog_stress": "",
             $((concat!("_hangdog_stress.", $module)): include_str!(concat!("../../../python/", $module, ".py")),)*
+            $((concat!("_hangdog_stress.", $adapter, "_adapter")):
+                include_str!(concat!("../../../python/", $adapter, "_adapter.py")),)*
         })
     };
 }
 
+named_enum! {
+    /// The libraries whose adapters hangdog carries.
+    Shipped as "library" {
+        Mori = "mori",
+        DeepEp = "deepep",
+        Ttnn = "ttnn",
+        Jax = "jax",
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PythonLibrary {
+    Shipped(Shipped),
     /// By the name of its back end.
     Torch(String),
     /// The module may be the path of a `.py` file.
-    Adapter { module: String, class: String },
+    Adapter {
+        module: String,
+        class: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,11 +73,39 @@ pub struct PythonOptions {
 #[serde(rename_all = "snake_case")]
 enum WorkerReply {
     Share(String),
-    Ready { library: String, lacks: Vec<Option<String>> },
-    Done { seconds: Vec<f64>, rows: Vec<usize>, paused: f64 },
+    /// The adapter drives every rank from one process.
+    Mesh {},
+    Ready {
+        library: String,
+        lacks: Vec<Option<String>>,
+    },
+    Done(Done),
     Closed {},
     Usage(String),
-    Failed { message: String, stack: Vec<Frame> },
+    Failed {
+        message: String,
+        stack: Vec<Frame>,
+    },
+}
+
+/// For each round, the time in its calls, the rows that it received and their form; and the time that jitter took.
+#[derive(Deserialize, Serialize)]
+struct Done {
+    seconds: Vec<f64>,
+    rows: Vec<usize>,
+    returns: Vec<Returns>,
+    paused: f64,
+}
+
+impl Done {
+    fn note_in(self, burst: &mut Burst) {
+        let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        burst.paused = duration(self.paused);
+        for (round, (seconds, rows)) in burst.rounds.iter_mut().zip(self.seconds.into_iter().zip(self.rows)) {
+            (round.elapsed, round.rows) = (duration(seconds), rows);
+        }
+        burst.rounds.iter_mut().zip(self.returns).for_each(|(round, returns)| round.returns = returns);
+    }
 }
 
 pub struct Python {
@@ -79,8 +124,13 @@ pub fn footprint(ranks: usize, cases: &[Case]) -> usize {
 }
 
 impl Python {
-    pub fn connect(world: &World, options: &PythonOptions) -> Result<Self> {
-        Self::start(options)?.set_up(world, options)
+    pub fn connect(world: &World, options: &PythonOptions) -> Result<Box<dyn Backend>> {
+        let mut python = Self::start(options)?;
+        python.introduce(world, options);
+        match python.await_set_up(world)? {
+            WorkerReply::Mesh {} => Ok(Box::new(mesh::Mesh::join(python, world)?)),
+            reply => Ok(Box::new(python.made_ready(reply)?)),
+        }
     }
 
     fn start(options: &PythonOptions) -> Result<Self> {
@@ -102,26 +152,49 @@ impl Python {
         Ok(Self { child, channel, place, library: String::new(), lacks: Vec::new(), bursts: 0 })
     }
 
-    fn set_up(mut self, world: &World, options: &PythonOptions) -> Result<Self> {
-        let (torch_backend, adapter) = match &options.library {
-            PythonLibrary::Torch(backend) => (Some(backend.as_str()), None),
-            PythonLibrary::Adapter { module, class } => (None, Some([module, class])),
+    fn introduce(&mut self, world: &World, options: &PythonOptions) {
+        let (key, value, usual_device) = match &options.library {
+            PythonLibrary::Torch(backend) => ("torch", json!(backend), if backend == "nccl" { "cuda" } else { "cpu" }),
+            PythonLibrary::Shipped(name @ (Shipped::Mori | Shipped::DeepEp)) => ("shipped", json!(name), "cuda"),
+            PythonLibrary::Shipped(name) => ("shipped", json!(name), "cpu"),
+            PythonLibrary::Adapter { module, class } => ("adapter", json!([module, class]), "cpu"),
         };
-        let device = options.device.as_deref().unwrap_or(if torch_backend == Some("nccl") { "cuda" } else { "cpu" });
+        let device = options.device.as_deref().unwrap_or(usual_device);
         let World { rank, ranks, local_rank, local_ranks, address, .. } = *world;
-        self.send(&sources!("arrays", "burst", "context", "torch_adapter", "worker"));
+        self.send(&sources!(
+            "arrays", "burst", "context", "driven", "experts", "mesh", "nccl", "process_group", "worker";
+            adapters: "deepep", "jax", "mori", "torch", "ttnn"
+        ));
         self.send(&json!({
             "world": {"rank": rank, "ranks": ranks, "local_rank": local_rank, "local_ranks": local_ranks, "address": address},
-            "torch_backend": torch_backend, "adapter": adapter, "device": device,
+            key: value, "device": device,
             "cases": orders::cases(world.cases, ranks), "arena": world.arena_path, "pulse": self.place.path(),
         }));
-        let mirror = |_| (0, Operation::SetUp, Phase::Calling);
-        let WorkerReply::Ready { library, lacks } = self.await_python_worker(&world.pulse, world.exchange, mirror)?
-        else {
-            return Err(out_of_turn());
-        };
+    }
+
+    fn await_set_up(&mut self, world: &World) -> Result<WorkerReply> {
+        self.await_python_worker(&world.pulse, world.exchange, |_| (0, Operation::SetUp, Phase::Calling))
+    }
+
+    fn made_ready(mut self, reply: WorkerReply) -> Result<Self> {
+        let WorkerReply::Ready { library, lacks } = reply else { return Err(out_of_turn()) };
         (self.library, self.lacks) = (library, lacks);
         Ok(self)
+    }
+
+    /// Has the worker run a burst whose buffers are ready.
+    fn carry_out(&mut self, order: &Value, burst: &Burst) -> Result<Done> {
+        self.place.atomic_u64(0).store(0, Relaxed);
+        self.send(order);
+        let mirror = |place: u64| {
+            let round = &burst.rounds[(place as usize >> 2).min(burst.rounds.len() - 1)];
+            let operation = if place & 2 == 0 { Operation::first_of(round.call.op) } else { Operation::Combine };
+            (round.epoch, operation, if place & 1 == 0 { Phase::Working } else { Phase::Calling })
+        };
+        match self.await_python_worker(burst.pulse, burst.exchange, mirror)? {
+            WorkerReply::Done(done) => Ok(done),
+            _ => Err(out_of_turn()),
+        }
     }
 
     /// A worker that is gone shows when its answer is awaited.
@@ -201,24 +274,8 @@ impl Backend for Python {
         let routed =
             Vec::from_iter(burst.rounds.iter().filter_map(|round| Some((round.routing?.moe, round.call.clone()))));
         routed.iter().for_each(|(moe, call)| rearrange(moe, &mut burst.arena[call.input.clone()], Direction::ToPlanes));
-        self.place.atomic_u64(0).store(0, Relaxed);
-        self.send(&orders::burst(burst, reuses_output));
         self.bursts += 1;
-        let mirror = |place: u64| {
-            let round = &burst.rounds[(place as usize >> 2).min(burst.rounds.len() - 1)];
-            let operation = if place & 2 == 0 { Operation::first_of(round.call.op) } else { Operation::Combine };
-            (round.epoch, operation, if place & 1 == 0 { Phase::Working } else { Phase::Calling })
-        };
-        let WorkerReply::Done { seconds, rows, paused } =
-            self.await_python_worker(burst.pulse, burst.exchange, mirror)?
-        else {
-            return Err(out_of_turn());
-        };
-        let duration = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default();
-        burst.paused = duration(paused);
-        for (round, (seconds, rows)) in burst.rounds.iter_mut().zip(seconds.into_iter().zip(rows)) {
-            (round.elapsed, round.rows) = (duration(seconds), rows);
-        }
+        self.carry_out(&orders::burst(burst, reuses_output), burst)?.note_in(burst);
         routed
             .iter()
             .for_each(|(moe, call)| rearrange(moe, &mut burst.arena[call.output.clone()], Direction::ToRecords));

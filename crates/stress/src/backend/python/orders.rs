@@ -17,6 +17,7 @@ fn describe(op: Op, dtype: Dtype, ranks: usize) -> Value {
                 "contract": contract, "dtype": dtype, "max_tokens": max_tokens, "hidden": hidden, "top_k": top_k,
                 "experts_per_rank": experts_per_rank, "scales": scales, "scale_size": scale_size,
                 "rows_per_pair": moe.rows_per_pair(), "combine_dtype": moe.combine_dtype(),
+                "absent_ids": moe.absent_ids,
             });
             return json!({"method": "dispatch", "dtype": dtype, "experts": experts});
         }
@@ -26,13 +27,21 @@ fn describe(op: Op, dtype: Dtype, ranks: usize) -> Value {
 }
 
 pub fn cases(cases: &[Case], ranks: usize) -> Value {
-    cases.iter().map(|case| describe(case.op, case.dtype, ranks)).collect()
+    let with_details = |case: &Case| {
+        let mut described = describe(case.op, case.dtype, ranks);
+        described["size"] = json!(case.bytes);
+        described["group"] = json!(if let Op::AllGather { group, .. } = case.op { group } else { ranks });
+        described["options"] = json!(case.options);
+        described["shard"] = json!(case.shard);
+        described
+    };
+    cases.iter().map(with_details).collect()
 }
 
 /// The order that has a Python worker run a burst. With `reuses_output`, every call writes to one buffer, from which
 /// its result is copied.
 pub fn burst(burst: &Burst, reuses_output: bool) -> Value {
-    let ends = burst.rounds.iter().flat_map(|round| [round.call.input.end, round.kept.end, round.combined.end]);
+    let ends = burst.rounds.iter().flat_map(|round| [round.call.input.end, round.summed_weights.end]);
     let outputs = burst.rounds.iter().filter(|round| reuses_output && round.routing.is_none());
     json!({
         "rounds": Vec::from_iter(burst.rounds.iter().map(|each| round(each, burst.rank, burst.settings.ranks))),
@@ -46,6 +55,7 @@ pub fn burst(burst: &Burst, reuses_output: bool) -> Value {
 fn round(round: &Round, rank: usize, ranks: usize) -> Value {
     let Round { call, kept, combined, .. } = round;
     let mut plan = describe(call.op, call.dtype, ranks);
+    plan["case"] = json!(round.case);
     plan["input"] = json!(call.input);
     plan["output"] = json!(kept);
     plan["arguments"] = match call.op {
@@ -63,6 +73,7 @@ fn round(round: &Round, rank: usize, ranks: usize) -> Value {
         plan["input_planes"] = json!(planes(moe, &call.input).map(|(plane, _)| plane));
         plan["output_planes"] = json!(planes(moe, kept).map(|(plane, _)| plane));
         plan["combined"] = json!(combined);
+        plan["summed_weights"] = json!(round.summed_weights);
     }
     plan["delays"] = json!([null, null]);
     if let Some(delay) = round.delay {

@@ -48,7 +48,7 @@ impl Oracle {
         })
     }
 
-    pub fn check_dispatch<'a>(self, records: &'a [u8], rows: usize) -> Option<Flaw<'a>> {
+    pub fn check_dispatch<'a>(self, records: &'a [u8], rows: usize, masks_ids: bool) -> Option<Flaw<'a>> {
         let (moe, per_rank) = (*self.moe(), self.moe().contract == Contract::PerRank);
         let routes = Vec::from_iter((0..moe.ranks).map(|rank| self.routing.routes(rank)));
         let is_local = |expert| moe.owner(expert) == Some(self.checker.rank);
@@ -93,8 +93,9 @@ impl Oracle {
                 );
             }
             arrived[source][token] |= 1 << choice;
-            if per_rank && !moe.choices(record).eq(choices.iter().copied()) {
-                let found = Vec::from_iter(moe.choices(record));
+            let due = choices.iter().map(|&choice| if masks_ids && !is_local(choice.0) { (-1, 0.0) } else { choice });
+            if per_rank && !moe.choices(record).eq(due.clone()) {
+                let (found, choices) = (Vec::from_iter(moe.choices(record)), Vec::from_iter(due));
                 let text = format!("has {whose} in row {row} with ids and weights {found:?}, not {choices:?}");
                 return flaw(row, MismatchKind::Corrupt, text, Some(source));
             }
@@ -112,6 +113,19 @@ impl Oracle {
             }
         }
         None
+    }
+
+    /// Each rank gives back the weights of its own experts, so their sums are the weights that were sent.
+    pub fn check_summed_weights<'a>(self, sums: &[u8]) -> Option<Flaw<'a>> {
+        let (routes, top_k) = (self.routing.routes(self.checker.rank), self.moe().top_k);
+        let due = routes.iter().flatten().map(|&(expert, weight)| if expert < 0 { 0.0 } else { weight });
+        let found = sums.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes));
+        let (at, (found, due)) = found.zip(due).enumerate().find(|(_, (found, due))| found != due)?;
+        let kind = if found == 0.0 { MismatchKind::Missing } else { MismatchKind::Corrupt };
+        let text =
+            format!("has a summed weight of {found} for token {}'s choice {}, not {due}", at / top_k, at % top_k);
+        let diagnosis = Diagnosis { offset: (at * size_of::<f32>()) as i64, ..Diagnosis::new(kind, text) };
+        Some(Flaw::new(Operation::Combine, || diagnosis))
     }
 
     pub fn combined(self) -> Combined {

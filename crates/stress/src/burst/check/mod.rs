@@ -34,6 +34,17 @@ impl<'a> Flaw<'a> {
     fn new(operation: Operation, diagnose: impl FnOnce() -> Diagnosis + 'a) -> Self {
         Self { operation, diagnose: Box::new(diagnose) }
     }
+
+    /// Where the next round's input has replaced this one's, its bytes can have come in a second way.
+    fn of_refilled_input(self, epoch: u64) -> Self {
+        Self::new(self.operation, move || {
+            let mut diagnosis = (self.diagnose)();
+            if diagnosis.source_epoch == Some(epoch + 1) {
+                diagnosis.text += " (they came early, or their input was read after its call had returned)";
+            }
+            diagnosis
+        })
+    }
 }
 
 impl Checker {
@@ -47,10 +58,14 @@ impl Checker {
                 let (oracle, combined) =
                     (experts::Oracle { checker: self, routing, epoch: round.epoch }, &round.combined);
                 oracle
-                    .check_dispatch(output, round.rows)
+                    .check_dispatch(output, round.rows, round.returns.masks_ids)
                     .or_else(|| check_guards(Operation::Combine, arena, combined))
                     .or_else(|| {
                         self.compare(Operation::Combine, round.epoch, oracle.combined(), &arena[combined.clone()])
+                    })
+                    .or_else(|| {
+                        let sums = &arena[round.summed_weights.clone()];
+                        round.returns.sums_weights.then(|| oracle.check_summed_weights(sums))?
                     })
             }
             None if round.call.op.is_reduction() => {
@@ -63,7 +78,8 @@ impl Checker {
                 output,
             ),
         };
-        check_guards(operation, arena, &round.kept).or_else(contents)
+        let flaw = check_guards(operation, arena, &round.kept).or_else(contents)?;
+        Some(if round.refills { flaw.of_refilled_input(round.epoch) } else { flaw })
     }
 
     /// What the rank before this one has sent, in a place that has no guards.

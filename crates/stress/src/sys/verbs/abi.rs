@@ -99,7 +99,8 @@ structs! {
         lid: u16,
         _sm_lid_to_phys_state: [u8; 10],
         link_layer: u8,
-        _flags_and_room: [u8; 81],
+        flags: u8,
+        _room: [u8; 80],
     }
     whole ibv_qp_init_attr {
         _qp_context: usize,
@@ -120,9 +121,11 @@ structs! {
         _flow_label: u32,
         sgid_index = "grh.sgid_index": u8,
         hop_limit = "grh.hop_limit": u8,
-        _traffic_class: [u8; 2],
+        traffic_class = "grh.traffic_class": u8,
+        _padding: u8,
         dlid: u16,
-        _sl_to_static_rate: [u8; 3],
+        sl: u8,
+        _src_path_bits_and_static_rate: [u8; 2],
         is_global: u8,
         port_num: u8,
     }
@@ -189,6 +192,8 @@ constants! {
     IBV_LINK_LAYER_ETHERNET = 2,
     IBV_ACCESS_LOCAL_WRITE = 1,
     IBV_ACCESS_REMOTE_WRITE = 2,
+    IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
+    IBV_QPF_GRH_REQUIRED = 1,
     IBV_QPT_RC = 2,
     IBV_QPS_INIT = 1,
     IBV_QPS_RTR = 2,

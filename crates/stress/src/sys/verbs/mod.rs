@@ -17,13 +17,16 @@ macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)+) => {
         pub struct Verbs {
             $($name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)+
+            /// Takes the optional access flags, and drops those that the kernel lacks. Old libraries do not have it.
+            ibv_reg_mr_iova2: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize, u64, u32) -> *mut ibv_mr>,
         }
 
         fn load() -> Result<Verbs, libloading::Error> {
             // SAFETY: each type is the one that the header gives that function, and the library is never unloaded.
             unsafe {
                 let library = Box::leak(Box::new(Library::new(LIBRARY)?));
-                Ok(Verbs { $($name: *library.get(stringify!($name).as_bytes())?,)+ })
+                let ibv_reg_mr_iova2 = library.get(b"ibv_reg_mr_iova2".as_slice()).ok().map(|function| *function);
+                Ok(Verbs { $($name: *library.get(stringify!($name).as_bytes())?,)+ ibv_reg_mr_iova2 })
             }
         }
     };
@@ -125,6 +128,10 @@ pub struct Device {
 }
 
 impl Device {
+    pub fn can_relax_ordering(&self) -> bool {
+        self.verbs.ibv_reg_mr_iova2.is_some()
+    }
+
     /// Ports count from 1.
     pub fn port(&self, port: u8) -> Option<ibv_port_attr> {
         let mut attributes = ibv_port_attr::default();

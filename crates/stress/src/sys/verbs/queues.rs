@@ -10,13 +10,11 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 
-/// 4.096 us times two to this power, 67 ms, passes before a packet is sent again.
-const ACK_TIMEOUT: u8 = 14;
-/// The most that the field holds. For a receiver that is not ready it means for ever.
-const RETRIES: u8 = 7;
+/// The code for sending again for ever to a receiver that is not ready.
+const NOT_READY_RETRIES: u8 = 7;
 /// The code for 0.64 ms.
 const NOT_READY_PAUSE: u8 = 12;
-const HOPS: u8 = 64;
+const HOPS: u8 = 255;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Keys {
@@ -37,8 +35,15 @@ pub struct Write {
 pub struct Route {
     pub own_gid_index: u8,
     pub gid: [u8; 16],
-    /// Zero where packets are routed by GID.
+    /// Zero on Ethernet.
     pub lid: u16,
+    /// Whether packets carry a global routing header.
+    pub is_global: bool,
+    pub traffic_class: u8,
+    pub service_level: u8,
+    /// 4.096 us times two to this power passes before a packet is sent again.
+    pub ack_timeout: u8,
+    pub retries: u8,
     pub mtu_code: u32,
     pub queue_pair: u32,
     pub first_packet: u32,
@@ -53,10 +58,11 @@ pub struct Queues {
     domain: Owned<c_void>,
     device: Device,
     port: u8,
+    relaxes_ordering: bool,
 }
 
 impl Queues {
-    pub fn new(device: Device, port: u8, completions: usize) -> io::Result<Self> {
+    pub fn new(device: Device, port: u8, completions: usize, relaxes_ordering: bool) -> io::Result<Self> {
         let (verbs, context) = (device.verbs, device.context.0);
         // SAFETY: the context is open, and each result is checked before it is used.
         unsafe {
@@ -64,14 +70,28 @@ impl Queues {
             let channel = Owned::new((verbs.ibv_create_comp_channel)(context), verbs.ibv_destroy_comp_channel)?;
             let queue = (verbs.ibv_create_cq)(context, completions as c_int, null_mut(), channel.0, 0);
             let completions = Owned::new(queue, verbs.ibv_destroy_cq)?;
-            Ok(Self { pairs: Vec::new(), regions: Vec::new(), completions, channel, domain, device, port })
+            Ok(Self {
+                pairs: Vec::new(),
+                regions: Vec::new(),
+                completions,
+                channel,
+                domain,
+                device,
+                port,
+                relaxes_ordering,
+            })
         }
     }
 
     fn register(&mut self, address: u64, bytes: usize, access: u32) -> io::Result<Keys> {
-        let verbs = self.device.verbs;
+        let (verbs, domain, start) = (self.device.verbs, self.domain.0, address as *mut c_void);
         // SAFETY: the kernel checks the range. Only a `Mapping`, which expects other writers, is made writable.
-        let made = unsafe { (verbs.ibv_reg_mr)(self.domain.0, address as *mut c_void, bytes, access) };
+        let made = unsafe {
+            match verbs.ibv_reg_mr_iova2.filter(|_| self.relaxes_ordering) {
+                Some(register) => register(domain, start, bytes, address, access | IBV_ACCESS_RELAXED_ORDERING),
+                None => (verbs.ibv_reg_mr)(domain, start, bytes, access),
+            }
+        };
         let region = self.regions.push_mut(Owned::new(made, verbs.ibv_dereg_mr)?).fields();
         Ok(Keys { local: region.lkey, remote: region.rkey })
     }
@@ -120,7 +140,9 @@ impl Queues {
                 sgid_index: route.own_gid_index,
                 hop_limit: HOPS,
                 dlid: route.lid,
-                is_global: (route.lid == 0).into(),
+                is_global: route.is_global.into(),
+                traffic_class: route.traffic_class,
+                sl: route.service_level,
                 port_num: self.port,
                 ..Default::default()
             },
@@ -130,9 +152,9 @@ impl Queues {
             max_dest_rd_atomic: 1,
             min_rnr_timer: NOT_READY_PAUSE,
             sq_psn: route.first_packet,
-            timeout: ACK_TIMEOUT,
-            retry_cnt: RETRIES,
-            rnr_retry: RETRIES,
+            timeout: route.ack_timeout,
+            retry_cnt: route.retries,
+            rnr_retry: NOT_READY_RETRIES,
             max_rd_atomic: 1,
             ..Default::default()
         };

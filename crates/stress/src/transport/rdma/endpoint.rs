@@ -1,5 +1,7 @@
 //! Which device, port and GID to use, and why there is none.
 
+use super::Tuning;
+use super::choice::{is_allowed, pick};
 use crate::error::{Error, Result};
 use crate::sys::verbs::{Device, LIBRARY, Listed, Verbs, abi};
 use std::collections::BTreeMap;
@@ -10,13 +12,27 @@ use std::path::PathBuf;
 /// What the names of the counters of trouble have in them, over the drivers. The others count traffic.
 const TROUBLE_WORDS: [&str; 12] =
     ["_err", "discard", "drop", "retr", "timeout", "nak", "seq", "duplicate", "out_of", "rnr", "downed", "overrun"];
+/// Those of congestion, which loses nothing and slows everything.
+const CONGESTION_WORDS: [&str; 4] = ["cnp", "ecn", "xmit_wait", "slow_restart"];
 
-/// `--device` and `--gid`.
+fn is_of_interest(counter: &str) -> bool {
+    TROUBLE_WORDS.iter().chain(&CONGESTION_WORDS).any(|word| counter.contains(word))
+}
+
+/// The flags for RDMA.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RdmaOptions {
-    /// `NAME` or `NAME:PORT`
+    /// `NAME` or `NAME:PORT`, or several with commas, which ranks take in turn.
     pub device: Option<String>,
     pub gid: Option<u8>,
+    pub traffic_class: Option<u8>,
+    pub service_level: Option<u8>,
+}
+
+impl RdmaOptions {
+    pub fn tuning(&self) -> Result<Tuning> {
+        Tuning::new(self.traffic_class, self.service_level, |name| std::env::var(name).ok())
+    }
 }
 
 /// The better to pick, the later.
@@ -47,15 +63,18 @@ pub struct Endpoint {
     pub fabric: Fabric,
     /// Zero on Ethernet.
     pub lid: u16,
+    /// Even within its subnet, as a virtual function may.
+    pub needs_global_header: bool,
     pub mtu_code: u32,
     pub max_message_bytes: usize,
+    pub tuning: Tuning,
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { device, port, gid_index, gid, fabric, .. } = self;
+        let Self { device, port, gid_index, gid, fabric, tuning, .. } = self;
         let mtu = 128u32 << self.mtu_code.min(16);
-        write!(f, "{device} port {port}, GID {gid_index} ({fabric}, {}), MTU {mtu}", gid.to_canonical())
+        write!(f, "{device} port {port}, GID {gid_index} ({fabric}, {}), MTU {mtu}, {tuning}", gid.to_canonical())
     }
 }
 
@@ -89,7 +108,13 @@ fn opened(listed: Listed) -> Result<Device, String> {
 }
 
 /// The entries of one port that `gid` allows, or why it has none.
-fn entries(name: &str, device: &Device, port: u8, gid: Option<u8>) -> Option<Result<Vec<Endpoint>, String>> {
+fn entries(
+    name: &str,
+    device: &Device,
+    port: u8,
+    gid: Option<u8>,
+    tuning: Tuning,
+) -> Option<Result<Vec<Endpoint>, String>> {
     let attributes = device.port(port)?;
     let down = |state, remedy| Some(Err(format!("port {port} of {name} is {state}; {remedy}")));
     match attributes.state {
@@ -98,13 +123,26 @@ fn entries(name: &str, device: &Device, port: u8, gid: Option<u8>) -> Option<Res
         _ => return down("down", "check the cable, and bring its interface up (`ip link set DEV up`)"),
     }
     let is_ethernet = u32::from(attributes.link_layer) == abi::IBV_LINK_LAYER_ETHERNET;
+    let needs_global_header = u32::from(attributes.flags) & abi::IBV_QPF_GRH_REQUIRED != 0;
+    let tuning = Tuning { relaxed_ordering: tuning.relaxed_ordering && device.can_relax_ordering(), ..tuning };
     let entry = |gid_index: u8| {
         let gid = device.gid(port, gid_index)?.into();
         let kind = std::fs::read_to_string(port_folder(name, port).join(format!("gid_attrs/types/{gid_index}")));
         let roce = if kind.is_ok_and(|kind| kind.trim() == "RoCE v2") { Fabric::RoceV2 } else { Fabric::RoceV1 };
         let (fabric, lid) = if is_ethernet { (roce, 0) } else { (Fabric::InfiniBand, attributes.lid) };
         let (mtu_code, max_message_bytes) = (attributes.active_mtu, attributes.max_msg_sz as usize);
-        Some(Endpoint { device: name.to_owned(), port, gid_index, gid, fabric, lid, mtu_code, max_message_bytes })
+        Some(Endpoint {
+            device: name.to_owned(),
+            port,
+            gid_index,
+            gid,
+            fabric,
+            lid,
+            needs_global_header,
+            mtu_code,
+            max_message_bytes,
+            tuning,
+        })
     };
     let indices = (0..=u8::MAX).take(attributes.gid_tbl_len as usize);
     let (allowed, others): (Vec<_>, Vec<_>) = indices
@@ -123,21 +161,16 @@ fn entries(name: &str, device: &Device, port: u8, gid: Option<u8>) -> Option<Res
     })
 }
 
-/// The entry with the address that is known to reach the peer; else the first of those likeliest to.
-fn best(entries: Vec<Endpoint>, address: Option<IpAddr>) -> Option<Endpoint> {
-    entries.into_iter().rev().max_by_key(|entry| {
-        let own = entry.gid.to_canonical();
-        (Some(own) == address, entry.fabric, own.is_ipv4(), !entry.gid.is_unicast_link_local())
-    })
-}
-
 impl Endpoint {
-    /// `address` is this host's on the way to the peer, if that is known.
-    pub fn choose(options: &RdmaOptions, address: Option<IpAddr>) -> Result<Self> {
-        let with_port = options.device.as_deref().and_then(|device| device.rsplit_once(':'));
+    /// `address` is this host's on the way to the peer, if that is known. `turn` is the rank's place on its host.
+    pub fn choose(options: &RdmaOptions, address: Option<IpAddr>, turn: usize) -> Result<Self> {
+        let tuning = options.tuning()?;
+        let asked = options.device.as_deref().and_then(|list| list.split(',').cycle().nth(turn));
+        let nccls_list = std::env::var("NCCL_IB_HCA").ok().filter(|list| asked.is_none() && !list.is_empty());
+        let with_port = asked.and_then(|device| device.rsplit_once(':'));
         let (name, only_port) = match with_port.map(|(name, port)| (name, port.parse::<u8>())) {
             Some((name, Ok(port))) => (Some(name), Some(port)),
-            _ => (options.device.as_deref(), None),
+            _ => (asked, None),
         };
         let is_wanted = |found: &str| name.is_none_or(|name| name == found);
         let devices = list(is_wanted)?;
@@ -147,12 +180,18 @@ impl Endpoint {
             let name = listed.name.clone();
             let Ok(device) = opened(listed).map_err(|problem| problems.push(problem)) else { continue };
             let ports = only_port.map_or(1..=u8::MAX, |port| port..=port);
-            for port in ports.map_while(|port| entries(&name, &device, port, options.gid)) {
+            for port in ports.map_while(|port| entries(&name, &device, port, options.gid, tuning)) {
                 found.extend(port.map_err(|problem| problems.push(problem)).unwrap_or_default());
             }
         }
-        best(found, address).ok_or_else(|| {
-            let asked = options.device.as_deref().unwrap_or("with a port");
+        if let Some(list) = nccls_list.as_ref().filter(|_| !found.is_empty()) {
+            found.retain(|entry| is_allowed(list, &entry.device, entry.port));
+            let problem = format!("NCCL_IB_HCA={list} leaves no port that is up; change it, or give --device: {names}");
+            // The job's own adapters all count, whichever of them the control connection takes.
+            return pick(found, None, turn).ok_or(Error::Usage(problem));
+        }
+        pick(found, address, if asked.is_some() { 0 } else { turn }).ok_or_else(|| {
+            let asked = asked.unwrap_or("with a port");
             Error::Usage(match &problems[..] {
                 [] => format!("there is no RDMA device {asked}; --device can be {names}"),
                 [only] => only.clone(),
@@ -161,18 +200,29 @@ impl Endpoint {
         })
     }
 
+    /// As `--device` would name it.
+    pub fn port_name(&self) -> String {
+        format!("{}:{}", self.device, self.port)
+    }
+
+    /// Whether packets to `peer` need a global routing header. Only within an InfiniBand subnet can they do without.
+    pub(super) fn routes_globally(&self, peer: Ipv6Addr, peer_needs_it: bool) -> bool {
+        let is_in_subnet = self.fabric == Fabric::InfiniBand && self.gid.segments()[..4] == peer.segments()[..4];
+        !is_in_subnet || self.needs_global_header || peer_needs_it
+    }
+
     pub(super) fn open(&self) -> Result<Device> {
         let listed = list(|name| name == self.device)?.into_iter().find(|listed| listed.name == self.device);
         listed.ok_or_else(|| format!("{} has gone", self.device)).and_then(opened).map_err(Error::Usage)
     }
 
-    /// The port's counts of trouble, over all who use it.
+    /// The port's counts of trouble and of congestion, over all who use it.
     pub fn error_counters(&self) -> BTreeMap<String, u64> {
         let folders =
             ["counters", "hw_counters"].map(|name| port_folder(&self.device, self.port).join(name).read_dir());
         let read = |file: std::fs::DirEntry| {
             let name = file.file_name().into_string().ok();
-            let name = name.filter(|name| TROUBLE_WORDS.iter().any(|word| name.contains(word)))?;
+            let name = name.filter(|name| is_of_interest(name))?;
             Some((name, std::fs::read_to_string(file.path()).ok()?.trim().parse().ok()?))
         };
         folders.into_iter().flatten().flatten().flatten().filter_map(read).collect()
@@ -184,22 +234,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_entry_that_is_likeliest_to_reach_the_peer_is_picked() {
-        let table = [
-            (Fabric::RoceV2, "fe80::1"),
-            (Fabric::RoceV2, "2001:db8::1"),
-            (Fabric::RoceV2, "::ffff:192.0.2.1"),
-            (Fabric::RoceV2, "::ffff:198.51.100.1"),
-            (Fabric::InfiniBand, "fe80::2"),
-        ];
-        let pick = |count: usize, address: &str| {
-            let entry = |(gid_index, &(fabric, gid)): (u8, &(Fabric, &str))| {
-                let (device, gid) = (String::new(), gid.parse().unwrap());
-                Endpoint { device, port: 1, gid_index, gid, fabric, lid: 0, mtu_code: 3, max_message_bytes: 1 }
-            };
-            best((0..).zip(&table[..count]).map(entry).collect(), address.parse().ok()).map(|entry| entry.gid_index)
-        };
-        assert_eq!([0, 1, 2, 4, 5].map(|count| pick(count, "127.0.0.1")), [None, Some(0), Some(1), Some(2), Some(4)]);
-        assert_eq!(pick(5, "198.51.100.1"), Some(3));
+    fn counters_of_trouble_and_congestion_are_kept_and_those_of_traffic_are_not() {
+        let kept = ["np_cnp_sent", "rp_cnp_handled", "np_ecn_marked_roce_packets", "port_xmit_wait", "packet_seq_err"];
+        assert!(kept.into_iter().all(is_of_interest));
+        assert!(!["port_xmit_data", "rx_write_requests", "port_rcv_packets"].into_iter().any(is_of_interest));
     }
 }

@@ -3,11 +3,14 @@
 //! A put is RDMA writes into the peer's window. Its flag follows as a message, whose completion at the peer promises
 //! that the writes before it have landed; watching the memory would promise no such order.
 
+mod choice;
 mod endpoint;
 mod setup;
+mod tuning;
 
 pub use endpoint::{Endpoint, RdmaOptions};
 pub use setup::rdma_status;
+pub use tuning::{MAX_SERVICE_LEVEL, Tuning};
 
 use super::connection::readable;
 use super::pumped::Pumped;
@@ -19,7 +22,7 @@ use crate::sys::verbs::abi::{IBV_WC_RETRY_EXC_ERR, IBV_WC_SUCCESS, ibv_wc};
 use crate::sys::verbs::{Queues, Span, Write};
 use hangdog_model::words;
 use setup::refusal;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -48,6 +51,8 @@ struct Lane {
 pub struct Rdma {
     queues: Queues,
     endpoint: Endpoint,
+    /// Of all ranks.
+    port_names: BTreeSet<String>,
     rank: usize,
     /// Every rank but this one, in order.
     lanes: Vec<Lane>,
@@ -197,6 +202,8 @@ impl Transport for Rdma {
     }
 
     fn hardware(&self) -> String {
-        self.endpoint.to_string()
+        let ports = Vec::from_iter(self.port_names.iter().map(String::as_str)).join(", ");
+        let others = if self.port_names.len() > 1 { format!("; the ranks use {ports}") } else { String::new() };
+        format!("{}{others}", self.endpoint)
     }
 }

@@ -16,9 +16,11 @@ use std::net::Ipv6Addr;
 /// What a rank's peers need to reach it.
 #[derive(Serialize, Deserialize)]
 struct Card {
+    port_name: String,
     fabric: String,
     gid: Ipv6Addr,
     lid: u16,
+    needs_global_header: bool,
     mtu_code: u32,
     window: u64,
     window_key: u32,
@@ -28,7 +30,7 @@ struct Card {
 
 /// Says what RDMA would run on here, or why it cannot and what to do about that.
 pub fn rdma_status() -> Result<String> {
-    let endpoint = Endpoint::choose(&RdmaOptions::default(), None)?;
+    let endpoint = Endpoint::choose(&RdmaOptions::default(), None, 0)?;
     let (mut queues, memory) = (open(&endpoint, 1)?, Mapping::create(STAGING_BYTES).doing("allocate memory")?);
     queues.register_mapping(&memory, true).map_err(refusal("register memory", &endpoint))?;
     add_pair(&mut queues, &endpoint)?;
@@ -54,7 +56,9 @@ pub(super) fn refusal(action: &str, endpoint: &Endpoint) -> impl Fn(io::Error) -
 
 fn open(endpoint: &Endpoint, lanes: usize) -> Result<Queues> {
     // When a pair fails, the unsignalled half of each post completes too.
-    Queues::new(endpoint.open()?, endpoint.port, 3 * DEPTH * lanes.max(1)).map_err(refusal("create queues", endpoint))
+    let completions = 3 * DEPTH * lanes.max(1);
+    Queues::new(endpoint.open()?, endpoint.port, completions, endpoint.tuning.relaxed_ordering)
+        .map_err(refusal("create queues", endpoint))
 }
 
 fn add_pair(queues: &mut Queues, endpoint: &Endpoint) -> Result<u32> {
@@ -79,12 +83,23 @@ impl Rdma {
         let (window, window_keys) = registered(window_bytes, true)?;
         let (private, private_keys) = registered(Self::private_bytes(world.ranks), false)?;
         let queue_pairs = (0..peers).map(|_| add_pair(&mut queues, &endpoint)).collect::<Result<_>>()?;
-        let Endpoint { gid, lid, mtu_code, fabric, .. } = endpoint;
-        let (fabric, window_key) = (fabric.to_string(), window_keys.remote);
-        let own = Card { fabric, gid, lid, mtu_code, window: window.address(), window_key, queue_pairs };
+        let Endpoint { gid, lid, needs_global_header, mtu_code, fabric, .. } = endpoint;
+        let (port_name, fabric, window_key) = (endpoint.port_name(), fabric.to_string(), window_keys.remote);
+        let own = Card {
+            port_name,
+            fabric,
+            gid,
+            lid,
+            needs_global_header,
+            mtu_code,
+            window: window.address(),
+            window_key,
+            queue_pairs,
+        };
         let mut rdma = Self {
             queues,
             endpoint,
+            port_names: [own.port_name.clone()].into(),
             rank,
             lanes: Vec::new(),
             flags: vec![[0; FLAGS_PER_PEER]; world.ranks],
@@ -119,12 +134,18 @@ impl Rdma {
             own_gid_index: endpoint.gid_index,
             gid: card.gid.octets(),
             lid: card.lid,
+            is_global: endpoint.routes_globally(card.gid, card.needs_global_header),
+            traffic_class: endpoint.tuning.traffic_class,
+            service_level: endpoint.tuning.service_level,
+            ack_timeout: endpoint.tuning.ack_timeout,
+            retries: endpoint.tuning.retries,
             mtu_code: own.mtu_code.min(card.mtu_code),
             queue_pair: *queue_pair.ok_or_else(|| unreachable(&"it has no queue pair for this rank"))?,
             // So that packets of an earlier run are not taken for this one's.
             first_packet: secret as u32 & 0xff_ffff,
         };
         self.queues.connect(self.lanes.len(), &route).map_err(|cause| unreachable(&cause))?;
+        self.port_names.insert(card.port_name.clone());
         let (window, window_key, unfinished) = (card.window, card.window_key, VecDeque::new());
         self.lanes.push(Lane { rank: peer, window, window_key, posts: 0, staged: 0, released: 0, unfinished });
         Ok(())

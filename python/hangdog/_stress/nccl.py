@@ -7,6 +7,7 @@ import re
 import socket
 import sys
 import tempfile
+from contextlib import suppress
 
 import torch
 
@@ -20,7 +21,7 @@ class Nccl:
     """Make it before the process group, since NCCL reads its variables once."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.log, self.passed_on = context, None, 0
+        self.context, self.log = context, None
         own = context.device
         identity = getattr(torch.cuda.get_device_properties(own), "uuid", None)
         # An index says nothing alone: under a scheduler, every rank's only GPU is number 0.
@@ -38,20 +39,25 @@ class Nccl:
             self.log = f"/proc/{os.getpid()}/fd/{self.file.fileno()}"
             os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT", NCCL_DEBUG_FILE=self.log)
 
-    def read_log(self) -> str:
-        """All of it. Warnings that the user asked for are passed on, each once."""
+    def take_log(self) -> str:
+        """What NCCL has logged so far. A user who asked for warnings gets those, and all that follows."""
         if self.log is None:
             return ""
         with open(self.log, errors="replace") as file:
             text = file.read()
-        for line in WARNING.findall(text[self.passed_on :]) if self.shows_warnings else []:
-            print(line, file=sys.stderr)
-        self.passed_on = len(text)
+        if self.shows_warnings:
+            sys.stderr.writelines(f"{line}\n" for line in WARNING.findall(text))
+            # NCCL cannot be told to log elsewhere once it has started, so its descriptor is replaced.
+            own = os.fstat(self.file.fileno())
+            for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {self.file.fileno()}:
+                with suppress(OSError):
+                    if os.path.samestat(os.fstat(descriptor), own):
+                        os.dup2(sys.stderr.fileno(), descriptor)
         return text
 
     def describe(self) -> str:
         """Every rank calls it, once NCCL has connected them."""
-        seen = self.context.share(sorted(set(CONNECTION.findall(self.read_log()))))
+        seen = self.context.share(sorted(set(CONNECTION.findall(self.take_log()))))
         transports = sorted({name for names in seen for name in names})
         gpus, ranks = len(set(self.gpus)), self.context.ranks
         where = f"{gpus} GPU{'s' * (gpus > 1)}" + (f" shared by {ranks} ranks" if gpus < ranks else "")

@@ -147,7 +147,3 @@ class TorchAdapter:
         if self.weights is not None:
             returned *= self.weights.to(rows.dtype)
         return rows.new_zeros(self.token_count + 1, rows.shape[1]).index_add_(0, self.sent_tokens, returned)[:-1]
-
-    def close(self) -> None:
-        if self.nccl:
-            self.nccl.read_log()

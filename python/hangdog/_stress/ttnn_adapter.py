@@ -21,14 +21,15 @@ class Ttnn:
         self.columns = min(case.group for case in context.cases)
         self.shape = ttnn.MeshShape(self.ranks // self.columns, self.columns)
         self.version = f"ttnn on a mesh of {self.ranks // self.columns}x{self.columns}"
+        self.mesh: Any = None
         if 1 < self.ranks <= self.chips:
             is_line = self.columns == self.ranks
             ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D if is_line else ttnn.FabricConfig.FABRIC_2D)
-        self.mesh: Any = ttnn.open_mesh_device(self.shape) if self.ranks <= self.chips else None
+            self.mesh = ttnn.open_mesh_device(self.shape)
 
     def lacks(self, method: str, dtype: str, case: Any) -> str | None:
         if self.mesh is None:
-            return f"ttnn sees {self.chips} of the {self.ranks} chips that --ranks asks for"
+            return f"a gather needs two chips or more, and one for each rank: ttnn sees {self.chips}, for {self.ranks}"
         return None if case.group in (self.columns, self.ranks) else "a group is a row of the mesh, or all of it"
 
     def memory(self, case: Any) -> Any:

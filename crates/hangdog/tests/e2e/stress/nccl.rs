@@ -25,7 +25,7 @@ fn an_older_gpu_skips_sums_of_fp8_and_passes_the_rest() {
 #[ignore = "needs the GPU lab"]
 fn ranks_that_share_a_gpu_say_that_nvlink_is_not_tested() {
     let arguments = format!("all-reduce {BRIEFLY} --ranks 2 --sizes 64 --dtypes e4m3fn --device cuda:1");
-    let report = report_under(&Scratch::new(), LAB, &arguments, 0);
+    let report = report_under(&Scratch::new(), &format!("{LAB} NCCL_DEBUG=WARN"), &arguments, 0);
     assert_eq!(workloads_verified(&report), 1);
     assert_mentions(&report["library"], "1 GPU shared by 2 ranks, via NET/Socket; NVLink is not tested");
 }

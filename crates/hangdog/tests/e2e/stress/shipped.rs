@@ -60,13 +60,9 @@ fn the_model_of_mori_takes_only_calls_that_the_real_package_does() {
 #[ignore = "needs numpy"]
 fn ttnn_passes_its_preset_on_its_model_with_one_wait_a_burst_and_a_reused_buffer_is_caught() {
     let (scratch, preset) = (Scratch::new(), "--backend ttnn --preset tiled-all-gather --rounds 3 --for 1us");
-    let launched = format!("{MODELS} RANK=0 WORLD_SIZE=1 HANGDOG stress all-gather --backend ttnn --sizes 64");
-    // Under a launcher, what the library prints is shown.
-    Finished::of(scratch.start(&format!("{launched} --rounds 9 --for 1us")))
-        .exits(0)
-        .says("9 gathers, between which the host waited 1 times");
     assert_eq!(passed_cases(&report_under(&scratch, MODELS, preset, 0)), 8);
-    assert_overwritten(&report_under(&scratch, FAULTY_MODELS, preset, 1));
+    assert_eq!(scratch.read("waits"), "27 gathers in 9 waits");
+    assert_overwritten(&report_under(&scratch, FAULTY_MODELS, "--backend ttnn --ranks 2 --sizes 64 --rounds 3", 1));
 }
 
 #[test]
@@ -110,6 +106,7 @@ fn options_that_a_back_end_does_not_have_are_refused() {
     };
     refused("--backend ttnn --option memory=SRAM").says("`memory` is one of DRAM, L1, not 'SRAM'");
     refused("--backend ttnn --option links=2").says("no option `links`; its plan_options are: memory");
+    refused("--backend ttnn").says("a gather needs two chips or more");
     refused("--option links=2").says("the shm back end has no option `links`");
     refused("--option links").says("write it like");
 }

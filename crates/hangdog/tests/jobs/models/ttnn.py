@@ -6,6 +6,7 @@ With MODEL_FAULT=reuse, every gather of one shape writes to the same output.
 
 import enum
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -44,7 +45,7 @@ def open_mesh_device(mesh_shape):
 
 def close_mesh_device(mesh_device):
     assert not state.queue
-    print(f"model: {state.gathers} gathers, between which the host waited {state.waits} times")
+    Path("waits").write_text(f"{state.gathers} gathers in {state.waits} waits")
 
 
 def allocate(mesh, shape, dtype):

@@ -4,6 +4,8 @@ pub mod check;
 mod jitter;
 mod keep;
 mod layout;
+#[cfg(test)]
+mod tests;
 
 pub use jitter::{Action, Injection, Point};
 pub use layout::{Planner, Request, round_bytes};

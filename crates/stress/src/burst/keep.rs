@@ -8,8 +8,8 @@ use std::ops::Range;
 
 /// Below this, a plain copy leaves the shortest gap between two calls.
 pub const SIFTED_FROM_BYTES: usize = 128 << 10;
-/// The size of a block, chosen so that its differences stay in the nearest cache.
-const BLOCK_BYTES: usize = 8 << 10;
+/// How much is compared at once. Its differences are held on the stack.
+const BLOCK_BYTES: usize = 16 << 10;
 
 fn apart<'a>(arena: &'a mut [u8], output: &Range<usize>, kept: &Range<usize>) -> [&'a mut [u8]; 2] {
     arena.get_disjoint_mut([output, kept].map(with_guards)).expect("buffers are apart")

@@ -1,7 +1,7 @@
 //! Chooses a burst's rounds and lays out their buffers. Every rank comes to the same rounds without talking.
 
 use super::jitter::Jitter;
-use super::{Action, Returns, Round, Settings};
+use super::{Action, CACHE_BYTES, Returns, Round, Settings};
 use crate::call::Call;
 use crate::case::{Case, Op};
 use crate::element::element_size;
@@ -122,7 +122,7 @@ impl Planner<'_> {
     /// The rounds, and whether they are prefilled.
     ///
     /// Most bursts reuse their buffers and copy each result out, as a model does; that shows a call that returns
-    /// early. Every eighth has its own buffers for each round, filled beforehand, and so no gap between calls.
+    /// early. Every eighth or sixteenth has its own buffers for each round, filled beforehand, and so no gap between calls.
     pub fn plan(&self, request: &Request) -> (Vec<Round>, bool) {
         let label = if let [only] = request.cases { *only as u64 } else { u64::MAX };
         let random = Random::new(self.settings.seed).fork(label).fork(request.number);
@@ -143,10 +143,12 @@ impl Planner<'_> {
                 (reusing_fit, reused) = (drafts.len(), usage.working);
             }
         }
+        // One that outgrows the cache takes twice as long as the others, so it comes half as often.
+        let period = if usage.prefilled() > CACHE_BYTES { 16 } else { 8 };
         let prefilled = request.must_prefill
             || self.settings.synchronised
             || prefilled_fit > reusing_fit
-            || (prefilled_fit == reusing_fit && request.number % 8 == 1);
+            || (prefilled_fit == reusing_fit && request.number % period == 1);
         drafts.truncate(if prefilled { prefilled_fit } else { reusing_fit });
         (self.place(request, random, drafts, (!prefilled).then_some(reused)), prefilled)
     }
@@ -177,12 +179,12 @@ impl Planner<'_> {
     }
 
     /// Whether one pass is both to overwrite each input and to fill the next. An input that is read late then looks
-    /// like one that came early, so every fourth burst, the first among them, keeps the two passes that tell which.
+    /// like one that came early, so every eighth burst, the first among them, keeps the two passes that tell which.
     fn refills(&self, request: &Request) -> bool {
         let &[only] = request.cases else { return false };
         let Case { op, bytes, .. } = self.cases[only];
         let is_plain_pattern = matches!(op, Op::AllGather { .. } | Op::AllToAll | Op::SendRecv { .. });
-        is_plain_pattern && bytes >= REFILLED_FROM_BYTES && !request.number.is_multiple_of(4)
+        is_plain_pattern && bytes >= REFILLED_FROM_BYTES && !request.number.is_multiple_of(8)
     }
 
     fn place(&self, request: &Request, burst: Random, drafts: Vec<Draft>, reused: Option<Sizes>) -> Vec<Round> {
@@ -261,7 +263,7 @@ mod tests {
             assert!(rounds.windows(2).all(|pair| pair[0].refills == (pair[0].call.input == pair[1].call.input)));
             rounds.iter().filter(|round| round.refills).count()
         };
-        assert_eq!([0, 1, 2, 3, 4, 5].map(|number| refills(&[1], number)), [0, 0, 2, 2, 0, 2]);
+        assert_eq!([0, 1, 2, 3, 8, 9].map(|number| refills(&[1], number)), [0, 0, 2, 2, 0, 2]);
         assert_eq!((refills(&[0], 2), refills(&[0, 1], 2)), (0, 0));
     }
 

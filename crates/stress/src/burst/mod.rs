@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::payload::{Expert, GUARD, GUARD_BYTES, POISON, Pattern, Routing, SPENT, Sums, Term, write_records};
 use crate::pulse::{Operation, Phase, Pulse};
 use crate::sys::stall::StallTimer;
-use crate::sys::uncached::{WORTHWHILE_BYTES, fill_uncached};
+use crate::sys::uncached::{WORTHWHILE_BYTES, fill_uncached, generate_uncached};
 use crate::world::Exchange;
 use jitter::Delay;
 use serde::{Deserialize, Serialize};
@@ -102,9 +102,11 @@ fn overwrite(input: &mut [u8], write: impl Fn(usize, &mut [u8])) {
     }
 }
 
-/// Through the cache, where the call has just left the input, and where the next fill will want it.
+/// A large input has just been read by other cores. Unless they share this one's cache, writing past it is far
+/// quicker than taking the lines back from them.
 fn spend(input: &mut [u8]) {
-    overwrite(input, |_, part| part.fill(SPENT));
+    let is_large = input.len() >= WORTHWHILE_BYTES;
+    overwrite(input, |_, part| if is_large { fill_uncached(part, SPENT) } else { part.fill(SPENT) });
 }
 
 pub struct Burst<'a> {
@@ -249,7 +251,7 @@ impl Burst<'_> {
         let input = &mut self.arena[round.call.input.clone()];
         if round.refills {
             let next = Pattern::new(self.settings.seed).stream(round.epoch + 1, self.rank);
-            overwrite(input, |offset, part| next.fill(offset, part));
+            overwrite(input, |offset, part| generate_uncached(part, |at, bytes| next.fill(offset + at, bytes)));
         } else if operation == Operation::Dispatch || !(is_combine || overlaps) {
             spend(input);
         }

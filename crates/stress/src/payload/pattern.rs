@@ -20,6 +20,8 @@ const SPREAD: u64 = 0x85eb_ca6a;
 /// A check reads this many places in turn, so many words at a time.
 const PLACES: usize = 4;
 const BLOCK_WORDS: usize = 64;
+/// This many words' differences fit in registers.
+const HELD_WORDS: usize = 16;
 
 const fn inverse(odd: u64) -> u64 {
     let mut inverse = odd;
@@ -139,7 +141,7 @@ impl Stream {
     }
 
     /// In one pass over `found`: stores each byte's exclusive or with the stream, which is read from `offset` on, and
-    /// overwrites it with `filler`. Says whether all were equal.
+    /// overwrites it with `filler`. Says whether all were equal. `differences` starts as zeros, which are not all stored.
     pub fn take_differences(self, offset: usize, found: &mut [u8], differences: &mut [u8], filler: u8) -> bool {
         let head = (offset.wrapping_neg() % 8).min(found.len());
         let (words, slots) = (found[head..].as_chunks_mut::<8>().0, differences[head..].as_chunks_mut::<8>().0);
@@ -158,8 +160,22 @@ impl Stream {
 
     #[inline(always)]
     fn take_words(self, first_word: usize, words: &mut [[u8; 8]], differences: &mut [[u8; 8]], filler: u64) -> u64 {
-        let (mut state, mut any) = (self.state(first_word), 0);
-        for (word, slot) in words.iter_mut().zip(differences) {
+        let (groups, rest) = words.as_chunks_mut::<HELD_WORDS>();
+        let (grouped, mut any) = (groups.len() * HELD_WORDS, 0);
+        let mut states: [u64; HELD_WORDS] = std::array::from_fn(|index| self.state(first_word + index));
+        for (group, slots) in groups.iter_mut().zip(differences.as_chunks_mut::<HELD_WORDS>().0) {
+            let mut held = [0; HELD_WORDS];
+            for index in 0..HELD_WORDS {
+                held[index] = u64::from_le_bytes(group[index]) ^ scramble(states[index]);
+                group[index] = filler.to_le_bytes();
+                states[index] = states[index].wrapping_add(STEP.wrapping_mul(HELD_WORDS as u64));
+            }
+            if held.iter().fold(0, |any, difference| any | difference) != 0 {
+                (*slots, any) = (held.map(u64::to_le_bytes), 1);
+            }
+        }
+        let mut state = self.state(first_word + grouped);
+        for (word, slot) in rest.iter_mut().zip(&mut differences[grouped..]) {
             let difference = u64::from_le_bytes(*word) ^ scramble(state);
             (*word, *slot) = (filler.to_le_bytes(), difference.to_le_bytes());
             any |= difference;

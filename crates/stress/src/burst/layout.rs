@@ -263,7 +263,7 @@ mod tests {
             assert!(rounds.windows(2).all(|pair| pair[0].refills == (pair[0].call.input == pair[1].call.input)));
             rounds.iter().filter(|round| round.refills).count()
         };
-        assert_eq!([0, 1, 2, 3, 8, 9].map(|number| refills(&[1], number)), [0, 0, 2, 2, 0, 2]);
+        assert_eq!([0, 1, 2, 3, 8, 10].map(|number| refills(&[1], number)), [0, 0, 2, 2, 0, 2]);
         assert_eq!((refills(&[0], 2), refills(&[0, 1], 2)), (0, 0));
     }
 

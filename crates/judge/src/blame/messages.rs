@@ -106,6 +106,12 @@ impl Inquiry<'_> {
         ranks.into_iter().filter(|&rank| seen.insert(rank)).flat_map(of_rank).collect()
     }
 
+    /// `rank 2`, with its host where the job has several.
+    fn who(&self, ranks: &[u32]) -> String {
+        let pids: Option<Vec<Pid>> = ranks.iter().map(|rank| Some(self.world.ranks.get(rank)?.process.pid)).collect();
+        pids.map_or_else(|| words::ranks(ranks.iter().copied()), |pids| self.case.who(&pids))
+    }
+
     /// `rank 0 is in MPI_Recv for tag 7 from rank 1 and ranks 1-3 are in MPI_Barrier #2`
     fn clauses(&self, waits: &[&Wait]) -> String {
         let alike = grouped(waits.iter(), |wait| self.world.words(wait));
@@ -120,7 +126,7 @@ impl Inquiry<'_> {
         let odd = &found.sides[..found.sides.len() - usize::from(second.len() < most.len())];
         let (ranks, calls) = (Vec::from_iter(odd.iter().flat_map(|side| side.0.clone())), found.in_words());
         let summary = match odd.len() < found.sides.len() {
-            true => format!("{} left the others: {calls}", words::ranks(ranks.iter().copied())),
+            true => format!("{} left the others: {calls}", self.who(&ranks)),
             false => format!("the ranks disagree, and nothing says who is wrong: {calls}"),
         };
         Blame::on_threads(self.threads(ranks), summary).proven(Kind::CollectiveMismatch)
@@ -157,7 +163,7 @@ impl Inquiry<'_> {
         let (calls, leavers) = (self.clauses(waits), words::ranks(absent.iter().copied()));
         let what = format!("{calls}, which {leavers} never called before MPI_Finalize");
         let ranks = if present.len() < absent.len() { present } else { absent.to_vec() };
-        let summary = format!("{} left the others: {what}", words::ranks(ranks.iter().copied()));
+        let summary = format!("{} left the others: {what}", self.who(&ranks));
         Blame::on_threads(self.threads(ranks), summary).proven(Kind::CollectiveMismatch)
     }
 

@@ -21,6 +21,12 @@ fn replaces_workers(thread: &Thread) -> bool {
     any_has(&thread.stack, Role::ReplacesWorkers)
 }
 
+/// Whether a thread looks after a pool whose results nobody takes any more. It then spins on the unread ones.
+pub fn serves_a_deaf_pool(process: &Process, thread: &Thread) -> bool {
+    let may_take_results = |it: &Thread| it.stack.is_empty() || any_has(&it.stack, Role::TakesResults);
+    replaces_workers(thread) && !process.threads.iter().any(may_take_results)
+}
+
 fn of_pool<'a>(scene: &'a Scene, owner: &Process) -> Option<Respawning<'a>> {
     // A fork server stands between the pool and its workers.
     let is_worker = |ending: &&Ending| {

@@ -59,6 +59,8 @@ pub enum Role {
     ProcessPool,
     /// Starts a new worker in the place of each that ends.
     ReplacesWorkers,
+    /// Takes in what a pool's workers have answered.
+    TakesResults,
     Queue,
     /// Waits for an item from a queue.
     TakesFromQueue,

@@ -43,6 +43,7 @@ explained!(python, "python3 JOBS/reported.py":
     its_producer_thread_dies in "its_producer_thread_dies" => ["ago, thread \"producer\" .* LookupError in produce"],
     its_producer_task_dies in "its_producer_task_dies" => ["a pool's task .* raised LookupError in produce"],
     its_workers_cannot_start in "produce" => ["keeps replacing workers that die: .* raised LookupError"],
+    its_results_cannot_be_read in "cannot_be_read" => ["_handle_results.* raised TypeError"],
     its_worker_leaves_without_answering in "without_answering" => ["exited, and no worker is left"],
     the_holder_of_its_lock_has_ended in "has_ended" => [r"waiting for lock \(its holder has ended\)"],
     an_orphan_holds_its_pipe in "" => [r"an empty pipe; its other end is held by sleep \(pid \d+\), an orphan"],
@@ -119,7 +120,7 @@ fn is_let_run(scratch: &Scratch, job: &str, seconds: u32) {
 fn healthy_pools_and_peers() {
     let names = "a_pool_that_retires_its_workers one_worker_works_while_the_other_cannot_start \
         a_pool_whose_worker_waits_for_another its_peer_refuses_for_a_while outlives_a_thread_that_died \
-        its_workers_can_start_later its_tasks_end_their_workers";
+        its_workers_can_start_later its_tasks_end_their_workers gives_up_on_unreadable_results";
     all_pass(twins("reported_twins.py", names));
 }
 

@@ -72,6 +72,19 @@ def its_workers_cannot_start():
     FORK.Pool(1, produce, (None,)).map(abs, [1])
 
 
+class UnreadableError(Exception):
+    def __init__(self, number, reason):
+        super().__init__(f"{number} is {reason}")
+
+
+def refuse(number):
+    raise UnreadableError(number, "odd")
+
+
+def its_results_cannot_be_read():
+    FORK.Pool(1).map(refuse, [1, 3], chunksize=1)
+
+
 def its_worker_leaves_without_answering():
     answers = FORK.Queue()
     FORK.Process(target=int).start()

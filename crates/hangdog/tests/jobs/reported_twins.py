@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import multiprocessing
+import os
 import socket
 import sys
 import threading
@@ -36,6 +37,21 @@ def start_after(moment):
 def its_workers_can_start_later():
     with FORK.Pool(1, start_after, (time.time() + SECONDS,)) as pool:
         pool.map(abs, [1])
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+def gives_up_on_unreadable_results():
+    pool = FORK.Pool(1)
+    for _ in range(2):
+        last = pool.apply_async(Unreadable)
+    last.wait(SECONDS)
+    for worker in multiprocessing.active_children():
+        worker.kill()
+    os._exit(0)
 
 
 def exit_soon():

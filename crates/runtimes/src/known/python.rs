@@ -32,6 +32,7 @@ pub const PYTHON: Runtime = Runtime {
         (Future, Python("*concurrent/futures/_base.py", &["*"])),
         (Future, Python("*multiprocessing/pool.py", &["get", "next", "wait"])),
         (PoolWorker, Python("*multiprocessing/pool.py", &["worker"])),
+        (TakesResults, Python("*multiprocessing/pool.py", &["_handle_results"])),
         (ReplacesWorkers, Python("*multiprocessing/pool.py", &["_handle_workers"])),
         (PoolWorker, Python("*concurrent/futures/thread.py", &["*"])),
         (RunsTasks, Python("*/concurrent/*", &["*"])),

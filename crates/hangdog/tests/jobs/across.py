@@ -79,6 +79,7 @@ def both_receive(rank, peer):
 
 def second_raises(rank, peer):
     if rank == 1:
+        time.sleep(2)  # A process on another host that lives for under a second may be missed.
         raise ValueError("bad shard")  # raises
 
 

@@ -53,9 +53,17 @@ def works_until_told():
     say("still here")
 
 
+def tell_of_keys_and_sizes(signals):
+    while True:
+        is_resized = signal.sigwait(signals) == signal.SIGWINCH
+        say(f"columns={os.get_terminal_size().columns}" if is_resized else "interrupted")
+
+
 def talks():
-    signal.signal(signal.SIGWINCH, lambda *_: say(f"columns={os.get_terminal_size().columns}"))
-    signal.signal(signal.SIGINT, lambda *_: say("interrupted"))
+    # Python would not run a handler for a signal that came just before its read began.
+    signals = [signal.SIGWINCH, signal.SIGINT]
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    threading.Thread(target=tell_of_keys_and_sizes, args=[signals], daemon=True).start()
     say(f"terminal={os.isatty(0) and os.isatty(1) and os.isatty(2)}")
     while (line := input()) != "debug":
         say(f"heard {line}")

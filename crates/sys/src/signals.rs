@@ -86,14 +86,17 @@ pub fn catchable() -> Vec<i32> {
     all.filter(|signal| ![SIGKILL, SIGSTOP, SIGSEGV, SIGBUS, SIGFPE, SIGILL].contains(signal)).collect()
 }
 
-/// The signal that has stopped a child, if it is stopped now.
-pub fn stop_signal_of(child: i32) -> Option<i32> {
+/// The signals by which a terminal stops a job.
+pub const TERMINAL_STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
+/// The signal by which a terminal has stopped a child. Each stop is told once, so one that follows at once is new too.
+pub fn take_terminal_stop(child: i32) -> Option<i32> {
     // SAFETY: all zeroes is a valid `siginfo_t`, which `waitid` fills in. A stop for another thread's ptrace is not shown.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        let flags = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD;
+        let flags = libc::WSTOPPED | libc::WNOHANG | libc::__WNOTHREAD;
         libc::waitid(libc::P_PID, child as libc::id_t, &mut info, flags);
-        (info.si_code == libc::CLD_STOPPED).then(|| info.si_status())
+        (info.si_code == libc::CLD_STOPPED).then(|| info.si_status()).filter(|signal| TERMINAL_STOPS.contains(signal))
     }
 }
 

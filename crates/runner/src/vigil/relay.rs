@@ -7,7 +7,7 @@ use hangdog_sys::signals::{self, Signals, wait_readable};
 use hangdog_sys::{heritage, proc};
 use hangdog_trial::sweep;
 use hangdog_trial::witness::Witness;
-use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, SIGXFSZ};
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH, SIGXFSZ};
 use std::os::fd::AsFd;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
@@ -45,6 +45,8 @@ pub(super) struct Relay {
     pending: Vec<i32>,
     /// Signals that the witness has had, and that have not been matched yet.
     witnessed: Vec<(i32, Instant)>,
+    /// The signal that has stopped the job, until we have stopped by it too.
+    stop: Option<i32>,
     exit: Option<(Exit, Instant)>,
     is_ending: bool,
     is_keeper_gone: bool,
@@ -58,29 +60,31 @@ fn is_in_the_foreground() -> bool {
 
 impl Relay {
     pub fn new(caught: Signals, witness: Option<Witness>, notices: Receiver<Notice>, closing_seconds: f64) -> Relay {
-        let (job, pending, witnessed, exit, is_ending, is_keeper_gone, is_all_told) = Default::default();
         Relay {
             caught,
             witness,
             notices,
             closing_seconds,
-            job,
-            pending,
-            witnessed,
-            exit,
-            is_ending,
-            is_keeper_gone,
-            is_all_told,
+            job: None,
+            pending: Vec::new(),
+            witnessed: Vec::new(),
+            stop: None,
+            exit: None,
+            is_ending: false,
+            is_keeper_gone: false,
+            is_all_told: false,
         }
     }
 
     pub fn run(mut self) -> Result<Outcome> {
         loop {
-            wait_readable(&[self.caught.as_fd()], if self.exit.is_some() { 0.1 } else { 3600.0 });
+            let is_something_due = self.exit.is_some() || self.stop.is_some();
+            wait_readable(&[self.caught.as_fd()], if is_something_due { 0.1 } else { 3600.0 });
             // These tell of our own children and writes.
             self.pending
                 .extend(self.caught.take().into_iter().filter(|it| ![0, SIGCHLD, SIGPIPE, SIGXFSZ].contains(it)));
             self.take_notices()?;
+            self.stop_with_the_job();
             // Orphans fall to us as the first process of a container, and the job does if its keeper is killed.
             if self.job.is_some() {
                 sweep::reap(|pid, exit| {
@@ -109,7 +113,6 @@ impl Relay {
     }
 
     fn take_notices(&mut self) -> Result<()> {
-        let mut stop = None;
         for notice in self.notices.try_iter() {
             match notice {
                 Notice::Started(pid) => {
@@ -118,8 +121,8 @@ impl Relay {
                     // Whatever came before, the job has missed.
                     self.witness.as_mut().map(Witness::ask);
                 }
-                Notice::Stopped(signal) => stop = Some(signal),
-                Notice::Continued => stop = None,
+                Notice::Stopped(signal) => self.stop = Some(signal),
+                Notice::Continued => self.stop = None,
                 Notice::Exited(exit) => self.exit = Some((exit, Instant::now())),
                 Notice::Ending => self.is_ending = true,
                 Notice::CouldNotStart(why) => return Err(Error::usage(why)),
@@ -131,17 +134,18 @@ impl Relay {
                 Notice::AllIsTold => self.is_all_told = true,
             }
         }
-        let by_terminal = |signal: &i32| [SIGTSTP, SIGTTIN, SIGTTOU].contains(signal);
-        let of_our_child =
-            self.job.filter(|_| self.is_keeper_gone).and_then(signals::stop_signal_of).filter(by_terminal);
-        // A job that has been continued meanwhile would leave us stopped for good.
-        let is_due = self.job.is_some_and(proc::is_stopped) && !self.pending.contains(&SIGCONT);
-        if let Some(signal) = stop.or(of_our_child).filter(|_| is_due) {
-            self.pending.retain(|signal| !by_terminal(signal));
-            signals::stop_by(signal);
-            self.pending.extend(self.caught.take().into_iter().filter(|it| ![0, SIGCHLD].contains(it)));
-        }
         Ok(())
+    }
+
+    fn stop_with_the_job(&mut self) {
+        let of_our_child = self.job.filter(|_| self.is_keeper_gone).and_then(signals::take_terminal_stop);
+        self.stop = of_our_child.or(self.stop);
+        // A job that has been continued meanwhile, or is about to be, would leave us stopped for good.
+        let is_due = self.job.is_some_and(proc::is_stopped) && !self.pending.contains(&SIGCONT);
+        if let Some(signal) = self.stop.take_if(|_| is_due) {
+            self.pending.retain(|signal| !signals::TERMINAL_STOPS.contains(signal));
+            signals::stop_by(signal);
+        }
     }
 
     /// Whether the job has had a signal from the same sender that we have had it from.

@@ -384,7 +384,7 @@ impl Attempt<'_> {
             self.turn(0.02);
         }
         let mut state = self.shared.state();
-        (0..64).all(|_| self.marks.read_pipe(&mut state, self.channel, &mut self.buffer));
+        self.marks.drain_pipe(&mut state, self.channel, &mut self.buffer);
         self.marks.read_pages(&mut state, self.channel);
         (left_over, survivors.unwrap_or_default())
     }

@@ -156,6 +156,12 @@ impl Marks {
         count > 0
     }
 
+    /// Reads what is left at the job's end. It is bounded, since a process that has outlived the job may write on.
+    pub fn drain_pipe(&mut self, state: &mut JobState, channel: &Channel, buffer: &mut [u8]) {
+        const MOST_READS: usize = 64;
+        (0..MOST_READS).all(|_| self.read_pipe(state, channel, buffer));
+    }
+
     fn hear(&mut self, state: &mut JobState, bytes: &[u8]) {
         let mut lines = std::mem::take(&mut self.lines);
         lines.feed(bytes, |line| match line {

@@ -6,7 +6,7 @@ use crate::pacer;
 use crate::protocol::{HEARTBEAT_SECONDS, News, Reply, Then, TrialOutcome, Vigil};
 use hangdog_judge::SUSPECTED_SECONDS;
 use hangdog_model::{Certainty, Exit, Finding, Pid, Scene, Trial, Verdict};
-use hangdog_sys::{heritage, signals};
+use hangdog_sys::{heritage, proc, signals};
 use std::time::Duration;
 
 /// For the watcher to let go of the threads that it traces.
@@ -77,21 +77,22 @@ impl Attempt<'_> {
 
     /// The time for which the terminal has stopped the job is no stall. The supervisor stops and goes on with the job.
     fn follow_stops(&mut self, root: Pid) {
-        let by_terminal = |signal: &i32| [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(signal);
-        let stop = signals::stop_signal_of(root).filter(by_terminal);
-        let was_stopped = std::mem::replace(&mut self.vigil.is_stopped, stop.is_some());
+        let stop = signals::take_terminal_stop(root);
+        let was_stopped = self.vigil.is_stopped;
+        // An examination that is still going on makes a stopped job look traced.
+        self.vigil.is_stopped = stop.is_some() || was_stopped && matches!(proc::state(root), Some('T' | 't'));
         match stop {
-            Some(signal) if !was_stopped => {
+            Some(signal) => {
                 self.shared.state().clock.pause();
                 self.send_heartbeat();
                 self.tell(News::Stopped(signal));
             }
-            None if was_stopped => self.tell(News::Continued),
-            _ => {}
+            None if was_stopped && !self.vigil.is_stopped => self.tell(News::Continued),
+            None => {}
         }
         // A hang that stands is not ended by a SIGCONT that changes nothing.
         let was_continued = std::mem::take(&mut self.supervisor.was_continued) && self.vigil.standing.is_none();
-        if stop.is_none() && (was_stopped || was_continued) {
+        if !self.vigil.is_stopped && (was_stopped || was_continued) {
             self.shared.state().start_afresh();
         }
     }
@@ -148,7 +149,7 @@ impl Attempt<'_> {
         self.shared.stop_watcher();
         self.turn_until(LETTING_GO, |attempt| !attempt.watching.is_running());
         let outcome = exit.map(|exit| {
-            (0..64).all(|_| self.marks.read_pipe(&mut self.shared.state(), self.channel, &mut self.buffer));
+            self.marks.drain_pipe(&mut self.shared.state(), self.channel, &mut self.buffer);
             let (finding, scene) = (exit != Exit::Code(0)).then(|| self.explain(exit, seconds)).unzip();
             let mut outcome = Box::new(self.conclude(seconds, finding, scene.flatten()));
             outcome.trial.exit = Some(exit);

@@ -129,7 +129,7 @@ impl Classifier<'_> {
             _ if cast.respawns.iter().any(|pool| pool.takes_in(cast, process, thread)) => {
                 (Activity::Housekeeping, Rule::Doomed)
             }
-            _ if crate::respawns::serves_a_deaf_pool(process, thread) => (Activity::Housekeeping, Rule::Doomed),
+            _ if crate::respawns::serves_a_deaf_pool(process, thread) => (Activity::Housekeeping, Rule::DeafPool),
             _ => return None,
         })
     }

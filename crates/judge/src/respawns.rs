@@ -45,7 +45,7 @@ fn of_pool<'a>(scene: &'a Scene, owner: &Process) -> Option<Respawning<'a>> {
 
 pub fn find(scene: &Scene) -> Vec<Respawning<'_>> {
     let starts_them_alike =
-        |it: &Thread| replaces_workers(it) && it.python.iter().all(|it| it.unwatched_because.is_none());
+        |it: &Thread| replaces_workers(it) && it.python.as_ref().is_some_and(|it| it.unwatched_because.is_none());
     let owners = scene.processes.iter().filter(|process| process.threads.iter().any(starts_them_alike));
     owners.filter_map(|owner| of_pool(scene, owner)).collect()
 }

@@ -11,6 +11,7 @@ hangdog_model::named_enum! {
         Relay = "relay",
         ShellPoll = "shell-poll",
         Doomed = "dies-at-its-start",
+        DeafPool = "results-not-taken",
         RuntimeTicks = "runtime-ticks",
         Parked = "parked",
         TasksTick = "tasks-tick",

@@ -60,10 +60,16 @@ impl<'a> LibraryCall<'a> {
 
     /// For a thread that replaces a pool's workers, why one may start although those before it could not.
     pub fn what_workers_depend_on(&self, sources: &mut Sources) -> Option<Obstacle> {
-        let (heap, initializer) = self.clue(Clue::Initializer)?;
+        self.named.iter().find(|frame| python_has(&frame.filename, &frame.name, Role::ReplacesWorkers))?;
+        // The thread is mostly running, so its variables often cannot be read. That shows nothing about its workers.
+        let Some(((heap, initializer), (_, arguments))) =
+            self.clue(Clue::Initializer).zip(self.clue(Clue::InitialArguments))
+        else {
+            return Some(Obstacle::Unreadable);
+        };
         let mut reach = Reach::new(heap, sources, Purpose::Laps).of_task(true);
         reach.add(initializer);
-        reach.add(self.clue(Clue::InitialArguments)?.1);
+        reach.add(arguments);
         // Within the job, only a thread that works could change a file, and that one acquits by itself.
         reach.finish().err().filter(|it| *it != Obstacle::Files)
     }

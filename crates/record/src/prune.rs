@@ -24,6 +24,10 @@ const OWN_NAMES: &[&str] = &[
     "plugin",
     "inspect",
     "hangdog-trees",
+    "status.json",
+    "status.json.new",
+    "metrics.prom",
+    "metrics.prom.new",
 ];
 const OWN_EVIDENCE: &[&str] = &[
     "output.log",

@@ -61,6 +61,15 @@ fn clean_goes_by_age_and_size_oldest_first() {
 }
 
 #[test]
+fn clean_removes_the_whole_record_of_a_watch() {
+    let scratch = Scratch::new();
+    scratch.run("watch -- true").exits(0);
+    let record = scratch.path(".hangdog/latest").canonicalize().unwrap();
+    scratch.run("clean --all").exits(0);
+    assert!(!record.exists());
+}
+
+#[test]
 fn clean_touches_no_running_record_and_no_foreign_file() {
     let scratch = Scratch::new();
     let [noted, renamed, elsewhere, linked] = [(); 4].map(|()| record(&scratch, "echo said"));

@@ -32,12 +32,11 @@ def verified_rate(hangdog: str, *options: str) -> float:
     return float(case["verified_ops"] / case["seconds"])
 
 
-def compare(target: float, contenders: dict[str, Callable[[], float]]) -> None:
+def compare(contenders: dict[str, Callable[[], float]]) -> None:
     turns = [[measure() for measure in contenders.values()] for _ in range(TURNS)]
     best = [max(rates) for rates in zip(*turns)]
     for index, (name, rate) in enumerate(zip(contenders, best)):
         print(f"{name:32} {rate:7.0f} a second" + (f"  {rate / best[0]:.2f}x" if index else ""))
-    print(f"hangdog's target is {target}x")
 
 
 def mpi(hangdog: str) -> None:
@@ -49,7 +48,7 @@ def mpi(hangdog: str) -> None:
         "hangdog": lambda: verified_rate(hangdog, *options),
         "hangdog --jitter off": lambda: verified_rate(hangdog, *options, "--jitter=off"),
     }
-    compare(0.45, contenders)
+    compare(contenders)
 
 
 def gloo(hangdog: str) -> None:
@@ -61,7 +60,7 @@ def gloo(hangdog: str) -> None:
         "torch loop under SCHED_BATCH": lambda: float(output("chrt", "--batch", "0", *loop)),
         "hangdog": lambda: verified_rate(hangdog, *options),
     }
-    compare(5, contenders)
+    compare(contenders)
 
 
 def proportional_bytes(pid: int) -> int:

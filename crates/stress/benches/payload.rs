@@ -17,8 +17,8 @@ fn gib_per_s(bytes: usize, mut work: impl FnMut()) -> f64 {
 
 fn main() {
     println!("{}; best of {TURNS} turns, taken in rotation", hangdog_stress::instruction_set());
-    println!("{:>8} {:>13} {:>20} {:>20} {:>7}", "size", "memcpy GiB/s", "fill GiB/s", "check GiB/s", "target");
-    for (bytes, target) in [(MIB, 0.6), (160 * MIB, 1.0)] {
+    println!("{:>8} {:>13} {:>20} {:>20}", "size", "memcpy GiB/s", "fill GiB/s", "check GiB/s");
+    for bytes in [MIB, 160 * MIB] {
         let stream = Pattern::new(1).stream(1, 0);
         let (source, mut buffer) = (vec![1u8; bytes], vec![2u8; bytes]);
         let [mut copy, mut fill, mut check] = [0f64; 3];
@@ -28,8 +28,6 @@ fn main() {
             check = check.max(gib_per_s(bytes, || assert_eq!(stream.first_difference(0, black_box(&buffer)), None)));
         }
         let (mib, fill_ratio, check_ratio) = (bytes / MIB, fill / copy, check / copy);
-        println!(
-            "{mib:>4} MiB {copy:>13.1} {fill:>12.1} ({fill_ratio:.2}x) {check:>12.1} ({check_ratio:.2}x) {target:>6.1}x"
-        );
+        println!("{mib:>4} MiB {copy:>13.1} {fill:>12.1} ({fill_ratio:.2}x) {check:>12.1} ({check_ratio:.2}x)");
     }
 }

@@ -1,6 +1,6 @@
 //! `hangdog watch`
 
-use crate::options::{DEFAULT_DIR, HostOptions, JudgingOptions, When};
+use crate::options::{DEFAULT_DIR, HostOptions, JudgingOptions, LoadingOptions, When};
 use crate::{console, units};
 use clap::{Args, ValueEnum};
 use hangdog_model::{Exit, OsText, exit_code};
@@ -59,12 +59,8 @@ pub struct Options {
     hook_timeout: Option<f64>,
     #[command(flatten)]
     judging: JudgingOptions,
-    /// Load nothing into the job's Python
-    #[arg(long, help_heading = "Judging")]
-    no_shim: bool,
-    /// Record the calls of MPI, with a library that is preloaded into the job [default: auto]
-    #[arg(long, value_name = "WHEN", help_heading = "Judging")]
-    mpi: Option<When>,
+    #[command(flatten)]
+    loading: LoadingOptions,
     #[command(flatten)]
     hosts: HostOptions,
     /// The folder that records are kept in
@@ -99,8 +95,8 @@ fn watch(options: Options, invocation: &Invocation) -> Result<Outcome> {
     let trial = TrialSettings {
         patience: options.patience,
         judging: options.judging.judging()?,
-        shim: !options.no_shim,
-        records_mpi: options.mpi.and_then(When::decided),
+        shim: !options.loading.no_shim,
+        records_mpi: options.loading.mpi.and_then(When::decided),
         reset: options.reset,
         on_hang: options.on_hang,
         hook_timeout: options.hook_timeout,
@@ -113,7 +109,7 @@ fn watch(options: Options, invocation: &Invocation) -> Result<Outcome> {
 
 pub fn run(options: Options, invocation: &Invocation) -> Result<u8> {
     check_program(&options.command[0])?;
-    if options.no_shim && matches!(options.then, Action::FailTest) {
+    if options.loading.no_shim && matches!(options.then, Action::FailTest) {
         return Err(Error::usage("--then fail-test acts through the shim, which --no-shim turns off")
             .hint("drop one of the two"));
     }

@@ -100,12 +100,8 @@ pub struct TrialOptions {
     pub progress: Option<Regex>,
     #[command(flatten)]
     pub judging: JudgingOptions,
-    /// Load nothing into the job's Python: no pytest plugin, flight recorder or exceptions
-    #[arg(long, help_heading = "Judging")]
-    pub no_shim: bool,
-    /// Record the calls of MPI, with a library that is preloaded into the job [default: auto]
-    #[arg(long, value_name = "WHEN", help_heading = "Judging")]
-    pub mpi: Option<When>,
+    #[command(flatten)]
+    pub loading: LoadingOptions,
     /// Give the job a terminal for its output, so that it does not buffer it
     #[arg(long, help_heading = "Job")]
     pub pty: bool,
@@ -133,6 +129,17 @@ pub struct TrialOptions {
     pub each_host: bool,
 }
 
+// What hangdog loads into the job.
+#[derive(Args, Clone, Debug, Default)]
+pub struct LoadingOptions {
+    /// Load nothing into the job's Python: no pytest plugin, flight recorder or exceptions
+    #[arg(long, help_heading = "Judging")]
+    pub no_shim: bool,
+    /// Record the calls of MPI, with a library that is preloaded into the job [default: auto]
+    #[arg(long, value_name = "WHEN", help_heading = "Judging")]
+    pub mpi: Option<When>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum When {
     /// If the command, or a script or a program that it names, speaks of MPI
@@ -154,8 +161,8 @@ impl TrialOptions {
             timeout: self.timeout,
             progress: self.progress.map(|pattern| pattern.to_string()),
             judging: self.judging.judging()?,
-            shim: !self.no_shim,
-            records_mpi: self.mpi.and_then(When::decided),
+            shim: !self.loading.no_shim,
+            records_mpi: self.loading.mpi.and_then(When::decided),
             pty: self.pty,
             setup: self.setup,
             reset: self.reset,

@@ -48,21 +48,19 @@ pub fn start(shared: Arc<Shared>, channel: &Path, spec: &Spec, events: Sender<Ev
         (channel.to_owned(), spec.judging.code.clone(), crate::mpi::library_for(spec).is_some());
     let follow = move || {
         let (pulses, mpi) = (Pulses::open(&channel, Ownership::new(&code)).ok(), has_mpi.then(HashMap::new));
-        let (collectives, slowdowns, straggler, named, is_looking_closely, rests_until, next_census, pauses) =
-            Default::default();
         let mut pacer = Pacer {
             shared,
             events,
             pulses,
             mpi,
-            collectives,
-            slowdowns,
-            straggler,
-            named,
-            is_looking_closely,
-            rests_until,
-            next_census,
-            pauses,
+            collectives: 0,
+            slowdowns: Default::default(),
+            straggler: Straggler::default(),
+            named: None,
+            is_looking_closely: false,
+            rests_until: 0.0,
+            next_census: 0.0,
+            pauses: 0,
         };
         while !pacer.shared.state().is_over {
             let usual = if pacer.is_looking_closely { CLOSE_SECONDS } else { USUAL_SECONDS };

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct SearchOptions {
-    /// The signatures to hunt, such as `hang` or `crash:SIGSEGV` [default: that of the first failure]
+    /// The signatures to hunt, such as `hang` or `crash:SIGSEGV` [default: the first failure's, or in a hunt the commonest]
     #[arg(long = "match", value_name = "REGEX", value_parser = units::pattern, help_heading = "Search")]
     hunted: Option<Regex>,
     /// Stop after N trials, with the best suspects so far

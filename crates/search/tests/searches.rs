@@ -225,7 +225,7 @@ fn a_fix_that_was_undone_is_not_the_fix() {
 
 #[test]
 fn no_search_takes_one_of_two_causes_for_the_only_one() {
-    assert_mostly_right(4, 1500.0, |seed| NOISY.isolate_two_causes(true, seed));
+    assert_mostly_right(8, 600.0, |seed| NOISY.isolate_two_causes(true, seed));
     assert_mostly_right(10, 500.0, |seed| NOISY.shrink_two_causes(64, seed));
     assert_mostly_right(150, 2500.0, |seed| {
         Lab { rates: [0.03, 0.06], max_trials: 10_000, ..LAB }.verify_two_causes(seed)

@@ -28,7 +28,7 @@ impl Condition {
 }
 
 /// All of its conditions hold. They are in the order of the factors.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cause(pub Vec<Condition>);
 
 impl Cause {

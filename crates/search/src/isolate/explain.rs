@@ -62,6 +62,7 @@ impl Isolate {
             outside.iter().partition(|&&factor| is_only_cause && self.has_failed_otherwise(factor, &failing, cause));
         let mut workarounds = self.workarounds(cause, &outside);
         workarounds.retain(|way| self.is_cured_by(way.factor, &failing, cause));
+        workarounds.retain(|way| !self.may_still_fail(&with_level(&failing, way.factor, way.level)));
         Explanation { irrelevant, undetermined, workarounds, failing }
     }
 

@@ -1,11 +1,13 @@
 //! Which factor levels, together, trigger the failure? A probe is a configuration.
 //!
 //! Causes are too many to list, so a pool holds the small ones that fit each unexplained failure
-//! and grows around whichever lead. No size of cause is out of reach.
+//! and grows around whichever lead. No size of cause is out of reach. Where the leader leaves several failures
+//! unexplained, the pool also holds pairs of causes, since one cause that is bent to cover two names the wrong factors.
 
 mod cause;
 mod explain;
 mod second_cause;
+mod theory;
 mod usable;
 
 pub use cause::{Cause, Condition, Config, MOST_FACTORS, MOST_LEVELS};
@@ -18,15 +20,17 @@ use crate::gate::Expected;
 use crate::outcome::{Obstacle, Outcome, PATIENCE_AT_AN_END, Tally};
 use fastrand::Rng;
 use std::collections::HashSet;
+use theory::Theory;
 use usable::Usable;
 
-const NO_CHANGE_PRIOR: f64 = 0.1;
 const MOST_CANDIDATES: usize = 1200;
 const CANDIDATES_CONSULTED: usize = 200;
 const LEADERS_EXPANDED: usize = 4;
+/// Fewer failures that the leader does not explain are taken for background.
+const STRAYS_FOR_A_SECOND_CAUSE: u32 = 3;
 
 struct Candidate {
-    cause: Cause,
+    theory: Theory,
     ln_prior: f64,
     hot: Counts,
     fit: Fit,
@@ -45,9 +49,9 @@ pub struct Isolate {
     observations: Vec<Observation>,
     all: Counts,
     usable: Usable,
-    /// The likeliest first. The cause without conditions stands for "no factor matters".
+    /// The likeliest first.
     pool: Vec<Candidate>,
-    pooled: HashSet<Cause>,
+    pooled: HashSet<Theory>,
 }
 
 impl Isolate {
@@ -66,28 +70,24 @@ impl Isolate {
             pool: Vec::new(),
             pooled: HashSet::new(),
         };
-        isolate.admit(Cause::default());
+        isolate.admit(Theory::default());
         isolate.reweigh();
         isolate
     }
 
-    fn admit(&mut self, cause: Cause) {
-        if self.failing.as_ref().is_some_and(|failing| !cause.holds_in(failing)) || self.pooled.contains(&cause) {
+    fn admit(&mut self, theory: Theory) {
+        if self.failing.as_ref().is_some_and(|failing| !theory.holds_in(failing)) || self.pooled.contains(&theory) {
             return;
         }
         let mut hot = Counts::default();
-        let held = self.observations.iter().filter(|seen| cause.holds_in(&seen.config));
+        let held = self.observations.iter().filter(|seen| theory.holds_in(&seen.config));
         held.filter_map(|seen| seen.outcome.as_hit()).for_each(|hit| hot.add(hit));
-        let ln_prior = if cause.0.is_empty() {
-            NO_CHANGE_PRIOR.ln()
-        } else {
-            cause.ln_prior(&self.level_counts, self.failing.is_some())
-        };
-        self.pooled.insert(cause.clone());
-        self.pool.push(Candidate { cause, ln_prior, hot, fit: Fit::default(), probability: 0.0 });
+        let ln_prior = theory.ln_prior(&self.level_counts, self.failing.as_ref());
+        self.pooled.insert(theory.clone());
+        self.pool.push(Candidate { theory, ln_prior, hot, fit: Fit::default(), probability: 0.0 });
     }
 
-    /// Admits the whole of a configuration that failed, and its small parts.
+    /// Admits the whole of a configuration that failed, and its small parts, alone and beside each cause of the leader.
     fn admit_parts_of(&mut self, config: &Config) {
         let varied = config.iter().enumerate().filter(|&(factor, _)| self.level_counts[factor] > 1);
         let whole: Vec<_> = varied.map(|(factor, &level)| Condition::at(factor, level)).collect();
@@ -98,7 +98,18 @@ impl Isolate {
                 parts.iter().filter(|part| part.0.len() < largest).map(|part| part.with(condition)).collect();
             parts.extend(grown);
         }
-        parts.into_iter().chain([Cause(whole)]).for_each(|cause| self.admit(cause));
+        let leader = &self.pool[0];
+        let has_strays = self.all.hits - leader.hot.hits >= STRAYS_FOR_A_SECOND_CAUSE;
+        let kept = if has_strays { leader.theory.causes().to_vec() } else { Vec::new() };
+        for part in parts.into_iter().chain([Cause(whole)]) {
+            kept.iter().for_each(|cause| self.admit(Theory::of([cause.clone(), part.clone()])));
+            self.admit(Theory::of([part]));
+        }
+    }
+
+    /// The cause that stands beside this one in the likeliest theory that has it.
+    fn partner_of(&self, cause: &Cause) -> Option<&Cause> {
+        self.pool.iter().find(|candidate| candidate.theory.causes().contains(cause))?.theory.beside(cause)
     }
 
     /// The levels of a factor that break the cause and that the job can run with.
@@ -132,10 +143,11 @@ impl Isolate {
         let mut fits = Fits::given(self.all);
         let flat = self.flat_fit(&mut fits);
         for candidate in &mut self.pool {
-            candidate.fit = if candidate.cause.0.is_empty() { flat } else { fits.of(candidate.hot) };
+            candidate.fit = if candidate.theory.is_no_change() { flat } else { fits.of(candidate.hot) };
         }
         let some_ruled_out = self.usable.rules_out_any();
-        let ln_weight = |candidate: &Candidate| match some_ruled_out && self.is_untestable(&candidate.cause) {
+        let is_untestable = |theory: &Theory| theory.causes().iter().any(|cause| self.is_untestable(cause));
+        let ln_weight = |candidate: &Candidate| match some_ruled_out && is_untestable(&candidate.theory) {
             true => f64::NEG_INFINITY,
             false => candidate.ln_prior + candidate.fit.ln_likelihood,
         };
@@ -144,7 +156,7 @@ impl Isolate {
         self.pool.iter_mut().zip(weights).for_each(|(candidate, weight)| candidate.probability = weight);
         self.pool.sort_by(|a, b| b.probability.total_cmp(&a.probability));
         for dropped in self.pool.split_off(self.pool.len().min(MOST_CANDIDATES)) {
-            self.pooled.remove(&dropped.cause);
+            self.pooled.remove(&dropped.theory);
         }
     }
 
@@ -193,18 +205,18 @@ impl Problem for Isolate {
         self.observations.push(Observation { config: config.clone(), outcome, seconds });
         if let Some(hit) = outcome.as_hit() {
             self.all.add(hit);
-            let held = self.pool.iter_mut().filter(|candidate| candidate.cause.holds_in(config));
+            let held = self.pool.iter_mut().filter(|candidate| candidate.theory.holds_in(config));
             held.for_each(|candidate| candidate.hot.add(hit));
             let leader = &self.pool[0];
-            let explained = leader.probability > 0.5 && !leader.cause.0.is_empty() && leader.cause.holds_in(config);
+            let explained = leader.probability > 0.5 && !leader.theory.is_no_change() && leader.theory.holds_in(config);
             if hit && !explained {
                 self.admit_parts_of(config);
             }
         }
         if self.all.hits > 0 {
             let leaders = self.pool.iter().take(LEADERS_EXPANDED);
-            let neighbours: Vec<_> = leaders.flat_map(|leader| leader.cause.neighbours(&self.level_counts)).collect();
-            neighbours.into_iter().chain([Cause::default()]).for_each(|cause| self.admit(cause));
+            let neighbours: Vec<_> = leaders.flat_map(|leader| leader.theory.neighbours(&self.level_counts)).collect();
+            neighbours.into_iter().chain([Theory::default()]).for_each(|theory| self.admit(theory));
             self.reweigh();
         }
     }
@@ -222,24 +234,35 @@ impl Problem for Isolate {
     }
 
     fn no_change_probability(&self) -> f64 {
-        self.pool.iter().find(|candidate| candidate.cause.0.is_empty()).map_or(0.0, |candidate| candidate.probability)
+        self.pool
+            .iter()
+            .find(|candidate| candidate.theory.is_no_change())
+            .map_or(0.0, |candidate| candidate.probability)
     }
 
+    /// A cause is as likely as all the theories that have it, and is expected to do as in the likeliest of them.
     fn suspects(&self, most: usize) -> Vec<Suspect<Cause>> {
-        let causes = self.pool.iter().filter(|candidate| !candidate.cause.0.is_empty() && candidate.probability > 0.0);
-        let suspects = causes.take(most).map(|Candidate { cause, fit, probability, .. }| Suspect {
-            claim: cause.clone(),
-            probability: *probability,
-            expected: Expected { subject: fit.hot.hit, control: fit.cold.hit },
-        });
-        suspects.collect()
+        let mut suspects: Vec<Suspect<Cause>> = Vec::new();
+        for candidate in self.pool.iter().take(CANDIDATES_CONSULTED).filter(|candidate| candidate.probability > 0.0) {
+            let Candidate { theory, fit, probability, .. } = candidate;
+            for cause in theory.causes().iter().filter(|it| self.failing.iter().all(|failing| it.holds_in(failing))) {
+                let expected = Expected { subject: fit.hot.hit, control: fit.cold.hit };
+                match suspects.iter_mut().find(|known| known.claim == *cause) {
+                    Some(known) => known.probability += probability,
+                    None => suspects.push(Suspect { claim: cause.clone(), probability: *probability, expected }),
+                }
+            }
+        }
+        suspects.sort_by(|a, b| b.probability.total_cmp(&a.probability));
+        suspects.truncate(most);
+        suspects
     }
 
     fn forecast(&self, config: &Config) -> Forecast {
         let consulted = &self.pool[..self.pool.len().min(CANDIDATES_CONSULTED)];
         let total: f64 = consulted.iter().map(|candidate| candidate.probability).sum();
-        consulted.iter().fold(Forecast::default(), |sum, Candidate { cause, fit, probability, .. }| {
-            sum.plus(probability / total, if cause.holds_in(config) { fit.hot } else { fit.cold })
+        consulted.iter().fold(Forecast::default(), |sum, Candidate { theory, fit, probability, .. }| {
+            sum.plus(probability / total, if theory.holds_in(config) { fit.hot } else { fit.cold })
         })
     }
 
@@ -248,7 +271,10 @@ impl Problem for Isolate {
         let worth = |config: &Config| {
             (cost.worth(self.forecast(config), stage.seconds_to(config)) + 1e-12) * self.usable.chance(config)
         };
-        let leaders = self.pool.iter().take(3).map(|leader| self.random_within(&leader.cause, rng));
+        let leaders = self.pool.iter().take(3).map(|leader| {
+            let cause = rng.choice(leader.theory.causes()).cloned().unwrap_or_default();
+            self.random_within(&cause, rng)
+        });
         let mut configs: Vec<Config> = leaders.chain(self.known_to_fail().cloned()).collect();
         let mut factors: Vec<usize> = (0..self.level_counts.len()).collect();
         for config in &mut configs {
@@ -266,9 +292,16 @@ impl Problem for Isolate {
         cause.0.len()
     }
 
-    /// The other factors vary at random, which also puts "they do not matter" to the test.
+    /// The other factors vary at random, which also puts "they do not matter" to the test. A second cause is kept
+    /// away, or the controls would fail too.
     fn arm(&self, cause: &Cause, arm: usize, rng: &mut Rng) -> Config {
-        let subject = self.random_within(cause, rng);
+        let mut subject = self.random_within(cause, rng);
+        for _ in 0..30 {
+            if !self.partner_of(cause).is_some_and(|partner| partner.holds_in(&subject)) {
+                break;
+            }
+            subject = self.random_within(cause, rng);
+        }
         let Some(&condition) = arm.checked_sub(1).map(|at| &cause.0[at]) else { return subject };
         let rest = cause.without(condition.factor);
         let least_tried = |&level: &usize| {

@@ -55,6 +55,13 @@ impl Isolate {
         self.fails_as_often(self.without_only(factor, failing, cause), cause) == Some(false)
     }
 
+    /// Whether some cause may well hold in a configuration.
+    pub(super) fn may_still_fail(&self, config: &Config) -> bool {
+        const MOST_RISK: f64 = 0.2;
+        let holding = self.pool.iter().filter(|candidate| candidate.theory.holds_in(config));
+        holding.map(|candidate| candidate.probability).sum::<f64>() > MOST_RISK
+    }
+
     pub(super) fn untried_cure(&self, cause: &Cause) -> Option<Config> {
         let failing = self.failing_within(cause);
         cause.0.iter().find_map(|&condition| {

@@ -197,6 +197,9 @@ impl Classifier<'_> {
             }
             Trace::StaysInCall => self.waiting(Rule::StaysInCall),
             Trace::SeenInCall if self.would_show_a_return() => self.waiting(Rule::SeenInCall),
+            Trace::Repeats | Trace::RepeatsOnShared if self.may_print_what_is_awaited() => {
+                self.advancing(Rule::MaySpeak)
+            }
             Trace::Repeats | Trace::RepeatsOnShared => self.waiting(Rule::Repeats),
             Trace::Advances => self.advancing(Rule::Advances),
             Trace::SeenInCall | Trace::Unreadable => self.advancing(Rule::Unfollowed),
@@ -260,7 +263,11 @@ impl Classifier<'_> {
     }
 
     fn may_print_what_is_awaited(&self) -> bool {
-        self.thread.python.as_ref().is_some_and(|python| python.prints) && self.cast.is_listened_to(self.process)
+        let Classifier { cast, process, thread, .. } = *self;
+        let prints_in_python = thread.python.as_ref().is_some_and(|python| python.prints);
+        // A native stream keeps what is printed until it is full, so nothing shows which descriptor is behind it.
+        prints_in_python && cast.is_listened_to(process, |wait| wait.is_on_output)
+            || thread.prints && cast.is_listened_to(process, |wait| wait.is_on_output || wait.on == WaitKind::Read)
     }
 
     fn as_python_poll(&self) -> Ruling {

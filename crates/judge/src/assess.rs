@@ -221,7 +221,8 @@ impl<'a> ClassifiedScene<'a> {
         // A signal's handler does not end a library's call, but another thread may.
         let can_be_freed =
             !threads::stays_in_call(thread) || process.threads.iter().any(|it| threads::awaits_timer(process, it));
-        if heeds_alarm && threads::may_get_alarm(process, thread) && can_be_freed {
+        let may_be_continued = activity == Activity::Stopped && self.cast.may_be_continued(process);
+        if heeds_alarm && threads::may_get_alarm(process, thread) && can_be_freed || may_be_continued {
             return SHORT_TIMEOUT_SECONDS;
         }
         if let Some(seconds) = threads::lap_of_tasks(thread) {

@@ -130,6 +130,12 @@ impl<'a> Cast<'a> {
         std::iter::successors(Some(process), |below| self.by_pid.get(&below.parent).copied()).take(self.by_pid.len())
     }
 
+    /// Whether a stopped process descends from one in which a signal's handler is due, and may continue it.
+    pub fn may_be_continued(&self, stopped: &'a Process) -> bool {
+        let runs_users_code = |it: &Process| it.threads.first().is_some_and(|main| user_frame(&main.stack).is_some());
+        self.ancestry(stopped).skip(1).any(|it| it.has_timer && it.position.test.is_none() && runs_users_code(it))
+    }
+
     pub fn is_launcher(&self, process: &Process) -> bool {
         process.relays || self.launchers.contains(&process.pid)
     }
@@ -160,10 +166,10 @@ impl<'a> Cast<'a> {
     }
 
     /// Whether some thread waits for what a process writes, and may go on once it has read a certain line or amount.
-    pub fn is_listened_to(&self, writer: &Process) -> bool {
+    pub fn is_listened_to(&self, writer: &Process, may_get_it: impl Fn(&Wait) -> bool) -> bool {
         self.scene.threads().any(|(process, thread)| {
             let reads =
-                |wait: &Wait| wait.is_on_output && wait.on != WaitKind::Write && wait.peers.contains(&writer.pid);
+                |wait: &Wait| may_get_it(wait) && wait.on != WaitKind::Write && wait.peers.contains(&writer.pid);
             thread.wait.as_ref().is_some_and(reads)
                 && !self.is_launcher(process)
                 && !self.is_library_helper(process, thread)

@@ -200,6 +200,9 @@ pub struct Thread {
     pub python: Option<PythonFacts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    /// The native loop that it was stepped through prints, to whichever stream.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prints: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mpi: Option<Box<crate::MpiCall>>,
     /// The suspended tasks of the event loop that it is idle in, or its process's goroutines.

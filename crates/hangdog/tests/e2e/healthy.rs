@@ -27,12 +27,13 @@ healthy!(c, "./healthy":
     sleeps_in_a_row paces_itself paces_its_reading ticks_on_a_timer waits_in_epoll pauses_for_an_alarm
     counts_until_an_alarm spins_for_a_sleeper waits_for_a_sleeper plays_ping_pong spins_in_lockstep
     is_stopped_and_continued takes_ticks_from_a_child is_starved works_beside_a_deadlock counts_in_long_laps
-    cools_at_a_pace fills_a_pipe steps_through_a_table waits_for_the_next_slot polls_a_timer);
+    cools_at_a_pace fills_a_pipe steps_through_a_table waits_for_the_next_slot polls_a_timer
+    fills_the_buffer_of_a_stream);
 
 healthy!(python, "python3 JOBS/healthy.py":
     computes_on_one_line computes_in_one_call paces_itself says_that_it_waits polls_a_device waits_out_a_timeout
     waits_for_a_timer polls_seldom waits_for_a_pool waits_for_a_process_pool waits_for_a_slow_producer
-    polls_for_its_own_checkpoint
+    polls_for_its_own_checkpoint continues_its_child_at_an_alarm
     polls_a_growing_list polls_in_lockstep runs_an_event_loop waits_for_a_child);
 
 #[test]

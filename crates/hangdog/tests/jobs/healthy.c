@@ -205,6 +205,22 @@ FN void steps_through_a_table(void) {
     for (void (*volatile *step)(void) = steps;; step++) (*step)();
 }
 
+FN static void *print_readings(void *stream) {
+    for (;;) { fputs("a reading of the sensor, 32 long", stream); usleep(SECONDS * 1000000 / 128); }
+    return NULL;
+}
+
+FN static void fills_the_buffer_of_a_stream(void) {
+    int ends[2];
+    static char buffer[4096];
+    if (pipe(ends)) exit(1);
+    FILE *stream = fdopen(ends[1], "w");
+    setvbuf(stream, buffer, _IOFBF, sizeof buffer);
+    fputs("readings", stream);
+    start(print_readings, (long)stream);
+    _exit(read(ends[0], ends, 1) != 1);
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     SCENARIO(waits_for_the_next_slot) SCENARIO(polls_a_timer)
@@ -216,5 +232,6 @@ int main(int argc, char **argv) {
     SCENARIO(takes_ticks_from_a_child) SCENARIO(is_starved) SCENARIO(works_beside_a_deadlock)
     SCENARIO(counts_in_long_laps)
     SCENARIO(cools_at_a_pace) SCENARIO(fills_a_pipe) SCENARIO(steps_through_a_table)
+    SCENARIO(fills_the_buffer_of_a_stream)
     return 2;
 }

@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import queue
+import signal
 import socket
 import subprocess
 import sys
@@ -143,6 +144,14 @@ def runs_an_event_loop():
 
 def waits_for_a_child():
     subprocess.run(["sleep", str(SECONDS)], check=True, timeout=600)
+
+
+def continues_its_child_at_an_alarm():
+    child = subprocess.Popen(["sleep", "0.5"])
+    signal.signal(signal.SIGALRM, lambda *_: child.send_signal(signal.SIGCONT))
+    child.send_signal(signal.SIGSTOP)
+    signal.alarm(SECONDS)
+    child.wait()
 
 
 def downloads_slowly():

@@ -234,7 +234,10 @@ fn stopped(case: &ClassifiedScene, counts: impl Fn(&Process) -> bool) -> Option<
         .with(|activity| activity == Activity::Stopped)
         .filter(|(process, thread)| thread.tid == process.pid && counts(process));
     let stopped: Vec<Pid> = stopped.map(|(_, thread)| thread.tid).collect();
-    (!stopped.is_empty()).then(|| Blame::on_threads(stopped.clone(), case.clauses(&stopped)).proven(Kind::Stopped))
+    let may_go_on = stopped.iter().all(|tid| case.cast.may_be_continued(case.threads[tid].0));
+    let certainty = if may_go_on { Certainty::Suspected } else { Certainty::Proven };
+    let blame = || Blame::on_threads(stopped.clone(), case.clauses(&stopped)).proven(Kind::Stopped);
+    (!stopped.is_empty()).then(|| Blame { certainty, ..blame() })
 }
 
 /// Ranks that wait for a device which has reported a fault.

@@ -131,6 +131,17 @@ impl Tracer {
         self.stop_signals.clear();
     }
 
+    /// Whether the native loop that a thread was stepped through prints.
+    #[cfg(target_arch = "x86_64")]
+    pub fn has_seen_printing(&self, tid: Pid) -> bool {
+        self.first_bursts.get(&tid).is_some_and(|burst| burst.prints)
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn has_seen_printing(&self, _: Pid) -> bool {
+        false
+    }
+
     pub fn habits(&self, tid: Pid) -> Option<&Habits> {
         self.habits.get(&tid)
     }

@@ -17,7 +17,7 @@ use crate::ranks::{Environment, Rank};
 use crate::sampler::Sampler;
 use crate::sources::Sources;
 use crate::traffic::Traffic;
-use crate::waits::{Descriptors, Syscall, Waiter};
+use crate::waits::{Descriptors, Syscall, Waiter, with_credible_length};
 use crate::window::{self, Seen};
 use crate::{namespaces, shell};
 use hangdog_model::{Fork, LoopShape, Past, Pid, Process, Scene, Spending, Thread, ThreadState, words};
@@ -270,7 +270,7 @@ impl SceneReader {
                 process_of: family.0,
                 children: family.1,
             };
-            thread.wait = Some(waiter.decode(seen.call));
+            thread.wait = Some(with_credible_length(waiter.decode(seen.call), thread.sleeps));
         }
         self.add_python_facts(pid, &mut thread, descriptors);
         thread
@@ -396,6 +396,7 @@ impl SceneReader {
             self.tracer.follow(&targets, Readers { spaces, binaries, interpreters, sources }, effort, keep_going);
         for thread in scene.processes.iter_mut().flat_map(|process| &mut process.threads) {
             thread.trace = traces.get(&thread.tid).copied();
+            thread.prints = self.tracer.has_seen_printing(thread.tid);
             if let Some((facts, habits)) = thread.python.as_mut().zip(self.tracer.habits(thread.tid)) {
                 habits.add_to(facts);
             }

@@ -124,6 +124,15 @@ fn wait(on: WaitKind, timeout_seconds: Option<f64>) -> Wait {
     Wait { on, timeout_seconds: timeout_seconds.filter(|&seconds| seconds < FOR_EVER_SECONDS), ..Wait::default() }
 }
 
+/// A sleep's length is read from the thread's stack, which holds something else by then if the sleep was brief.
+/// `sleeps` is how often the thread has gone to sleep in the last moment.
+pub fn with_credible_length(mut wait: Wait, sleeps: u64) -> Wait {
+    if wait.on == WaitKind::Sleep && sleeps > 2 && wait.timeout_seconds.is_none_or(|it| it > SHORT_TIMEOUT_SECONDS) {
+        wait.timeout_seconds = Some(1.0 / sleeps as f64);
+    }
+    wait
+}
+
 impl Waiter<'_> {
     pub fn decode(&self, call: Option<Syscall>) -> Wait {
         let Some(call) = call else { return self.guess_from_wchan() };
@@ -317,6 +326,13 @@ impl Waiter<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_that_keeps_waking_is_in_no_long_sleep() {
+        let length = |read, sleeps| with_credible_length(wait(WaitKind::Sleep, read), sleeps).timeout_seconds;
+        assert_eq!([length(Some(140_429.8), 500), length(None, 500)], [Some(0.002); 2]);
+        assert_eq!([length(Some(3600.0), 1), length(Some(5.0), 500)], [Some(3600.0), Some(5.0)]);
+    }
 
     #[test]
     fn each_form_of_the_syscall_file_is_read() {

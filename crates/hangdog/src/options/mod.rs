@@ -88,8 +88,9 @@ impl JudgingOptions {
 pub struct TrialOptions {
     /// How long the job may show no progress before a hang is called [default: 30s if proven, 5m if suspected]
     ///
-    /// A wait for a device or a peer that cannot be seen is given up to 4h. Once trials have passed, each of these limits
-    /// shrinks to three times the job's longest pause. A job that is seen at work is never called hung.
+    /// A wait for a device or a peer that cannot be seen is given up to 4h. Once trials have passed, the first limit shrinks
+    /// to three times the job's longest pause, and the others do once a hang has outlasted them.
+    /// A job that is seen at work is never called hung.
     #[arg(long, value_name = "DUR", value_parser = units::duration, help_heading = "Judging")]
     pub patience: Option<f64>,
     /// End a trial that is still working after this long, as `slow` [default: never]

@@ -25,8 +25,10 @@ const PLAIN_ONE_IN: u64 = 16;
 /// Single moves have had their turn after this many trials, and pairs get a share.
 const PAIRS_AFTER: u64 = 80;
 const SHARE_OF_SPOTS: f64 = 0.5;
-/// Of those, in a job that runs Python.
-const SHARE_IN_LIBRARIES: f64 = 0.5;
+/// A job that runs Python has the lines of its libraries to stall at, as well as its own.
+const SHARE_OF_LINES: f64 = 0.68;
+/// Of those.
+const SHARE_IN_LIBRARIES: f64 = 0.35;
 /// Once something fails, the share of the trials that go to naming its two sides.
 const SHARE_FOR_SIDES: f64 = 0.7;
 /// Each of the two orders is forced this often.
@@ -83,6 +85,13 @@ impl Learner {
         self.menu.uses_mpi |= run.records_mpi;
         if let Some(finding) = trial.finding.as_ref().filter(|_| run.artefact.is_none()) {
             self.suspects.add(&finding.signature, &recipe, run, &self.menu);
+        }
+        if let [step] = &recipe.0[..]
+            && step.at.is_some()
+            && !step.victim.is_group()
+            && run.stall_count == 0
+        {
+            self.suspects.widen(step);
         }
         let longest = Some(recipe.longest_stall()).filter(|longest| *longest >= LONG_STALL);
         if let Some(longest) = longest.filter(|_| run.artefact == Some(Artefact::OwnTimeout)) {
@@ -208,7 +217,7 @@ impl Learner {
         let share_of_orders = self.menu.share_of_orders() / if self.has_lines { 3.0 } else { 1.0 };
         let drawn = if rng.f64() < hope * share_of_orders {
             self.menu.orders()
-        } else if rng.f64() < hope * SHARE_OF_SPOTS {
+        } else if rng.f64() < hope * if self.has_lines { SHARE_OF_LINES } else { SHARE_OF_SPOTS } {
             self.menu.spots(if self.has_lines && rng.f64() < SHARE_IN_LIBRARIES { Kind::Deep } else { Kind::Spot })
         } else {
             Vec::new()

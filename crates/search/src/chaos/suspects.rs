@@ -36,6 +36,19 @@ impl Suspects {
         self.failures.drain(..self.failures.len().saturating_sub(MOST_FAILURES));
     }
 
+    /// For a victim that was never stalled at its place. Only the other stalls had brought it there, or it is past
+    /// the place before it is traced. So whoever comes there is held instead, which acts from a thread's birth.
+    pub fn widen(&mut self, unreached: &Move) {
+        let group = if matches!(unreached.victim, Victim::Thread(_)) { Victim::Threads } else { Victim::Each };
+        let steps = self.failures.iter_mut().flat_map(|(_, moves)| moves);
+        for step in steps.filter(|step| step.at == unreached.at && step.victim == unreached.victim) {
+            step.victim = group.clone();
+            if step.kind == Kind::Spot {
+                (step.kind, step.every) = (Kind::Hold, None);
+            }
+        }
+    }
+
     /// Each failure has one vote to share, and the later stalls get more of it. A failure may also have needed several
     /// victims at once, which the second list is for.
     pub fn recipes(&self, is_wanted: impl Fn(&Signature) -> bool, rng: &mut Rng) -> [Vec<(Recipe, f64)>; 2] {
@@ -56,5 +69,23 @@ impl Suspects {
         }
         // What many failures have in common is worth more than its share.
         [singles.into_iter().map(|(recipe, votes): (Recipe, f64)| (recipe, votes.powi(2))).collect(), several]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_that_its_victim_never_reached_is_tried_for_everyone() {
+        let step = |text: &str| text.parse::<Recipe>().unwrap().0.remove(0);
+        let [reached, unreached] =
+            ["spot:rank0,at=job.py:3,for=1s,every=30ms", "spot:rank1,at=job.py:7,for=1s,every=30ms"].map(step);
+        let mut suspects = Suspects::default();
+        suspects.failures.push_back((Signature::default(), vec![reached.clone(), unreached.clone()]));
+        suspects.widen(&unreached);
+        let [singles, _] = suspects.recipes(|_| true, &mut Rng::with_seed(0));
+        let offered = BTreeSet::from_iter(singles.into_iter().flat_map(|(recipe, _)| recipe.0));
+        assert_eq!(offered, BTreeSet::from([reached, step("hold:each,at=job.py:7,for=1s")]));
     }
 }

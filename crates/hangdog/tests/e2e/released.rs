@@ -1,7 +1,7 @@
 //! The records and files of each released version, which every later one must read whole. `tests/records/make` adds them.
 
 use crate::support::{FORMATS, Finished, Scratch};
-use hangdog_model::{Event, Scene, Timeline};
+use hangdog_model::{Event, Scene, Status, Timeline};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -66,6 +66,7 @@ fn no_stored_field_is_dropped_on_reading() {
     }
     check::<Event>("*/events.jsonl");
     check::<Scene>("*/trials/*/scene.json");
+    check::<Status>("*/status.json");
     check::<Timeline>("*/trials/*/timeline.json");
 }
 
@@ -74,6 +75,7 @@ fn each_record_gives_its_answer_in_every_format() {
     // What its reports and its trace say.
     let answers = [
         ("hang", "rank 1 is stopped", "hang:stopped"),
+        ("watch", "exchange", "hang:stall"),
         ("chaos", "late:rank1,for=100ms", "fail:exit-1"),
         ("stress", "dispatch-combine", "dispatch-combine"),
         ("wrong", "all-gather output of epoch", "wrong:"),

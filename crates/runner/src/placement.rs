@@ -13,6 +13,8 @@ const SRUN: [&str; 6] = ["srun", "--nodes=1", "--ntasks=1", "--job-name=hangdog"
 const POLL_SECONDS: f64 = 0.05;
 /// Slots ask one after another, so that each knows where the others are, until one is kept waiting for this long.
 const LONGEST_TURN: Duration = Duration::from_secs(5);
+/// How long a slot waits for a node of its own. A busy controller takes more than a second even to grant a free one.
+const SECONDS_FOR_ANOTHER_NODE: u32 = 4;
 const MOST_REFUSALS: u32 = 5;
 const BETWEEN_REFUSALS: Duration = Duration::from_secs(5);
 const JOINING: Duration = Duration::from_secs(60);
@@ -85,7 +87,7 @@ impl Placement {
         let excluded = Vec::from_iter(self.excluded.iter().chain(&nodes.set_aside).chain(taken).cloned()).join(",");
         let mut line = [&SRUN.map(str::to_owned)[..], &self.arguments].concat();
         line.extend((!excluded.is_empty()).then(|| format!("--exclude={excluded}")));
-        line.extend(spreads.then(|| "--immediate=1".to_owned()));
+        line.extend(spreads.then(|| format!("--immediate={SECONDS_FOR_ANOTHER_NODE}")));
         Keeper::start_away(&line, "", &self.program)
             .map_err(|error| Error::usage(error.to_string()).hint("--on slurm needs Slurm's commands on PATH"))
     }

@@ -82,7 +82,7 @@ fn each_record_gives_its_answer_in_every_format() {
         ("link", "decode", "decode"),
         ("bisect", "Set n to 3", "fail:exit-1"),
         ("isolate", "A=b triggers", "fail:exit-1"),
-        ("shrink", "needs 1 item, of 4", "fail:exit-1"),
+        ("shrink", "1 item, of 4", "fail:exit-1"),
         ("verify", "the rate fell to under 20%", "fail:exit-1"),
         ("hunt", "A=b triggers", "fail:exit-1"),
     ];

@@ -40,6 +40,10 @@ impl Cause {
         self.0.iter().copied().find(|condition| condition.factor == factor)
     }
 
+    pub(super) fn implies(&self, other: &Cause) -> bool {
+        other.0.iter().all(|wide| self.on(wide.factor).is_some_and(|own| own.levels & !wide.levels == 0))
+    }
+
     pub(super) fn without(&self, factor: usize) -> Cause {
         Cause(self.0.iter().copied().filter(|condition| condition.factor != factor).collect())
     }

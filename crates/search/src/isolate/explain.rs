@@ -7,7 +7,7 @@ use crate::timing::{lower_quartile, slowdown};
 use fastrand::Rng;
 
 /// A level is offered as a way out only after enough trials that the cause would have failed this often.
-const FEWEST_FAILURES_AVOIDED: f64 = 2.0;
+const FEWEST_FAILURES_AVOIDED: f64 = 4.0;
 /// Of a factor with more levels, the ways out are not all tried.
 const MOST_WAYS_OUT_TRIED: usize = 4;
 

@@ -76,7 +76,8 @@ impl Isolate {
     }
 
     fn admit(&mut self, theory: Theory) {
-        if self.failing.as_ref().is_some_and(|failing| !theory.holds_in(failing)) || self.pooled.contains(&theory) {
+        let spares_failing = self.failing.as_ref().is_some_and(|failing| !theory.holds_in(failing));
+        if spares_failing || theory.is_one_cause_in_disguise() || self.pooled.contains(&theory) {
             return;
         }
         let mut hot = Counts::default();

@@ -30,6 +30,14 @@ impl Theory {
         self.is_no_change() || self.0.iter().any(|cause| cause.holds_in(config))
     }
 
+    /// Whether one cause could say the same as these two. Such a pair would lend its odds to a part of that cause.
+    pub fn is_one_cause_in_disguise(&self) -> bool {
+        let [one, other] = &self.0[..] else { return false };
+        let differing = one.0.iter().filter(|condition| other.on(condition.factor) != Some(**condition));
+        let has_same_factors = one.0.iter().map(|it| it.factor).eq(other.0.iter().map(|it| it.factor));
+        one.implies(other) || other.implies(one) || has_same_factors && differing.count() == 1
+    }
+
     pub fn beside(&self, cause: &Cause) -> Option<&Cause> {
         self.0.iter().find(|other| *other != cause)
     }

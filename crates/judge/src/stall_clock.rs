@@ -22,6 +22,8 @@ pub struct Hints {
 
 struct Suspicion {
     first_look: f64,
+    /// When the latest examination that found this stall began.
+    latest_look: f64,
     onset: f64,
     deadline: f64,
 }
@@ -124,6 +126,13 @@ impl StallClock {
         self.next_look.map_or(self.last_progress + limits.look, |due| due.min(latest))
     }
 
+    /// When a stall must be examined again, if a process has come or gone since it was seen. What was seen then, such as a
+    /// launcher that has yet to start its ranks, may have earned a wait that the job as it is now does not.
+    pub fn due_after_change(&self, hints: Hints, limits: &Limits) -> Option<f64> {
+        let seen_at = self.suspicion.as_ref()?.latest_look;
+        (hints.last_process_change > seen_at).then_some(self.last_look + limits.look)
+    }
+
     /// An examination that cost `cpu_seconds` found the job at work.
     pub fn acquit(&mut self, now: f64, cpu_seconds: f64, limits: &Limits) {
         self.progress(now);
@@ -166,7 +175,9 @@ impl StallClock {
             Some(began).filter(|_| is_undated),
         ];
         let onset = signs.into_iter().flatten().fold(0.0, f64::max);
-        let suspicion = self.suspicion.get_or_insert(Suspicion { first_look: began, onset, deadline: 0.0 });
+        let suspicion =
+            self.suspicion.get_or_insert(Suspicion { first_look: began, latest_look: began, onset, deadline: 0.0 });
+        suspicion.latest_look = began;
         let (patience, grace) = match certainty {
             // The job had shown no progress for a while before the first look, which a proof need not wait out again.
             Certainty::Proven if is_undated => {
@@ -199,6 +210,16 @@ mod tests {
     use super::*;
 
     const LIMITS: Limits = Limits { look: 30.0, examine: 30.0, suspected: 300.0, unseen: 14400.0 };
+
+    #[test]
+    fn a_long_grace_is_not_slept_through_once_the_processes_have_changed() {
+        let (mut watch, limits) =
+            (StallClock::default(), Limits { look: 1.0, examine: 1.0, suspected: 1.0, unseen: 1.0 });
+        let stall = Stall { quiet_seconds: 1.0, grace_seconds: 60.0, ..Stall::default() };
+        watch.consider(&stall, Certainty::Suspected, (1.0, 2.0), Hints::default(), &limits);
+        let due = |at| watch.due_after_change(Hints { last_process_change: at, ..Hints::default() }, &limits);
+        assert_eq!((watch.due_at(&limits), due(0.5), due(1.5)), (61.0, None, Some(3.0)));
+    }
 
     /// When a hang is called, if a stall is found at every look. `stall_at` describes it at each time.
     fn called_at(certainty: Certainty, stall_at: impl Fn(f64) -> Stall) -> Option<f64> {

@@ -35,7 +35,8 @@ impl Watcher<'_> {
         // A hung job that is left running is looked at often, so that its recovery is soon told.
         let again =
             if self.told == Told::Hung { state.seen.watch.last_look() + WHILE_HUNG_SECONDS } else { f64::INFINITY };
-        state.seen.watch.due_at(limits).min(again).min(before_deadline.filter(is_ahead).unwrap_or(f64::INFINITY))
+        let sooner = [before_deadline.filter(is_ahead), state.seen.watch.due_after_change(state.hints, limits)];
+        sooner.into_iter().flatten().fold(state.seen.watch.due_at(limits).min(again), f64::min)
     }
 
     /// Keeps the last stall up to date between examinations, from the counters of a tick.

@@ -32,6 +32,9 @@ pub struct Aftermath<'a> {
     pub scene: &'a Scene,
     /// The process whose end was the job's.
     pub root: &'a Ending,
+    /// Of the copies that hangdog started, the one whose status became the job's. It is known to be the reason,
+    /// however long the others then took to end.
+    pub failed_copy: Option<hangdog_model::Pid>,
     pub failed_test: Option<&'a FailedTest>,
     pub last_output: &'a str,
     pub position: &'a Position,
@@ -190,7 +193,7 @@ impl<'a> Aftermath<'a> {
         let is_soon = parent.ended_seconds - child.ended_seconds < SOON_SECONDS;
         let has_own_error = parent.exception.is_some() || self.failed_test.is_some_and(|test| test.pid == parent.pid);
         match child.signal() {
-            _ if has_ranks || crashed_in_test(child) => true,
+            _ if has_ranks || crashed_in_test(child) || self.failed_copy == Some(child.pid) => true,
             Some(_) if mirrors(parent, child) => true,
             Some(_) => {
                 let is_close =

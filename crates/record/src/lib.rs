@@ -21,6 +21,8 @@ use std::path::{Path, PathBuf};
 
 pub const LOG_NAME: &str = "events.jsonl";
 pub const PAGE_NAME: &str = "report.html";
+pub const METRICS_NAME: &str = "metrics.prom";
+const STATUS_NAME: &str = "status.json";
 const DRAFT_PAGE_NAME: &str = "report.html.new";
 const DRAFT_LOG_NAME: &str = "events.jsonl.new";
 const LATEST: &str = "latest";

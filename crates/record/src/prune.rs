@@ -1,6 +1,6 @@
 //! Removes records: only those that have ended, and of each only what hangdog wrote.
 
-use crate::{LATEST, LOG_NAME, PAGE_NAME, Result, failed};
+use crate::{LATEST, LOG_NAME, METRICS_NAME, PAGE_NAME, Result, STATUS_NAME, failed};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -24,9 +24,10 @@ const OWN_NAMES: &[&str] = &[
     "plugin",
     "inspect",
     "hangdog-trees",
-    "status.json",
+    STATUS_NAME,
+    METRICS_NAME,
+    // Left by a `watch` that was killed while it replaced one of those two.
     "status.json.new",
-    "metrics.prom",
     "metrics.prom.new",
 ];
 const OWN_EVIDENCE: &[&str] = &[

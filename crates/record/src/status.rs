@@ -1,12 +1,11 @@
 //! The file in which `watch` keeps its job's status.
 
-use crate::{Result, failed};
+use crate::{Result, STATUS_NAME, failed};
 use hangdog_model::Status;
 use std::fs;
 use std::io::Read;
 use std::path::Path;
 
-const NAME: &str = "status.json";
 const LARGEST_BYTES: u64 = 64 << 20;
 
 /// Replaces a file at one stroke. On a full disk there is room only for writing over the old one.
@@ -17,12 +16,12 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 pub fn write_status(folder: &Path, status: &Status) -> Result<()> {
-    replace_file(&folder.join(NAME), &serde_json::to_vec(status).expect("a status is plain data"))
+    replace_file(&folder.join(STATUS_NAME), &serde_json::to_vec(status).expect("a status is plain data"))
 }
 
 /// There is none in the record of any other command.
 pub fn read_status(folder: &Path) -> Option<Status> {
     let mut bytes = Vec::new();
-    fs::File::open(folder.join(NAME)).ok()?.take(LARGEST_BYTES).read_to_end(&mut bytes).ok()?;
+    fs::File::open(folder.join(STATUS_NAME)).ok()?.take(LARGEST_BYTES).read_to_end(&mut bytes).ok()?;
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).ok()
 }

@@ -93,8 +93,15 @@ pub fn explain(aftermath: &Aftermath, failure: &Finding, alarms: &[Alarm], ignor
 pub fn explain_dead_peer(scene: &Scene, alarms: &[Alarm], ignore: &[Regex]) -> Option<Explanation> {
     let root = failure::without_fallout(scene.ended.iter().filter(|it| it.leads_rank && it.is_bad()).collect());
     let (last_output, position) = ("", &Position::default());
-    let aftermath =
-        Aftermath { scene, root: root.first()?, failed_test: None, last_output, position, unclaimed_oom_kill: false };
+    let aftermath = Aftermath {
+        scene,
+        root: root.first()?,
+        failed_copy: None,
+        failed_test: None,
+        last_output,
+        position,
+        unclaimed_oom_kill: false,
+    };
     explain(&aftermath, &Finding::default(), alarms, ignore).filter(|(finding, _)| finding.verdict == Verdict::Hang)
 }
 

@@ -12,7 +12,6 @@ use std::time::{Instant, SystemTime};
 
 /// Later ones are still told and counted, but the record grows no more.
 const MOST_RECORDED: u64 = 1000;
-const METRICS_NAME: &str = "metrics.prom";
 
 struct Teller<'a> {
     shared: &'a Shared,
@@ -75,7 +74,7 @@ impl Teller<'_> {
             self.hung_since.map_or(self.status.quiet_seconds, |since| since.elapsed().as_secs_f64());
         let metrics =
             hangdog_report::status::metrics(&self.status, &folder.file_name().unwrap_or_default().to_string_lossy());
-        let files = [folder.join(METRICS_NAME)].into_iter().chain(self.shared.watch.metrics.clone());
+        let files = [folder.join(hangdog_record::METRICS_NAME)].into_iter().chain(self.shared.watch.metrics.clone());
         let written = Vec::from_iter(files.map(|file| hangdog_record::replace_file(&file, metrics.as_bytes())));
         let written =
             written.into_iter().fold(hangdog_record::write_status(folder, &self.status), std::result::Result::and);

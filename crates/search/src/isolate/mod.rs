@@ -296,13 +296,10 @@ impl Problem for Isolate {
     /// The other factors vary at random, which also puts "they do not matter" to the test. A second cause is kept
     /// away, or the controls would fail too.
     fn arm(&self, cause: &Cause, arm: usize, rng: &mut Rng) -> Config {
-        let mut subject = self.random_within(cause, rng);
-        for _ in 0..30 {
-            if !self.partner_of(cause).is_some_and(|partner| partner.holds_in(&subject)) {
-                break;
-            }
-            subject = self.random_within(cause, rng);
-        }
+        let partner = self.partner_of(cause);
+        let is_apart = |config: &Config| !partner.is_some_and(|partner| partner.holds_in(config));
+        let apart = std::iter::repeat_with(|| self.random_within(cause, rng)).take(30).find(is_apart);
+        let subject = apart.unwrap_or_else(|| self.random_within(cause, rng));
         let Some(&condition) = arm.checked_sub(1).map(|at| &cause.0[at]) else { return subject };
         let rest = cause.without(condition.factor);
         let least_tried = |&level: &usize| {

@@ -190,6 +190,12 @@ fn over_ssh_only_the_jobs_own_processes_are_read_and_ended() {
             assert_eq!(summary["hosts"].as_array().unwrap().len(), 2);
         },
         &|| {
+            let first_lingers = "trap \"\" TERM; test $NODE_RANK = 0 && touch ready && exec sleep 600; \
+                until test -e ready; do sleep 0.1; done; exit 1";
+            let failed = cluster.finding(&format!("{RUN} --hosts n1,n2 --each-host -- sh -c '{first_lingers}'"), 1);
+            assert_eq!(failed["culprits"][0]["host"], "n2", "{failed:#}");
+        },
+        &|| {
             let scratch = Scratch::new();
             scratch.write("older", "echo hd-keeper of hangdog 0.0.1 {}; cat");
             let line = format!("{RUN} --hosts n2 --via 'ssh {{host}} sh {}' -- true", scratch.path("older").display());

@@ -91,6 +91,7 @@ impl Attempt<'_> {
         let aftermath = |last_output| Aftermath {
             scene: &scene,
             root,
+            failed_copy: self.roots.iter().find(|copy| copy.1 == Some(exit)).map(|copy| copy.0),
             failed_test: self.marks.failed_test.as_ref(),
             last_output,
             position: &position,

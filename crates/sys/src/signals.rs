@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 static PIPE: AtomicI32 = AtomicI32::new(-1);
@@ -89,15 +90,23 @@ pub fn catchable() -> Vec<i32> {
 /// The signals by which a terminal stops a job.
 pub const TERMINAL_STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
+/// Held by a thread while it attaches with ptrace, so that `take_terminal_stop` cannot take the stop that follows.
+pub static ATTACHING: Mutex<()> = Mutex::new(());
+
 /// The signal by which a terminal has stopped a child. Each stop is told once, so one that follows at once is new too.
+///
+/// The kernel also shows a parent the ptrace stops of a child that another of its threads traces. Those are only looked
+/// at: a tracer that never heard of one would leave the child stopped for good.
 pub fn take_terminal_stop(child: i32) -> Option<i32> {
-    // SAFETY: all zeroes is a valid `siginfo_t`, which `waitid` fills in. A stop for another thread's ptrace is not shown.
-    unsafe {
+    // SAFETY: all zeroes is a valid `siginfo_t`, which `waitid` fills in.
+    let stop_signal = |flags| unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        let flags = libc::WSTOPPED | libc::WNOHANG | libc::__WNOTHREAD;
-        libc::waitid(libc::P_PID, child as libc::id_t, &mut info, flags);
-        (info.si_code == libc::CLD_STOPPED).then(|| info.si_status()).filter(|signal| TERMINAL_STOPS.contains(signal))
-    }
+        libc::waitid(libc::P_PID, child as libc::id_t, &mut info, flags | libc::WSTOPPED | libc::WNOHANG);
+        (info.si_code == libc::CLD_STOPPED).then(|| info.si_status())
+    };
+    let _nobody_attaches = ATTACHING.try_lock().ok()?;
+    stop_signal(libc::WNOWAIT)?;
+    stop_signal(0).filter(|signal| TERMINAL_STOPS.contains(signal))
 }
 
 /// Ends this process as `signal` ended another, without a core file. Gives a shell's status for it, should that fail.

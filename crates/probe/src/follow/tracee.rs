@@ -3,7 +3,7 @@
 
 use crate::waits::stopped_call::StoppedCall;
 use hangdog_model::Pid;
-use hangdog_sys::proc;
+use hangdog_sys::{proc, signals};
 use std::io;
 use std::mem::{size_of, zeroed};
 
@@ -82,6 +82,7 @@ impl Tracee {
     fn seize_with(pid: Pid, tid: Pid, options: i32) -> io::Result<Tracee> {
         let mut tracee = Tracee::newborn(tid);
         tracee.pid = pid;
+        let _attaching = signals::ATTACHING.lock();
         tracee.request(Plain::Seize, 0, options as usize)?;
         tracee.interrupt();
         Ok(tracee)

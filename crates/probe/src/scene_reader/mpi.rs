@@ -7,8 +7,8 @@ use hangdog_runtimes::{Role, any_has, mpi_call};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-const UNRECORDED: &str = "MPI's calls were not recorded, so their peers, tags and communicators are unknown; that takes \
-    a job that hangdog has started, with MPI as a shared library, and `--mpi on` if its command does not speak of MPI";
+const UNRECORDED: &str = "MPI's calls were not recorded, so their peers, tags and communicators are unknown; to see \
+    them, start the job with `hangdog run --mpi on`, and with MPI as a shared library";
 
 /// Whether a thread is in a call of MPI. Recording begins only when MPI has started.
 fn is_past_the_start(thread: &Thread) -> bool {

@@ -111,7 +111,9 @@ fn search<Own: Args + Into<Settings>, Settings, Planned>(
 fn status(settings: &SearchSettings, session: &Session) -> String {
     let elapsed = words::duration(session.elapsed_seconds());
     let state = session.state();
-    let of_trials = settings.max_trials.map(|most| format!(" of {most}")).unwrap_or_default();
+    let done = state.tally.counts.total();
+    let trials =
+        settings.max_trials.map_or_else(|| words::counted(done, "trial"), |most| format!("{done} of {most} trials"));
     let waiting = state.waiting.values().next().map(|waiting| format!("; {waiting}")).unwrap_or_default();
-    format!("{}{of_trials} trials in {elapsed}; {}{waiting}", state.tally.counts.total(), state.progress)
+    format!("{trials} in {elapsed}; {}{waiting}", state.progress)
 }

@@ -34,6 +34,8 @@ pub enum Assessment {
 pub struct Stall {
     /// How long ago the last thread that matters woke.
     pub quiet_seconds: f64,
+    /// Which thread that was.
+    pub last_to_wake: Pid,
     /// The job may well go on by itself within this time: a loop's next look, or an alarm.
     pub grace_seconds: f64,
     /// It waits on a peer that is not among the processes seen.
@@ -189,7 +191,9 @@ impl<'a> ClassifiedScene<'a> {
             let activity = self.activity(thread.tid);
             let is_main = self.cast.is_on_main_path(process, thread);
             if matches!(activity, Activity::Blocked | Activity::Stopped) && (is_main || !self.overruled) {
-                stall.quiet_seconds = stall.quiet_seconds.min(thread.idle_seconds);
+                if thread.idle_seconds < stall.quiet_seconds {
+                    (stall.quiet_seconds, stall.last_to_wake) = (thread.idle_seconds, thread.tid);
+                }
                 stall.sleepers.push((process.pid, thread.tid));
             }
             if activity != Activity::Listening {

@@ -160,7 +160,15 @@ impl<'a> Aftermath<'a> {
                 && first.signal().is_some()
                 && ranks[1..].iter().all(|later| later.signal() == Some(libc::SIGKILL) && later.exit != first.exit)
         };
-        if let Some(&first) = ranks.first().filter(is_alone).filter(|_| parent.exception.is_none()) {
+        // hangdog dismisses no copy until one has failed, so a signal that ended that one came from elsewhere.
+        let was_struck_first = |copy: &&&Ending| {
+            Some(copy.pid) == self.failed_copy
+                && copy.signal().is_some()
+                && ranks.iter().all(|other| moment(copy) <= moment(other) && !has_fault(other))
+        };
+        if let Some(&copy) = ranks.iter().find(was_struck_first) {
+            return Some(copy);
+        } else if let Some(&first) = ranks.first().filter(is_alone).filter(|_| parent.exception.is_none()) {
             return Some(first);
         } else if let Some(&first) = without_fallout(ranks).first().filter(|first| !self.is_dismissal(parent, first)) {
             return Some(first);

@@ -9,6 +9,7 @@ pub fn line(status: &Status) -> String {
             Some(format!("for {}: {}", words::duration(status.quiet_seconds), finding.summary))
         }
         (JobState::Unwatched, ..) => Some("(its watcher is gone)".to_owned()),
+        (_, _, Some(exit)) if status.hangs > status.recoveries => Some(format!("(it was hung, and {exit})")),
         (_, _, Some(exit)) => Some(format!("(it {exit})")),
         _ => None,
     };

@@ -61,7 +61,8 @@ pub fn save_scene(session: &Session, trial: &mut Trial, scene: &Scene) {
 
 pub fn save_acquittal(session: &Session, trial: &mut Trial, scene: &Scene) {
     save(session, trial, "the last scene of work", |folder| {
-        fs::write(folder.join("acquittal.txt"), hangdog_report::stacks(scene))?;
+        let heading = "This is the last look at which the job was taken to be at work. Any hang came after it.\n\n";
+        fs::write(folder.join("acquittal.txt"), heading.to_owned() + &hangdog_report::stacks(scene))?;
         fs::write(folder.join("acquittal.json"), serde_json::to_vec(scene)?)
     });
 }

@@ -25,6 +25,16 @@ fn the_first_rank_to_fail_ends_the_job_and_is_quoted() {
 }
 
 #[test]
+fn a_rank_that_a_gentle_signal_ends_is_blamed_however_its_peer_takes_the_dismissal() {
+    for trap in ["\"\"", "\"exit 1\""] {
+        let second = format!("trap {trap} TERM; touch ready; sleep 1000 & wait");
+        let first = "until [ -e ready ]; do sleep 0.05; done; kill -TERM $$";
+        let job = format!("--ranks 2 -- sh -c 'if [ $RANK = 1 ]; then {second}; else {first}; fi'");
+        assert_eq!(blame(&job), json!(["crash:SIGTERM", 0]));
+    }
+}
+
+#[test]
 fn an_exception_is_given_with_its_line() {
     let (blamed, finding) = failure(&Scratch::new(), "-- python3 JOBS/launcher.py raises", false);
     assert_eq!(blamed, json!(["fail:KeyError", 1]));

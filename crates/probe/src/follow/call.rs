@@ -56,7 +56,8 @@ impl CallWatch {
             return Turn::Done(Trace::Advances);
         }
         if self.glances == 0 {
-            self.has_breakpoint = self.may_set_breakpoint && tracee.stop_at_return(self.returns_to.0);
+            self.has_breakpoint =
+                self.may_set_breakpoint && !tracee.would_lose_trap_action() && tracee.stop_at_return(self.returns_to.0);
         }
         if !self.has_breakpoint && self.needs_breakpoint && !self.is_device_wait {
             return Turn::Done(Trace::Unreadable);

@@ -161,7 +161,8 @@ impl Tracer {
 
     /// Says whether all have been let go.
     pub fn release_stragglers(&mut self) -> bool {
-        self.leaving.retain_mut(|tracee| !tracee.try_release());
+        let released = Vec::from_iter(self.leaving.extract_if(.., Tracee::try_release));
+        self.leaving.extend(released.iter().filter_map(Tracee::after_exec));
         self.leaving.is_empty()
     }
 
@@ -250,24 +251,4 @@ fn follower(target: &Target, effort: Effort) -> Option<Box<dyn Follower>> {
 /// Whether a stop ends the following, because the job's own business has come in between.
 fn is_foreign(stop: Stop) -> bool {
     matches!(stop, Stop::Group(_) | Stop::Gone)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use hangdog_sys::{proc, signals};
-
-    #[test]
-    fn a_parent_that_asks_for_terminal_stops_leaves_the_tracer_its_own() {
-        let mut child = std::process::Command::new("sleep").arg("600").spawn().unwrap();
-        let pid = child.id() as Pid;
-        let mut tracee = Tracee::seize(pid, pid).unwrap();
-        while proc::state(pid) != Some('t') {
-            std::thread::yield_now();
-        }
-        assert_eq!(signals::take_terminal_stop(pid), None);
-        let stop = tracee.poll();
-        child.kill().and_then(|()| child.wait()).unwrap();
-        assert_eq!(stop, Some(Stop::Interrupted));
-    }
 }

@@ -180,6 +180,7 @@ impl LapWatch {
     /// Takes in a stop. Says what the thread does, once that is known.
     fn take_stop(&mut self, stop: Stop, tracee: &Tracee, context: &mut Context, habits: &mut Habits) -> Option<Trace> {
         match (stop, tracee.call()) {
+            (Stop::Syscall, Some(call)) if call.is_untraceable() => Some(Trace::Advances),
             (Stop::Syscall, Some(call)) if tracee.is_in_call => {
                 self.call = Some(call);
                 self.is_pausing = looks::is_wait(&call) && !waits_for_the_gil(&call, tracee, context);

@@ -129,7 +129,7 @@ impl Stepper {
     fn before_syscall(&mut self, at: &Registers) -> Option<bool> {
         use libc::*;
         match at.rax as i64 {
-            SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_execve | SYS_exit | SYS_exit_group
+            SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_execve | SYS_execveat | SYS_exit | SYS_exit_group
             | SYS_rt_sigreturn | SYS_sendfile | SYS_splice | SYS_copy_file_range | SYS_sendmsg => Some(false),
             SYS_write | SYS_pwrite64 | SYS_sendto if at.rdx >= SMALLEST_BULK_WRITE => Some(false),
             number if is_sleep(number, at) => {
@@ -250,6 +250,7 @@ impl Follower for Stepper {
         match tracee.poll() {
             None => return Turn::Waiting,
             Some(stop) if is_foreign(stop) || matches!(stop, Stop::Signal(_)) => return Turn::Done(Trace::Unreadable),
+            Some(Stop::Interrupted) if tracee.would_lose_trap_action() => return Turn::Done(Trace::Unreadable),
             Some(Stop::Interrupted) => self.find_bearings(tracee, context),
             Some(Stop::Syscall) if !self.in_syscall => {
                 self.in_syscall = true;

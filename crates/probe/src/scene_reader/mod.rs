@@ -86,9 +86,14 @@ impl SceneReader {
         }
     }
 
+    /// Lets go of threads that stopped too late for the look that asked them to. Until then they stand still.
+    pub fn release_stragglers(&mut self) {
+        self.tracer.release_stragglers();
+    }
+
     /// The cheap look: what each process has spent since the last one.
     pub fn tick(&mut self, now: f64, pids: &[Pid]) -> Vec<Spending> {
-        self.tracer.release_stragglers();
+        self.release_stragglers();
         self.sampler.tick(now, pids)
     }
 

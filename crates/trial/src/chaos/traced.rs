@@ -204,6 +204,10 @@ impl<'a> TracedThread<'a> {
             if let Some(stop) = self.await_stop() {
                 return stop;
             }
+            // The end of a main thread is told only after those of its siblings, which are ours to collect later.
+            if proc::thread_stat(self.tracee.pid, self.tracee.tid).is_none_or(|stat| stat.state == 'Z') {
+                return Stop::Gone;
+            }
         }
     }
 

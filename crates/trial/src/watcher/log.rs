@@ -1,7 +1,7 @@
 //! The file of `--log`: a line for each look, so that a missed hang can be explained.
 
 use crate::protocol::Judging;
-use hangdog_judge::{ClassifiedScene, Ruling};
+use hangdog_judge::{ClassifiedScene, Ruling, Stall};
 use hangdog_model::{Finding, OsText, words};
 use std::fs::File;
 use std::io::Write;
@@ -34,10 +34,12 @@ impl Log {
         });
     }
 
-    pub fn stall(&self, at_seconds: f64, ruling: Ruling, finding: &Finding) {
+    pub fn stall(&self, at_seconds: f64, ruling: Ruling, stall: &Stall, finding: &Finding) {
         self.line(at_seconds, || {
             let state = match ruling {
-                Ruling::Restarted => "waiting, but a thread has woken since the last look".to_owned(),
+                Ruling::Restarted => {
+                    format!("waiting, but thread {} has woken since the last look", stall.last_to_wake)
+                }
                 Ruling::Waiting { stalled_seconds, limit_seconds } => {
                     format!("stalled for {} of {}", words::duration(stalled_seconds), words::duration(limit_seconds))
                 }

@@ -195,6 +195,7 @@ impl<'a> Watcher<'a> {
             return self.watch_service();
         }
         while !self.is_done && !self.shared.state().is_over {
+            self.examiner.reader.release_stragglers();
             let timeout =
                 self.settings.timeout_seconds.unwrap_or(f64::INFINITY) + self.shared.state().stalled_seconds();
             let (limits, clock) = (self.limits(), self.shared.state().clock);
@@ -369,7 +370,7 @@ impl<'a> Watcher<'a> {
             state.seen.looks.stall = Some(SeenStall::new(finding.clone(), scene.clone(), onset, now));
         }
         drop(guard);
-        self.log.stall(began, ruling, &finding);
+        self.log.stall(began, ruling, &stall, &finding);
         self.sleepers = stall.sleepers;
         match ruling {
             Ruling::Restarted => self.end_stall(),

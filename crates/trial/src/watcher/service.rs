@@ -14,6 +14,7 @@ impl Watcher<'_> {
         let patience = self.settings.patience.given().unwrap_or(USUAL_PATIENCE_SECONDS);
         let mut debts = Debts::default();
         while !self.is_done && !self.shared.state().is_over {
+            self.examiner.reader.release_stragglers();
             if self.take_urgent_look() {
                 continue;
             }

@@ -184,7 +184,7 @@ impl Session {
         }
         let is_deaf = |sample: &Sample| self.gpus[sample.number as usize].registration?.err();
         if let Some(error) = samples.iter().find_map(is_deaf) {
-            blind_spots.push(format!("Xids are unseen, as NVML would not report them: {error}"));
+            blind_spots.push(format!("GPU errors (Xids) could not be watched for, as NVML refused: {error}"));
         }
         samples
     }

@@ -108,7 +108,7 @@ fn a_library_that_lacks_most_functions_gives_blind_spots_and_no_figures() {
     assert_eq!(names(&survey), ["GPU 1", "GPU 0"]);
     assert!(survey.readings.iter().all(|it| it.is_shared && it.busy_percent.is_none() && it.device.id.is_none()));
     assert!(survey.blind_spots[0].contains("the use of GPU 1 is unseen: the library lacks the function"));
-    assert!(survey.blind_spots[2].starts_with("Xids are unseen"));
+    assert!(survey.blind_spots[2].starts_with("GPU errors (Xids) could not be watched for"));
 }
 
 #[test]

@@ -1,7 +1,11 @@
 //! One thread under ptrace. Nothing here blocks: callers poll, and so keep their deadlines.
 #![allow(unsafe_code)]
 
-use crate::waits::stopped_call::StoppedCall;
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
 use hangdog_model::Pid;
 use hangdog_sys::{proc, signals};
 use std::io;
@@ -59,6 +63,8 @@ pub struct Tracee {
     interrupting: bool,
     may_trap: bool,
     is_stepping: bool,
+    /// Its id has gone without an exit to be collected.
+    has_vanished: bool,
     breakpoints: Vec<u64>,
     /// From the stop on the way into a call until that on the way out. Old kernels do not say which is which.
     pub is_in_call: bool,
@@ -99,6 +105,7 @@ impl Tracee {
             interrupting: false,
             may_trap: false,
             is_stepping: false,
+            has_vanished: false,
             breakpoints: Vec::new(),
             is_in_call: false,
             will_restart_timeout: false,
@@ -175,7 +182,10 @@ impl Tracee {
                 }
                 Stop::Gone
             }
-            Err(_) => Stop::Gone,
+            Err(_) => {
+                self.has_vanished = true;
+                Stop::Gone
+            }
         };
         self.stop = Some(stop);
         self.is_in_call ^= stop == Stop::Syscall;
@@ -268,6 +278,13 @@ impl Tracee {
         cfg!(target_arch = "x86_64") && !has_asked
     }
 
+    /// Whether a step or a breakpoint would reset what the job has chosen to do on SIGTRAP.
+    pub fn would_lose_trap_action(&self) -> bool {
+        let status = proc::task_text(self.pid, self.tid, "status").unwrap_or_default();
+        let has_trap = |key| proc::mask_has(&status, key, libc::SIGTRAP);
+        has_trap("SigIgn") || has_trap("SigBlk") && has_trap("SigCgt")
+    }
+
     /// Whether the next x86 instruction enters the kernel, or copies the flag that steps it, or cannot be read.
     pub fn is_at_the_last_step(&self) -> bool {
         #[cfg(target_arch = "x86_64")]
@@ -284,12 +301,25 @@ impl Tracee {
         if let Some(Stop::Signal(signal)) = self.stop { signal as usize } else { 0 }
     }
 
+    /// A side thread that starts another program takes over its process's id, and is still traced under that.
+    pub fn after_exec(&self) -> Option<Tracee> {
+        let mut successor = (self.has_vanished && self.tid != self.pid).then(|| Tracee::newborn(self.pid))?;
+        successor.request(Plain::Interrupt, 0, 0).ok()?;
+        successor.interrupting = true;
+        Some(successor)
+    }
+
     /// Takes one step towards letting go, and says whether that is done.
     pub fn try_release(&mut self) -> bool {
         self.interrupt();
         match self.poll() {
             None => return false,
             Some(Stop::Gone) => return true,
+            // Letting go wakes it as a signal would. The call is to fail for that while the failure can still be hidden.
+            Some(Stop::Syscall) if self.is_in_call && self.call().is_some_and(|call| call.can_be_mended()) => {
+                self.run_to_interruption();
+                return false;
+            }
             Some(_) => {}
         }
         if self.may_trap {
@@ -324,143 +354,5 @@ impl Drop for Tracee {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-const CALL_LENGTH: u64 = 2;
-
-#[cfg(target_arch = "x86_64")]
-impl Tracee {
-    /// The program counter, stack pointer, frame pointer and link register.
-    pub fn place(registers: &Registers) -> [u64; 4] {
-        [registers.rip, registers.rsp, registers.rbp, 0]
-    }
-
-    pub fn float_registers(&self) -> Option<libc::user_fpregs_struct> {
-        self.register_set(libc::NT_PRFPREG)
-    }
-
-    fn poke(&self, offset: usize, value: u64) -> bool {
-        self.request(Plain::PokeUser, offset, value as usize).is_ok()
-    }
-
-    /// Replaces those that were set. They are in debug registers, so the program's code is not touched.
-    pub fn set_breakpoints(&mut self, addresses: &[u64]) -> bool {
-        let debug_register = |index: usize| std::mem::offset_of!(libc::user, u_debugreg) + 8 * index;
-        if addresses == self.breakpoints {
-            return true;
-        }
-        let mut indexed = addresses.iter().enumerate();
-        let are_set = !*proc::OLD_KERNEL && indexed.all(|(index, &at)| self.poke(debug_register(index), at));
-        let enabled = if are_set { (0..addresses.len()).map(|index| 1 << (2 * index)).sum() } else { 0 };
-        let are_set = self.poke(debug_register(7), enabled) && are_set;
-        self.breakpoints = if are_set { addresses.to_vec() } else { Vec::new() };
-        self.may_trap = true;
-        are_set
-    }
-
-    /// Sets a breakpoint that ends the following when it is hit. Says whether there was one to be had.
-    pub fn stop_at_return(&mut self, address: u64) -> bool {
-        self.set_breakpoints(&[address])
-    }
-
-    /// The system call that the thread was stopped in, or `None` if it was in its own code.
-    pub fn call(&self) -> Option<StoppedCall> {
-        let at = self.registers().filter(|at| at.orig_rax as i64 >= 0)?;
-        let arguments = [at.rdi, at.rsi, at.rdx, at.r10, at.r8, at.r9];
-        Some(StoppedCall { number: at.orig_rax as i64, arguments, result: at.rax as i64 })
-    }
-
-    /// Sets the thread back to make its last call again, with these arguments. Gives what it had.
-    pub fn repeat_call(&self, [rdi, rsi, rdx, r10, ..]: [u64; 6]) -> Option<Registers> {
-        let at = self.registers()?;
-        self.set_registers(Registers { rip: at.rip - CALL_LENGTH, rax: at.orig_rax, rdi, rsi, rdx, r10, ..at })
-            .then_some(at)
-    }
-
-    /// Has a thread that is on the way into a call make one that does nothing. Gives what it had.
-    pub fn skip_call(&self) -> Option<Registers> {
-        let at = self.registers()?;
-        self.set_registers(Registers { orig_rax: libc::SYS_getpid as u64, ..at }).then_some(at)
-    }
-
-    /// Puts it where it was just before the call that was skipped.
-    pub fn back_out_of_call(&self, at: Registers) {
-        self.set_registers(Registers { rip: at.rip - CALL_LENGTH, rax: at.orig_rax, orig_rax: u64::MAX, ..at });
-    }
-
-    pub fn return_from_call(&self, at: Registers, result: i64) {
-        self.set_registers(Registers { rax: result as u64, ..at });
-    }
-
-    fn set_registers(&self, registers: Registers) -> bool {
-        // SAFETY: it reads one set of registers.
-        unsafe { self.request_through(libc::PTRACE_SETREGS as _, 0, (&raw const registers).cast_mut()) }.is_ok()
-    }
-
-    /// Has the kernel restart a call that failed for the stop alone, as it does the rest.
-    fn hide_interruption(&self) -> bool {
-        const RESTART_UNLESS_HANDLED: i64 = -514;
-        self.call().is_some_and(|call| call.can_be_restarted())
-            && self.poke(std::mem::offset_of!(Registers, rax), RESTART_UNLESS_HANDLED as u64)
-    }
-}
-
-#[cfg(target_arch = "aarch64")]
-impl Tracee {
-    pub fn place(registers: &Registers) -> [u64; 4] {
-        [registers.pc, registers.sp, registers.regs[29], registers.regs[30]]
-    }
-
-    /// Clears the breakpoints and sets none. Here a thread cannot run on past one without being stepped.
-    pub fn set_breakpoints(&mut self, addresses: &[u64]) -> bool {
-        if addresses.is_empty() && self.has_breakpoints() {
-            self.write_breakpoint(self.breakpoints[0], false);
-            self.breakpoints.clear();
-        }
-        false
-    }
-
-    /// Sets a breakpoint that ends the following when it is hit. Says whether there was one to be had.
-    pub fn stop_at_return(&mut self, address: u64) -> bool {
-        let is_set = !*proc::OLD_KERNEL && self.write_breakpoint(address, true);
-        if is_set {
-            (self.breakpoints, self.may_trap) = (vec![address], true);
-        }
-        is_set
-    }
-
-    /// Writes the start of the kernel's `user_hwdebug_state`: a header, and the first address with its control word.
-    fn write_breakpoint(&self, address: u64, is_enabled: bool) -> bool {
-        const NT_ARM_HW_BREAK: usize = 0x402;
-        const FOUR_BYTES_IN_USER_SPACE: u64 = 0xf << 5 | 2 << 1;
-        let mut state = [0, address, FOUR_BYTES_IN_USER_SPACE | u64::from(is_enabled)];
-        let mut span = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: size_of::<[u64; 3]>() };
-        // SAFETY: it reads the bytes that `span` covers.
-        unsafe { self.request_through(libc::PTRACE_SETREGSET as _, NT_ARM_HW_BREAK, &raw mut span) }.is_ok()
-    }
-
-    /// The first argument has given way to the result, and outside a call the number is a stale one.
-    pub fn call(&self) -> Option<StoppedCall> {
-        let at = self.registers()?.regs;
-        Some(StoppedCall {
-            number: at[8] as i64,
-            arguments: std::array::from_fn(|index| at[index]),
-            result: at[0] as i64,
-        })
-    }
-
-    pub fn repeat_call(&self, _: [u64; 6]) -> Option<Registers> {
-        None
-    }
-
-    pub fn skip_call(&self) -> Option<Registers> {
-        None
-    }
-
-    pub fn back_out_of_call(&self, _: Registers) {}
-
-    pub fn return_from_call(&self, _: Registers, _: i64) {}
-
-    fn hide_interruption(&self) -> bool {
-        false
-    }
-}
+#[cfg(test)]
+mod tests;

@@ -190,7 +190,9 @@ impl<'a> ClassifiedScene<'a> {
         for (process, thread) in self.with(|activity| activity.is_waiting() || activity == Activity::Stopped) {
             let activity = self.activity(thread.tid);
             let is_main = self.cast.is_on_main_path(process, thread);
-            if matches!(activity, Activity::Blocked | Activity::Stopped) && (is_main || !self.overruled) {
+            let wakes_in_vain = self.cast.respawns.iter().any(|pool| pool.wakes_in_vain(process, thread));
+            let waking_matters = (is_main || !self.overruled) && !wakes_in_vain;
+            if matches!(activity, Activity::Blocked | Activity::Stopped) && waking_matters {
                 if thread.idle_seconds < stall.quiet_seconds {
                     (stall.quiet_seconds, stall.last_to_wake) = (thread.idle_seconds, thread.tid);
                 }

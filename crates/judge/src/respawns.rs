@@ -51,6 +51,12 @@ pub fn find(scene: &Scene) -> Vec<Respawning<'_>> {
 }
 
 impl Respawning<'_> {
+    /// Whether a thread waits inside the pool, where no answer can come. If it wakes, that is only for the SIGCHLD of a
+    /// worker that died while the pool was starting another.
+    pub fn wakes_in_vain(&self, process: &Process, thread: &Thread) -> bool {
+        process.pid == self.owner && any_has(&thread.stack, Role::Gathers)
+    }
+
     /// Whether a thread only starts such workers, or belongs to one that is yet to die.
     pub fn takes_in(&self, cast: &Cast, process: &Process, thread: &Thread) -> bool {
         let parent = self.dead[0].parent;

@@ -140,3 +140,11 @@ fn a_crowd_is_judged_whole() {
         assert!(finding.culprits.len() >= 9_999);
     }
 }
+
+#[test]
+fn the_deaths_of_a_pools_workers_wake_its_owner_and_do_not_restart_the_stall() {
+    let mut scene = scene("reasons-python-its_workers_cannot_start");
+    scene.processes.iter_mut().flat_map(|process| &mut process.threads).for_each(|thread| thread.idle_seconds = 0.0);
+    let Assessment::Stalled(stall) = ClassifiedScene::new(&scene, &[]).assess() else { panic!("it is not stalled") };
+    assert_eq!(stall.quiet_seconds, f64::INFINITY);
+}

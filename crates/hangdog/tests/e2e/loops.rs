@@ -40,6 +40,16 @@ fn the_same_holds_in_other_versions() {
 }
 
 #[test]
+fn a_spin_is_seen_to_go_round_though_it_is_nearly_always_in_one_call() {
+    for (name, told) in [("on_a_closed_socket", "a socket that its peer has closed"), ("on_a_file", "in on_a_file")] {
+        let job = format!("run --patience 500ms --timeout 120s -- python3 JOBS/spins.py {name}");
+        Scratch::new().run(&job).exits(3).says(told);
+    }
+    let twins = ["gives_up_on_a_closed_socket", "looks_within_one_long_call"];
+    all_pass(twins.into_iter().map(|name| format!("python3 JOBS/spins.py {name}")));
+}
+
+#[test]
 fn work_that_reads_like_a_poll() {
     let names = "leaves_by_match leaves_by_an_error calls_a_namesake changes_an_alias is_freed_by_a_callback \
         reads_a_clock_elsewhere counts_in_a_file moves_through_a_file prints_until_a_buffer_is_full \

@@ -63,8 +63,8 @@ pub struct LapWatch {
     call: Option<StoppedCall>,
     /// That call is a wait that the loop itself makes.
     is_pausing: bool,
-    /// The samples from this one on were taken since a wait last ran out.
-    first_since_waking: usize,
+    /// The samples from this one on were taken since a wait last ran out, or the loop was last seen to move.
+    first_of_this_lap: usize,
     has_woken: bool,
 }
 
@@ -80,7 +80,7 @@ impl LapWatch {
             samples: 0,
             call: None,
             is_pausing: false,
-            first_since_waking: 0,
+            first_of_this_lap: 0,
             has_woken: false,
         })
     }
@@ -96,7 +96,7 @@ impl LapWatch {
     /// Says whether a call that has returned only looked, and saw nothing new.
     fn take_call(&mut self, call: &StoppedCall, context: &Context, habits: &mut Habits) -> bool {
         if self.is_pausing && !call.will_restart() {
-            (self.first_since_waking, self.has_woken) = (habits.samples.len(), true);
+            (self.first_of_this_lap, self.has_woken) = (habits.samples.len(), true);
         }
         match looks::effect(call, &context.space.memory) {
             Effect::None | Effect::Writes(1 | 2) => true,
@@ -126,8 +126,20 @@ impl LapWatch {
     /// Whether the loop has been in this state before, and has gone round since. Within one long call it has not.
     fn has_come_back(&self, state: LoopState, habits: &Habits) -> bool {
         let Some(before) = habits.samples.iter().position(|&sample| sample == state) else { return false };
-        before < self.first_since_waking
-            || habits.samples[before..].iter().any(|it| it.instruction != state.instruction)
+        before < self.first_of_this_lap || habits.samples[before..].iter().any(|it| it.instruction != state.instruction)
+    }
+
+    /// Notes whether a running spin has left the place of its last sample. Stopping it would not show that: it is
+    /// back in the call that looks sooner than a stop can reach it, and stops there.
+    fn glance(&mut self, context: &Context, habits: &Habits) {
+        let has_looked = habits.closed.is_some() || !habits.answers.is_empty();
+        let last = habits.samples.last().filter(|_| has_looked && habits.learned.is_none());
+        let has_left = |last: &LoopState| {
+            self.watched.instruction(&context.space.memory).is_some_and(|now| now != last.instruction)
+        };
+        if self.first_of_this_lap < habits.samples.len() && last.is_some_and(has_left) {
+            self.first_of_this_lap = habits.samples.len();
+        }
     }
 
     fn take_sample(&mut self, is_waiting: bool, context: &mut Context, habits: &mut Habits) -> Option<Trace> {
@@ -247,6 +259,8 @@ impl Follower for LapWatch {
                 return Turn::Done(Trace::Unreadable);
             } else if !tracee.is_in_call && self.is_overdue() {
                 tracee.interrupt();
+            } else if self.period.is_zero() {
+                self.glance(context, self.habits(tracer));
             }
             return Turn::Waiting;
         };

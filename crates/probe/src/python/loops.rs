@@ -146,6 +146,11 @@ impl Loop {
         !self.source.uses.give_ups.are_beyond(&Place::of_frame(&heap, &frames[self.depth]), SHORT_TIMEOUT_SECONDS, laps)
     }
 
+    /// Where the loop's own frame is. The thread may be running.
+    pub fn instruction(&self, memory: &Memory) -> Option<i32> {
+        Some(self.frames(&Heap::new(memory, self.runtime)).ok()?[self.depth].instruction)
+    }
+
     /// For a thread that is stopped, or asleep.
     pub fn state(&self, memory: &Memory, sources: &mut Sources) -> Result<LoopState, Obstacle> {
         let heap = &Heap::new(memory, self.runtime);

@@ -1,6 +1,13 @@
 //! How a table names frames and files. In every name, `*` stands for any text, and the rest must match whole.
 
 pub fn matches(pattern: &str, text: &str) -> bool {
+    // Nearly every name differs at one end, and every frame of a cluster is put to hundreds of patterns.
+    let differs = |own: Option<u8>, other| own != Some(b'*') && own != other;
+    if differs(pattern.bytes().next(), text.bytes().next())
+        || differs(pattern.bytes().next_back(), text.bytes().next_back())
+    {
+        return false;
+    }
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let Some(mut text) = text.strip_prefix(first).and_then(|text| text.strip_suffix(last)) else { return false };
@@ -15,12 +22,13 @@ pub fn matches(pattern: &str, text: &str) -> bool {
 ///
 /// `libmpi` is `libmpi.so.40`, and `libmpi-aabc95f7.so.40` as a wheel renames it. It is not `libmpir.so`.
 pub fn is_among(names: &[&str], path: &str) -> bool {
-    let file = path.rsplit('/').next().unwrap_or(path);
-    let stem = file.split('.').next().unwrap_or(file);
+    let file = &path[path.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1)..];
+    let stem = &file[..file.bytes().position(|byte| byte == b'.').unwrap_or(file.len())];
     let is_hash = |tail: &str| tail.len() == 8 && tail.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_version = |tail: &str| tail.bytes().all(|byte| byte.is_ascii_digit());
     let mut shorter = std::iter::successors(Some(stem), |stem| {
-        let (name, tail) = stem.rsplit_once('-')?;
+        let dash = stem.bytes().rposition(|byte| byte == b'-')?;
+        let (name, tail) = (&stem[..dash], &stem[dash + 1..]);
         (is_hash(tail) || is_version(tail)).then_some(name)
     });
     shorter.any(|stem| names.iter().any(|name| matches(name, stem)))
@@ -59,8 +67,8 @@ impl Frames {
             (Frames::Libraries(names), false) => is_among(names, site.module),
             (Frames::Headers(files), false) => any(files, site.file),
             (Frames::Python(file, names), true) => {
-                let bare_name = site.function.rsplit('.').next().unwrap_or_default();
-                matches(file, site.file) && (any(names, site.function) || any(names, bare_name))
+                let bare_name = || site.function.rsplit('.').next().unwrap_or_default();
+                matches(file, site.file) && (any(names, site.function) || any(names, bare_name()))
             }
             _ => false,
         }

@@ -17,8 +17,10 @@ fn is_past_the_start(thread: &Thread) -> bool {
 
 /// The ledger also has a call that was left by an exception, and a test after which the thread has gone on to other things.
 fn is_borne_out(call: &MpiCall, thread: &Thread, tests_before: Option<u64>) -> bool {
+    // The look before may have come too early to count anything, as when MPI was still starting.
+    let is_in_it = || library_call(&thread.stack).iter().filter_map(mpi_call).any(|name| name == call.function);
     match call.only_tests {
-        true => tests_before.is_some_and(|before| before < call.tests_in_vain),
+        true => tests_before.map_or_else(is_in_it, |before| before < call.tests_in_vain),
         false => any_has(library_call(&thread.stack), Role::Mpi),
     }
 }

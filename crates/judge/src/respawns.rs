@@ -1,8 +1,8 @@
 //! Pools that replace their workers without end, because each one dies as it starts.
 
 use crate::cast::Cast;
-use hangdog_model::{Ending, Pid, Process, Scene, Thread};
-use hangdog_runtimes::{Role, any_has};
+use hangdog_model::{Ending, Frame, Pid, Process, Scene, Thread};
+use hangdog_runtimes::{Role, Roled, any_has};
 
 /// Fewer deaths in a row may be chance.
 const FEWEST_DEATHS: usize = 4;
@@ -54,7 +54,8 @@ impl Respawning<'_> {
     /// Whether a thread waits inside the pool, where no answer can come. If it wakes, that is only for the SIGCHLD of a
     /// worker that died while the pool was starting another.
     pub fn wakes_in_vain(&self, process: &Process, thread: &Thread) -> bool {
-        process.pid == self.owner && any_has(&thread.stack, Role::Gathers)
+        let is_the_pools = |frame: &Frame| frame.has(Role::Gathers) && frame.has(Role::ProcessPool);
+        process.pid == self.owner && thread.stack.iter().any(is_the_pools)
     }
 
     /// Whether a thread only starts such workers, or belongs to one that is yet to die.

@@ -148,3 +148,15 @@ fn the_deaths_of_a_pools_workers_wake_its_owner_and_do_not_restart_the_stall() {
     let Assessment::Stalled(stall) = ClassifiedScene::new(&scene, &[]).assess() else { panic!("it is not stalled") };
     assert_eq!(stall.quiet_seconds, f64::INFINITY);
 }
+
+#[test]
+fn beside_such_a_pool_a_thread_that_is_woken_from_another_wait_restarts_the_stall() {
+    let mut scene = scene("reasons-python-its_workers_cannot_start");
+    let main = &mut scene.processes[0].threads[0];
+    main.idle_seconds = 0.0;
+    for frame in std::sync::Arc::make_mut(&mut main.stack).iter_mut().filter(|it| it.is_in("multiprocessing/pool.py")) {
+        frame.file = Some("/usr/lib/python3.12/concurrent/futures/_base.py".into());
+    }
+    let Assessment::Stalled(stall) = ClassifiedScene::new(&scene, &[]).assess() else { panic!("it is not stalled") };
+    assert_eq!(stall.quiet_seconds, 0.0);
+}

@@ -1,5 +1,6 @@
 //! The supervisor's end of a keeper.
 
+use crate::clock::comes_true_within;
 use crate::cluster::remote::{self, Client, Greeting, Refusal};
 use crate::protocol::{Reply, Request};
 use hangdog_model::{OsText, Pid};
@@ -12,14 +13,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStdin, ChildStdout, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// Counted in waits of a second each, so that time spent suspended does not count.
 const LONGEST_SILENCE: u32 = 120;
 const LONGEST_SILENCE_AWAY: u32 = 60;
 /// Once it has been told to end its job, and somebody is waiting. It speaks every few seconds.
 const LONGEST_SILENCE_LEAVING: u32 = 12;
-const EXIT_DEADLINE: Duration = Duration::from_secs(15);
+pub(crate) const EXIT_DEADLINE: Duration = Duration::from_secs(15);
 
 /// Sends requests from any thread. It notes whether the latest was to end.
 #[derive(Clone)]
@@ -142,10 +143,7 @@ impl Drop for Keeper {
         if self.is_away {
             return self.client.end(if self.is_mute { Duration::ZERO } else { EXIT_DEADLINE });
         }
-        let deadline = Instant::now() + EXIT_DEADLINE;
-        while !self.is_holding && !self.is_gone() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_micros(500));
-        }
+        comes_true_within(EXIT_DEADLINE, || self.is_holding || self.is_gone());
         crate::sweep::stop_sparing(self.pid());
     }
 }

@@ -1,6 +1,7 @@
 //! The one clock of a trial: seconds since it started, not counting time for which it was suspended.
 
 use rustix::time::{ClockId, clock_gettime};
+use std::time::{Duration, Instant};
 
 fn read(clock: ClockId) -> f64 {
     let now = clock_gettime(clock);
@@ -19,6 +20,18 @@ pub fn own_cpu_seconds() -> f64 {
 pub fn rest_after(cpu_seconds_before: f64) -> f64 {
     const LONGEST_SECONDS: f64 = 4.0;
     (20.0 * (own_cpu_seconds() - cpu_seconds_before)).min(LONGEST_SECONDS)
+}
+
+/// Waits for something that is about to happen, and says whether it did.
+pub fn comes_true_within(limit: Duration, mut is_true: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + limit;
+    while !is_true() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(500));
+    }
+    true
 }
 
 #[derive(Clone, Copy)]

@@ -46,3 +46,14 @@ impl Witness {
         Some(bytes[..count].strip_suffix(&[0])?.iter().map(|&signal| signal.into()).collect())
     }
 }
+
+impl Drop for Witness {
+    /// It would end by itself, but only after this process, and so as an orphan.
+    fn drop(&mut self) {
+        // Once it has been reaped along with the orphans, its pid may be a stranger's.
+        if matches!(self.0.try_wait(), Ok(None)) {
+            let _ = self.0.kill();
+            let _ = self.0.wait();
+        }
+    }
+}

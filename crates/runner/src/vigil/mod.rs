@@ -95,6 +95,7 @@ impl Watch {
             // A line on the terminal from the background must not have the kernel stop the job.
             heritage::block_only([libc::SIGTTOU]);
             let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| telling::tell(&shared, for_teller)));
+            shared.companion.wait_for_its_end();
             of_teller.send(Notice::AllIsTold);
         };
         let is_telling = std::thread::Builder::new().spawn(tell).is_ok();

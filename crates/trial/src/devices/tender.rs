@@ -5,6 +5,7 @@
 
 use super::child::{CollectorOrder, CollectorReply, Task};
 use super::{LONGEST_GAP, TrialState, lock};
+use crate::clock::comes_true_within;
 use crate::sweep;
 use hangdog_model::Pid;
 use hangdog_probe::collectors::{Holdings, Roots};
@@ -119,17 +120,6 @@ impl Drop for Tender {
     fn drop(&mut self) {
         self.close();
     }
-}
-
-fn comes_true_within(limit: Duration, mut is_true: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + limit;
-    while !is_true() {
-        if Instant::now() >= deadline {
-            return false;
-        }
-        std::thread::sleep(Duration::from_micros(500));
-    }
-    true
 }
 
 /// Reaps it, if it has ended.

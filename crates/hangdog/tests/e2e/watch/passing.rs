@@ -20,6 +20,16 @@ fn input_output_and_the_exit_status_are_the_jobs() {
 }
 
 #[test]
+fn no_process_of_hangdog_outlasts_it() {
+    let hung = "--then end --patience 500ms --on-hang true -- python3 JOBS/watched.py hangs_and_checkpoints";
+    for (arguments, code) in [("-- true", 0), ("-- false", 1), (hung, 3)] {
+        let scratch = Scratch::new();
+        let line = format!("python3 JOBS/counts_orphans.py HANGDOG watch --grace 100ms {arguments}");
+        Finished::of(scratch.start(&line)).exits(code).says("orphans: 0");
+    }
+}
+
+#[test]
 fn a_job_has_its_time_to_checkpoint() {
     let jobs = [(Signal::TERM, "SIGTERM"), (Signal::USR1, "SIGUSR1")].map(|(sent, name)| {
         let watched = Watched::scenario("--then end --patience 1s", "checkpoints");

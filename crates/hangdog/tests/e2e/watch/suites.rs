@@ -1,6 +1,6 @@
 //! `watch --then fail-test`, and the JUnit of a suite under `run`.
 
-use crate::support::{Finished, HANGDOG, Scratch};
+use crate::support::{Finished, HANGDOG, Scratch, wait_until};
 use std::path::Path;
 
 const SUITE: &str = "-p no:cacheprovider --junitxml junit.xml JOBS/test_hanging.py";
@@ -25,7 +25,8 @@ fn has_failed_only_the_hung_tests(scratch: &Scratch, finished: Finished) {
         assert!(case(&junit, test).contains("<failure") && case(&junit, test).contains(words), "{test}\n{junit}");
     }
     assert_eq!((junit.matches("<testcase ").count(), &*scratch.read("runs")), (5, "first\n"));
-    assert_eq!(scratch.processes(), [0; 0]);
+    // `watch` does not wait for what the job leaves behind, such as a worker of xdist that is on its way out.
+    wait_until("the end of all that the tests started", || scratch.processes().is_empty());
 }
 
 #[test]

@@ -197,6 +197,12 @@ pub fn descendants(root: Pid) -> Vec<(Pid, Pid)> {
     found.split_off(1)
 }
 
+/// The processor time that the calling thread has had.
+pub fn own_cpu_seconds() -> f64 {
+    let spent = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    spent.tv_sec as f64 + spent.tv_nsec as f64 / 1e9
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

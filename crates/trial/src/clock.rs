@@ -1,19 +1,12 @@
 //! The one clock of a trial: seconds since it started, not counting time for which it was suspended.
 
+use hangdog_sys::proc::own_cpu_seconds;
 use rustix::time::{ClockId, clock_gettime};
 use std::time::{Duration, Instant};
 
-fn read(clock: ClockId) -> f64 {
-    let now = clock_gettime(clock);
-    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
-}
-
 fn monotonic() -> f64 {
-    read(ClockId::Monotonic)
-}
-
-pub fn own_cpu_seconds() -> f64 {
-    read(ClockId::ThreadCPUTime)
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
 }
 
 /// The least time before a routine reading is taken again, so that those of a huge job take a twentieth of a core.

@@ -19,7 +19,7 @@ use crate::transport::connection::{self, Connection};
 use crate::transport::line::Line;
 use crate::world::World;
 use hangdog_model::{Certainty, Exit, Finding};
-use hangdog_sys::proc;
+use hangdog_sys::proc::{self, own_cpu_seconds};
 use std::cell::RefCell;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
@@ -28,9 +28,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
-/// How many of its wrong results a rank explains, and after how long it starts no more. The rest are only counted.
+/// How many of its wrong results a rank explains, and after how much processor time it starts no more. The rest are
+/// only counted. By the clock, a rank that lacks a core would leave out the causes of what the others report.
 const EXPLAINED: usize = 16;
-const EXPLAINING_TIME: Duration = Duration::from_millis(300);
+const EXPLAINING_SECONDS: f64 = 0.3;
 /// How long a coordinator may say nothing, beyond the patience, while it writes its record; and while it takes stacks.
 const RECORDING_TIME: Duration = Duration::from_secs(10);
 const EXAMINATION_TIME: Duration = Duration::from_secs(120);
@@ -248,7 +249,7 @@ impl Rank<'_> {
         for round in &rounds {
             if let Some(flaw) = checker.check(round, arena) {
                 if done.wrong_epochs.len() < EXPLAINED
-                    && explaining_since.get_or_insert_with(Instant::now).elapsed() < EXPLAINING_TIME
+                    && own_cpu_seconds() - *explaining_since.get_or_insert_with(own_cpu_seconds) < EXPLAINING_SECONDS
                 {
                     let mismatch = checker.explain(flaw, round.epoch, planner.cases[round.case].to_string());
                     self.line.send(&Report::Wrong(Box::new(mismatch)));

@@ -26,6 +26,7 @@ use hangdog_model::{Exit, Finding, Note, NoteKind, Pid, Scene, SlowCause, Verdic
 use hangdog_probe::FatalSignals;
 use hangdog_probe::Ownership;
 use hangdog_probe::ranks::Environment;
+use hangdog_sys::proc::own_cpu_seconds;
 use hangdog_sys::signals;
 use std::cell::OnceCell;
 use std::os::fd::AsFd;
@@ -328,7 +329,7 @@ impl Attempt<'_> {
 
     /// Often at first, when ranks are being started, and then once a tick.
     fn scan(&mut self, now: f64) {
-        let cpu_before = clock::own_cpu_seconds();
+        let cpu_before = own_cpu_seconds();
         let needs_scan = self.lineage.needs_scan(&self.shared.state());
         let tree = needs_scan.then(sweep::job_tree);
         let mut state = self.shared.state();

@@ -1,13 +1,13 @@
 //! The looks that are taken because somebody else may be about to end the job.
 
 use super::{Event, LAST_LOOK, Told, Watcher};
-use crate::clock;
 use crate::examiner::Subject;
 use crate::job_state::Urgent;
 use crate::wire::Depth;
 use hangdog_judge::hindsight::{self, Alarm, COLLECTIVE_TIMEOUT};
 use hangdog_judge::{Assessment, Limits, explain_slowness};
 use hangdog_model::{Finding, Scene};
+use hangdog_sys::proc::own_cpu_seconds;
 use std::sync::Arc;
 
 /// How long before a known timeout expires the job is looked at.
@@ -76,10 +76,10 @@ impl Watcher<'_> {
         let expiry = last.and_then(|scene| hindsight::next_expiry(&scene, (since + LEAD_SECONDS).max(now)));
         let is_about_to_expire = expiry.is_some_and(|expiry| expiry - now <= LEAD_SECONDS);
         if is_about_to_expire || self.examiner.reader.has_new_timed_wait(since, NOTABLE_WAIT_SECONDS) {
-            let cpu_before = clock::own_cpu_seconds();
+            let cpu_before = own_cpu_seconds();
             let scene = self.examiner.glance();
             self.examiner.forget();
-            self.glancing_seconds += clock::own_cpu_seconds() - cpu_before;
+            self.glancing_seconds += own_cpu_seconds() - cpu_before;
             self.log.line(now, || "glanced at a timed wait".to_owned());
             self.shared.state().seen.looks.keep(Arc::new(scene));
         }

@@ -21,6 +21,7 @@ use crate::wire::{Depth, Question};
 use hangdog_judge::hindsight::SeenStall;
 use hangdog_judge::{Assessment, Limits, Patience, Ruling, Stall, Stay, explain_slowness, hosts};
 use hangdog_model::{Certainty, Finding, Pid, Scene, Verdict, words};
+use hangdog_sys::proc::own_cpu_seconds;
 use log::Log;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -64,6 +65,11 @@ impl WatchSettings {
 
 pub fn tick_seconds(limits: &Limits) -> f64 {
     (limits.examine / 4.0).clamp(0.05, 1.0)
+}
+
+/// Whether any process of the scene still lives, as those of other hosts are taken to.
+fn has_survivor(scene: &Scene) -> bool {
+    scene.processes.iter().any(|it| scene.elsewhere.locate(it.pid).is_some() || hangdog_sys::proc::is_alive(it.pid))
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -205,7 +211,7 @@ impl<'a> Watcher<'a> {
                 self.shared.sleep(0.1);
                 continue;
             }
-            let cpu_before = clock::own_cpu_seconds();
+            let cpu_before = own_cpu_seconds();
             let pause = if self.tick() { EAGER_TICK_SECONDS } else { tick_seconds(&limits) };
             let pause = pause.max(clock::rest_after(cpu_before));
             self.take_mark();
@@ -306,7 +312,7 @@ impl<'a> Watcher<'a> {
         if self.take_mark() || self.shared.state().is_over {
             return;
         }
-        let (began, cpu_before) = (self.shared.now(), clock::own_cpu_seconds());
+        let (began, cpu_before) = (self.shared.now(), own_cpu_seconds());
         assert!(!FAILS_ONCE.swap(false, Ordering::Relaxed), "HANGDOG_BREAK_WATCHER is set");
         let call_seconds = self.shared.state().seen.watch.call_watch_seconds(began, limits);
         // JSON has no infinity.
@@ -338,7 +344,9 @@ impl<'a> Watcher<'a> {
             self.tell(Event::AtOnePlace(notice));
         }
         // What it has cost other hosts is not known.
-        let cost = if self.settings.fleet.is_active() { f64::INFINITY } else { clock::own_cpu_seconds() - cpu_before };
+        let cost = if self.settings.fleet.is_active() { f64::INFINITY } else { own_cpu_seconds() - cpu_before };
+        // The job may have ended during the look, which then does not show what it was let run for.
+        let is_worth_showing = scene.as_deref().is_some_and(has_survivor);
         let state = &mut *self.shared.state();
         state.seen.watch.acquit(state.clock.now(), cost, limits);
         if has_left_device_wait {
@@ -347,7 +355,9 @@ impl<'a> Watcher<'a> {
         state.seen.looks.close_stall(state.clock.now());
         if let Some(scene) = scene {
             state.seen.looks.keep(scene.clone());
-            state.seen.acquittal = Some(scene);
+            if is_worth_showing || state.seen.acquittal.is_none() {
+                state.seen.acquittal = Some(scene);
+            }
         }
     }
 

@@ -6,6 +6,7 @@ use crate::wire::Depth;
 use hangdog_judge::Assessment;
 use hangdog_judge::service::{Debts, USUAL_PATIENCE_SECONDS};
 use hangdog_probe::requests;
+use hangdog_sys::proc::own_cpu_seconds;
 
 const LOOK: Depth = Depth { call_seconds: 1.0, is_last: false, most_seconds: 5.0, has_call: false };
 
@@ -18,7 +19,7 @@ impl Watcher<'_> {
             if self.take_urgent_look() {
                 continue;
             }
-            let cpu_before = clock::own_cpu_seconds();
+            let cpu_before = own_cpu_seconds();
             self.count_debts(&mut debts);
             let pause = (patience / 8.0).clamp(0.1, 1.0).max(clock::rest_after(cpu_before));
             let clock = self.shared.state().clock;

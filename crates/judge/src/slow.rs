@@ -62,7 +62,7 @@ fn cause(spent: &Spending) -> (SlowCause, String) {
         (SlowCause::Throttled, format!("its CPU quota holds it to {} of a core", percent(cpu)))
     } else if queued >= 0.5 && queued >= 3.0 * cpu {
         (SlowCause::Starved, format!("ready to run, but given {} of a core", percent(cpu)))
-    } else if on_disk >= 0.3 || bytes >= 50e6 || bytes >= 4096.0 && cpu + queued < 0.3 {
+    } else if on_disk >= 0.3 || bytes >= 50e6 || bytes >= 4096.0 && (cpu + queued < 0.3 || cpu < 0.05) {
         let waiting = (on_disk >= 0.01).then(|| format!(", waiting for the disk {} of the time", percent(on_disk)));
         (SlowCause::Io, format!("{} a second{}", words::bytes(bytes as u64), waiting.unwrap_or_default()))
     } else if cpu + queued >= 0.3 {

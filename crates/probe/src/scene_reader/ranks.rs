@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub struct Remembered {
     /// How many collectives each process had queued on a device.
     queued: HashMap<(Pid, Count), u64>,
+    has_compared: bool,
     /// Each history, with a digest of the latest calls at the time. Reading one keeps the rank's GIL for a while.
     histories: HashMap<Pid, (u64, History)>,
 }
@@ -43,6 +44,7 @@ fn communicator(process: &Process) -> &Thread {
 impl SceneReader {
     /// Notes which processes have queued collectives on a device since this was last asked.
     pub fn compare_collectives(&mut self, scene: &mut Scene) {
+        let has_compared = std::mem::replace(&mut self.earlier.ranks.has_compared, true);
         for process in &mut scene.processes {
             let launched: u64 = process.launches.iter().flat_map(|launches| launches.counts.values()).sum();
             let on_device = process.collectives.iter().filter(|call| call.is_on_device);
@@ -52,6 +54,8 @@ impl SceneReader {
             for (source, count) in [(Count::Launched, launched), (Count::Recorded, recorded), (Count::OfMpi, of_mpi)] {
                 let before =
                     (count > 0).then(|| self.earlier.ranks.queued.insert((process.pid, source), count)).flatten();
+                // MPI's recorder does not fall silent, so a rank that had no count had yet to begin anything.
+                let before = before.or((has_compared && source == Count::OfMpi).then_some(0));
                 process.has_communicated |= before.is_some_and(|before| count > before);
             }
         }

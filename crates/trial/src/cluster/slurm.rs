@@ -83,6 +83,11 @@ pub(crate) fn forget_step_options(command: &mut Command) {
     }
 }
 
+/// Whether the job that this process runs in has been cancelled or preempted.
+pub(crate) fn is_taking_allocation_away() -> bool {
+    allocation().and_then(|(id, _)| job(&id).ok()).is_some_and(|job| job.state != "RUNNING")
+}
+
 /// The job that this process runs in, and its nodes.
 pub fn allocation() -> Option<(String, String)> {
     std::env::var("SLURM_JOB_ID").ok().zip(std::env::var("SLURM_JOB_NODELIST").ok())

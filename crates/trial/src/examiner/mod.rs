@@ -29,6 +29,7 @@ const SLOW_FIGURES_SECONDS: f64 = 5.0;
 const PREFIX_SECONDS: f64 = 20.0;
 /// For a flight recorder or a device to answer, within the time that the look has left.
 const ANSWER_SECONDS: std::ops::RangeInclusive<f64> = 0.5..=3.0;
+const HELD_ANSWER_SECONDS: f64 = 2.0;
 /// A device's reading is taken again after a watch that has lasted longer than this.
 const READING_LASTS_SECONDS: f64 = 2.0;
 
@@ -255,7 +256,10 @@ impl Examiner {
     pub fn deepen(&mut self, scene: &mut Scene, depth: Depth, keep_going: &mut dyn FnMut() -> bool) -> bool {
         let (began, shared) = (self.shared.now(), self.shared.clone());
         let deadline = began + depth.most_seconds;
-        let answer_seconds = || (deadline - shared.now()).clamp(*ANSWER_SECONDS.start(), *ANSWER_SECONDS.end());
+        // A rank that is held at its crash is not about to be ended, and cannot be asked again.
+        let is_held = !shared.state().seen.last_moments.crashing.is_empty();
+        let least = if is_held { HELD_ANSWER_SECONDS } else { *ANSWER_SECONDS.start() };
+        let answer_seconds = || (deadline - shared.now()).clamp(least, *ANSWER_SECONDS.end());
         self.read_devices(scene, answer_seconds());
         // A device at work spares the job being stopped.
         if !depth.is_last && !scene.devices.is_empty() && self.case(scene).sign_of_work().is_some() {

@@ -94,7 +94,8 @@ impl Attempt<'_> {
     pub(super) fn hear_from_abroad(&mut self, exit: Option<Exit>) {
         let has_failed = exit.is_some_and(|exit| exit != Exit::Code(0));
         if has_failed && self.supervisor.is_away {
-            self.turn_until(PREEMPTION, Self::must_end);
+            let was_cancelled = exit == Some(Exit::Signal(libc::SIGTERM)) && slurm::is_taking_allocation_away();
+            self.turn_until(if was_cancelled { SWEEP } else { PREEMPTION }, Self::must_end);
         }
         self.elsewhere
             .notes

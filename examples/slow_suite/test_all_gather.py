@@ -13,6 +13,11 @@ import pytest
 staging: dict[str, bytes] = {}
 
 
+@pytest.fixture(autouse=True)
+def stage(request: pytest.FixtureRequest) -> None:
+    staging[request.node.name] = b"\1" * (40 << 20)
+
+
 def read_back() -> None:
     if len(staging) != 5:
         return
@@ -27,5 +32,4 @@ def read_back() -> None:
 @pytest.mark.parametrize("layout", ["row", "tile"])
 @pytest.mark.parametrize("dim", [0, 3])
 def test_all_gather(dim: int, layout: str, dtype: str) -> None:
-    staging[f"{dim} {layout} {dtype}"] = b"\1" * (40 << 20)
     read_back()

@@ -42,19 +42,24 @@ fn each_kind_of_stall_fires_the_race_that_it_is_for() {
 #[test]
 fn a_recipe_is_learned_then_measured_and_a_resumed_run_goes_on_with_it() {
     let scratch = with_jobs("./races");
-    scratch.run("run --chaos --until-fail -- ./races overrun").exits(1).says("not yet measured");
+    scratch.run("run --chaos --until-fail -- ./races overrun_of_the_held").exits(1).says("not yet measured");
     let mut trials = scratch.trials().len();
     let chaos = wait_for("a recipe to be measured", || {
         trials += 15;
-        let summary =
-            scratch.run(&format!("run --chaos --resume -n {trials} --json -- ./races overrun")).exits(1).json();
+        let summary = scratch
+            .run(&format!("run --chaos --resume -n {trials} --json -- ./races overrun_of_the_held"))
+            .exits(1)
+            .json();
         Some(summary["chaos"].clone()).filter(|chaos| chaos["fresh"] == true && chaos["failures"] != 0)
     });
     let measured: Vec<_> = scratch.trials().into_iter().filter(|trial| trial["chaos"]["role"] == "measure").collect();
     assert_eq!(measured.iter().filter(|trial| trial["chaos"]["recipe"] == chaos["recipe"]).count(), chaos["trials"]);
     let replay = format!("--chaos={}", chaos["recipe"].as_str().unwrap());
     scratch.run("report").says(&replay);
-    scratch.run(&format!("run {replay} --until-fail -- ./races overrun")).exits(1).says("a slot was overwritten");
+    scratch
+        .run(&format!("run {replay} --until-fail -- ./races overrun_of_the_held"))
+        .exits(1)
+        .says("a slot was overwritten");
 }
 
 #[test]
@@ -153,7 +158,7 @@ fn the_scheduler_moves_reach_their_victim_and_no_other() {
 fn a_search_learns_one_recipe_and_holds_it() {
     let scratch = with_jobs("./races");
     scratch.write("items", "0\n1\noverrun\n3\n");
-    let job = r#"sh -c 'case "$*" in *overrun*) exec ./races overrun; esac' sh {items}"#;
+    let job = r#"sh -c 'case "$*" in *overrun*) exec ./races overrun_of_the_held; esac' sh {items}"#;
     let summary = scratch.run(&format!("shrink --chaos --items items --json -- {job}")).exits(0).json();
     assert_eq!(summary["answer"]["items"], serde_json::json!(["overrun"]));
     let (recipe, trials) = (&summary["chaos"]["recipe"], scratch.trials());

@@ -100,8 +100,8 @@ fn a_signal_takes_a_last_look_at_a_stall_that_has_been_shown() {
     build_for(&scratch, "./hung", "-g -O1");
     let mut command = scratch.hangdog("run --json -- ./hung two_miss_the_barrier");
     let hangdog = command.stderr(std::fs::File::create(scratch.path("stderr")).unwrap()).spawn().unwrap();
-    wait_until("the stall to be shown", || scratch.read("stderr").contains("STALLED"));
-    assert!(scratch.read("stderr").contains("guilty"), "{}", scratch.read("stderr"));
+    let is_shown = || scratch.read("stderr").split_once("STALLED").is_some_and(|(_, rest)| rest.contains("guilty"));
+    wait_until("the stall to be shown with its stack", is_shown);
     signal(hangdog.id(), Signal::TERM);
 
     let summary = Finished::of(hangdog).exits(143).json();

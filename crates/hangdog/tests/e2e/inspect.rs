@@ -1,6 +1,6 @@
 //! `inspect`, what looking does to a job, and what is left when looking is denied.
 
-use crate::support::{Finished, HANGDOG, Scratch, build_for, state, wait_for, words};
+use crate::support::{Finished, HANGDOG, Scratch, build_for, state, wait_for, wait_until, words};
 use hangdog_sys::proc;
 use serde_json::{Value, json};
 
@@ -23,9 +23,12 @@ fn a_stuck_job_is_diagnosed_and_left_as_it_was() {
     let scratch = Scratch::new();
     let finding = inspect_hung(&scratch, start(&scratch, "./hung one_is_stopped"));
     assert_eq!(json!([finding["signature"], finding["culprits"][0]["rank"]]), json!(["hang:stopped", 0]));
-    let mut states: Vec<char> = scratch.processes().into_iter().filter_map(state).collect();
-    states.sort_unstable();
-    assert_eq!(states, ['R', 'S', 'T']);
+    // A stopped process that is let go needs a core before it is stopped again.
+    wait_until("each to be as it was", || {
+        let mut states: Vec<char> = scratch.processes().into_iter().filter_map(state).collect();
+        states.sort_unstable();
+        states == ['R', 'S', 'T']
+    });
     let is_traced =
         |pid| proc::number(&proc::read_text(format!("/proc/{pid}/status")).unwrap(), "TracerPid") != Some(0);
     assert!(!scratch.processes().into_iter().any(is_traced));

@@ -52,7 +52,7 @@ fn slots_run_side_by_side_each_with_its_device_and_rate() {
 fn hooks_run_in_order_and_their_evidence_is_kept() {
     let scratch = Scratch::new();
     let hooks = "--setup 'echo setup >> order' --reset 'echo reset >> order' --collect 'device/*.log' \
-        --on-hang 'echo on-hang >> order; grep State /proc/$HANGDOG_CULPRIT_PIDS/status; exit 9'";
+        --on-hang 'echo on-hang >> order; until grep stopped /proc/$HANGDOG_CULPRIT_PIDS/status; do :; done; exit 9'";
     let job = "sh -c 'echo trial >> order; mkdir -p device; echo dump > device/a.log; [ $HANGDOG_TRIAL = 1 ] || kill -STOP $$'";
     scratch
         .run(&format!("run -n 2 --patience 200ms {hooks} -- {job}"))

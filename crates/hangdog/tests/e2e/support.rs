@@ -15,7 +15,7 @@ pub const TORCHRUN: &str = "python3 -m torch.distributed.run --nnodes 1 \
     --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1";
 pub const FORMATS: [&str; 6] = ["text", "json", "markdown", "html", "junit", "trace"];
 /// Reached only when something is wrong. A whole page of recipes must fit in it, on a loaded machine.
-const DEADLINE: Duration = Duration::from_secs(300);
+const DEADLINE: Duration = Duration::from_secs(720);
 const MARKER: &str = "HANGDOG_TEST_FOLDER";
 
 pub fn jobs() -> PathBuf {

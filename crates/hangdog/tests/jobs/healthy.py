@@ -64,7 +64,7 @@ def waits_for_a_timer():
 
 def polls_seldom():
     rung = threading.Event()
-    threading.Timer(0.1, rung.set).start()
+    threading.Timer(0.4, rung.set).start()
     while not rung.is_set():
         time.sleep(SECONDS)
 

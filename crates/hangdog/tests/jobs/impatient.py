@@ -4,6 +4,7 @@ The second is rank 0's timeout in seconds.
 """
 
 import os
+import pathlib
 import signal
 import socket
 import sys
@@ -40,6 +41,9 @@ def ask(seconds):
             time.sleep(0.01)
         link.sendall(b"?")
         link.recv(1)
+        peer = int.from_bytes(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4], sys.byteorder)
+        while sys.argv[1] == "is_stopped" and ") T " not in pathlib.Path(f"/proc/{peer}/stat").read_text():
+            time.sleep(0.01)
         link.settimeout(seconds)
         link.recv(1)
 

@@ -68,7 +68,7 @@ static void thread_start(void) {
     pthread_join(filler, NULL);
 }
 
-typedef struct { pthread_barrier_t barrier; volatile int values[32]; } Page;
+typedef struct { pthread_barrier_t barrier; volatile int values[32], reader, taken; } Page;
 
 static Page *page_for(int ranks) {
     Page *page = shared_page();
@@ -140,6 +140,31 @@ static void overrun(void) {
         for (chunk = 0; chunk < 96; chunk++) { usleep(700); page->values[chunk % 32] = chunk; require(write(ends[1], &chunk, 4) == 4, "write"); }
     else
         do require(read(ends[0], &chunk, 4) == 4 && page->values[chunk % 32] == chunk, "a slot was overwritten"); while (chunk < 95);
+}
+
+FN static int is_held(int pid) {
+    char path[32], state = 't';
+    snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    FILE *file = fopen(path, "r");
+    if (file && fscanf(file, "%*d %*s %c", &state) != 1) state = 't';
+    if (file) fclose(file);
+    return !strchr("RSD", state);
+}
+
+/* The same, except that a reader which only lacks a core is waited for. So a loaded machine does not set it off. */
+static void overrun_of_the_held(void) {
+    Page *page = page_for(2);
+    int ends[2], chunk;
+    require(!pipe(ends), "pipe");
+    if (fork_ranks(2) == 0)
+        for (chunk = 0; chunk < 96; chunk++) {
+            do usleep(700); while (chunk - page->taken >= 32 && !(page->reader && is_held(page->reader)));
+            page->values[chunk % 32] = chunk;
+            require(write(ends[1], &chunk, 4) == 4, "write");
+        }
+    else
+        for (page->reader = getpid(); page->taken < 96; page->taken++)
+            require(read(ends[0], &chunk, 4) == 4 && page->values[chunk % 32] == chunk, "a slot was overwritten");
 }
 
 /* Rank 0 makes do with either of two replicas, so both must be late at once. */
@@ -234,6 +259,6 @@ int main(int argc, char **argv) {
     SCENARIO(lost_wakeup) SCENARIO(lock_order) SCENARIO(thread_start) SCENARIO(lost_update) SCENARIO(torn_read)
     SCENARIO(early_connect) SCENARIO(early_teardown) SCENARIO(overrun) SCENARIO(both_replicas)
     SCENARIO(one_step_of_many) SCENARIO(check_then_pause) SCENARIO(early_publish) SCENARIO(double_close)
-    SCENARIO(fork_with_lock)
+    SCENARIO(fork_with_lock) SCENARIO(overrun_of_the_held)
     return 2;
 }

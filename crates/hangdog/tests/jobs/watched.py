@@ -100,10 +100,14 @@ def hangs_and_checkpoints():
 
 
 def slows_down():
-    began = time.monotonic()
+    fast_until = time.monotonic() + 10
     while not os.path.exists("go"):
-        time.sleep(0.1 if time.monotonic() < began + 10 else 0.3)
+        began = time.monotonic()
+        time.sleep(0.1 if began < fast_until else 0.3)
         hangdog.beat()
+        # A stall of the machine counts as the usual pace, until enough steady steps outweigh it.
+        if began < fast_until and time.monotonic() > began + 1:
+            fast_until = time.monotonic() + 50
 
 
 def load_batch(seconds):

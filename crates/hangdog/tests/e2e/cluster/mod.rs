@@ -77,7 +77,8 @@ impl Cluster {
         wait_until("Slurm's queue to empty", || self.ask("squeue --noheader").is_empty());
         self.assert_idle("n1");
         self.assert_idle("n2");
-        assert!(!self.ask("ps -e -o comm=").lines().any(|name| ["srun", "ssh"].contains(&name)));
+        let has_clients = || self.ask("ps -e -o comm=").lines().any(|name| ["srun", "ssh"].contains(&name));
+        wait_until("the clients to end", || !has_clients());
     }
 }
 

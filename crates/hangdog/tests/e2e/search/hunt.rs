@@ -140,16 +140,16 @@ fn a_test_suite_is_shrunk_without_being_asked() {
     project.try_sh(&format!("{} -n 1", answer["reproduce"].as_str().unwrap())).exits(1).says("1 failed, 1 passed");
 }
 
-/// The race is real, so each search may be wrong as often as its confidence allows.
+/// The race is real, so each search may be wrong as often as its confidence allows. The recipe is given, since on a
+/// loaded machine the one that is learned may be so weak that the hunt takes a quarter of an hour.
 #[test]
 #[ignore = "needs a minute or more"]
 fn the_examples_race_is_cornered() {
     let is_cornered = |attempt: u32| {
         let project = Project::new();
         let demo = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/hunt/demo");
-        let line = format!(
-            "TMPDIR=$PWD COMMITS=6 OPS=4 {demo} --json --seed {attempt} --patience 200ms --failing LAYOUT=tile"
-        );
+        let flags = "--json --patience 200ms --failing LAYOUT=tile --chaos=call:rank2,for=30ms,every=100us";
+        let line = format!("TMPDIR=$PWD COMMITS=6 OPS=4 {demo} {flags} --seed {attempt}");
         let ran = project.try_sh_for_long(&line);
         let answer = ran.json()["answer"].take();
         let has_commit =

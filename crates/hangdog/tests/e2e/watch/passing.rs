@@ -82,7 +82,7 @@ fn a_job_outlives_every_process_of_hangdog() {
     watched.status(|it| it["pid"] == job);
     let own = Vec::from_iter(watched.scratch.processes().into_iter().filter(|&pid| pid != job));
     own.iter().for_each(|&pid| signal(pid, Signal::KILL));
-    wait_until("their end", || own.iter().all(|&pid| state(pid).is_none_or(|it| it == 'Z')));
+    wait_until("their end", || !own.iter().any(|&pid| hangdog_sys::proc::is_alive(pid)));
     watched.scratch.run("status").exits(70).says("unwatched");
     watched.scratch.write("go", "");
     assert_eq!(watched.finish().1.stdout, "still here\n");

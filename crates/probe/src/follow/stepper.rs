@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 
 /// Longer than the tick of `time()`, so that a loop which watches that clock tests a new value.
 const BETWEEN_BURSTS: Duration = Duration::from_millis(1050);
+/// Each step must wait for a core on a loaded machine, so a burst that is getting on is given more time.
+const TIME_FOR_A_STEP: Duration = Duration::from_millis(4);
 const ENOUGH_SLEEPS: u32 = 12;
 const ENOUGH_SLEEPING: Duration = Duration::from_millis(600);
 const SMALLEST_BULK_WRITE: u64 = 1024;
@@ -46,6 +48,8 @@ pub struct Stepper {
     tid: Pid,
     period: Duration,
     started: Instant,
+    /// Those inside routines aside, of which there may be no end.
+    steps: u32,
     burst: Burst,
     instructions: HashMap<u64, Instruction>,
     /// What each place that a jump has led to is, since naming it is dear and a loop comes there again.
@@ -70,6 +74,7 @@ impl Stepper {
             tid,
             period,
             started: Instant::now(),
+            steps: 0,
             burst: Burst::default(),
             instructions: HashMap::new(),
             routines: HashMap::new(),
@@ -191,6 +196,7 @@ impl Stepper {
             let flow = step.flow;
             self.has_jumped = flow == Flow::Jump;
             self.burst.push(step);
+            self.steps += 1;
             if flow != Flow::Straight && self.burst.sleeps == 0 && self.burst.has_spun() {
                 return Some(true);
             }
@@ -244,7 +250,7 @@ impl Follower for Stepper {
             *slot = tracer.seize(self.pid, self.tid);
             return if slot.is_some() { Turn::Acted } else { Turn::Done(Trace::Unreadable) };
         };
-        if self.started.elapsed() > 2 * (STOP_DEADLINE + self.period) {
+        if self.started.elapsed() > 2 * (STOP_DEADLINE + self.period) + self.steps * TIME_FOR_A_STEP {
             return Turn::Done(Trace::Unreadable);
         }
         match tracee.poll() {

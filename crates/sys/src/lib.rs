@@ -9,3 +9,4 @@ pub mod heritage;
 pub mod hostlist;
 pub mod proc;
 pub mod signals;
+pub mod timer;

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 /// Longer than the tick of `time()`, so that a loop which watches that clock tests a new value.
 const BETWEEN_BURSTS: Duration = Duration::from_millis(1050);
 /// Each step must wait for a core on a loaded machine, so a burst that is getting on is given more time.
-const TIME_FOR_A_STEP: Duration = Duration::from_millis(4);
+const TIME_FOR_A_STEP: Duration = Duration::from_millis(2);
 const ENOUGH_SLEEPS: u32 = 12;
 const ENOUGH_SLEEPING: Duration = Duration::from_millis(600);
 const SMALLEST_BULK_WRITE: u64 = 1024;
@@ -253,6 +253,7 @@ impl Follower for Stepper {
         if self.started.elapsed() > 2 * (STOP_DEADLINE + self.period) + self.steps * TIME_FOR_A_STEP {
             return Turn::Done(Trace::Unreadable);
         }
+        tracee.await_step();
         match tracee.poll() {
             None => return Turn::Waiting,
             Some(stop) if is_foreign(stop) || matches!(stop, Stop::Signal(_)) => return Turn::Done(Trace::Unreadable),

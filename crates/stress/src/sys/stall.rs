@@ -1,9 +1,10 @@
 //! Stalls a thread at an arbitrary instruction inside someone else's code, as a preemption would.
 
+use hangdog_sys::timer::ThreadTimer;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, ptr, thread};
 
 /// The kernel cannot sleep for much less than this.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
@@ -37,55 +38,21 @@ extern "C" fn on_timer(_signal: libc::c_int) {
     unsafe { *libc::__errno_location() = errno };
 }
 
-/// A timer whose signal goes to the thread that made it.
-pub struct StallTimer(libc::timer_t);
+/// Stalls the thread that made it.
+pub struct StallTimer(ThreadTimer);
 
 impl StallTimer {
     pub fn new() -> io::Result<Self> {
         // Libraries that use real-time signals count from either end of the range.
         let signal = libc::SIGRTMIN() + 11;
-        let mut timer = ptr::null_mut();
-        // SAFETY: all-zero is valid for both structs, the pointers outlive the calls,
-        // and the handler only reads the clock and sleeps.
-        let failed = unsafe {
-            let mut action: libc::sigaction = mem::zeroed();
-            action.sa_sigaction = on_timer as extern "C" fn(libc::c_int) as usize;
-            action.sa_flags = libc::SA_RESTART;
-            let mut event: libc::sigevent = mem::zeroed();
-            event.sigev_notify = libc::SIGEV_THREAD_ID;
-            event.sigev_signo = signal;
-            event.sigev_notify_thread_id = rustix::thread::gettid().as_raw_nonzero().get();
-            libc::sigaction(signal, &action, ptr::null_mut()) != 0
-                || libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) != 0
-        };
-        if failed { Err(io::Error::last_os_error()) } else { Ok(Self(timer)) }
+        // SAFETY: the handler only reads the clock and sleeps.
+        unsafe { ThreadTimer::new(signal, on_timer, libc::SA_RESTART) }.map(Self)
     }
 
     /// Runs `work`, and stalls it for `length` if it is still running after `after`.
     pub fn during<R>(&self, after: Duration, length: Duration, work: impl FnOnce() -> R) -> R {
         PENDING_NANOS.with(|nanos| nanos.store(length.as_nanos() as u64, Relaxed));
-        self.fire_in(after.max(Duration::from_nanos(1)));
-        let result = work();
-        self.fire_in(Duration::ZERO);
-        result
-    }
-
-    /// Zero disarms.
-    fn fire_in(&self, delay: Duration) {
-        // SAFETY: all-zero is a valid itimerspec, and the timer lives as long as `self`.
-        unsafe {
-            let mut setting: libc::itimerspec = mem::zeroed();
-            setting.it_value.tv_sec = delay.as_secs() as _;
-            setting.it_value.tv_nsec = delay.subsec_nanos() as _;
-            libc::timer_settime(self.0, 0, &setting, ptr::null_mut());
-        }
-    }
-}
-
-impl Drop for StallTimer {
-    fn drop(&mut self) {
-        // SAFETY: the timer is live and is not used again.
-        unsafe { libc::timer_delete(self.0) };
+        self.0.during(after, Duration::ZERO, work)
     }
 }
 

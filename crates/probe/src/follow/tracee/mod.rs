@@ -1,4 +1,4 @@
-//! One thread under ptrace. Nothing here blocks: callers poll, and so keep their deadlines.
+//! One thread under ptrace. Nothing here blocks for more than a moment: callers poll, and so keep their deadlines.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "aarch64")]
@@ -7,9 +7,10 @@ mod aarch64;
 mod x86_64;
 
 use hangdog_model::Pid;
-use hangdog_sys::{proc, signals};
+use hangdog_sys::{proc, signals, timer};
 use std::io;
 use std::mem::{size_of, zeroed};
+use std::time::Duration;
 
 pub type Registers = libc::user_regs_struct;
 
@@ -155,7 +156,7 @@ impl Tracee {
         // SAFETY: all zeroes is a valid `siginfo_t`, and `waitid` only writes to it.
         unsafe {
             let mut info = zeroed();
-            match libc::waitid(libc::P_PID, self.tid as _, &mut info, flags | libc::WNOHANG | libc::__WALL) {
+            match libc::waitid(libc::P_PID, self.tid as _, &mut info, flags | libc::__WALL) {
                 -1 => Err(io::Error::last_os_error()),
                 _ => Ok(info),
             }
@@ -167,10 +168,10 @@ impl Tracee {
         if self.stop.is_some() {
             return self.stop;
         }
-        let stop = match self.wait(libc::WEXITED | libc::WNOWAIT) {
+        let stop = match self.wait(libc::WEXITED | libc::WNOWAIT | libc::WNOHANG) {
             Ok(info) if info.si_code == 0 => return None,
             Ok(info) if info.si_code == libc::CLD_TRAPPED => {
-                let _ = self.wait(libc::WSTOPPED);
+                let _ = self.wait(libc::WSTOPPED | libc::WNOHANG);
                 // SAFETY: `waitid` filled in a child's status.
                 self.classify(unsafe { info.si_status() })
             }
@@ -178,7 +179,7 @@ impl Tracee {
                 // Its parent hears of the exit only after we have. Where that is this process, leave it to be reaped.
                 let is_our_child = proc::stat(self.pid).is_some_and(|stat| stat.ppid as u32 == std::process::id());
                 if self.tid != self.pid || !is_our_child {
-                    let _ = self.wait(libc::WEXITED);
+                    let _ = self.wait(libc::WEXITED | libc::WNOHANG);
                 }
                 Stop::Gone
             }
@@ -193,6 +194,15 @@ impl Tracee {
         // A signal that is ignored reaches a thread only while it is traced.
         self.will_restart_timeout = (is_ours || matches!(stop, Stop::Signal(_))) && self.hide_interruption();
         self.stop
+    }
+
+    /// Waits a moment for a single step to end. On a loaded machine that is ten times quicker than polling, because the
+    /// kernel then passes one core back and forth between the two threads.
+    pub fn await_step(&mut self) {
+        const MOMENT: Duration = Duration::from_millis(5);
+        if self.is_stepping && self.poll().is_none() {
+            timer::within(MOMENT, || self.wait(libc::WEXITED | libc::WNOWAIT));
+        }
     }
 
     fn classify(&self, status: i32) -> Stop {

@@ -10,14 +10,17 @@ use super::{Context, Follower, STOP_DEADLINE, Target, Tracer, Turn, is_foreign, 
 use crate::waits::legacy;
 use hangdog_model::{Pid, Trace};
 use hangdog_runtimes::{Role, symbol_has};
+use hangdog_sys::proc::own_cpu_seconds;
 use iced_x86::{Instruction, Mnemonic};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 /// Longer than the tick of `time()`, so that a loop which watches that clock tests a new value.
 const BETWEEN_BURSTS: Duration = Duration::from_millis(1050);
-/// Each step must wait for a core on a loaded machine, so a burst that is getting on is given more time.
-const TIME_FOR_A_STEP: Duration = Duration::from_millis(2);
+/// Each step must wait for a core on a loaded machine. A burst that is getting on, and has had little processor time,
+/// is given this much longer.
+const TIME_FOR_THE_STARVED: Duration = Duration::from_secs(12);
+const LITTLE_CPU_SECONDS: f64 = 2.0;
 const ENOUGH_SLEEPS: u32 = 12;
 const ENOUGH_SLEEPING: Duration = Duration::from_millis(600);
 const SMALLEST_BULK_WRITE: u64 = 1024;
@@ -48,8 +51,8 @@ pub struct Stepper {
     tid: Pid,
     period: Duration,
     started: Instant,
-    /// Those inside routines aside, of which there may be no end.
-    steps: u32,
+    cpu_seconds_before: f64,
+    last_stop: Instant,
     burst: Burst,
     instructions: HashMap<u64, Instruction>,
     /// What each place that a jump has led to is, since naming it is dear and a loop comes there again.
@@ -74,7 +77,8 @@ impl Stepper {
             tid,
             period,
             started: Instant::now(),
-            steps: 0,
+            cpu_seconds_before: 0.0,
+            last_stop: Instant::now(),
             burst: Burst::default(),
             instructions: HashMap::new(),
             routines: HashMap::new(),
@@ -85,6 +89,14 @@ impl Stepper {
             has_reopened: false,
             has_consumed: false,
         }
+    }
+
+    fn is_overdue(&self) -> bool {
+        let late = self.started.elapsed().saturating_sub(2 * (STOP_DEADLINE + self.period));
+        let is_starved = || {
+            self.last_stop.elapsed() < STOP_DEADLINE && own_cpu_seconds() - self.cpu_seconds_before < LITTLE_CPU_SECONDS
+        };
+        !late.is_zero() && (late > TIME_FOR_THE_STARVED || !is_starved())
     }
 
     /// A burst may begin inside a routine.
@@ -196,7 +208,6 @@ impl Stepper {
             let flow = step.flow;
             self.has_jumped = flow == Flow::Jump;
             self.burst.push(step);
-            self.steps += 1;
             if flow != Flow::Straight && self.burst.sleeps == 0 && self.burst.has_spun() {
                 return Some(true);
             }
@@ -246,30 +257,31 @@ impl Follower for Stepper {
             if first_ended.is_some_and(|ended| ended.elapsed() < BETWEEN_BURSTS) {
                 return Turn::Waiting;
             }
-            self.started = Instant::now();
+            (self.started, self.cpu_seconds_before) = (Instant::now(), own_cpu_seconds());
             *slot = tracer.seize(self.pid, self.tid);
             return if slot.is_some() { Turn::Acted } else { Turn::Done(Trace::Unreadable) };
         };
-        if self.started.elapsed() > 2 * (STOP_DEADLINE + self.period) + self.steps * TIME_FOR_A_STEP {
+        if self.is_overdue() {
             return Turn::Done(Trace::Unreadable);
         }
         tracee.await_step();
-        match tracee.poll() {
-            None => return Turn::Waiting,
-            Some(stop) if is_foreign(stop) || matches!(stop, Stop::Signal(_)) => return Turn::Done(Trace::Unreadable),
-            Some(Stop::Interrupted) if tracee.would_lose_trap_action() => return Turn::Done(Trace::Unreadable),
-            Some(Stop::Interrupted) => self.find_bearings(tracee, context),
-            Some(Stop::Syscall) if !self.in_syscall => {
+        let Some(stop) = tracee.poll() else { return Turn::Waiting };
+        self.last_stop = Instant::now();
+        match stop {
+            _ if is_foreign(stop) || matches!(stop, Stop::Signal(_)) => return Turn::Done(Trace::Unreadable),
+            Stop::Interrupted if tracee.would_lose_trap_action() => return Turn::Done(Trace::Unreadable),
+            Stop::Interrupted => self.find_bearings(tracee, context),
+            Stop::Syscall if !self.in_syscall => {
                 self.in_syscall = true;
                 tracee.resume(Resume::ToSyscall);
                 return Turn::Acted;
             }
-            Some(Stop::Syscall) if self.has_acted(tracee, context) => return Turn::Done(Trace::Advances),
-            Some(Stop::Syscall) => {
+            Stop::Syscall if self.has_acted(tracee, context) => return Turn::Done(Trace::Advances),
+            Stop::Syscall => {
                 self.in_syscall = false;
                 tracee.registers().inspect(|at| self.after_syscall(at));
             }
-            Some(_) => {}
+            _ => {}
         }
         match self.advance(tracee, context) {
             None => Turn::Acted,

@@ -319,8 +319,10 @@ impl<'a> Watcher<'a> {
         let most_seconds = (timeout - began).min(f64::MAX);
         let scene = self.examine(Depth { call_seconds, is_last: false, most_seconds, has_call: self.has_call });
         // A look that was cut short shows neither a stall nor its end.
-        if self.take_mark() || self.shared.state().urgent.is_some() || self.shared.state().is_over {
+        if self.take_mark() || self.shared.state().is_over {
             return;
+        } else if self.shared.state().urgent.is_some() {
+            return self.log.line(began, || "this look gave way to a more urgent one".to_owned());
         }
         let scene = scene.map(Arc::new);
         let case = scene.as_ref().map(|scene| self.examiner.case(scene));

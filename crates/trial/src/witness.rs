@@ -3,13 +3,17 @@
 //! A terminal, a shell's `kill %1`, Slurm and systemd all signal every process of a group, and nothing in a signal says so.
 //! The witness is an idle process in that group. What reaches it has reached the job.
 
+use crate::clock::comes_true_within;
 use hangdog_sys::helper::Role;
 use hangdog_sys::signals::{self, Signals, wait_readable};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::process::{Child, Stdio};
+use std::time::Duration;
 
 const ANSWER_SECONDS: f64 = 2.0;
+/// The job's signals wait meanwhile, if it is dropped for not answering.
+const TIME_TO_DIE: Duration = Duration::from_secs(3);
 
 /// Answers each byte of its input with the signals that it has had since the last, and a zero.
 pub(crate) fn serve() -> io::Result<u8> {
@@ -53,7 +57,7 @@ impl Drop for Witness {
         // Once it has been reaped along with the orphans, its pid may be a stranger's.
         if matches!(self.0.try_wait(), Ok(None)) {
             let _ = self.0.kill();
-            let _ = self.0.wait();
+            comes_true_within(TIME_TO_DIE, || !matches!(self.0.try_wait(), Ok(None)));
         }
     }
 }

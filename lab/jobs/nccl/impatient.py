@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 # Older releases of torch take a minute over ending a rank that has timed out.
 LONG_SECONDS = 100
+TIMEOUT_SECONDS = int(os.environ.get("TIMEOUT_SECONDS", "10"))
 
 
 def wait_for_sample():
@@ -42,7 +43,7 @@ def main():
     rank = dist.get_rank()
     # Only once both have started up, which on a busy machine takes longer than the timeout.
     dist.barrier()
-    group = dist.new_group(timeout=datetime.timedelta(seconds=10))
+    group = dist.new_group(timeout=datetime.timedelta(seconds=TIMEOUT_SECONDS))
     for step in range(8):
         if (step, rank) == (4, 1):
             delays[sys.argv[1]]()

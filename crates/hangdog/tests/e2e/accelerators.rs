@@ -14,6 +14,8 @@ fn is_judged_rightly(job: &str) {
     let mut command = scratch.command(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../lab/run-jobs"));
     // Beside other tests, the launcher and then its ranks may each take half a minute to start.
     command.args(["--stand-in", "--show", "--extra-seconds", "180", HANGDOG, job]);
+    // And the first look, which loads torch's symbols, may take longer than the timeout that a job usually sets.
+    command.env("TIMEOUT_SECONDS", "40");
     Finished::from(command.output().unwrap()).exits(0).says("1 of 1 right");
 }
 

@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 /// Longer than the tick of `time()`, so that a loop which watches that clock tests a new value.
 const BETWEEN_BURSTS: Duration = Duration::from_millis(1050);
 /// Each step must wait for a core on a loaded machine. A burst that is getting on, and has had little processor time,
-/// is given this much longer.
-const TIME_FOR_THE_STARVED: Duration = Duration::from_secs(12);
+/// is given this much longer. Two such bursts must fit in the time that another host has to answer.
+const TIME_FOR_THE_STARVED: Duration = Duration::from_secs(5);
 const LITTLE_CPU_SECONDS: f64 = 2.0;
 const ENOUGH_SLEEPS: u32 = 12;
 const ENOUGH_SLEEPING: Duration = Duration::from_millis(600);

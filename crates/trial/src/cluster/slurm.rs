@@ -83,9 +83,13 @@ pub(crate) fn forget_step_options(command: &mut Command) {
     }
 }
 
+/// The states of a job that is over, or is being ended.
+pub(crate) const ENDS: [&str; 7] =
+    ["COMPLETING", "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "OUT_OF_MEMORY"];
+
 /// Whether the job that this process runs in has been cancelled or preempted.
 pub(crate) fn is_taking_allocation_away() -> bool {
-    allocation().and_then(|(id, _)| job(&id).ok()).is_some_and(|job| job.state != "RUNNING")
+    allocation().and_then(|(id, _)| job(&id).ok()).is_some_and(|job| ENDS.contains(&&*job.state))
 }
 
 /// The job that this process runs in, and its nodes.

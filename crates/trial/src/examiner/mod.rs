@@ -257,7 +257,8 @@ impl Examiner {
         let (began, shared) = (self.shared.now(), self.shared.clone());
         let deadline = began + depth.most_seconds;
         // A rank that is held at its crash is not about to be ended, and cannot be asked again.
-        let is_held = !shared.state().seen.last_moments.crashing.is_empty();
+        let crashed = shared.state().seen.last_moments.crashing.clone();
+        let is_held = crashed.into_iter().any(hangdog_sys::proc::is_alive);
         let least = if is_held { HELD_ANSWER_SECONDS } else { *ANSWER_SECONDS.start() };
         let answer_seconds = || (deadline - shared.now()).clamp(least, *ANSWER_SECONDS.end());
         self.read_devices(scene, answer_seconds());

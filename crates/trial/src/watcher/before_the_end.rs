@@ -12,8 +12,6 @@ use std::sync::Arc;
 
 /// How long before a known timeout expires the job is looked at.
 const LEAD_SECONDS: f64 = 2.0;
-/// An alarm's look may have to wait for an earlier one, which cannot give way while it loads a large library's symbols.
-const LONGEST_DELAY_SECONDS: f64 = 15.0;
 /// A timed wait that has lasted this long may be the one that the job gives up after.
 const NOTABLE_WAIT_SECONDS: f64 = 0.9;
 /// Glances at such waits may cost this much processor time, and this share of a core beyond it.
@@ -104,12 +102,10 @@ impl Watcher<'_> {
     fn look_after_alarm(&mut self, depth: Depth) {
         let began = self.shared.now();
         self.log.line(began, || "looking at what is left after a failure or a timeout".to_owned());
-        let last_alarm = self.shared.state().alarms.last().map(|alarm| alarm.at);
-        let asked_at = last_alarm.filter(|at| began - at <= LONGEST_DELAY_SECONDS).unwrap_or(began).min(began);
         let scene = self.examine(depth).map(Arc::new);
         let mut state = self.shared.state();
         scene.iter().for_each(|scene| state.seen.last_moments.take_in(scene));
-        let is_recent = |alarm: &&mut Alarm| alarm.after.is_none() && alarm.at >= asked_at - LEAD_SECONDS;
+        let is_recent = |alarm: &&mut Alarm| alarm.after.is_none() && alarm.at >= began - LEAD_SECONDS;
         for alarm in state.alarms.iter_mut().filter(is_recent) {
             alarm.after.clone_from(&scene);
         }

@@ -131,8 +131,6 @@ impl Fleet {
 
     /// Excuses the silence of those that are `in_doubt`, where their job is not running.
     fn ask_slurm_about(&self, in_doubt: impl Fn(&Address, &Post) -> bool) {
-        const ENDS: [&str; 7] =
-            ["COMPLETING", "COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "OUT_OF_MEMORY"];
         let state = self.state();
         let doubtful = state.posts.iter().filter(|(address, post)| in_doubt(address, post));
         let jobs: BTreeSet<String> = doubtful.filter_map(|((_, job), _)| job.clone()).collect();
@@ -144,7 +142,7 @@ impl Fleet {
                 // A job is said to run again before its outposts have been continued.
                 let is_concerned = address.1.as_ref() == Some(&job) && in_doubt(address, post);
                 if is_concerned && (std::mem::replace(&mut post.was_excused, !is_running) || !is_running) {
-                    (post.silent_seconds, post.is_retired) = (WORRYING_SILENCE_SECONDS, ENDS.contains(&&*phase));
+                    (post.silent_seconds, post.is_retired) = (WORRYING_SILENCE_SECONDS, slurm::ENDS.contains(&&*phase));
                 }
             }
         }

@@ -93,7 +93,7 @@ impl Attempt<'_> {
     /// Once the trial is decided, and before anything is ended. `exit` is the job's, if it has ended by itself.
     pub(super) fn hear_from_abroad(&mut self, exit: Option<Exit>) {
         let has_failed = exit.is_some_and(|exit| exit != Exit::Code(0));
-        if has_failed && self.supervisor.is_away {
+        if has_failed && self.supervisor.is_away && !self.must_end() {
             let was_cancelled = exit == Some(Exit::Signal(libc::SIGTERM)) && slurm::is_taking_allocation_away();
             self.turn_until(if was_cancelled { SWEEP } else { PREEMPTION }, Self::must_end);
         }

@@ -41,12 +41,13 @@ fn rdma_passes_and_fails_as_it_should() {
 /// With a device each, so that the packets cross the cable.
 fn ends(scratch: &Scratch, more: &str) -> [Child; 2] {
     let command = |rank| end(scratch, rank, "127.0.0.1:7470", &format!("{RDMA} --device rxe{rank} {more}"));
-    [0, 1].map(|rank| start_with_short_messages(command(rank)))
+    // With NCCL's timeout, a lost packet could cost 4 s.
+    [0, 1].map(|rank| start_with_short_messages(command(rank).env("NCCL_IB_TIMEOUT", "14")))
 }
 
-/// Soft-RoCE's own limit is above any piece that is sent. With NCCL's timeout, a lost packet could cost 4 s.
-fn start_with_short_messages(mut command: Command) -> Child {
-    command.env("NCCL_IB_TIMEOUT", "14").env("LD_PRELOAD", std::env::var(SHORT_MESSAGES).unwrap()).spawn().unwrap()
+/// Soft-RoCE's own limit is above any piece that is sent.
+fn start_with_short_messages(command: &mut Command) -> Child {
+    command.env("LD_PRELOAD", std::env::var(SHORT_MESSAGES).unwrap()).spawn().unwrap()
 }
 
 fn stress_passes_on_the_entry_that_it_picks(scratch: &Scratch) {
@@ -56,7 +57,7 @@ fn stress_passes_on_the_entry_that_it_picks(scratch: &Scratch) {
     };
     scratch.write("plan.toml", grid(Workload::ALL, 3000) + &grid(&[Workload::SendRecv], 600_000));
     let stress = "stress --backend rdma --plan plan.toml --json --ranks 3 --rounds 2 --patience 60s --for 1ms";
-    let report = Finished::of(start_with_short_messages(scratch.hangdog(stress))).exits(0).json();
+    let report = Finished::of(start_with_short_messages(&mut scratch.hangdog(stress))).exits(0).json();
     assert_eq!(workloads_verified(&report), 7);
     assert_mentions(&report["library"], "rxe0 port 1, GID 1 (RoCE v2, 192.0.2.1)");
     assert_mentions(&report["library"], "relaxed ordering; the ranks use rxe0:1, rxe1:1");

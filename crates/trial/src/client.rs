@@ -85,7 +85,7 @@ impl Keeper {
 
     /// Whether an idle keeper has ended.
     pub fn is_gone(&mut self) -> bool {
-        !matches!(self.client.child.try_wait(), Ok(None))
+        crate::sweep::has_ended(&mut self.client.child)
     }
 
     pub fn pid(&self) -> Pid {

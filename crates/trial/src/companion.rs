@@ -45,7 +45,6 @@ impl Companion {
     /// The keeper tidies up after its last reply. A scheduler would cut that short, if we were to leave before it.
     pub fn wait_for_its_end(&self) {
         let mut keeper = self.keeper.lock().unwrap_or_else(PoisonError::into_inner);
-        // An error means that it has been reaped along with the orphans.
-        comes_true_within(EXIT_DEADLINE, || !matches!(keeper.try_wait(), Ok(None)));
+        comes_true_within(EXIT_DEADLINE, || crate::sweep::has_ended(&mut keeper));
     }
 }

@@ -30,6 +30,11 @@ pub(crate) fn spawn_spared(command: &mut Command) -> std::io::Result<Child> {
     command.spawn().inspect(|child| spared.push(child.id() as Pid))
 }
 
+/// Reaps a child that has ended. One that `reap` has taken along with the orphans counts as ended too.
+pub(crate) fn has_ended(child: &mut Child) -> bool {
+    !matches!(child.try_wait(), Ok(None))
+}
+
 pub(crate) fn stop_sparing(pid: Pid) {
     spared().retain(|&other| other != pid);
 }

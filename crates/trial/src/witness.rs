@@ -4,6 +4,7 @@
 //! The witness is an idle process in that group. What reaches it has reached the job.
 
 use crate::clock::comes_true_within;
+use crate::sweep::has_ended;
 use hangdog_sys::helper::Role;
 use hangdog_sys::signals::{self, Signals, wait_readable};
 use std::io::{self, Read, Write};
@@ -55,9 +56,9 @@ impl Drop for Witness {
     /// It would end by itself, but only after this process, and so as an orphan.
     fn drop(&mut self) {
         // Once it has been reaped along with the orphans, its pid may be a stranger's.
-        if matches!(self.0.try_wait(), Ok(None)) {
+        if !has_ended(&mut self.0) {
             let _ = self.0.kill();
-            comes_true_within(TIME_TO_DIE, || !matches!(self.0.try_wait(), Ok(None)));
+            comes_true_within(TIME_TO_DIE, || has_ended(&mut self.0));
         }
     }
 }

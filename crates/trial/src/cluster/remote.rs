@@ -140,7 +140,7 @@ impl Client {
     pub fn dismiss(&mut self, patience: Duration) -> bool {
         self.child.stdin = None;
         let waited = self.dismissed.get_or_insert_with(Instant::now).elapsed();
-        if !matches!(self.child.try_wait(), Ok(None)) || waited > patience + 2 * GRACE {
+        if sweep::has_ended(&mut self.child) || waited > patience + 2 * GRACE {
             sweep::stop_sparing(self.child.id() as Pid);
             return true;
         } else if waited > patience + GRACE {

@@ -124,7 +124,7 @@ impl Drop for Tender {
 
 /// Reaps it, if it has ended.
 fn is_gone(child: &mut Child) -> bool {
-    let is_gone = !matches!(child.try_wait(), Ok(None));
+    let is_gone = sweep::has_ended(child);
     if is_gone {
         sweep::stop_sparing(child.id() as Pid);
     }
